@@ -1,0 +1,1 @@
+"""The seam with FreqAI: the only part that imports freqtrade."""

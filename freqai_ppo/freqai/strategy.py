@@ -1,0 +1,94 @@
+"""The strategy that carries out an agent's action table."""
+
+import logging
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from freqtrade.constants import Config
+from freqtrade.persistence import Trade
+from freqtrade.strategy import IStrategy
+from pandas import DataFrame
+
+from freqai_ppo.freqai.columns import ACTIONS, LABELS, VERDICT
+from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+from freqai_ppo.report.record import VERDICTS
+from freqai_ppo.report.text import moment
+from freqai_ppo.settings import least_verdict
+
+logger = logging.getLogger("freqai_ppo")
+
+NO_PREDICTION = "no_prediction"
+
+
+class AgentStrategy(IStrategy):
+    """A subclass that defines only `feature_engineering_*` methods is a complete strategy."""
+
+    INTERFACE_VERSION = 3
+    can_short = True  # on futures
+    stoploss = -0.2  # an emergency brake: the agent makes its own exits
+    minimal_roi: dict = {}  # noqa: RUF012
+    startup_candle_count = 200
+    # The backtester fills limit orders that a bot would wait on.
+    order_types = {  # noqa: RUF012
+        "entry": "market",
+        "exit": "market",
+        "stoploss": "market",
+        "stoploss_on_exchange": False,
+    }
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.can_short = self.can_short and config.get("trading_mode", "spot") != "spot"
+
+    def set_freqai_targets(self, dataframe: DataFrame, metadata: dict, **kwargs: Any) -> DataFrame:
+        return dataframe.assign(**dict.fromkeys(LABELS, 0.0))
+
+    def populate_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        return self.freqai.start(dataframe, metadata, self)
+
+    def populate_entry_trend(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        if_flat = self._table(dataframe)[:, FLAT]
+        verdicts = np.array(VERDICTS)[dataframe[VERDICT].fillna(0).to_numpy(int)]
+        dataframe["enter_long"] = (if_flat == LONG).astype(int)
+        dataframe["enter_short"] = (if_flat == SHORT).astype(int)
+        dataframe["enter_tag"] = np.where(if_flat != FLAT, verdicts, "")
+        return dataframe
+
+    def populate_exit_trend(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        table = self._table(dataframe)
+        dataframe["exit_long"] = (table[:, LONG] != LONG).astype(int)
+        dataframe["exit_short"] = (table[:, SHORT] != SHORT).astype(int)
+        dataframe["exit_tag"] = np.select(
+            [dataframe["do_predict"] != 1, ~self._allowed(dataframe), table[:, FLAT] != FLAT],
+            [NO_PREDICTION, "verdict", "reversal"],
+            "agent_flat",
+        )
+        return dataframe
+
+    def confirm_trade_exit(
+        self,
+        pair: str,
+        trade: Trade,
+        order_type: str,
+        amount: float,
+        rate: float,
+        time_in_force: str,
+        exit_reason: str,
+        current_time: datetime,
+        **kwargs: Any,
+    ) -> bool:
+        if exit_reason == NO_PREDICTION:
+            logger.info(
+                "%s: closing the trade at %s, as the last candle has no prediction.",
+                pair,
+                moment(current_time),
+            )
+        return True
+
+    def _allowed(self, dataframe: DataFrame) -> np.ndarray:
+        return dataframe[VERDICT].to_numpy() >= least_verdict(self.config["freqai"])
+
+    def _table(self, dataframe: DataFrame) -> Table:
+        trades = self._allowed(dataframe) & (dataframe["do_predict"].to_numpy() == 1)
+        return settle(np.where(trades[:, None], dataframe[ACTIONS].to_numpy(), FLAT))

@@ -1,0 +1,1 @@
+"""Positions, prices and what they earn. Imports nothing else of ours."""

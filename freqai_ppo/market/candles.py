@@ -1,0 +1,68 @@
+"""A stretch of candles, as an agent meets it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, play
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Scaled features, led by the `width - 1` rows that the first candle looks back on."""
+
+    values: NDArray  # (width - 1 + candles, columns), float32, zero in incomplete rows
+    complete: NDArray  # (width - 1 + candles,), whether the row has every feature
+    width: int  # FreqAI's conv_width
+
+    @property
+    def stacked(self) -> NDArray:
+        """A view of what each candle sees, oldest row first: (candles, width * columns)."""
+        columns = self.values.shape[1]
+        return sliding_window_view(self.values.ravel(), self.width * columns)[::columns]
+
+    @cached_property
+    def usable(self) -> NDArray:
+        """Whether each candle gets a prediction: (candles,). Without one it is flat."""
+        return usable_candles(self.complete, self.width)
+
+
+def usable_candles(complete: NDArray, width: int) -> NDArray:
+    return np.asarray(sliding_window_view(complete, width).all(axis=1))
+
+
+@dataclass(frozen=True)
+class Market:
+    inputs: Inputs
+    opens: NDArray  # (candles,), quote currency
+    fee: float  # share of an order's value
+    actions: int  # 3, or 2 where there is no shorting
+
+    @cached_property
+    def steps(self) -> NDArray:
+        """The candles that have both a prediction and a reward."""
+        return np.flatnonzero(self.inputs.usable[:-UNREWARDED])
+
+    @cached_property
+    def episode_ends(self) -> NDArray:
+        """Whether each step is the last before a hole or the end, where a trade must close."""
+        return np.append(np.diff(self.steps) != 1, True)
+
+    @property
+    def observation_size(self) -> int:
+        return self.inputs.stacked.shape[1] + self.actions
+
+    def play(self, table: NDArray) -> Ledger:
+        return play(table, self.opens, self.fee)
+
+
+def observe(stacked: NDArray, positions: NDArray | int, actions: int) -> NDArray:
+    """Observations: the stacked features, then the position, one-hot."""
+    features = stacked.shape[-1]
+    observations = np.empty((*stacked.shape[:-1], features + actions), np.float32)
+    observations[..., :features] = stacked
+    observations[..., features:] = np.eye(actions, dtype=np.float32)[positions]
+    return observations

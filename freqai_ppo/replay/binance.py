@@ -1,0 +1,106 @@
+"""Answers to the few public Binance requests that freqtrade makes in a backtest or a dry run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from freqai_ppo.replay.folder import seconds_of
+from freqai_ppo.replay.tape import NotOnTapeError, Tape
+
+_KINDS = {"api": "spot", "fapi": "futures", "dapi": "inverse"}
+# Every API that ccxt knows, so that no request can reach the real exchange.
+_APIS = {
+    "api/v3": ("public", "private", "v1"),
+    "fapi/v1": (
+        *("fapiPublic", "fapiPublicV2", "fapiPublicV3", "fapiData"),
+        *("fapiPrivate", "fapiPrivateV2", "fapiPrivateV3"),
+    ),
+    "dapi/v1": ("dapiPublic", "dapiPrivate", "dapiPrivateV2", "dapiData"),
+    "other/v1": (
+        "sapi",
+        "sapiV2",
+        "sapiV3",
+        "sapiV4",
+        "eapiPublic",
+        "eapiPrivate",
+        "papi",
+        "papiV2",
+    ),
+}
+_FILTERS = [
+    {"filterType": "PRICE_FILTER", "minPrice": "1e-10", "maxPrice": "1e9", "tickSize": "1e-10"},
+    {"filterType": "LOT_SIZE", "minQty": "1e-6", "maxQty": "1e15", "stepSize": "1e-6"},
+    {"filterType": "MIN_NOTIONAL", "minNotional": "5"},
+]
+
+
+def offline_config(url: str) -> dict[str, Any]:
+    """The part of a freqtrade config that points it at a replay exchange."""
+    urls = {name: f"{url}/{path}" for path, names in _APIS.items() for name in names}
+    return {
+        "dry_run": True,
+        "fiat_display_currency": "",
+        "exchange": {
+            "name": "binance",
+            "enable_ws": False,
+            "only_from_ccxt": True,
+            "ccxt_config": {"urls": {"api": urls}, "enableRateLimit": False},
+        },
+    }
+
+
+def answer(tape: Tape, path: str, query: Mapping[str, str]) -> Any:
+    api, _, endpoint = path.strip("/").split("/", 2)
+    kind = _KINDS.get(api, api)
+    match endpoint:
+        case "time":
+            return {"serverTime": int(1000 * tape.clock())}
+        case "exchangeInfo":
+            return {"symbols": [_market(*market, kind) for market in tape.markets(kind)]}
+        case "klines":
+            return _klines(tape, kind, query)
+        case "markPriceKlines":
+            return _klines(tape, "mark", query)
+        case "fundingRate":
+            return [
+                {"symbol": query["symbol"], "fundingTime": int(1000 * at), "fundingRate": str(rate)}
+                for at, rate in _page(tape.funding(query["symbol"]), query)
+            ]
+        case "depth":
+            level = [[str(tape.price(query["symbol"], kind)), "1e15"]]
+            return {"lastUpdateId": 1, "bids": level, "asks": level}
+        case "ticker/24hr" if "symbol" in query:
+            price = str(tape.price(query["symbol"], kind))
+            prices = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), price)
+            return {"symbol": query["symbol"], "closeTime": int(1000 * tape.clock()), **prices}
+    raise NotOnTapeError(f"the replay exchange does not serve {path}")
+
+
+def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
+    market = {
+        "symbol": base + quote,
+        "status": "TRADING",
+        "baseAsset": base,
+        "quoteAsset": quote,
+        "filters": _FILTERS,
+    }
+    return (
+        market if kind == "spot" else market | {"contractType": "PERPETUAL", "marginAsset": quote}
+    )
+
+
+def _klines(tape: Tape, kind: str, query: Mapping[str, str]) -> list[list]:
+    seconds = seconds_of(query["interval"])
+    return [
+        [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, "0", 0, "0", "0"]
+        for start, *values in _page(tape.candles(query["symbol"], kind, seconds), query)
+    ]
+
+
+def _page(rows: NDArray, query: Mapping[str, str]) -> list[list[float]]:
+    limit = int(query.get("limit", 500))
+    rows = rows[1000 * rows[:, 0] <= float(query.get("endTime", "inf"))]
+    if "startTime" in query:
+        return rows[1000 * rows[:, 0] >= float(query["startTime"])][:limit].tolist()
+    return rows[-limit:].tolist()

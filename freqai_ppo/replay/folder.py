@@ -1,0 +1,87 @@
+"""Reading and writing candles in freqtrade's folder layout."""
+
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas import DataFrame
+
+from freqai_ppo.files import write_atomically
+
+COLUMNS = ["date", "open", "high", "low", "close", "volume"]
+_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
+_NAME = re.compile(
+    r"(?P<base>[^_]+)_(?P<quote>[^_-]+)(_(?P=quote))?-(?P<timeframe>\d+[mhdw])"
+    r"(-(?P<kind>futures|mark|funding_rate))?\.(feather|parquet|json|json\.gz)"
+)
+
+
+@dataclass(frozen=True)
+class CandleFile:
+    base: str
+    quote: str
+    kind: str  # spot, futures, mark or funding_rate
+    seconds: int  # of one candle
+    path: Path
+
+    def read(self) -> NDArray:
+        """(candles, 6): Unix time, then open, high, low, close, volume. A rate is in `open`."""
+        if ".json" in self.path.suffixes:
+            values = pd.read_json(self.path, convert_dates=False).to_numpy(float)
+            return values / [1000, *[1] * (values.shape[1] - 1)] if len(values) else values
+        frame = (pd.read_feather if self.path.suffix == ".feather" else pd.read_parquet)(self.path)
+        times = pd.DatetimeIndex(frame.iloc[:, 0]).as_unit("s").asi8
+        return np.column_stack([times, frame.iloc[:, 1:6].to_numpy(float)])
+
+
+def candle_files(folder: Path) -> list[CandleFile]:
+    paths = sorted([*folder.glob("*"), *folder.glob("futures/*")])
+    return [
+        CandleFile(m["base"], m["quote"], m["kind"] or "spot", seconds_of(m["timeframe"]), path)
+        for path in paths
+        if (m := _NAME.fullmatch(path.name))
+    ]
+
+
+def seconds_of(timeframe: str) -> int:
+    return int(timeframe[:-1]) * _UNITS[timeframe[-1]]
+
+
+def candles_of(prices: NDArray, start: pd.Timestamp, timeframe: str, seed: int) -> DataFrame:
+    """Candles that run from each price to the next, with random wicks and volume."""
+    rng = np.random.default_rng(seed)
+    opens, closes = prices[:-1], prices[1:]
+    wicks = 0.5 * np.diff(np.log(prices)).std() * np.abs(rng.standard_normal((2, len(opens))))
+    values = (
+        pd.date_range(start, periods=len(opens), freq=f"{seconds_of(timeframe)}s", unit="ms"),
+        opens,
+        np.maximum(opens, closes) * np.exp(wicks[0]),
+        np.minimum(opens, closes) * np.exp(-wicks[1]),
+        closes,
+        rng.lognormal(7, 0.5, len(opens)),
+    )
+    return DataFrame(dict(zip(COLUMNS, values, strict=True))).round(dict.fromkeys(COLUMNS[1:], 4))
+
+
+def write_pair(folder: Path, pair: str, timeframe: str, candles: DataFrame) -> None:
+    """Store a pair's candles. Futures also get mark prices, and a funding rate of zero."""
+    name = re.sub("[/:]", "_", pair)
+    if ":" not in pair:
+        _write(folder / f"{name}-{timeframe}.feather", candles)
+        return
+    how = dict(zip(COLUMNS[1:], ("first", "max", "min", "last", "sum"), strict=True))
+    hourly = candles.resample("1h", on="date").agg(how).ffill().reset_index()
+    funding = hourly[hourly["date"].dt.hour % 8 == 0].assign(**dict.fromkeys(COLUMNS[1:], 0.0))
+    _write(folder / "futures" / f"{name}-{timeframe}-futures.feather", candles)
+    _write(folder / "futures" / f"{name}-1h-mark.feather", hourly)
+    _write(folder / "futures" / f"{name}-1h-funding_rate.feather", funding)
+
+
+def _write(path: Path, frame: DataFrame) -> None:
+    content = io.BytesIO()
+    frame.reset_index(drop=True).to_feather(content)
+    write_atomically(path, content.getvalue())

@@ -1,0 +1,54 @@
+"""The replay exchange's HTTP server. It listens on loopback only."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.replay.binance import answer, offline_config
+from freqai_ppo.replay.tape import Tape
+
+
+class ReplayExchange(ThreadingHTTPServer):
+    """Serves a tape from a background thread, for as long as its `with` block lasts."""
+
+    def __init__(self, tape: Tape, port: int = 0) -> None:
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except (OSError, OverflowError) as error:
+            raise UserError(f"Port {port} cannot be used ({error}). Choose another.") from error
+        self.tape = tape
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.config = offline_config(self.url)
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ReplayExchange
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        try:
+            status, body = 200, answer(self.server.tape, url.path, dict(parse_qsl(url.query)))
+        except (LookupError, ValueError) as error:
+            status, body = 400, {"code": -1121, "msg": str(error)}
+        content = json.dumps(body).encode()
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+    def log_message(self, *_: Any) -> None:
+        """A bot asks every few seconds, and logs its own failures."""

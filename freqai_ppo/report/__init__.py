@@ -1,0 +1,1 @@
+"""The stored record of a training, and its tables for the log."""

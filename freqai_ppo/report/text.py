@@ -1,0 +1,48 @@
+"""Pieces of the log's tables."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.cells import cell_len
+
+
+def percent(log_return: float) -> str:
+    return f"{round(100 * log_return, 1) + 0.0:+.1f}%"
+
+
+def share_bar(share: float) -> str:
+    return f"{share:4.0%} {'#' * min(round(20 * share), 10)}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def printable(name: str) -> str:
+    """A user's name for something, unable to break a line or steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
+
+
+def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
+    """Lines of aligned cells. `align` has a `<` or a `>` for each column."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def pad(cell: str, width: int, side: str) -> str:
+        spaces = " " * (width - cell_len(cell))
+        return cell + spaces if side == "<" else spaces + cell
+
+    return ["  ".join(map(pad, row, widths, align)).rstrip() for row in rows]
+
+
+def block(title: str, lines: Sequence[str]) -> str:
+    """One log record. freqtrade puts its prefix before the first line only."""
+    return "\n".join([title, *(f"  {line}".rstrip() for line in lines)])

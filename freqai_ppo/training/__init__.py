@@ -1,0 +1,1 @@
+"""From a window of candles to a judged agent."""

@@ -1,0 +1,80 @@
+"""Scoring checkpoints on the validation rows, and keeping the best."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.policies import BasePolicy
+
+from freqai_ppo.market.candles import Market
+from freqai_ppo.market.table import Positions
+from freqai_ppo.training.job import Checkpoint, Progress
+from freqai_ppo.training.metrics import score
+from freqai_ppo.training.network import Network
+from freqai_ppo.training.vec_env import VecMarketEnv
+
+
+class BestAgentCallback(EvalCallback):
+    """Scores the whole validation window every `eval_freq` steps, and at the end.
+
+    `EvalCallback` itself counts vector steps and fires before the update, so that it never sees
+    the final weights. This one counts environment steps and fires after updates.
+    """
+
+    def __init__(
+        self,
+        validation: Market,
+        metrics: Sequence[str],
+        eval_freq: int,
+        report: Callable[[Progress], None],
+    ) -> None:
+        eval_env = VecMarketEnv(validation, "per_candle", np.zeros(1, int))
+        super().__init__(eval_env, eval_freq=eval_freq, verbose=0)
+        self.validation = validation
+        self.metrics = metrics
+        self.report = report
+        self.best: Checkpoint | None = None
+        self.tried: list[Positions] = []  # every checkpoint's, since the verdict pays for each
+
+    def _init_callback(self) -> None:
+        """The base class would warn that the two environments differ in type."""
+        self._due = self.eval_freq
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps >= self._due:
+            self._due = (self.model.num_timesteps // self.eval_freq + 1) * self.eval_freq
+            self.evaluate()
+
+    def _on_training_end(self) -> None:
+        self.evaluate()
+        self.logger.dump(self.model.num_timesteps)
+
+    def evaluate(self) -> None:
+        policy, steps = self.model.policy, self.model.num_timesteps
+        network = network_of(policy)
+        if not network.is_finite:
+            return
+        ledger = self.validation.play(network.table(self.validation.inputs))
+        result = score(ledger)
+        self.tried.append(ledger.positions)
+        self.last_mean_reward = result.log_return
+        if self.best is None or result.improves_on(self.best.score, self.metrics):
+            state = {name: value.numpy().copy() for name, value in policy.state_dict().items()}
+            self.best = Checkpoint(steps, result, network, state)
+            self.best_mean_reward = result.log_return
+        for name, value in vars(result).items():
+            self.logger.record(f"eval/{name}", value)
+        self.report(Progress(steps, result, self.model.start_time / 1e9))
+
+
+def network_of(policy: BasePolicy) -> Network:
+    modules = [*policy.get_submodule("mlp_extractor.policy_net").children(), policy.action_net]
+    layers = [module for module in modules if isinstance(module, torch.nn.Linear)]
+    return Network(
+        weights=tuple(layer.weight.detach().numpy().T.copy() for layer in layers),
+        biases=tuple(layer.bias.detach().numpy().copy() for layer in layers),
+    )

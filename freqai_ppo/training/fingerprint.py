@@ -1,0 +1,55 @@
+"""Digests of all that an agent depends on, so that a stale one is never reused."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import numpy as np
+
+from freqai_ppo.settings import Learning
+from freqai_ppo.training.window import Terms, Window
+
+# Raise this when the same rows and settings would give another agent or verdict.
+LEARNER = 1
+
+
+def setup_parts(terms: Terms, names: tuple[str, ...], learning: Learning) -> dict[str, str]:
+    """What holds for every window, under the names that the log gives it."""
+    settings = asdict(learning)
+    parts = {
+        "the learner": LEARNER,
+        "the market": (terms.pair, terms.timeframe, terms.trading_mode, terms.actions),
+        "the fee": terms.fee,
+        "the seed": settings.pop("seed"),
+        "the settings": settings,
+        "the feature list": names,
+    }
+    return {name: digest(value) for name, value in parts.items()}
+
+
+def window_parts(window: Window, learning: Learning) -> dict[str, str]:
+    both = (window.training, window.validation)
+    return setup_parts(window.terms, window.training.names, learning) | {
+        "the candles": digest(*(array for r in both for array in (r.dates.asi8, r.opens))),
+        "the feature values": digest(*(rows.features for rows in both)),
+    }
+
+
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    return " and ".join(name for name in new if old.get(name) != new[name])
+
+
+def digest(*values: object) -> str:
+    hashed = hashlib.sha256()
+    for value in values:
+        if isinstance(value, np.ndarray):
+            hashed.update(np.ascontiguousarray(value).data)
+        else:
+            hashed.update(json.dumps(value, sort_keys=True).encode())
+    return hashed.hexdigest()[:16]
+
+
+def seed_for(window: Window, learning: Learning, purpose: str | int) -> int:
+    """A seed that depends on neither the order of pairs nor the number of cores."""
+    return int(digest(learning.seed, window.terms.pair, window.end.timestamp(), purpose)[:7], 16)

@@ -1,0 +1,51 @@
+"""A worker process: it runs what arrives on standard input, and ends when that closes.
+
+So it cannot outlive its parent, however the parent dies.
+"""
+
+import os
+import pickle
+import queue
+import shutil
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from typing import Any
+
+
+def main(scratch: str, niceness: int) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a stray print must not corrupt the replies
+    if niceness and hasattr(os, "nice"):
+        os.nice(niceness)
+    tasks: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=_listen, args=(tasks, scratch), daemon=True).start()
+
+    def reply(kind: str, value: Any) -> None:
+        with suppress(BrokenPipeError):  # the listener is about to end this process
+            replies.write(pickle.dumps((kind, value)))
+            replies.flush()
+
+    while True:
+        try:
+            function, argument = pickle.loads(tasks.get())
+            reply("done", function(argument, lambda progress: reply("progress", progress)))
+        except Exception:
+            reply("failed", traceback.format_exc())
+
+
+def _listen(tasks: queue.Queue[bytes], scratch: str) -> None:
+    try:
+        with suppress(EOFError, pickle.UnpicklingError):
+            # Not through sys.stdin, whose lock a forked child would inherit while it is held.
+            requests = os.fdopen(os.dup(0), "rb")
+            while True:
+                tasks.put(pickle.load(requests))
+        shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
