@@ -23,7 +23,7 @@ class Learning:
     train_cycles: int | None = None  # passes over the training rows; None fits the rows
     eval_cycles: float | None = None  # passes between evaluations
     eval_metrics: tuple[str, ...] = ("log_return",)
-    net_arch: tuple[int, ...] = (64, 64)
+    net_arch: tuple[int, ...] = (32, 32)
     conv_width: int = 1
     test_size: float = 0.25  # the validation rows: a share, or a count
     pca: bool = False

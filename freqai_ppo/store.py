@@ -66,7 +66,7 @@ class Store:
             return None
         try:
             return Record.from_json(path.read_bytes())
-        except (FileNotFoundError, AttributeError, *DAMAGE):
+        except (OSError, AttributeError, *DAMAGE):
             return None
 
 

@@ -1,5 +1,6 @@
 """The FreqAI model."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcement
 from freqtrade.strategy import IStrategy
 from numpy.typing import NDArray
 from pandas import DataFrame
+from threadpoolctl import threadpool_limits
 
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import write_atomically
@@ -20,9 +22,12 @@ from freqai_ppo.freqai.progress import progress
 from freqai_ppo.report.text import moment
 from freqai_ppo.store import Store, file_name, stamp
 from freqai_ppo.training.agent import Agent
+from freqai_ppo.training.plan import starvation
 from freqai_ppo.training.pool import Pool
 from freqai_ppo.training.trainer import Run, choose_best, start_run
 from freqai_ppo.training.window import Window, feature_array
+
+logger = logging.getLogger("freqai_ppo")
 
 
 class PPOModel(BaseReinforcementLearningModel):
@@ -33,10 +38,13 @@ class PPOModel(BaseReinforcementLearningModel):
         with stopping_freqtrade():
             self.settings = load_settings(config)
         super().__init__(**kwargs)
+        # The workers have the cores. Idle BLAS threads of this process would spin on them.
+        threadpool_limits(1, "blas")
         self.live = config.get("runmode") in TRADE_MODES
         self.store = Store(self.full_path, bot=self.live)
         self._hooks: list[Hook] = [report_importance, write_record]
         self._pool: Pool | None = None
+        self._warned = False
         self._backtest = Backtest(self)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
@@ -70,6 +78,10 @@ class PPOModel(BaseReinforcementLearningModel):
     def queue(self, window: Window) -> Run:
         """Start a window's agents, or line them up behind those that are training."""
         self._pool = self._pool or Pool(self.settings.cpu_count)
+        warning = starvation(self.settings.learning, int(window.training.usable.sum()))
+        if warning and not self._warned:
+            self._warned = True
+            logger.warning(warning)
         coin = file_name(window.terms.pair.split("/")[0])
         logs = self.full_path / "tensorboard" / coin / f"{self._mode}_{stamp(window.end)}"
         return start_run(

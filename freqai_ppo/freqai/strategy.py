@@ -40,6 +40,9 @@ class AgentStrategy(IStrategy):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.can_short = self.can_short and config.get("trading_mode", "spot") != "spot"
+        # freqtrade's cache does not notice new candles or an edited model, and its default on the
+        # command line overrides the config. Agents are reused by their fingerprints instead.
+        config["backtest_cache"] = "none"
 
     def set_freqai_targets(self, dataframe: DataFrame, metadata: dict, **kwargs: Any) -> DataFrame:
         return dataframe.assign(**dict.fromkeys(LABELS, 0.0))

@@ -20,6 +20,9 @@ class BestAgentCallback(EvalCallback):
 
     `EvalCallback` itself counts vector steps and fires before the update, so that it never sees
     the final weights. This one counts environment steps and fires after updates.
+
+    Checkpoints of the first `warm_up` steps are scored but cannot win: they still lean on every
+    input, so one that leads does so by luck.
     """
 
     def __init__(
@@ -28,14 +31,17 @@ class BestAgentCallback(EvalCallback):
         metrics: Sequence[str],
         eval_freq: int,
         report: Callable[[Progress], None],
+        warm_up: float = 0,
     ) -> None:
         eval_env = VecMarketEnv(validation, "per_candle", np.zeros(1, int))
         super().__init__(eval_env, eval_freq=eval_freq, verbose=0)
         self.validation = validation
         self.metrics = metrics
         self.report = report
+        self.warm_up = warm_up
+        self.curve: list[tuple[int, float]] = []
         self.best: Checkpoint | None = None
-        self.tried: list[Positions] = []  # every checkpoint's, since the verdict pays for each
+        self.tried: list[Positions] = []  # every candidate's, since the verdict pays for each
 
     def _init_callback(self) -> None:
         """The base class would warn that the two environments differ in type."""
@@ -60,15 +66,18 @@ class BestAgentCallback(EvalCallback):
             return
         ledger = self.validation.play(network.table(self.validation.inputs))
         result = score(ledger)
-        self.tried.append(ledger.positions)
+        self.curve.append((steps, result.log_return))
         self.last_mean_reward = result.log_return
+        for name, value in vars(result).items():
+            self.logger.record(f"eval/{name}", value)
+        self.report(Progress(steps, result, self.model.start_time / 1e9))
+        if steps < self.warm_up:
+            return
+        self.tried.append(ledger.positions)
         if self.best is None or result.improves_on(self.best.score, self.metrics):
             state = {name: value.numpy().copy() for name, value in policy.state_dict().items()}
             self.best = Checkpoint(steps, result, network, state)
             self.best_mean_reward = result.log_return
-        for name, value in vars(result).items():
-            self.logger.record(f"eval/{name}", value)
-        self.report(Progress(steps, result, self.model.start_time / 1e9))
 
 
 def network_of(policy: BasePolicy) -> Network:

@@ -39,6 +39,7 @@ class Checkpoint:
 class Outcome:
     best: Checkpoint | None  # None if every checkpoint held NaN
     tried: list[NDArray]  # each checkpoint's positions on the validation rows
+    curve: list[tuple[int, float]]  # steps and validation log return, at each evaluation
     steps: int
     started: float  # Unix time
     ended: float

@@ -6,39 +6,51 @@ from typing import Any
 
 from freqai_ppo.settings import Learning
 
-PPO_DEFAULTS = {
-    "learning_rate": 1.5e-3,
-    "n_epochs": 4,
-    "gamma": 0.9,
-    "gae_lambda": 0.8,
-    "ent_coef": 0.01,
-}
-ROLLOUT_RANGE = (2048, 8192)  # steps
-BATCHED_STEPS = 32  # of each episode, in one rollout
+# Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
+# some positions so seldom that their column of the action table goes untrained.
+PPO_DEFAULTS = {"n_epochs": 2, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.15}
+LEARNING_RATE = 0.007  # for layers of 32 units; wider ones get less
+ROLLOUT_RANGE = (1024, 8192)  # steps; within it, half of the rows
+BATCHED_STEPS = 8  # of each episode, in one rollout
 SUBPROCESSES = 8  # fixed, so that no result depends on the number of cores
 BATCHES = 4  # in a rollout
 DEFAULT_CYCLES = 20
 MIN_UPDATES = 40  # of the default budget
-DEFAULT_EVALUATIONS = 20
+DEFAULT_EVALUATIONS = 10
+WARM_UP = 0.5  # the share of a run before inputs are dropped and checkpoints may win
 
 
 @dataclass(frozen=True)
 class Plan:
     episodes: int  # stepped side by side
-    steps: int  # in all, a whole number of rollouts
+    updates: int
     eval_steps: int  # between evaluations
     ppo: dict[str, Any]  # keyword arguments
+
+    @property
+    def rollout(self) -> int:
+        return self.episodes * self.ppo["n_steps"]
+
+    @property
+    def steps(self) -> int:
+        return self.updates * self.rollout
+
+    @property
+    def reach(self) -> float:
+        """How far the optimiser can move a weight."""
+        batches = math.ceil(self.rollout / self.ppo["batch_size"])
+        return self.updates * self.ppo["n_epochs"] * batches * self.ppo["learning_rate"]
 
 
 def plan(learning: Learning, rows: int) -> Plan:
     least, most = ROLLOUT_RANGE
-    rollout = min(max(2 ** int(math.log2(rows)), least), most)
+    rollout = min(max(rows // 2, least), most)
     if learning.rollouts == "subprocess":
         episodes = SUBPROCESSES
-        n_steps = learning.ppo.get("n_steps", rollout // episodes)
+        n_steps = learning.ppo.get("n_steps", math.ceil(rollout / episodes))
     else:
         n_steps = learning.ppo.get("n_steps", BATCHED_STEPS)
-        episodes = max(rollout // n_steps, 1)
+        episodes = math.ceil(rollout / n_steps)
     rollout = episodes * n_steps
 
     updates = math.ceil((learning.train_cycles or DEFAULT_CYCLES) * rows / rollout)
@@ -49,5 +61,26 @@ def plan(learning: Learning, rows: int) -> Plan:
     else:
         eval_steps = math.ceil(learning.eval_cycles * rows)
 
-    fitted = {"n_steps": n_steps, "batch_size": max(math.ceil(rollout / BATCHES), 2)}
-    return Plan(episodes, updates * rollout, eval_steps, {**PPO_DEFAULTS, **fitted, **learning.ppo})
+    fitted = {
+        "n_steps": n_steps,
+        "batch_size": math.ceil(rollout / BATCHES),
+        "learning_rate": LEARNING_RATE * math.sqrt(32 / max(learning.net_arch)),
+    }
+    return Plan(episodes, updates, eval_steps, {**PPO_DEFAULTS, **fitted, **learning.ppo})
+
+
+def starvation(learning: Learning, rows: int) -> str | None:
+    """A warning, if the user's settings leave an agent far less training than the defaults."""
+    own, usual = plan(learning, rows), plan(Learning(net_arch=learning.net_arch), rows)
+    if learning.train_cycles and own.updates < MIN_UPDATES / 2:
+        enough = math.ceil(MIN_UPDATES * own.rollout / rows)
+        return (
+            f"rl_config.train_cycles {learning.train_cycles} gives an agent only {own.updates} "
+            f"updates on {rows} rows, so it may learn little. Remove it, or raise it to {enough}."
+        )
+    if own.reach < usual.reach / 4:
+        return (
+            f"model_training_parameters leave an agent {own.reach / usual.reach:.0%} of its usual "
+            "training, so it may learn little. Remove learning_rate, batch_size and n_epochs."
+        )
+    return None

@@ -23,6 +23,9 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 
+# Else glibc hands each batch's arrays back to the system, and faults them in again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
 Report = Callable[[Any], None]
 
 
@@ -74,7 +77,7 @@ class _Worker:
             [sys.executable, "-Pm", "freqai_ppo.training.worker", self._scratch, str(niceness)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | paths,
+            env=os.environ | _ONE_THREAD | _KEEP_MEMORY | paths,
             # Ctrl-C then reaches the parent alone, and one signal ends a worker's own children.
             process_group=0 if os.name == "posix" else None,
         )

@@ -35,8 +35,11 @@ class VecMarketEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, done = self._episodes.step(self._actions)
-        return observations, (rewards * self._gain).astype(np.float32), done, self._infos
+        return *self.advance(self._actions), self._infos
+
+    def advance(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        observations, rewards, done = self._episodes.step(actions)
+        return observations, (rewards * self._gain).astype(np.float32), done
 
     def close(self) -> None:
         """There is nothing to release."""

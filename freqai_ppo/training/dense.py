@@ -1,0 +1,94 @@
+"""Dense ReLU networks and Adam in NumPy, working in the memory of a torch policy.
+
+At these sizes torch spends more time on dispatch and autograd than on arithmetic.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+BETAS, EPSILON = (0.9, 0.999), 1e-5  # as in SB3's Adam
+
+
+class Adam:
+    """Moves the parameters into one flat array, which torch goes on seeing."""
+
+    def __init__(self, parameters: Sequence[torch.nn.Parameter]) -> None:
+        self.values = np.concatenate([p.detach().numpy().ravel() for p in parameters])
+        self.gradient, self._mean, self._square = np.zeros((3, len(self.values)), np.float32)
+        self._steps = 0
+        self._views = {}
+        stops = np.cumsum([p.numel() for p in parameters])
+        for parameter, stop in zip(parameters, stops, strict=True):
+            part = slice(stop - parameter.numel(), stop)
+            value, gradient = (
+                a[part].reshape(parameter.shape) for a in (self.values, self.gradient)
+            )
+            parameter.data = torch.from_numpy(value)
+            self._views[id(parameter)] = value, gradient
+
+    def view(self, parameter: torch.Tensor) -> tuple[NDArray, NDArray]:
+        """A parameter's values and its gradient."""
+        return self._views[id(parameter)]
+
+    def forget_zeros(self) -> None:
+        """Take the momentum from parameters that are zero, so that they can stay so."""
+        self._mean[self.values == 0] = 0
+
+    def step(self, rate: float, max_norm: float) -> None:
+        gradient = self.gradient
+        gradient *= min(max_norm / (float(np.linalg.norm(gradient)) + 1e-6), 1.0)
+        self._steps += 1
+        self._mean += (1 - BETAS[0]) * (gradient - self._mean)
+        self._square += (1 - BETAS[1]) * (gradient * gradient - self._square)
+        spread = np.sqrt(self._square / (1 - BETAS[1] ** self._steps)) + EPSILON
+        self.values -= rate / (1 - BETAS[0] ** self._steps) * self._mean / spread
+        if self._steps % 64 == 0:
+            # A dead unit's mean decays into denormal numbers, which are very slow.
+            self._mean[np.abs(self._mean) < 1e-25] = 0
+
+
+class Dense:
+    """Arrays are (units, rows), so that NumPy's inner loops are long."""
+
+    def __init__(self, layers: Sequence[torch.nn.Module], adam: Adam) -> None:
+        linear = [layer for layer in layers if isinstance(layer, torch.nn.Linear)]
+        self.weights, self._weight_gradients = zip(
+            *(adam.view(a.weight) for a in linear), strict=True
+        )
+        self.biases, self._bias_gradients = zip(*(adam.view(a.bias) for a in linear), strict=True)
+        self.kept = np.arange(self.weights[0].shape[1])  # the inputs that `forward` is given
+        self._inputs: list[NDArray] = []
+
+    def forward(self, observations: NDArray) -> NDArray:
+        """(rows, inputs) to (outputs, rows)."""
+        layer = observations.T
+        self._inputs = []
+        first = self.weights[0].take(self.kept, axis=1)
+        for weights, bias in zip((first, *self.weights[1:]), self.biases, strict=True):
+            if self._inputs:
+                np.maximum(layer, 0, out=layer)
+            self._inputs.append(layer)
+            layer = weights @ layer
+            layer += bias[:, None]
+        return layer
+
+    def keep(self, inputs: NDArray) -> None:
+        """Stop computing with the other inputs, and zero their weights."""
+        dropped = np.setdiff1d(self.kept, inputs)
+        self.weights[0][:, dropped] = self._weight_gradients[0][:, dropped] = 0
+        self.kept = inputs
+
+    def backward(self, error: NDArray) -> None:
+        """Set the gradients, from the loss's slope in the outputs of the last `forward`."""
+        ones = np.ones(error.shape[1], np.float32)
+        for depth in reversed(range(len(self.weights))):
+            inputs = self._inputs[depth]
+            columns = slice(None) if depth else self.kept
+            self._weight_gradients[depth][:, columns] = error @ inputs.T
+            np.matmul(error, ones, out=self._bias_gradients[depth])
+            if depth:
+                error = np.dot(self.weights[depth].T, error)
+                error *= inputs > 0

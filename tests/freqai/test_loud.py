@@ -1,0 +1,69 @@
+"""Whatever goes wrong stops the run, with its cause."""
+
+import os
+import pty
+import re
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.desk import STRATEGY
+from tests.processes import wait_for, wait_until_gone
+
+STOCK_TARGETS = """
+    def set_freqai_targets(self, dataframe, **kwargs):
+        return dataframe.assign(**{"&-action": 0})
+"""
+
+
+def test_a_wrong_setting_stops_the_run_before_anything_is_written(desk):
+    log = desk.backtest(eval_cyles=2, status=2)
+    assert "rl_config.eval_cyles is not a setting. Did you mean eval_cycles?" in log
+    assert not desk.models.exists()
+
+
+def test_a_strategy_for_the_stock_actions_is_refused(desk):
+    desk.write_strategy(source=STRATEGY + STOCK_TARGETS)
+    assert "Make it a subclass of freqai_ppo.AgentStrategy" in desk.backtest(status=2)
+
+
+def test_a_failed_training_exits_non_zero_and_stores_nothing(desk):
+    desk.models.mkdir(parents=True)
+    (desk.models / "tensorboard").write_text("a file where a worker needs a folder")
+    log = desk.backtest({"freqai": {"activate_tensorboard": True}}, status=2)
+    assert "Training BTC/USDT:USDT up to 2024-03-10 failed" in log
+    assert re.search(r"(?s)Traceback.*in fit_agent.*NotADirectoryError", log)
+    assert desk.model_files() == desk.records() == []
+
+
+@pytest.mark.parametrize(("rollouts", "processes"), [("batched", 2), ("subprocess", 16)])
+def test_ctrl_c_leaves_no_process_behind(desk, rollouts, processes):
+    desk.configure(train_cycles=100_000, cpu_count=2, rollouts=rollouts)
+    backtest = desk.start_backtest(process_group=0)
+    try:
+        parent = psutil.Process(backtest.pid)
+        wait_for(lambda: len(parent.children(recursive=True)) >= processes, "the workers")
+        children = parent.children(recursive=True)
+    finally:
+        os.killpg(backtest.pid, signal.SIGINT)
+        log = desk.finish(backtest, status=130)
+    assert wait_until_gone(children) == []
+    assert "Traceback" not in log
+
+
+def test_a_terminal_gets_a_bar_with_speed_and_validation_figures(desk):
+    desk.configure(train_cycles=200, agents=1)
+    ours, theirs = pty.openpty()
+    terminal = {"TERM": "xterm", "COLUMNS": "150"}
+    screen = b""
+    with desk.start_backtest("20240310-20240320", stdout=theirs, env=terminal) as backtest:
+        os.close(theirs)
+        with suppress(OSError):  # the terminal's last user has left
+            while more := os.read(ours, 65536):
+                screen += more
+    os.close(ours)
+    assert backtest.returncode == 0
+    assert re.search(r"window 1/1 .*━.* steps/s, latest validation", screen.decode())
+    assert "% trained" not in screen.decode()

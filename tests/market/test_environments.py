@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from stable_baselines3.common.env_checker import check_env
+
+from freqai_ppo.market.batched import BatchedEnv
+from freqai_ppo.market.env import MarketEnv
+from tests.markets import random_market, random_network
+
+REWARDS = pytest.mark.parametrize("reward", ["per_candle", "on_close"])
+MARKETS = pytest.mark.parametrize(
+    "market",
+    [
+        random_market(0),
+        random_market(1, actions=2, width=3),
+        random_market(2, width=10, holes=0.02),
+        random_market(3, volatility=0.5, holes=0.02),  # with liquidations
+    ],
+    ids=["futures", "spot", "holes", "wild"],
+)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_plain_environment_passes_sb3s_checks():
+    check_env(MarketEnv(random_market(0, width=2)))
+
+
+@REWARDS
+@MARKETS
+def test_the_two_environments_agree_step_by_step(market, reward):
+    rng = np.random.default_rng(0)
+    starts = rng.integers(0, len(market.steps), 5)
+    batched, plain = (
+        BatchedEnv(market, reward, starts),
+        [MarketEnv(market, reward, s) for s in starts],
+    )
+    np.testing.assert_array_equal(batched.reset(), [env.reset()[0] for env in plain])
+    actions = np.zeros(5, int)
+    for _ in range(400):
+        actions = np.where(rng.random(5) < 0.3, rng.integers(0, market.actions, 5), actions)
+        for env, action, *expected in zip(plain, actions, *batched.step(actions), strict=True):
+            observation, earned, done, _, _ = env.step(action)
+            np.testing.assert_array_equal(env.reset()[0] if done else observation, expected[0])
+            assert (earned, done) == (pytest.approx(expected[1], abs=1e-12), expected[2])
+
+
+@REWARDS
+@MARKETS
+@pytest.mark.parametrize("seed", range(3))
+def test_rewards_sum_to_the_ledgers_log_return(market, reward, seed):
+    rng = np.random.default_rng(seed)
+    table = rng.integers(0, market.actions, (60, 1)).repeat(5, axis=0).repeat(3, axis=1)
+    table[~market.inputs.usable] = 0
+    env = MarketEnv(market, reward)
+    total = sum(env.step(table[candle, 0])[1] for candle in market.steps)
+    ledger = market.play(table)
+    assert ledger.trades > 5
+    assert total == pytest.approx(ledger.log_return, abs=1e-10)
+
+
+def test_on_close_pays_nothing_while_a_trade_is_open():
+    market = random_market(0)
+    env = MarketEnv(market, "on_close")
+    rewards = [env.step(action)[1] for action in (1, 1, 1, 0)]
+    growth = market.opens[4] / market.opens[1]
+    assert rewards == [0, 0, 0, pytest.approx(np.log(growth * 0.999 / 1.001))]
+
+
+@MARKETS
+def test_the_action_table_is_the_network_on_the_environments_observations(market):
+    network = random_network(0, market)
+    table, env = network.table(market.inputs), MarketEnv(market)
+    layer = np.array([env.step(0)[0] for _ in market.steps[1:]])
+    for weights, bias in zip(network.weights, network.biases, strict=True):
+        logits = layer @ weights + bias
+        layer = np.maximum(logits, 0)
+    entries = table[market.steps[1:], 0]
+    assert entries.any()
+    np.testing.assert_array_equal(entries[entries > 0], logits.argmax(axis=1)[entries > 0])
+    assert not table[~market.inputs.usable].any()
+
+
+@pytest.mark.parametrize("width", [1, 10])
+def test_changing_later_candles_changes_no_earlier_action(width):
+    market, other = random_market(0, width=width), random_market(1, width=width)
+    other.inputs.values[: 150 + width - 1] = market.inputs.values[: 150 + width - 1]
+    network = random_network(0, market)
+    before, after = network.table(market.inputs), network.table(other.inputs)
+    np.testing.assert_array_equal(before[:150], after[:150])
+    assert (before[150:] != after[150:]).any()

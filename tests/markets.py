@@ -1,0 +1,42 @@
+"""Small markets, windows and networks for the tests of the core."""
+
+from datetime import UTC, datetime
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from freqai_ppo.market.candles import Inputs, Market
+from freqai_ppo.training.network import Network
+from freqai_ppo.training.window import Rows, Terms, make_window
+
+START = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+def random_market(seed, candles=300, columns=4, width=1, actions=3, holes=0.0, volatility=0.01):
+    rng = np.random.default_rng(seed)
+    complete = rng.random(candles + width - 1) >= holes
+    values = rng.standard_normal((len(complete), columns)) * complete[:, None]
+    opens = 100 * np.exp((volatility * rng.standard_normal(candles)).cumsum())
+    return Market(Inputs(values.astype(np.float32), complete, width), opens, 0.001, actions)
+
+
+def random_network(seed, market, units=(16, 8)):
+    rng = np.random.default_rng(seed)
+    sizes = [market.observation_size, *units, market.actions]
+    shapes = pairwise(sizes)
+    return Network(
+        tuple(rng.standard_normal(shape).astype(np.float32) for shape in shapes),
+        tuple(rng.standard_normal(size).astype(np.float32) for size in sizes[1:]),
+    )
+
+
+def rows_from(features, opens, width=1):
+    names = tuple(f"%-f{i}" for i in range(features.shape[1]))
+    padded = np.vstack([np.full((width - 1, len(names)), np.nan), features]).astype(np.float32)
+    return Rows(names, padded, pd.date_range(START, periods=len(opens), freq="h", unit="s"), opens)
+
+
+def window_from(rows, candles, learning, fee=0.0005, actions=3):
+    terms = Terms("GEN/USDT:USDT", "1h", "futures", fee, actions)
+    return make_window(rows, START, START + pd.Timedelta(hours=candles), terms, learning)
