@@ -9,13 +9,35 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
     from freqai_ppo.freqai.strategy import AgentStrategy
+    from freqai_ppo.hooks import Training
+    from freqai_ppo.importance.public import feature_importance
+    from freqai_ppo.market.env import MarketEnv
+    from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
     from freqai_ppo.training.agent_file import load_agent
 
-__all__ = ["AgentStrategy", "PPOModel", "load_agent"]
+__all__ = [
+    "AgentStrategy",
+    "MarketEnv",
+    "PPOModel",
+    "Step",
+    "Training",
+    "differential_sharpe",
+    "drawdown_penalty",
+    "feature_importance",
+    "holding_cost",
+    "load_agent",
+]
 
 _MODULES = {
     "AgentStrategy": "freqai.strategy",
+    "MarketEnv": "market.env",
     "PPOModel": "freqai.model",
+    "Step": "market.rewards",
+    "Training": "hooks",
+    "differential_sharpe": "market.rewards",
+    "drawdown_penalty": "market.rewards",
+    "feature_importance": "importance.public",
+    "holding_cost": "market.rewards",
     "load_agent": "training.agent_file",
 }
 
@@ -23,4 +45,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    try:
+        module = import_module(f"{__name__}.{_MODULES[name]}")
+    except AttributeError as error:  # Python would report it as this name's absence
+        raise ImportError(f"{name} cannot be loaded: {error}") from error
+    return getattr(module, name)

@@ -1,3 +1,10 @@
+import zipfile
+import zlib
+
+# What reading a cut or foreign file raises.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, AttributeError)
+
+
 class UserError(Exception):
     """Something that the user can put right. The message names the cause and the fix."""
 

@@ -2,20 +2,43 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
 from typing import Any
 
 import joblib
 
 from freqai_ppo import rules
+from freqai_ppo.catalogue import BLOCKS, HONOURED, NO_EFFECT, SCRAMBLING, TRADE_WHEN
 from freqai_ppo.errors import UserError
-from freqai_ppo.rules import check, check_block, list_of, one_of, optional, whole
+from freqai_ppo.rules import check, check_block
 
-TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
+
+@dataclass(frozen=True)
+class Tuned:
+    """How the settings were chosen, if by tuning."""
+
+    trials: int = 1
+    until: str = "9999-01-01"
+
+    def trials_at(self, moment: datetime) -> int:
+        """How many settings have been compared on the candles from this moment on."""
+        return self.trials if moment < datetime.fromisoformat(self.until).replace(tzinfo=UTC) else 1
+
+
+@dataclass(frozen=True)
+class Sizing:
+    levels: int = 4
+    risk_aversion: float = 0.1
+    use_sde: bool = True
+    log_std_init: float | None = None
+    full_std: bool = True
+    sde_sample_freq: int = -1
+    learn_noise: bool = False
 
 
 @dataclass(frozen=True)
 class Learning:
-    """Every setting that changes what an agent learns from its rows."""
+    """Every setting that changes what an agent learns from its rows, or its verdict."""
 
     agents: int = 4  # trained for each window; the best one trades
     rollouts: str = "batched"
@@ -27,142 +50,174 @@ class Learning:
     conv_width: int = 1
     test_size: float = 0.25  # the validation rows: a share, or a count
     pca: bool = False
+    continual: bool = False
     seed: int = 0
     ppo: Mapping[str, Any] = field(default_factory=dict)  # the user's arguments for PPO
+    tuned: Tuned = field(default_factory=Tuned)
+    sizing: Sizing | None = None
+
+    @property
+    def levels(self) -> int:
+        return self.sizing.levels if self.sizing else 0
 
 
 @dataclass(frozen=True)
 class ImportanceSettings:
     repeats: int = 5  # perturbations of each feature
     top: int = 10  # lines in the log's table
+    correlation: float | None = None
+    patterns: Mapping[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BotSettings:
+    retrain_hours: float
+    expiration_hours: float  # 0 is never
+    keep: int  # agents for each pair; 0 is all
 
 
 @dataclass(frozen=True)
 class Settings:
     learning: Learning
     importance: ImportanceSettings
+    bot: BotSettings
     cpu_count: int
     trade_when: str = "promising"
+    slippage: float = 0.0
+    exclude_features: tuple[str, ...] = ()
+    keep_features: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
+    frozen: str | None = None
+    baseline: bool = False
+    categorical_features: tuple[str, ...] = ()
+    ray_address: str | None = None
     progress_bar: bool = True
     drop_ohlc_from_features: bool = False
+    plot_features: int = 0
 
 
-_RL_CONFIG = {
-    "agents": whole(1),
-    "cpu_count": whole(1),
-    "rollouts": one_of("batched", "subprocess"),
-    "reward": one_of("per_candle", "on_close"),
-    "train_cycles": whole(1),
-    "eval_cycles": rules.POSITIVE,
-    "eval_metrics": list_of(one_of("log_return", "sharpe", "drawdown")),
-    "net_arch": list_of(whole(1)),
-    "trade_when": one_of(*TRADE_WHEN),
-    "importance": rules.BLOCK,
-    "progress_bar": rules.FLAG,
-    "drop_ohlc_from_features": rules.FLAG,
-    "model_type": one_of("PPO"),
-    "policy_type": one_of("MlpPolicy"),
-}
-_IMPORTANCE = {"repeats": whole(1), "top": whole(1)}
-_PPO = {
-    "seed": optional(whole(0)),
-    "learning_rate": rules.POSITIVE,
-    "n_steps": whole(1),
-    "batch_size": whole(2),
-    "n_epochs": whole(1),
-    "gamma": rules.SHARE,
-    "gae_lambda": rules.SHARE,
-    "clip_range": rules.POSITIVE,
-    "clip_range_vf": optional(rules.POSITIVE),
-    "normalize_advantage": rules.FLAG,
-    "ent_coef": rules.NOT_NEGATIVE,
-    "vf_coef": rules.NOT_NEGATIVE,
-    "max_grad_norm": rules.POSITIVE,
-    "target_kl": optional(rules.POSITIVE),
-    "stats_window_size": whole(1),
-    "verbose": whole(0),
-    "device": one_of("cpu", "auto"),
-    "use_sde": rules.Rule("false, since gSDE needs continuous actions", lambda v: v is False),
-    "policy_kwargs": rules.Rule("left out: set the network in rl_config.net_arch", lambda v: not v),
-}
-_TEST_SIZE = rules.number(
-    "a share above 0 and below 1, such as 0.25, or a number of candles: "
-    "those rows choose and judge the agent",
-    lambda v: 0 < v < 1 or (type(v) is int and v > 1),
-)
-
-# Keys of the stock learner that change nothing here, and why.
-_NO_EFFECT = {
-    "rl_config": {
-        "model_reward_parameters": "the reward is log return after fees",
-        "max_trade_duration_candles": "the agent decides how long to hold",
-        "max_training_drawdown_pct": "windows are scored whole",
-        "add_state_info": "the agent always sees its position, and no other state",
-        "randomize_starting_position": "episodes always start all over the window",
-    },
-    "feature_parameters": {
-        "buffer_train_data_candles": "there are no labels that look ahead",
-        "weight_factor": "every training row weighs the same",
-        "noise_standard_deviation": "inputs are shrunk instead",
-        "plot_feature_importances": "importance is in the log and the records",
-    },
-    "": {
-        "continual_learning": "each window trains afresh",
-        "fit_live_predictions_candles": "actions have no mean or spread",
-    },
-}
-
-
-def read_settings(freqai: Mapping[str, Any]) -> Settings:
+def read_settings(freqai: Mapping[str, Any], *, own_env: bool = False) -> Settings:
     """Check the `freqai` block as the user wrote it, without freqtrade's own defaults."""
-    known = _RL_CONFIG | dict.fromkeys(_NO_EFFECT["rl_config"], rules.ANYTHING)
-    given = check_block("rl_config", freqai.get("rl_config", {}), known)
-    given = {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
-    importance = check_block("rl_config.importance", given.pop("importance", {}), _IMPORTANCE)
+    for path in SCRAMBLING:
+        if lookup(freqai, path):
+            raise UserError(
+                f"{path} is true. An agent must meet candles in their order, and be judged on "
+                "later ones. Set it to false."
+            )
+    stock = {
+        path.split(".")[-1]: check(path, value, key.rule)
+        for path, key in HONOURED.items()
+        if (value := lookup(freqai, path)) is not None
+    }
+    given = _block(freqai, "rl_config")
+    if own_env and given.setdefault("rollouts", "subprocess") != "subprocess":
+        raise UserError(
+            'rl_config.rollouts is "batched", which cannot run a MyRLEnv. Remove the setting, or '
+            "write the reward as a vectorised `reward` function."
+        )
     if given.get("rollouts") == "subprocess":
         given.setdefault("agents", 1)
     given.setdefault("cpu_count", joblib.cpu_count())
 
-    ppo = check_block(
-        "model_training_parameters", freqai.get("model_training_parameters", {}), _PPO
-    )
-    for harmless in ("verbose", "device", "use_sde", "policy_kwargs"):
+    ppo = _block(freqai, "model_training_parameters")
+    sizing = _sizing(freqai, given, ppo)
+    for harmless in ("verbose", "device", "policy_kwargs"):
         ppo.pop(harmless, None)
-    features = freqai.get("feature_parameters", {})
-    _refuse_scrambled_time(features)
-    test_size = freqai.get("data_split_parameters", {}).get("test_size", Learning.test_size)
     learning = Learning(
-        conv_width=check("conv_width", freqai.get("conv_width", 1), whole(1)),
-        test_size=check("data_split_parameters.test_size", test_size, _TEST_SIZE),
-        pca=bool(features.get("principal_component_analysis")),
+        pca=stock.get("principal_component_analysis", False),
+        continual=stock.get("continual_learning", False),
         seed=ppo.pop("seed", None) or 0,
         ppo=ppo,
-        **_fields_of(Learning, given),
+        sizing=sizing,
+        tuned=Tuned(**_block(freqai, "rl_config.tuned")),
+        **_fields_of(Learning, stock | given),
     )
-    return Settings(learning, ImportanceSettings(**importance), **_fields_of(Settings, given))
+    if learning.pca and learning.continual:
+        raise UserError(
+            "continual_learning cannot be used with principal_component_analysis, whose "
+            "components differ in each window. Turn one of them off."
+        )
+    return Settings(
+        learning,
+        ImportanceSettings(**_block(freqai, "rl_config.importance")),
+        _bot_settings(stock),
+        plot_features=stock.get("plot_feature_importances", 0),
+        **_fields_of(Settings, given),
+    )
 
 
 def notes_on_unused(freqai: Mapping[str, Any]) -> list[str]:
+    """A line for each key that asks for something that does not happen here."""
+    # What these ask for when false is what does not happen.
+    asks = {"save_backtest_models": lambda value: value is False}
     return [
-        f"{f'{block}.{key}'.lstrip('.')} has no effect: {reason}."
-        for block, reasons in _NO_EFFECT.items()
-        for key, reason in reasons.items()
-        if (freqai.get(block, {}) if block else freqai).get(key)
+        f"{path} has no effect: {reason}."
+        for path, reason in NO_EFFECT.items()
+        if asks.get(path, bool)(lookup(freqai, path))
     ]
 
 
 def least_verdict(freqai: Mapping[str, Any]) -> int:
     """The lowest verdict that may trade."""
-    return TRADE_WHEN.index(freqai.get("rl_config", {}).get("trade_when", Settings.trade_when))
+    return TRADE_WHEN.index(lookup(freqai, "rl_config.trade_when") or Settings.trade_when)
 
 
-def _refuse_scrambled_time(features: Mapping[str, Any]) -> None:
-    for key in ("shuffle_after_split", "reverse_train_test_order"):
-        if features.get(key):
+def sizing_levels(freqai: Mapping[str, Any]) -> int:
+    if lookup(freqai, "rl_config.sizing") is None:
+        return 0
+    return _block(freqai, "rl_config.sizing").get("levels", Sizing.levels)
+
+
+def lookup(block: Any, path: str) -> Any:
+    for key in path.split("."):
+        block = block.get(key) if isinstance(block, Mapping) else None
+    return block
+
+
+def _block(freqai: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """A checked block's own settings, without the blocks inside it."""
+
+    def inside(paths: Mapping[str, Any]) -> list[str]:
+        return [name.removeprefix(f"{path}.") for name in paths if name.startswith(f"{path}.")]
+
+    known = {name: key.rule for name, key in BLOCKS[path].items()}
+    others = dict.fromkeys(inside(BLOCKS), rules.BLOCK)
+    others |= dict.fromkeys(inside(NO_EFFECT), rules.ANYTHING)
+    block = lookup(freqai, path)
+    given = check_block(path, {} if block is None else block, known | others)
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in given.items() if k in known}
+
+
+def _sizing(freqai: Mapping[str, Any], given: dict[str, Any], ppo: dict[str, Any]) -> Sizing | None:
+    """It takes SB3's own keys for gSDE out of `ppo`, and its default metric goes into `given`."""
+    noise = {key: ppo.pop(key) for key in ("use_sde", "sde_sample_freq") if key in ppo}
+    if lookup(freqai, "rl_config.sizing") is None:
+        if noise.get("use_sde"):
             raise UserError(
-                f"feature_parameters.{key} is true. An agent must meet candles in their order, "
-                "and be judged on later ones. Set it to false."
+                "model_training_parameters.use_sde is true, but gSDE needs continuous actions, and "
+                'this agent has three. Remove it, or add "sizing": {} to rl_config.'
             )
+        return None
+    for key, value in (("rollouts", "subprocess"), ("reward", "on_close")):
+        if given.get(key) == value:
+            raise UserError(
+                f'rl_config.sizing cannot be used with {key} "{value}". Remove one of the two.'
+            )
+    # By log return, the largest size would always win.
+    given.setdefault("eval_metrics", ("sharpe",))
+    return Sizing(**noise | _block(freqai, "rl_config.sizing"))
+
+
+def _bot_settings(stock: Mapping[str, Any]) -> BotSettings:
+    expiration = stock.get("expiration_hours", 0)
+    # FreqAI's default is no pause at all. This one makes the bot do what the backtest did.
+    usual = 24 * stock.get("backtest_period_days", 7)
+    keep = stock.get("purge_old_models", True)
+    return BotSettings(
+        retrain_hours=stock.get("live_retrain_hours", min(usual, expiration / 2 or usual)),
+        expiration_hours=expiration,
+        keep=2 if keep is True else int(keep),
+    )
 
 
 def _fields_of(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:

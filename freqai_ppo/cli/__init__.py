@@ -1,30 +1,109 @@
-"""The `freqai-ppo` command."""
+"""The `freqai-ppo` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
-from freqai_ppo.cli import demo
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import TrainingError, UserError
+
+_KINDS = ("indicator", "column", "timeframe", "period", "shift", "pair", "correlation", "pattern")
+_RUN = "an identifier or its folder; with ~1, the backtest before its last"
+_LIKE_BACKTESTING = (
+    "Other arguments are those of `freqtrade backtesting`, such as -c and --timerange."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, others = parser.parse_known_args(argv)
+    if others and "freqtrade" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.freqtrade = others
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    module, function = arguments.action.split(".")
     try:
-        return arguments.run(arguments)
-    except (UserError, OSError) as error:
+        return getattr(import_module(f"{__name__}.{module}"), function)(arguments) or 0
+    except (UserError, TrainingError, OSError) as error:
         print(f"freqai-ppo: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("freqai-ppo", description="PPO agents for FreqAI.")
     commands = parser.add_subparsers(required=True, metavar="command")
 
-    command = commands.add_parser("demo", help="backtest two generated pairs, offline")
+    def add(name: str, action: str, purpose: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        command.set_defaults(action=action)
+        return command
+
+    command = add("init", "init.init", "add the model, a strategy and a config to a user_data")
+    command.add_argument("--userdir", type=Path, default=Path("user_data"))
+
+    command = add("demo", "demo.demo", "backtest two generated pairs, offline")
+    command.add_argument(
+        "--dry-run", action="store_true", help="run the bot instead, on 1m candles"
+    )
     command.add_argument(
         "--folder", type=Path, default=Path("user_data/demo"), help="for its files"
     )
-    command.set_defaults(run=lambda a: demo.backtest_demo(a.folder))
+
+    command = add("replay", "replay.replay", "rehearse the bot on stored candles, offline")
+    command.add_argument("datadir", type=Path, help="such as user_data/data/binance")
+    command.add_argument(
+        "--start", help="the stored date that becomes now (default: the last tenth)"
+    )
+    command.add_argument(
+        "--serve", action="store_true", help="only serve, and print the bot's command"
+    )
+    command.add_argument("--port", type=int, default=0, help="on loopback (default: a free one)")
+    _add_config(command)
+    command.set_defaults(freqtrade=[])
+    command.epilog = "Other arguments go to `freqtrade trade`, such as --strategy."
+
+    command = add("doctor", "doctor.doctor", "check a backtest before it runs")
+    command.set_defaults(freqtrade=[])
+    command.epilog = _LIKE_BACKTESTING
+
+    command = add("tune", "tune.tune", "search PPO and reward settings")
+    command.add_argument("--trials", type=int, default=30, help="in all, earlier runs included")
+    command.add_argument("--minutes", type=float, default=60, help="the time budget of the search")
+    command.add_argument("--jobs", type=int, default=2, help="trials at once")
+    command.set_defaults(freqtrade=[])
+    command.epilog = _LIKE_BACKTESTING
+
+    command = _add_run(add("report", "reports.report", "print a run's summary, and write its page"))
+    command.add_argument("-o", "--output", type=Path, help="default: report.html in its folder")
+
+    command = _add_run(add("importance", "reports.importance", "print a run's pooled importance"))
+    command.add_argument("--by", choices=_KINDS, help="default: every kind of group")
+    command.add_argument("--format", choices=("table", "csv", "json"), default="table")
+
+    command = add("compare", "reports.compare", "say whether run B did better than run A")
+    command.add_argument("a", metavar="A", help=_RUN)
+    command.add_argument("b", metavar="B")
+    _add_config(command)
+
+    command = _add_run(add("export", "export.export", "pack each pair's latest agent in one file"))
+    command.add_argument("-o", "--output", type=Path, help="default: <identifier>.agent.zip")
+    command.add_argument("-p", "--pairs", nargs="+", help="default: all")
+    command.add_argument("--at", help="take the agents that traded at this date")
+    command.add_argument("--force", action="store_true", help="replace the file if it exists")
     return parser
+
+
+def _add_run(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    command.add_argument("run", nargs="?", help=f"{_RUN} (default: the config's)")
+    command.add_argument("--bot", action="store_true", help="the bot's, not the backtest's")
+    _add_config(command)
+    return command
+
+
+def _add_config(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-c", "--config", action="append", help="freqtrade's; may be repeated")
+    command.add_argument("--userdir", type=Path, help="default: the config's, or user_data")

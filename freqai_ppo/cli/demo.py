@@ -1,13 +1,14 @@
 """`freqai-ppo demo`: the real freqtrade on generated candles, with no exchange in reach."""
 
-import subprocess
-import sys
+import time
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.cli.replay import run_freqtrade
 from freqai_ppo.market.generated import reverting_prices
 from freqai_ppo.replay.folder import candles_of, write_pair
 from freqai_ppo.replay.server import ReplayExchange
@@ -23,12 +24,37 @@ Real markets look far more like the second.
 """
 
 
-def backtest_demo(folder: Path) -> int:
+def demo(arguments: Namespace) -> int:
+    return (_bot if arguments.dry_run else _backtest)(arguments.folder)
+
+
+def _backtest(folder: Path) -> int:
     _generate(folder / "generated", pd.Timestamp("2023-12-01", tz="UTC"), "1h", 490 * 24)
     with ReplayExchange(Tape(folder / "generated")) as exchange:
         config = _config(folder, exchange, {"freqai": {"train_period_days": 360}})
         arguments = ("--datadir", str(folder / "generated"), "--timerange", "20250101-20250401")
-        return _freqtrade("backtesting", "--config", str(config), *arguments)
+        status = _freqtrade("backtesting", "--config", str(config), *arguments)
+    if status == 0:
+        print(f"Report: {(folder / 'models' / 'generated' / 'report.html').resolve()}")
+    return status
+
+
+def _bot(folder: Path) -> int:
+    # A day's runs share their candles, so that a restart finds its agents and trades.
+    today = pd.Timestamp(time.time(), unit="s", tz="UTC").floor("D")
+    folder = folder / f"bot-{today:%Y%m%d}"
+    _generate(folder / "generated", today - pd.Timedelta(days=8), "1m", 16 * 1440)
+    changes = {
+        "timeframe": "1m",
+        "db_url": f"sqlite:///{(folder / 'trades.sqlite').resolve()}",
+        "freqai": {
+            "train_period_days": 6,
+            "live_retrain_hours": 0.25,
+            "feature_parameters": {"include_timeframes": ["1m"]},
+        },
+    }
+    with ReplayExchange(Tape(folder / "generated")) as exchange:
+        return _freqtrade("trade", "--config", str(_config(folder, exchange, changes)))
 
 
 def _generate(folder: Path, start: pd.Timestamp, timeframe: str, candles: int) -> None:
@@ -49,10 +75,6 @@ def _config(folder: Path, exchange: ReplayExchange, changes: dict[str, Any]) -> 
 
 def _freqtrade(*arguments: str) -> int:
     print(LABEL, flush=True)
-    with subprocess.Popen([sys.executable, "-Pm", "freqtrade", *arguments]) as process:
-        try:
-            process.wait()
-        except KeyboardInterrupt:
-            process.wait()  # it got the same Ctrl-C, and needs its exchange to stop cleanly
+    status = run_freqtrade(arguments)
     print(LABEL)
-    return process.returncode
+    return status

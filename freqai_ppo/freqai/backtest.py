@@ -5,161 +5,257 @@ a window. Here agents are stored by fingerprint, and predictions are always made
 """
 
 import logging
-import math
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-from freqtrade.enums import OPTIMIZE_MODES
+from freqtrade.enums import RunMode
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
-from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.columns import PREDICTIONS, predictions
-from freqai_ppo.freqai.config import terms_of
-from freqai_ppo.freqai.features import feature_frame, feature_names, refuse_stock_actions
-from freqai_ppo.market.ledger import UNREWARDED, play
-from freqai_ppo.report.summary import Traded, summary
-from freqai_ppo.report.text import moment
+from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.columns import prediction_columns, predictions, with_predictions
+from freqai_ppo.freqai.features import check_size, feature_frame, refuse_huge
+from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.progress import Pace
+from freqai_ppo.freqai.terms import stored_payments, terms_of
+from freqai_ppo.freqai.workshop import Order, windows_at_once
+from freqai_ppo.journals import Journals
+from freqai_ppo.report.page import journal_page
+from freqai_ppo.report.summary import summary
+from freqai_ppo.report.text import duration, listed, moment
+from freqai_ppo.report.traded import Traded
+from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.training.agent import Agent
 from freqai_ppo.training.fingerprint import changes, digest, window_parts
-from freqai_ppo.training.trainer import Run
-from freqai_ppo.training.window import Rows, Terms, TooEarlyError, Window, make_window, rows_of
+from freqai_ppo.training.window import Rows, Terms, TooEarlyError, make_window, rows_of
 
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
 
 logger = logging.getLogger("freqai_ppo")
 
+FULL_TABLES = 8  # a backtest of more windows logs a line for each
+_READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
+
 
 @dataclass(frozen=True)
-class _Step:
-    window: Window
-    until: datetime  # the end of its trading
+class Turn:
+    """The dates of one of FreqAI's windows."""
+
+    since: datetime  # its rows begin
+    start: datetime  # it trades from here
+    until: datetime
     label: str
+
+
+def turns_of(dk: FreqaiDataKitchen) -> list[Turn]:
+    ranges = list(zip(dk.training_timeranges, dk.backtesting_timeranges, strict=True))
+    return [
+        Turn(training.startdt, trading.startdt, trading.stopdt, f"window {number}/{len(ranges)}")
+        for number, (training, trading) in enumerate(ranges, 1)
+    ]
+
+
+def pair_rows(
+    model: "PPOModel", candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
+) -> tuple[DataFrame, Rows]:
+    check_size(candles, dk.pair, strategy)
+    frame = feature_frame(candles, dk, strategy)
+    names = model.features.names(dk.pair, frame)
+    refuse_huge(len(frame), len(names), dk.pair)
+    width, columns = model.settings.learning.conv_width, model.workshop.shaping.columns
+    return frame, rows_of(frame, names, width, stored_payments(dk.pair, strategy), columns)
 
 
 class Backtest:
     def __init__(self, model: "PPOModel") -> None:
-        self._model = model
-        self._began = time.monotonic()
-        self._traded: list[Traded] = []
+        self._model, self._workshop = model, model.workshop
+        self._journals = Journals(model.full_path)
+        self._pace = Pace()
+        self._traded: dict[Path, Traded] = {}
         self._too_early: UserError | None = None
 
-    def predict(self, candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy) -> DataFrame:
-        """A pair's frame with the prediction columns, each window's from its own agent."""
-        settings = self._model.settings
-        frame = feature_frame(candles, dk, strategy)
-        refuse_stock_actions(frame.tail(), dk.pair, strategy)
-        rows = rows_of(frame, feature_names(frame, settings), settings.learning.conv_width)
-        frame = dk.remove_features_from_df(frame).drop(columns=PREDICTIONS, errors="ignore")
+    def predict(
+        self, candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
+    ) -> tuple[DataFrame, DataFrame]:
+        """A pair's frame with the prediction columns, and the features that it is to keep."""
+        model, levels = self._model, self._model.settings.learning.levels
+        frame, rows = pair_rows(model, candles, dk, strategy)
+        values = np.zeros((len(frame), len(prediction_columns(levels))))
+        kept = model.features.kept(dk.pair, frame)
+        frame = dk.remove_features_from_df(frame)
+        terms, turns = terms_of(dk.pair, strategy, model.settings), turns_of(dk)
+        self._pace.windows = len(turns) * len(strategy.dp.current_whitelist())
 
-        values = np.zeros((len(frame), len(PREDICTIONS)))
-        trains = strategy.dp.runmode in OPTIMIZE_MODES
+        if model.frozen:
+            spans = self._frozen(model.frozen, rows, terms, turns)
+        elif strategy.dp.runmode in _READ_ONLY:
+            spans = self._stored(rows, terms)
+        else:
+            spans = self._walk(rows, terms, turns, dk)
         try:
-            spans = self._walk(rows, dk, strategy) if trains else self._stored(rows, dk.pair)
-            for agent, start, until in spans:
-                inside = (rows.dates >= start) & (rows.dates < until)
-                if inside.any():
-                    values[inside] = predictions(agent, rows.between(start, until).features)
+            for agent, turn in spans:
+                own = rows.between(
+                    turn.since, turn.until + timedelta(seconds=2 * terms.candle_seconds)
+                )
+                own = own.in_order(agent.features)
+                inside = np.s_[rows.before(turn.start) : rows.before(turn.until)]
+                values[inside] = predictions(agent, own.between(turn.start, turn.until).features)
+                if strategy.dp.runmode not in _READ_ONLY:
+                    self._review(agent, own, turn, terms)
         except BaseException:
-            self._model.stop_workers()
+            self._workshop.stop_workers()
             raise
-        if trains and _is_last(dk.pair, strategy):
+        if strategy.dp.runmode not in _READ_ONLY and _is_last(dk.pair, strategy):
             self._finish()
-        return _with_columns(frame, values)
+        return with_predictions(frame, values, levels), kept
 
     def _walk(
-        self, rows: Rows, dk: FreqaiDataKitchen, strategy: IStrategy
-    ) -> Iterator[tuple[Agent, datetime, datetime]]:
-        model = self._model
-        steps = deque(self._steps(rows, dk, terms_of(dk.pair, strategy, live=False)))
-        # Enough windows are queued to keep every worker busy while this process runs the hooks.
-        ahead = 1 + math.ceil(model.settings.cpu_count / model.settings.learning.agents)
-        queued: deque[tuple[_Step, Agent | Run]] = deque()
-        while steps or queued:
-            while steps and len(queued) < ahead:
-                step = steps.popleft()
-                queued.append((step, self._reusable(step) or model.queue(step.window)))
-            step, source = queued.popleft()
-            if isinstance(source, Run):
-                agent = model.fit({"window": step.window, "label": step.label, "run": source}, dk)
-            else:
-                agent = source
-                model.run_hooks(agent, step.window, f"{step.label} (reused)")
-            self._traded.append(_traded(agent, rows, step, reused=agent is source))
-            yield agent, step.window.end, step.until
+        self, rows: Rows, terms: Terms, turns: list[Turn], dk: FreqaiDataKitchen
+    ) -> Iterator[tuple[Agent, Turn]]:
+        settings, workshop = self._model.settings, self._workshop
+        orders = self._orders(rows, terms, turns)
+        ahead = 1 if settings.learning.continual else windows_at_once(settings)
+        queued: deque[tuple[Order, Turn, Agent | None]] = deque()
+        last: Agent | None = None
+        while True:
+            while len(queued) < ahead and (upcoming := next(orders, None)):
+                order, turn = upcoming
+                workshop.check(order.window)
+                order.before = workshop.continuable(last, order.window)
+                if not (stored := self._reusable(order)):
+                    workshop.queue(order)
+                queued.append((order, turn, stored))
+            if not queued:
+                return
+            order, turn, stored = queued.popleft()
+            agent = stored or self._model.fit({"order": order}, dk)
+            if stored:
+                workshop.run_hooks(agent, order)
+            self._pace.done += 1
+            self._pace.trained += not stored
+            if last and not order.brief and (note := change_of_lead(last.record, agent.record)):
+                logger.info(note)
+            last = agent
+            yield agent, turn
 
-    def _steps(self, rows: Rows, dk: FreqaiDataKitchen, terms: Terms) -> Iterator[_Step]:
-        ranges = list(zip(dk.training_timeranges, dk.backtesting_timeranges, strict=True))
-        for number, (training, trading) in enumerate(ranges, 1):
-            label = f"window {number}/{len(ranges)}"
-            if not len(rows.between(trading.startdt, trading.stopdt).dates):
-                logger.info("%s %s: no candles to trade.", terms.pair, label)
+    def _orders(self, rows: Rows, terms: Terms, turns: list[Turn]) -> Iterator[tuple[Order, Turn]]:
+        learning, brief = self._model.settings.learning, self._pace.windows > FULL_TABLES
+        for turn in turns:
+            if rows.before(turn.start) == rows.before(turn.until):
+                logger.info("%s %s: no candles to trade.", terms.pair, turn.label)
+                self._pace.done += 1
                 continue
             try:
-                learning = self._model.settings.learning
-                window = make_window(rows, training.startdt, training.stopdt, terms, learning)
+                window = make_window(rows, turn.since, turn.start, terms, learning)
             except TooEarlyError as error:
                 self._too_early = error
-                logger.info("%s %s: too few candles yet, so it stays flat.", terms.pair, label)
+                logger.info("%s %s: too few candles yet, so it stays flat.", terms.pair, turn.label)
+                self._pace.done += 1
             else:
-                yield _Step(window, trading.stopdt, label)
+                yield Order(window, turn.label, pace=self._pace, brief=brief), turn
 
-    def _reusable(self, step: _Step) -> Agent | None:
-        store, pair, end = self._model.store, step.window.terms.pair, step.window.end
-        parts = window_parts(step.window, self._model.settings.learning)
+    def _reusable(self, order: Order) -> Agent | None:
+        store, pair, end = self._workshop.store, order.window.terms.pair, order.window.end
+        before = order.before and order.before.record.fingerprint
+        parts = window_parts(
+            order.window, self._model.settings.learning, self._workshop.shaping, before
+        )
         agent = store.agent(store.agent_path(pair, end, digest(parts)))
-        record = store.record(pair, end)
-        if record and record.fingerprint == digest(parts):
-            return agent and replace(agent, record=record)
-        if record and not agent:
-            changed = changes(record.fingerprint_parts, parts)
-            logger.info("%s %s: retraining, since %s changed.", pair, step.label, changed)
+        record = None if agent else store.record(pair, end)
+        if record and (changed := changes(record.fingerprint_parts, parts)):
+            logger.info("%s %s: retraining, since %s changed.", pair, order.label, changed)
         return agent
 
-    def _stored(self, rows: Rows, pair: str) -> Iterator[tuple[Agent, datetime, datetime]]:
+    def _frozen(
+        self, frozen: Frozen, rows: Rows, terms: Terms, turns: list[Turn]
+    ) -> Iterator[tuple[Agent, Turn]]:
+        agent = frozen.agent(terms, rows.names, turns[0].start)
+        last = agent.record.window.end - timedelta(seconds=terms.candle_seconds)
+        seen = rows.between(last, agent.record.window.end).in_order(agent.features)
+        # Only past the warm-up can a difference be blamed on the formula.
+        if (
+            len(seen.dates)
+            and last >= turns[0].since
+            and (moved := agent.drifted(seen.features[-1]))
+        ):
+            logger.warning(
+                "%s: %s had other values when the frozen agent was trained. Has a formula changed?",
+                terms.pair,
+                listed(moved),
+            )
+        return ((agent, t) for t in turns if rows.before(t.start) < rows.before(t.until))
+
+    def _stored(self, rows: Rows, terms: Terms) -> Iterator[tuple[Agent, Turn]]:
         """The last backtest's agents. A plot may show part of its range, and must not train."""
-        store = self._model.store
-        period = timedelta(days=self._model.freqai_info["backtest_period_days"])
-        found = False
-        for record in store.records(pair):
-            start, until = record.window.end, record.window.end + period
-            if len(rows.between(start, until).dates):
-                agent = store.agent(store.path_of(record))
-                if agent and (agent.features, agent.conv_width) == (rows.names, rows.width):
+        store, found = self._workshop.store, False
+        try:
+            windows = self._journals.backtest().windows
+        except UserError:
+            windows = []
+        for window in (window for window in windows if window.record.pair == terms.pair):
+            if rows.before(window.start) < rows.before(window.until):
+                agent = store.agent(store.path_of(window.record))
+                if agent and not agent.misfit(terms, rows.names, rows.width):
                     found = True
-                    yield agent, start, until
+                    yield agent, Turn(window.start, window.start, window.until, "")
         if not found:
             logger.warning(
                 "%s has no stored agent with these features from %s on. Run a backtest first.",
-                pair,
+                terms.pair,
                 moment(rows.dates[0]),
             )
 
+    def _review(self, agent: Agent, rows: Rows, turn: Turn, terms: Terms) -> None:
+        reviewer = self._model.features.reviewer(terms.pair, agent.features)
+        about = (agent, rows, turn.start, turn.until, terms.costs)
+        path = self._journals.traded_path(terms.pair, turn.start, reviewer.key(*about), bot=False)
+        if not (traded := self._journals.traded(path)):
+            traded = self._workshop.pool().call(partial(reviewer.traded, *about))
+            write_atomically(path, traded.to_bytes())
+        self._traded[path] = traded
+
     def _finish(self) -> None:
-        self._model.stop_workers()
-        traded, self._traded = self._traded, []
+        self._workshop.stop_workers()
+        settings, pace = self._model.settings, self._pace
+        traded, self._traded, self._pace = self._traded, {}, Pace()
         if not traded:
             reason = self._too_early or "Download candles for the timerange."
             raise UserError(f"No window could be trained. {reason}")
-        logger.info(summary(traded, self._model.settings, time.monotonic() - self._began))
-
-
-def _traded(agent: Agent, rows: Rows, step: _Step, *, reused: bool) -> Traded:
-    first, stop = (int((rows.dates < date).sum()) for date in (step.window.end, step.until))
-    rows = rows.cut(first, stop + UNREWARDED)
-    if len(rows.dates) <= UNREWARDED:
-        return Traded(agent.record, reused, 0.0, 0)
-    ledger = play(agent.network.table(agent.inputs(rows.features)), rows.opens, agent.record.fee)
-    return Traded(agent.record, reused, ledger.log_return, ledger.trades)
+        tuned = settings.learning.tuned
+        tuning = tuned.trials_at(min(window.start for window in traded.values()))
+        if tuning > 1:
+            logger.warning(
+                "These settings were tuned on candles up to %s, so results before then flatter them.",
+                tuned.until,
+            )
+        journal = self._journals.save_backtest(
+            traded, settings.trade_when, self._workshop.checks or [], tuning
+        )
+        work = (
+            "a frozen agent"
+            if self._model.frozen
+            else f"{pace.trained} trained, {len(traded) - pace.trained} reused"
+        )
+        logger.info(
+            summary(
+                journal,
+                settings.importance.top,
+                f"{work}, in {duration(time.monotonic() - pace.began)}",
+            )
+        )
+        report = self._model.full_path / "report.html"
+        write_atomically(report, journal_page(journal))
+        logger.info("Report: %s", report)
 
 
 def _is_last(pair: str, strategy: IStrategy) -> bool:
@@ -167,7 +263,3 @@ def _is_last(pair: str, strategy: IStrategy) -> bool:
     pairs = strategy.dp.current_whitelist()
     later = pairs[pairs.index(pair) + 1 :] if pair in pairs else []
     return all(strategy.dp.historic_ohlcv(p, strategy.timeframe).empty for p in later)
-
-
-def _with_columns(frame: DataFrame, values: NDArray) -> DataFrame:
-    return pd.concat([frame, DataFrame(values, frame.index, PREDICTIONS)], axis=1)

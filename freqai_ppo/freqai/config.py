@@ -1,54 +1,52 @@
 """Reading freqtrade's config, before FreqAI's base classes do."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from freqtrade.config_schema import CONF_SCHEMA
 from freqtrade.constants import Config
 from freqtrade.exceptions import OperationalException
-from freqtrade.strategy import IStrategy
 
+from freqai_ppo.cluster.pool import require_ray
 from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.importance.names import Naming
 from freqai_ppo.settings import Settings, notes_on_unused, read_settings
-from freqai_ppo.training.window import Terms
 
 logger = logging.getLogger("freqai_ppo")
 
 # The base class indexes these, and freqtrade's schema fills them in only inside an `rl_config`.
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}
-# The schema's defaults for these suit the stock learner, and must not pass for the user's wish.
-_STOCK_DEFAULTS = {"cpu_count": 1, "net_arch": [128, 128], "max_training_drawdown_pct": 0.02}
 
 
-def load_settings(config: Config) -> Settings:
+def load_settings(config: Config, *, own_env: bool = False) -> Settings:
     freqai = config["freqai"]
-    written = config.get("original_config", config).get("freqai", {}).get("rl_config", {})
-    rl_config: dict[str, Any] = freqai.setdefault("rl_config", {})
-    own = {
-        key: value
-        for key, value in rl_config.items()
-        if key in written or key not in _STOCK_DEFAULTS or value != _STOCK_DEFAULTS[key]
-    }
-    settings = read_settings(freqai | {"rl_config": own})
-    for note in notes_on_unused(freqai | {"rl_config": own}):
+    written = config.get("original_config", config).get("freqai", {})
+    own = _as_written(freqai, written, CONF_SCHEMA["definitions"]["freqai"])  # type: ignore[index]
+    settings = read_settings(own, own_env=own_env)
+    features = freqai["feature_parameters"]
+    if not features.get("indicator_periods_candles"):
+        raise UserError(
+            "feature_parameters.indicator_periods_candles is missing. FreqAI needs one period or "
+            "more there, such as [12], even if no feature uses it."
+        )
+    if settings.ray_address:
+        require_ray()
+    for note in notes_on_unused(own):
         logger.info(note)
-    rl_config.update(_NEEDED | rl_config)
+    freqai["rl_config"] = _NEEDED | freqai.get("rl_config", {})
     return settings
 
 
-def terms_of(pair: str, strategy: IStrategy, *, live: bool) -> Terms:
-    config = strategy.config
-    fee = config.get("fee")
-    if fee is None:
-        # The backtester charges every pair the first pair's fee.
-        symbol = pair if live else strategy.dp.current_whitelist()[0]
-        exchange = strategy.dp._exchange
-        assert exchange
-        fee = max(exchange.get_fee(symbol, taker_or_maker=side) for side in ("taker", "maker"))
-    mode = str(config.get("trading_mode", "spot"))
-    actions = 3 if strategy.can_short and mode != "spot" else 2
-    return Terms(pair, config["timeframe"], mode, float(fee), actions)
+def naming_of(config: Config) -> Naming:
+    features = config["freqai"]["feature_parameters"]
+    return Naming(
+        correlated=tuple(features["include_corr_pairlist"]),
+        timeframes=tuple(features["include_timeframes"]),
+        periods=tuple(features["indicator_periods_candles"]),
+        traded=tuple(config["exchange"]["pair_whitelist"]),
+    )
 
 
 @contextmanager
@@ -58,3 +56,20 @@ def stopping_freqtrade() -> Iterator[None]:
         yield
     except (UserError, TrainingError) as error:
         raise OperationalException(str(error)) from error
+    except OSError as error:
+        raise OperationalException(
+            f"A file cannot be read or written: {error}. If the disk is full, free some space and "
+            "run again: finished windows are kept."
+        ) from error
+
+
+def _as_written(block: Mapping[str, Any], written: Any, schema: Any) -> dict[str, Any]:
+    """Without the defaults of freqtrade's schema, which suit the stock learner."""
+    own = {}
+    for key, value in block.items():
+        rule = schema.get("properties", {}).get(key, {})
+        if isinstance(value, dict):
+            own[key] = _as_written(value, written.get(key) or {}, rule)
+        elif key in written or "default" not in rule or value != rule["default"]:
+            own[key] = value
+    return own

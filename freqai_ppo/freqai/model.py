@@ -1,7 +1,10 @@
 """The FreqAI model."""
 
+import json
 import logging
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 from freqtrade.enums import TRADE_MODES
@@ -9,23 +12,26 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
 from freqtrade.strategy import IStrategy
 from numpy.typing import NDArray
-from pandas import DataFrame
+from pandas import DataFrame, concat
 from threadpoolctl import threadpool_limits
 
-from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
-from freqai_ppo.freqai.columns import LABELS, predictions
-from freqai_ppo.freqai.config import load_settings, stopping_freqtrade
-from freqai_ppo.freqai.hooks import Hook, Training, report_importance, run_hooks, write_record
-from freqai_ppo.freqai.progress import progress
-from freqai_ppo.report.text import moment
-from freqai_ppo.store import Store, file_name, stamp
+from freqai_ppo.freqai.bot.trading import Bot
+from freqai_ppo.freqai.columns import labels, predictions
+from freqai_ppo.freqai.config import load_settings, naming_of, stopping_freqtrade
+from freqai_ppo.freqai.features import Features
+from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.own_code import load_hook, refuse_stock_strategy, shaping_of, user_file
+from freqai_ppo.freqai.repair import repair
+from freqai_ppo.freqai.terms import unknown_rules
+from freqai_ppo.freqai.workshop import Order, Workshop
+from freqai_ppo.hooks import Hook, built_in_hooks
+from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.rewards import Reward
+from freqai_ppo.store import Store
 from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.plan import starvation
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.trainer import Run, choose_best, start_run
-from freqai_ppo.training.window import Window, feature_array
+from freqai_ppo.training.window import feature_array
 
 logger = logging.getLogger("freqai_ppo")
 
@@ -33,32 +39,53 @@ logger = logging.getLogger("freqai_ppo")
 class PPOModel(BaseReinforcementLearningModel):
     """Trains several PPO agents on each window, and trades the best if its verdict allows."""
 
+    # For a subclass to set: see docs/rewards.md and docs/importance.md.
+    reward: ClassVar[Reward | None] = None
+    reward_columns: ClassVar[Sequence[str]] = ()
+    MyRLEnv = MarketEnv  # type: ignore[assignment]
+    hooks: ClassVar[Sequence[Hook]] = ()
+
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
         with stopping_freqtrade():
-            self.settings = load_settings(config)
-        super().__init__(**kwargs)
+            shaping = shaping_of(type(self))
+            self.settings = settings = load_settings(config, own_env=shaping.env is not MarketEnv)
+            hooks = [*built_in_hooks(settings), *self.hooks]
+            hooks += [load_hook(name, config) for name in settings.hooks]
+            self.frozen = (
+                Frozen(user_file(settings.frozen, config), settings) if settings.frozen else None
+            )
+            if self.frozen:
+                self.frozen.check_market(
+                    config["timeframe"], str(config.get("trading_mode", "spot"))
+                )
+            repair(Path(config["user_data_dir"]) / "models" / config["freqai"]["identifier"])
+            super().__init__(**kwargs)
         # The workers have the cores. Idle BLAS threads of this process would spin on them.
         threadpool_limits(1, "blas")
         self.live = config.get("runmode") in TRADE_MODES
-        self.store = Store(self.full_path, bot=self.live)
-        self._hooks: list[Hook] = [report_importance, write_record]
-        self._pool: Pool | None = None
-        self._warned = False
+        self.features = Features(settings, naming_of(config))
+        store = Store(self.full_path, bot=self.live)
+        mode = config["runmode"].value if self.live else "backtest"
+        self.workshop = Workshop(
+            settings, shaping, self.features, store, hooks, mode, self.activate_tensorboard
+        )
         self._backtest = Backtest(self)
+        self._bot: Bot | None = None
+        self._checked = False
+        self._kept = DataFrame()
+
+    def check_strategy(self, strategy: IStrategy) -> None:
+        if not self._checked:
+            refuse_stock_strategy(strategy)
+            if warning := unknown_rules(strategy):
+                logger.warning(warning)
+            self._checked = True
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
-        window, label = data_dictionary["window"], data_dictionary["label"]
-        run = data_dictionary.get("run") or self.queue(window)
-        try:
-            with progress(run, label, shown=self.settings.progress_bar) as watch:
-                outcomes = run.outcomes(watch)
-            agent, best_model = choose_best(run, outcomes, self._mode)
-            write_atomically(self.store.path_of(agent.record), best_model)
-        except (TrainingError, OSError) as error:
-            failed = f"Training {window.terms.pair} up to {moment(window.end)} failed."
-            raise TrainingError(f"{failed} {error}") from error
-        self.run_hooks(agent, window, label)
+        order: Order = data_dictionary["order"]
+        agent = self.workshop.best_agent(order)
+        self.workshop.run_hooks(agent, order)
         return agent
 
     def predict(
@@ -66,36 +93,39 @@ class PPOModel(BaseReinforcementLearningModel):
     ) -> tuple[DataFrame, NDArray[np.int_]]:
         agent: Agent = self.model
         values = predictions(agent, feature_array(unfiltered_df, agent.features, agent.conv_width))
-        return DataFrame(values[:, :-1], columns=LABELS), values[:, -1].astype(np.int_)
+        names = labels(agent.network.levels)
+        return DataFrame(values[:, :-1], columns=names), values[:, -1].astype(np.int_)
+
+    def start(self, dataframe: DataFrame, metadata: dict, strategy: IStrategy) -> DataFrame:
+        frame = super().start(dataframe, metadata, strategy)
+        kept, self._kept = self._kept, DataFrame()
+        if kept.empty:
+            return frame
+        return concat([frame, kept.drop(columns=frame.columns, errors="ignore")], axis=1)
 
     def start_backtesting(
         self, dataframe: DataFrame, metadata: dict, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> FreqaiDataKitchen:
         with stopping_freqtrade():
-            dk.return_dataframe = self._backtest.predict(dataframe, dk, strategy)
+            self.check_strategy(strategy)
+            dk.return_dataframe, self._kept = self._backtest.predict(dataframe, dk, strategy)
         return dk
 
-    def queue(self, window: Window) -> Run:
-        """Start a window's agents, or line them up behind those that are training."""
-        self._pool = self._pool or Pool(self.settings.cpu_count)
-        warning = starvation(self.settings.learning, int(window.training.usable.sum()))
-        if warning and not self._warned:
-            self._warned = True
-            logger.warning(warning)
-        coin = file_name(window.terms.pair.split("/")[0])
-        logs = self.full_path / "tensorboard" / coin / f"{self._mode}_{stamp(window.end)}"
-        return start_run(
-            self._pool, window, self.settings.learning, logs if self.activate_tensorboard else None
-        )
+    def start_live(
+        self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
+    ) -> FreqaiDataKitchen:
+        self._bot = self._bot or Bot(self, strategy)
+        dk.return_dataframe, self._kept = self._bot.predict(dataframe, dk)
+        return dk
 
-    def run_hooks(self, agent: Agent, window: Window, label: str) -> None:
-        run_hooks(self._hooks, Training(agent, window, self.settings, self.store, label))
+    def shutdown(self) -> None:
+        self.workshop.close()
+        if self._bot:
+            self._bot.stop()
 
-    def stop_workers(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            pool.close()
+    def update_metadata(self, metadata: dict[str, Any]) -> None:
+        write_atomically(self.dd.global_metadata_path, json.dumps(metadata).encode())
+        self.metadata = metadata
 
-    @property
-    def _mode(self) -> str:
-        return self.config["runmode"].value if self.live else "backtest"
+    def unset_outlier_removal(self) -> None:
+        """The settings have already said what does not apply, and why."""

@@ -4,11 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from freqtrade.loggers import error_console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from freqai_ppo.report.text import count, percent, printable
+from freqai_ppo.report.text import count, duration, percent, printable
 from freqai_ppo.training.trainer import Run
 
 logger = logging.getLogger("freqai_ppo")
@@ -18,18 +19,37 @@ LINE_EVERY = 10  # seconds, doubling
 Watch = Callable[[Run], None]
 
 
+@dataclass
+class Pace:
+    """How far a whole backtest has come."""
+
+    windows: int = 1
+    done: int = 0
+    trained: int = 0  # of those. The others took no time.
+    began: float = field(default_factory=time.monotonic)
+
+    def share(self, run: Run) -> float:
+        return (self.done + _share(run)) / max(self.windows, self.done + 1)
+
+    def time_left(self, share_of_next: float = 0.0) -> str:
+        if self.trained + share_of_next < 0.2:
+            return ""
+        each = (time.monotonic() - self.began) / (self.trained + share_of_next)
+        return f"{duration(each * max(self.windows - self.done - share_of_next, 0))} left"
+
+
 @contextmanager
-def progress(run: Run, label: str, *, shown: bool) -> Iterator[Watch]:
+def progress(run: Run, label: str, pace: Pace, *, shown: bool, brief: bool) -> Iterator[Watch]:
     title = f"{printable(run.window.terms.pair)} {label}".rstrip()
     if not shown:
         yield lambda _: None
     elif error_console.is_terminal:
-        yield from _bar(run, title)
+        yield from _bar(title, pace)
     else:
-        yield from _lines(run, title)
+        yield from _lines(run, title, pace, brief)
 
 
-def _bar(run: Run, title: str) -> Iterator[Watch]:
+def _bar(title: str, pace: Pace) -> Iterator[Watch]:
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=None),
@@ -37,16 +57,16 @@ def _bar(run: Run, title: str) -> Iterator[Watch]:
         TextColumn("{task.fields[figures]}", markup=False),
     )
     with Progress(*columns, console=error_console, transient=True, expand=True) as bar:
-        task = bar.add_task(title, total=run.total_steps, figures="starting")
-        yield lambda run: bar.update(task, completed=sum(run.steps.values()), figures=_figures(run))
+        begun = pace.done / max(pace.windows, 1)
+        task = bar.add_task(title, total=1, completed=begun, figures=pace.time_left())
+        yield lambda run: bar.update(task, completed=pace.share(run), figures=_figures(run, pace))
 
 
-def _lines(run: Run, title: str) -> Iterator[Watch]:
+def _lines(run: Run, title: str, pace: Pace, brief: bool) -> Iterator[Watch]:
     began, due = time.monotonic(), LINE_EVERY
 
     def line(run: Run) -> None:
-        done = sum(run.steps.values()) / run.total_steps
-        logger.info("%s: %.0f%% trained, %s", title, 100 * done, _figures(run))
+        logger.info("%s: %.0f%% trained, %s", title, 100 * _share(run), _figures(run, pace))
 
     def watch(run: Run) -> None:
         nonlocal due
@@ -55,14 +75,19 @@ def _lines(run: Run, title: str) -> Iterator[Watch]:
             line(run)
 
     yield watch
-    line(run)
+    if not brief or pace.trained % 10 == 1:
+        line(run)
 
 
-def _figures(run: Run) -> str:
+def _share(run: Run) -> float:
+    return min(sum(run.steps.values()) / run.total_steps, 1)
+
+
+def _figures(run: Run, pace: Pace) -> str:
     if run.latest is None or run.started is None:
         return "starting"
     speed = sum(run.steps.values()) / max(run.reported - run.started, 1e-3)
     return (
         f"{speed:,.0f} steps/s, latest validation {percent(run.latest.log_return)} "
-        f"in {count(run.latest.trades, 'trade')}"
-    )
+        f"in {count(run.latest.trades, 'trade')}, {pace.time_left(_share(run))}"
+    ).removesuffix(", ")

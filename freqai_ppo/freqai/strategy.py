@@ -6,19 +6,24 @@ from typing import Any
 
 import numpy as np
 from freqtrade.constants import Config
+from freqtrade.exceptions import OperationalException
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
-from freqai_ppo.freqai.columns import ACTIONS, LABELS, VERDICT
+from freqai_ppo.freqai.columns import ACTIONS, CONFIDENCE, VERDICT, labels, size_column
+from freqai_ppo.freqai.config import stopping_freqtrade
+from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+from freqai_ppo.market.timeframes import seconds_of
 from freqai_ppo.report.record import VERDICTS
 from freqai_ppo.report.text import moment
-from freqai_ppo.settings import least_verdict
+from freqai_ppo.settings import least_verdict, sizing_levels
 
 logger = logging.getLogger("freqai_ppo")
 
 NO_PREDICTION = "no_prediction"
+LATEST_ENTRY = 300  # seconds into a candle
 
 
 class AgentStrategy(IStrategy):
@@ -36,6 +41,17 @@ class AgentStrategy(IStrategy):
         "stoploss": "market",
         "stoploss_on_exchange": False,
     }
+    plot_config = {  # noqa: RUF012
+        "main_plot": {},
+        "subplots": {
+            "Action if flat (1 long, 2 short)": {ACTIONS[FLAT]: {"color": "#1f63b5"}},
+            "Confidence": {CONFIDENCE: {"color": "#8e5cc4"}},
+            "Validation (1 promising, 2 edge)": {
+                VERDICT: {"color": "#1b8a5a"},
+                "do_predict": {"color": "#9aa3ad"},
+            },
+        },
+    }
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -43,9 +59,29 @@ class AgentStrategy(IStrategy):
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
+        with stopping_freqtrade():
+            self._stakes = Stakes(sizing_levels(config.get("freqai", {})))
+        if self._stakes.levels:
+            self.position_adjustment_enable = True
+            sizes = {"Size if flat": {size_column(0): {"color": "#1f63b5"}}}
+            subplots = self.plot_config.get("subplots", {}) | sizes
+            self.plot_config = self.plot_config | {"subplots": subplots}
+
+    def ft_bot_start(self, **kwargs: Any) -> None:
+        # A bot reads a signal all through the candle, and a late entry is not the backtest's.
+        usual = min(seconds_of(self.timeframe) // 2, LATEST_ENTRY)
+        self.ignore_buying_expired_candle_after = self.ignore_buying_expired_candle_after or usual
+        super().ft_bot_start(**kwargs)
+        if not hasattr(self.freqai, "check_strategy"):
+            raise OperationalException(
+                f"{self.get_strategy_name()} is an AgentStrategy, which needs freqai.enabled and "
+                "--freqaimodel PPOMultiproc, or another subclass of freqai_ppo.PPOModel."
+            )
+        with stopping_freqtrade():
+            self.freqai.check_strategy(self)
 
     def set_freqai_targets(self, dataframe: DataFrame, metadata: dict, **kwargs: Any) -> DataFrame:
-        return dataframe.assign(**dict.fromkeys(LABELS, 0.0))
+        return dataframe.assign(**dict.fromkeys(labels(self._stakes.levels), 0.0))
 
     def populate_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         return self.freqai.start(dataframe, metadata, self)
@@ -89,9 +125,28 @@ class AgentStrategy(IStrategy):
             )
         return True
 
+    def custom_stake_amount(
+        self,
+        pair: str,
+        current_time: datetime,
+        current_rate: float,
+        proposed_stake: float,
+        min_stake: float | None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> float:
+        if not self._stakes.levels:
+            return proposed_stake
+        return self._stakes.entry(self, pair, proposed_stake, min_stake)
+
+    def adjust_trade_position(
+        self, trade: Trade, current_time: datetime, *args: Any, **kwargs: Any
+    ) -> float | tuple[float | None, str | None] | None:
+        return self._stakes.adjustment(self, trade, current_time) if self._stakes.levels else None
+
     def _allowed(self, dataframe: DataFrame) -> np.ndarray:
         return dataframe[VERDICT].to_numpy() >= least_verdict(self.config["freqai"])
 
     def _table(self, dataframe: DataFrame) -> Table:
         trades = self._allowed(dataframe) & (dataframe["do_predict"].to_numpy() == 1)
-        return settle(np.where(trades[:, None], dataframe[ACTIONS].to_numpy(), FLAT))
+        return settle(np.where(trades[:, None], dataframe[ACTIONS].fillna(0).to_numpy(), FLAT))

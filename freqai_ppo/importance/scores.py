@@ -1,40 +1,110 @@
-"""Reliance and value: what changes when a feature no longer lines up with the candles."""
+"""Reliance and value: what changes when features no longer line up with the candles."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
-from freqai_ppo.market.candles import Market
-from freqai_ppo.market.table import Table
+from freqai_ppo.report.record import SIGNIFICANCE, Importance
+
+Z = 1.96  # of a 95% interval
 
 
-def column_scores(
-    table_with: Callable[[int, NDArray], Table], market: Market, *, repeats: int, seed: int
-) -> tuple[NDArray, NDArray]:
-    """Each column's reliance and value, as the mean over `repeats` circular shifts.
+class Earnings(Protocol):
+    @property
+    def returns(self) -> NDArray: ...
+    @property
+    def gross(self) -> NDArray: ...
 
-    `table_with(column, values)` is the policy's action table with one column replaced. A shift
-    keeps the series' rhythm, where a shuffle would make the policy churn and fees pass for value.
-    """
-    inputs = market.inputs
-    complete = np.flatnonzero(inputs.complete)
-    # One shift from each of equal stretches, none so short that the series still fits.
-    shares = (
-        0.1 + 0.8 * (np.arange(repeats) + np.random.default_rng(seed).random(repeats)) / repeats
+
+@dataclass(frozen=True)
+class Conduct:
+    """What a policy does on the true rows, and how to compare other conduct with it."""
+
+    actions: NDArray  # (candles, ...)
+    change: Callable[[NDArray, NDArray], float]  # from two such arrays to the reliance
+    exposure: Callable[[NDArray], NDArray]  # (candles,), for the direction
+    play: Callable[[NDArray], Earnings] | None = None
+    earned: Earnings | None = None
+
+
+def score(conduct: Conduct, trials: Iterable[tuple[NDArray, NDArray | None]]) -> Importance:
+    """Each trial has the actions under one perturbation, and how far it moved a lone column."""
+    reliance, totals, pulls = [], [], np.zeros(2)
+    lost: NDArray | float = 0.0  # (net, gross) by candle
+    true = conduct.exposure(conduct.actions)
+    for actions, moved in trials:
+        reliance.append(conduct.change(conduct.actions, actions))
+        if moved is not None:
+            pushed = conduct.exposure(actions) - true
+            pulls += moved @ pushed, np.abs(moved) @ np.abs(pushed)
+        if conduct.play and conduct.earned:
+            other = conduct.play(actions) if reliance[-1] else conduct.earned
+            gaps = np.array(
+                [conduct.earned.returns - other.returns, conduct.earned.gross - other.gross]
+            )
+            totals.append(gaps.sum(axis=1))
+            lost = lost + gaps
+    entry = Importance("", float(np.mean(reliance)), direction=float(pulls[0] / (pulls[1] or 1)))
+    if not totals:
+        return entry
+    variance = _luck(np.asarray(lost) / len(totals))
+    if len(totals) > 1:
+        variance += np.var(totals, axis=0, ddof=1) / len(totals)
+    return with_value(entry, np.mean(totals, axis=0), variance)
+
+
+def with_value(entry: Importance, totals: NDArray, variances: NDArray) -> Importance:
+    """Both arrays hold a figure after costs, and then one before them."""
+    (value, gross), (error, gross_error) = totals.tolist(), np.sqrt(variances).tolist()
+    return replace(
+        entry,
+        value=value,
+        value_low=value - Z * error,
+        value_high=value + Z * error,
+        gross=gross,
+        fees=value - gross,
+        error=error,
+        gross_error=gross_error,
     )
-    orders = [np.roll(complete, round(share * len(complete))) for share in shares]
 
-    table = table_with(0, inputs.values[:, 0])
-    earned = market.play(table).log_return
-    entries = market.actions * inputs.usable.sum()
-    reliance, value = np.zeros((2, inputs.values.shape[1], repeats))
-    for column in range(inputs.values.shape[1]):
-        values = inputs.values[:, column].copy()
-        for repeat, order in enumerate(orders):
-            values[complete] = inputs.values[order, column]
-            other = table_with(column, values)
-            if changed := np.count_nonzero((other != table)[:, : market.actions]):
-                reliance[column, repeat] = changed / entries
-                value[column, repeat] = earned - market.play(other).log_return
-    return reliance.mean(axis=1), value.mean(axis=1)
+
+def with_significance(entries: Sequence[Importance]) -> list[Importance]:
+    """Holm's procedure, over the entries that the policy relies on at all.
+
+    The gross value must pass too, or a feature would seem to help merely by saving fees.
+    """
+    p_values = {
+        index: float(ndtr(-min(e.value / e.error, e.gross / e.gross_error)))
+        for index, e in enumerate(entries)
+        if e.reliance and e.error and e.gross_error
+    }
+    passed = set()
+    for rank, index in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        if p_values[index] > SIGNIFICANCE / (len(p_values) - rank):
+            break
+        passed.add(index)
+    return [replace(entry, significant=index in passed) for index, entry in enumerate(entries)]
+
+
+def by_value(entries: Iterable[Importance]) -> list[Importance]:
+    return sorted(entries, key=lambda entry: (-entry.value, -entry.reliance))
+
+
+def by_evidence(entries: Iterable[Importance]) -> list[Importance]:
+    """What is shown to help, by value, and then the rest, by reliance."""
+    return sorted(entries, key=lambda e: (-e.value * e.significant, -e.reliance))
+
+
+def _luck(series: NDArray) -> NDArray:
+    """The variance of each row's sum, from blocks that are long enough to hold its memory."""
+    candles = series.shape[1]
+    if candles < 2:
+        return np.square(series).sum(axis=1)
+    starts = np.arange(0, candles, math.ceil(candles ** (1 / 3)))
+    blocks = np.add.reduceat(series - series.mean(axis=1, keepdims=True), starts, axis=1)
+    return np.square(blocks).sum(axis=1) * len(starts) / max(len(starts) - 1, 1)

@@ -1,19 +1,25 @@
 """Hundreds of `MarketEnv` episodes, stepped together in a few NumPy calls."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.candles import Market, observe
-from freqai_ppo.market.ledger import is_liquidated, worth
-from freqai_ppo.market.table import FLAT
+from freqai_ppo.market.ledger import hold, log_worth, profit_ratio
+from freqai_ppo.market.rewards import Reward, Step, checked
+from freqai_ppo.market.table import EXPOSURE, FLAT
 
 
 class BatchedEnv:
     """One episode for each entry of `starts`. A finished episode restarts by itself."""
 
-    def __init__(self, market: Market, reward: str, starts: NDArray) -> None:
+    def __init__(
+        self, market: Market, reward: str, starts: NDArray, own_reward: Reward | None = None
+    ) -> None:
         self.market = market
         self._per_candle = reward == "per_candle"
+        self._own_reward = own_reward
         self._stacked = market.inputs.stacked
         self._starts = starts
         self.reset()
@@ -21,31 +27,42 @@ class BatchedEnv:
     def reset(self) -> NDArray:
         self._step = self._starts
         self._position = np.full(len(self._starts), FLAT)
-        self._entry = np.ones(len(self._starts))  # the open trades' prices
-        self._paid = np.zeros(len(self._starts))  # their rewards so far
+        self._entered = np.zeros(len(self._starts), int)  # the candles that open trades began on
+        # What those trades would be worth if closed, and what they have been paid so far
+        self._if_closed, self._paid = np.zeros((2, len(self._starts)))
+        self._memory: dict[str, Any] = {}
         return self._observe()
 
     def step(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Return observations, rewards, and which episodes ended."""
-        market = self.market
+        market, costs = self.market, self.market.costs
         candle = market.steps[self._step]
-        fill, mark = market.opens[candle + 1], market.opens[candle + 2]
         done = market.episode_ends[self._step]
 
         changed = actions != self._position
-        at_fill = np.log(worth(self._position, fill / self._entry, market.fee, closed=True))
-        rewards = np.where(changed, at_fill - self._paid, 0.0)
-        paid = np.where(changed, 0.0, self._paid)
-        self._entry = np.where(changed, fill, self._entry)
+        rewards = (self._if_closed - self._paid) * changed
+        self._entered = np.where(changed, candle + 1, self._entered)
 
-        growth = mark / self._entry
-        closed = done | is_liquidated(actions, growth, market.fee)
-        earned = np.log(worth(actions, growth, market.fee, closed))
+        side = EXPOSURE[actions]
+        growth, carried, forced = hold(side, self._entered, candle + 1, market.prices, costs)
+        closed = done | forced
+        earned = log_worth(profit_ratio(side, growth, carried, costs, closed))
         if not self._per_candle:
             earned *= closed
-        rewards += earned - paid
+        rewards += earned - self._paid * ~changed
+        if self._own_reward:
+            step = Step(
+                log_return=rewards,
+                position=side,
+                turnover=np.abs(side - EXPOSURE[self._position]),
+                duration=(candle + 2 - self._entered) * (actions != FLAT),
+                columns={name: values[candle] for name, values in market.columns.items()},
+                memory=self._memory,
+            )
+            rewards = checked(self._own_reward(step), rewards.shape)
 
-        self._paid = np.where(closed, 0.0, earned)
+        self._if_closed = log_worth(profit_ratio(side, growth, carried, costs, True)) * ~closed
+        self._paid = earned * ~closed
         self._position = np.where(closed, FLAT, actions)
         self._step = (self._step + 1) % len(market.steps)
         return self._observe(), rewards, done

@@ -1,6 +1,7 @@
 """A stretch of candles, as an agent meets it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, play
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.sized_ledger import play_sized
+from freqai_ppo.market.sized_table import steps_of
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Inputs:
     def stacked(self) -> NDArray:
         """A view of what each candle sees, oldest row first: (candles, width * columns)."""
         columns = self.values.shape[1]
-        return sliding_window_view(self.values.ravel(), self.width * columns)[::columns]
+        return sliding_window_view(np.asarray(self.values).ravel(), self.width * columns)[::columns]
 
     @cached_property
     def usable(self) -> NDArray:
@@ -37,9 +41,11 @@ def usable_candles(complete: NDArray, width: int) -> NDArray:
 @dataclass(frozen=True)
 class Market:
     inputs: Inputs
-    opens: NDArray  # (candles,), quote currency
-    fee: float  # share of an order's value
+    prices: Prices
+    costs: Costs
     actions: int  # 3, or 2 where there is no shorting
+    columns: Mapping[str, NDArray] = field(default_factory=dict)  # (candles,), for a user's reward
+    levels: int = 0  # steps of size on each side, where positions are sized
 
     @cached_property
     def steps(self) -> NDArray:
@@ -53,10 +59,19 @@ class Market:
 
     @property
     def observation_size(self) -> int:
-        return self.inputs.stacked.shape[1] + self.actions
+        return self.inputs.stacked.shape[1] + (1 if self.levels else self.actions)
 
     def play(self, table: NDArray) -> Ledger:
-        return play(table, self.opens, self.fee)
+        return book(table, self.prices, self.costs, self.levels)
+
+
+def book(table: NDArray, prices: Prices, costs: Costs, levels: int) -> Ledger:
+    return (play_sized if levels else play)(table, prices, costs)
+
+
+def exposures(levels: int) -> NDArray:
+    """By position: the share of the stake that it holds, below zero for a short."""
+    return steps_of(np.arange(2 * max(levels, 1) + 1)) / max(levels, 1)
 
 
 def observe(stacked: NDArray, positions: NDArray | int, actions: int) -> NDArray:

@@ -1,6 +1,5 @@
 """The plain Gymnasium environment: one episode, and the reference for the batched one."""
 
-import math
 from typing import Any
 
 import gymnasium
@@ -9,8 +8,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from freqai_ppo.market.candles import Market, observe
-from freqai_ppo.market.ledger import is_liquidated, worth
-from freqai_ppo.market.table import FLAT
+from freqai_ppo.market.ledger import hold, log_worth, profit_ratio
+from freqai_ppo.market.rewards import Step, checked
+from freqai_ppo.market.table import EXPOSURE, FLAT
 
 
 def observation_space(market: Market) -> spaces.Box:
@@ -24,6 +24,8 @@ class MarketEnv(gymnasium.Env):
     after it, going round to the first candle. A seeded reset goes back to step `start`.
     """
 
+    latest: Step  # the step that is being rewarded, with one number in place of each array
+
     def __init__(self, market: Market, reward: str = "per_candle", start: int = 0) -> None:
         self.market = market
         self.observation_space = observation_space(market)
@@ -32,8 +34,9 @@ class MarketEnv(gymnasium.Env):
         self._stacked = market.inputs.stacked
         self._start = self._step = start
         self._position = FLAT
-        self._entry = 1.0  # the open trade's price
+        self._entered = 0  # the candle that the open trade began on
         self._paid = 0.0  # its rewards so far
+        self._memory: dict[str, Any] = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -45,31 +48,47 @@ class MarketEnv(gymnasium.Env):
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
-        candle = self.market.steps[self._step]
-        fill, mark = self.market.opens[candle + 1 : candle + 3]
-        done = bool(self.market.episode_ends[self._step])
+        market, before = self.market, self._position
+        candle = market.steps[self._step]
+        done = bool(market.episode_ends[self._step])
 
-        reward = 0.0
-        if action != self._position:
-            reward += self._close(fill)
-            self._position, self._entry = int(action), fill
-        if done or is_liquidated(self._position, mark / self._entry, self.market.fee):
-            reward += self._close(mark)
-        elif self._per_candle:
-            reward += self._pay(mark, closed=False)
+        earned = 0.0
+        if action != before:
+            earned += self._hold_through(candle, closing=True)
+            self._position, self._entered = int(action), candle + 1
+        earned += self._hold_through(candle + 1, closing=done)
 
-        self._step = (self._step + 1) % len(self.market.steps)
+        side = EXPOSURE[action]
+        self.latest = Step(
+            log_return=np.asarray(earned),
+            position=side,
+            turnover=abs(side - EXPOSURE[before]),
+            duration=(candle + 2 - self._entered) * (action != FLAT),
+            columns={name: values[candle] for name, values in market.columns.items()},
+            memory=self._memory,
+        )
+        reward = float(checked(self.calculate_reward(int(action)), ()))
+        self._step = (self._step + 1) % len(market.steps)
         return self._observe(), reward, done, False, {}
 
-    def _pay(self, price: float, closed: bool) -> float:
-        earned = math.log(worth(self._position, price / self._entry, self.market.fee, closed))
-        reward, self._paid = earned - self._paid, earned
-        return reward
+    def calculate_reward(self, action: int) -> float:
+        """For a subclass to override. The action has been carried out: see `self.latest`."""
+        return float(self.latest.log_return)
 
-    def _close(self, price: float) -> float:
-        reward = self._pay(price, closed=True)
-        self._position, self._paid = FLAT, 0.0
-        return reward
+    def _hold_through(self, candle: int, *, closing: bool) -> float:
+        if self._position == FLAT:
+            return 0.0
+        side, costs = EXPOSURE[self._position], self.market.costs
+        at = np.asarray(self._entered), np.asarray(candle)
+        growth, carried, forced = hold(side, *at, self.market.prices, costs)
+        closed = closing or bool(forced)
+        if not (closed or self._per_candle):
+            return 0.0
+        worth = float(log_worth(profit_ratio(side, growth, carried, costs, closed)))
+        earned, self._paid = worth - self._paid, worth
+        if closed:
+            self._position, self._paid = FLAT, 0.0
+        return earned
 
     def _observe(self) -> NDArray:
         candle = self.market.steps[self._step]

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from freqai_ppo.replay.folder import seconds_of
+from freqai_ppo.market.timeframes import seconds_of
 from freqai_ppo.replay.tape import NotOnTapeError, Tape
 
 _KINDS = {"api": "spot", "fapi": "futures", "dapi": "inverse"}

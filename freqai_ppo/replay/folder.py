@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.files import write_atomically
+from freqai_ppo.market.timeframes import seconds_of
 
 COLUMNS = ["date", "open", "high", "low", "close", "volume"]
-_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 _NAME = re.compile(
     r"(?P<base>[^_]+)_(?P<quote>[^_-]+)(_(?P=quote))?-(?P<timeframe>\d+[mhdw])"
     r"(-(?P<kind>futures|mark|funding_rate))?\.(feather|parquet|json|json\.gz)"
@@ -45,10 +45,6 @@ def candle_files(folder: Path) -> list[CandleFile]:
         for path in paths
         if (m := _NAME.fullmatch(path.name))
     ]
-
-
-def seconds_of(timeframe: str) -> int:
-    return int(timeframe[:-1]) * _UNITS[timeframe[-1]]
 
 
 def candles_of(prices: NDArray, start: pd.Timestamp, timeframe: str, seed: int) -> DataFrame:

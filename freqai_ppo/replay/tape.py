@@ -1,5 +1,6 @@
 """A data folder, played as if it were happening now."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.folder import CandleFile, candle_files
+
+_DAY, _WEEK = 86400, 604800
 
 
 class NotOnTapeError(LookupError):
@@ -30,6 +33,26 @@ class Tape:
         self.shift = shift
         self.clock = clock
         self._loaded: dict[CandleFile, NDArray] = {}
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """When the stored candles begin and end, before any shift."""
+        ends = [
+            (file, file.read()[:, :1]) for file in self.files if file.kind in ("spot", "futures")
+        ]
+        ends = [(file, times) for file, times in ends if len(times)]
+        return min(t[0, 0] for _, t in ends), max(t[-1, 0] + file.seconds for file, t in ends)
+
+    def shift_for(self, start: float) -> int:
+        """What makes about this stored moment the present, and keeps candles on their grid.
+
+        Whole weeks or days keep the weekday and the hour too, where the tape is long enough.
+        """
+        first, last = self.span
+        longest = max(file.seconds for file in self.files if file.kind in ("spot", "futures"))
+        fitting = [unit for unit in (_WEEK, _DAY) if unit <= (last - first) / 20]
+        unit = max([longest, *fitting])
+        return math.ceil((self.clock() - start) / unit) * unit
 
     def markets(self, kind: str) -> list[tuple[str, str]]:
         return sorted({(file.base, file.quote) for file in self.files if file.kind == kind})
@@ -92,7 +115,7 @@ def _forming(candle: NDArray, elapsed: float) -> NDArray:
 def _resampled(rows: NDArray, seconds: int) -> NDArray:
     if not len(rows):
         return rows
-    monday = 4 * 86400 if seconds % 604800 == 0 else 0  # Unix time began on a Thursday
+    monday = 4 * _DAY if seconds % _WEEK == 0 else 0  # Unix time began on a Thursday
     starts, first = np.unique(
         (rows[:, 0] - monday) // seconds * seconds + monday, return_index=True
     )

@@ -1,58 +1,112 @@
-"""What the log says at the end of a backtest."""
+"""What is said of a whole backtest, or of a bot's life so far."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from freqai_ppo.report.record import VERDICTS, Importance, Record
-from freqai_ppo.report.text import block, columns, count, duration, percent
-from freqai_ppo.report.window_table import ranking
-from freqai_ppo.settings import TRADE_WHEN, Settings
-from freqai_ppo.training.verdict import SIGNIFICANCE
+import numpy as np
 
-
-@dataclass(frozen=True)
-class Traded:
-    """A window's agent on the candles that followed it, whatever its verdict allowed."""
-
-    record: Record
-    reused: bool
-    log_return: float  # after fees, from a flat start
-    trades: int
+from freqai_ppo.report.performance import Performance, Stretch, foretold, performance, stretches
+from freqai_ppo.report.ranking import advice, pooled_table
+from freqai_ppo.report.record import SIGNIFICANCE, VERDICTS
+from freqai_ppo.report.text import block, columns, count, interval, moment, percent
+from freqai_ppo.report.traded import Journal, Traded
 
 
-def summary(windows: Sequence[Traded], settings: Settings, seconds: float) -> str:
-    pairs = {window.record.pair for window in windows}
-    reused = sum(window.reused for window in windows)
-    rows = [("verdict", "windows", "trades", "next window, log return after fees")]
-    for level, verdict in reversed(list(enumerate(VERDICTS))):
-        group = [window for window in windows if window.record.validation.verdict == verdict]
-        trades, earned = sum(w.trades for w in group), percent(sum(w.log_return for w in group))
-        if level < TRADE_WHEN.index(settings.trade_when):
-            trades, earned = 0, f"stayed flat (would have made {earned})"
-        rows.append(
-            (verdict.replace("_", " "), str(len(group)), str(trades), earned if group else "")
-        )
+def summary(journal: Journal, top: int, *notes: str) -> str:
+    parts = stretches(journal)
     lines = [
-        f"{len(windows) - reused} trained, {reused} reused, in {duration(seconds)}",
-        *columns(rows, "<>><"),
-        f"With nothing to find, luck alone is called edge in up to {SIGNIFICANCE:.0%} of windows: "
-        f"{SIGNIFICANCE * len(windows):.1f} of these.",
+        *notes,
+        *result_lines(journal, parts),
         "",
-        "Feature importance, pooled: the mean over the windows' validation rows",
-        *ranking(_pooled(windows), settings.importance.top, by_value=False),
+        *columns(verdict_rows(journal, parts), "<>><"),
+        *luck_lines(journal),
     ]
-    return block(f"Summary  {count(len(pairs), 'pair')}, {count(len(windows), 'window')}", lines)
+    if len(journal.pairs) > 1:
+        lines += ["", *columns(pair_rows(journal, parts), "<>>>><>")]
+    lines += ["", "Feature importance, pooled over the traded windows"]
+    lines += pooled_table(journal, "indicator", top)
+    if tips := advice(journal):
+        lines += ["", *tips]
+    return block(f"Summary  {title(journal)}", lines)
 
 
-def _pooled(windows: Sequence[Traded]) -> list[Importance]:
-    entries = defaultdict(list)
-    for window in windows:
-        for entry in window.record.importance:
-            entries[entry.feature].append(entry)
+def title(journal: Journal) -> str:
+    first = min(window.start for window in journal.windows)
+    last = max(window.until for window in journal.windows)
+    return (
+        f"{count(len(journal.pairs), 'pair')}, {count(len(journal.windows), 'window')}  "
+        f"{moment(first)} to {moment(last)}"
+    )
+
+
+def result_lines(journal: Journal, parts: Sequence[Stretch]) -> list[str]:
+    if not parts:
+        return ["NO EDGE SHOWN. Too few candles have been traded."]
+    result = performance(parts, journal.trials)
+    held = f"buy and hold {percent(result.buy_and_hold)}"
+    if not result.trades:
+        return [f"NO EDGE SHOWN. It made no trade; {held}."]
+    sharpe, drawdown, fee = result.sharpe, result.drawdown, result.break_even_fee
     return [
-        Importance(
-            name, sum(e.reliance for e in all_) / len(all_), sum(e.value for e in all_) / len(all_)
-        )
-        for name, all_ in entries.items()
+        f"{headline(result)} Log return {interval(*result.log_return)} in "
+        f"{count(result.trades, 'trade')}{', mean of the pairs' if len(journal.pairs) > 1 else ''}.",
+        f"gross {percent(result.gross)}   fees {percent(result.fees)}   funding "
+        f"{percent(result.funding)}   "
+        + (f"break-even fee {fee:.3%}" if fee else "no fee is low enough to break even"),
+        f"Sharpe {sharpe[0]:.1f} ({sharpe[1]:.1f} to {sharpe[2]:.1f})   drawdown {drawdown[0]:.1%} "
+        f"({drawdown[1]:.1%} to {drawdown[2]:.1%})   deflated Sharpe {result.deflated:.2f} after "
+        f"{count(journal.trials, 'trial')}",
+        f"{held}   random timing {interval(*result.random_timing)}   timing by luck: "
+        f"p {max(result.timing_p, 0.001):.2g}",
     ]
+
+
+def headline(result: Performance) -> str:
+    return "EDGE ON THESE DATES." if result.shows_edge else "NO EDGE SHOWN."
+
+
+def verdict_rows(journal: Journal, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
+    rows = [("verdict", "windows", "trades", "next window, mean log return")]
+    for verdict in reversed(VERDICTS):
+        group = [w for w in journal.windows if w.record.validation.verdict == verdict]
+        earned = percent(float(np.mean([w.log_returns[0] for w in group]))) if group else ""
+        if group and not journal.allowed(group[0]):
+            earned = f"stayed flat (would have made {earned})"
+        trades = sum(_entries(window, parts) for window in group)
+        rows.append((verdict.replace("_", " "), str(len(group)), str(trades), earned))
+    return list(rows)
+
+
+def luck_lines(journal: Journal) -> list[str]:
+    lines = [
+        f"With nothing to find, up to {SIGNIFICANCE:.0%} of windows are called edge: "
+        f"{SIGNIFICANCE * len(journal.windows):.1f} of these."
+    ]
+    if found := foretold(journal.windows):
+        verb = "foretold" if found[1] <= SIGNIFICANCE else "did not foretell"
+        lines.append(
+            f"Validation {verb} the next window (rank correlation {found[0]:+.2f}, "
+            f"p {max(found[1], 0.001):.2g})."
+        )
+    return lines
+
+
+def pair_rows(journal: Journal, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        ("pair", "edge", "promising", "no edge", "trades", "log return", "buy and hold")
+    ]
+    for pair in journal.pairs:
+        if own := [part for part in parts if part.pair == pair]:
+            result = performance(own, journal.trials)
+            verdicts = [
+                w.record.validation.verdict for w in journal.windows if w.record.pair == pair
+            ]
+            counts = (str(verdicts.count(verdict)) for verdict in reversed(VERDICTS))
+            earned = interval(*result.log_return) if result.trades else "flat"
+            rows.append((pair, *counts, str(result.trades), earned, percent(result.buy_and_hold)))
+    return rows
+
+
+def _entries(window: Traded, parts: Sequence[Stretch]) -> int:
+    own = window.times[: len(window.table)]
+    opened = (part.times[part.ledger.entries] for part in parts if part.pair == window.record.pair)
+    return sum(int(((times >= own[0]) & (times <= own[-1])).sum()) for times in opened)

@@ -1,5 +1,6 @@
 """Pieces of the log's tables."""
 
+import textwrap
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -16,6 +17,19 @@ def share_bar(share: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(printable, names[:most])) + rest
+
+
+def interval(value: float, low: float, high: float) -> str:
+    return f"{percent(value)} ({percent(low)[:-1]} to {percent(high)[:-1]})"
+
+
+def wrapped(sentence: str) -> list[str]:
+    return textwrap.wrap(sentence, 96, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def moment(when: datetime) -> str:

@@ -1,32 +1,94 @@
-"""What the log says after a training."""
+"""What is said after a training."""
 
+import re
 from collections.abc import Sequence
 
-from freqai_ppo.report.record import VERDICTS, Importance, Record, Validation
-from freqai_ppo.report.text import block, columns, count, moment, percent, printable, share_bar
-from freqai_ppo.settings import TRADE_WHEN, Settings
-from freqai_ppo.training.verdict import MIN_TRADES
+from freqai_ppo.importance.pooled import USED
+from freqai_ppo.importance.scores import by_evidence
+from freqai_ppo.report.ranking import push
+from freqai_ppo.report.record import MIN_TRADES, Baseline, Importance, Record, Validation
+from freqai_ppo.report.text import (
+    block,
+    columns,
+    count,
+    interval,
+    listed,
+    moment,
+    percent,
+    printable,
+    share_bar,
+    wrapped,
+)
 
 FEW_TRADES = 30
+# No honest feature gives positions that follow the coming returns this closely.
+LEAK = 0.45
 
 
-def window_table(record: Record, settings: Settings, label: str) -> str:
+def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
     window, result = record.window, record.validation
+    agents = sorted(agent.log_return for agent in record.agents)
+    spread = f"   {len(agents)} agents {percent(agents[0])} to {percent(agents[-1])}"
     lines = [
         f"trained from {moment(window.start)}   validated from {moment(window.split)}   "
         f"trades from {moment(window.end)}",
-        f"{verdict_sentence(result)} {permission(result, settings.trade_when)}",
+        f"{verdict_sentence(result)} {permission(result, trade_when)}",
         f"log return {percent(result.log_return)} after fees   luck alone {percent(result.luck)}   "
-        f"buy and hold {percent(result.buy_and_hold)}",
-        f"{count(result.trades, 'trade')}, long {result.long:.0%} and short {result.short:.0%} "
-        "of the time",
+        f"buy and hold {percent(result.buy_and_hold)}{spread if len(agents) > 1 else ''}",
+        f"{count(result.trades, 'trade')}, long {result.long:.0%} and short {result.short:.0%} of "
+        f"the time. These rows can detect a Sharpe ratio from {result.detectable_sharpe:.1f}.",
         "",
-        # Without an edge, value is flattered by the choice of the winner.
-        *ranking(record.importance, settings.importance.top, by_value=result.verdict == "edge"),
+        *_ranking(record, top),
     ]
-    if result.trades < FEW_TRADES and any(entry.reliance for entry in record.importance):
-        lines.append("With so few trades, this says what the agent uses, not what works.")
+    if record.baseline:
+        lines += ["", *baseline_lines(record, record.baseline)]
     return block(f"Feature importance  {printable(record.pair)}  {label}".rstrip(), lines)
+
+
+def window_line(record: Record, label: str) -> str:
+    result = record.validation
+    uses = f", uses {listed(leading(record), 3)}" if leading(record) else ""
+    other = f", LightGBM {percent(record.baseline.log_return)}" if record.baseline else ""
+    return (
+        f"{printable(record.pair)} {label}: {result.verdict.replace('_', ' ')}, "
+        f"{percent(result.log_return)} (luck {percent(result.luck)}{other}){uses}"
+    )
+
+
+def message(record: Record, trade_when: str, *, markdown: bool) -> str:
+    """For Telegram, which reads Markdown, or a webhook."""
+    result = record.validation
+    text = (
+        f"{printable(record.pair)} retrained. {verdict_sentence(result)} "
+        f"{permission(result, trade_when)}\nValidation {percent(result.log_return)}, luck "
+        f"{percent(result.luck)}. Top features: {listed(leading(record)) or 'none'}."
+    )
+    return re.sub(r"([_*`\[])", r"\\\1", text) if markdown else text
+
+
+def leading(record: Record) -> list[str]:
+    """The three indicators that it relies on most."""
+    entries = sorted(record.groups.get("indicator", []), key=lambda entry: -entry.reliance)
+    return [entry.feature for entry in entries[:3] if entry.reliance >= USED]
+
+
+def change_of_lead(before: Record, record: Record) -> str | None:
+    old, new = leading(before), leading(record)
+    if not old or not new or old[0] == new[0]:
+        return None
+    pair = printable(record.pair)
+    return f"{pair}: the leading feature changed from {listed(old[:1])} to {listed(new[:1])}."
+
+
+def leak_warning(record: Record) -> str | None:
+    if record.validation.foresight < LEAK or record.validation.verdict != "edge":
+        return None
+    suspect = listed([entry.feature for entry in record.importance[:1]])
+    return (
+        f"{printable(record.pair)}: this is too good to be true. The agent's position correlates "
+        f"{record.validation.foresight:.2f} with the coming return. Check whether {suspect} "
+        "holds a later candle, as by shift(-1) or a centred window."
+    )
 
 
 def verdict_sentence(result: Validation) -> str:
@@ -42,23 +104,64 @@ def verdict_sentence(result: Validation) -> str:
 
 
 def permission(result: Validation, trade_when: str) -> str:
-    if VERDICTS.index(result.verdict) >= TRADE_WHEN.index(trade_when):
+    if result.may_trade(trade_when):
         return "Trading is allowed."
     return f'Staying flat (trade_when is "{trade_when}").'
 
 
-def ranking(entries: Sequence[Importance], top: int, *, by_value: bool) -> list[str]:
-    used = [entry for entry in entries if entry.reliance > 0]
+def baseline_lines(record: Record, baseline: Baseline) -> list[str]:
+    theirs, ours = [name for name, gain in baseline.gains.items() if gain][:3], leading(record)
+    sentence = (
+        f"LightGBM on the same rows: {percent(baseline.log_return)} in "
+        f"{count(baseline.trades, 'trade')}, the agent {percent(record.validation.log_return)} "
+        f"(which was chosen on them). It leans on {listed(theirs) or 'nothing'}."
+    )
+    for who, own, other in (("LightGBM", theirs, ours), ("the agent", ours, theirs)):
+        if only := [name for name in own if name not in other]:
+            sentence += f" Only {who} leads with {listed(only)}."
+    return wrapped(sentence)
+
+
+def _ranking(record: Record, top: int) -> list[str]:
+    entries, trades = record.groups.get("indicator", []), record.validation.trades
+    used = [entry for entry in by_evidence(entries) if entry.reliance > 0]
     if not used:
         return ["No feature changes a decision, so there is nothing to rank."]
-    used.sort(key=lambda entry: -(entry.value if by_value else entry.reliance))
-    header = ("feature", "reliance (decisions changed)", "value (profit lost)")
-    rows = [(e.feature, share_bar(e.reliance), percent(e.value)) for e in used[:top]]
-    lines = columns([header, *rows], "<<>")
+    if trades < MIN_TRADES:
+        uses = listed(leading(record)) or "nothing much"
+        return wrapped(f"{count(trades, 'trade')} cannot rank features. The agent uses {uses}.")
+    lines = columns(_rows(used[:top], len(record.agents)), "<><<<><")
     rest = []
     if len(used) > top:
-        most = max(entry.reliance for entry in used[top:])
-        rest.append(f"{len(used) - top} more, with reliance up to {most:.0%}.")
-    if unused := len(entries) - len(used):
-        rest.append(f"{unused} unused.")
-    return [*lines, " ".join(rest)] if rest else lines
+        rest.append(f"{len(used) - top} more, under {max(e.reliance for e in used[top:]):.0%}.")
+    if unused := [entry.feature for entry in entries if not entry.reliance]:
+        rest.append(f"Unused: {listed(unused)}.")
+    if any(entry.significant for entry in used[:top]):
+        rest.append("* more than luck.")
+    if trades < FEW_TRADES or record.validation.verdict != "edge":
+        few = "With so few trades" if trades < FEW_TRADES else "Without an edge"
+        rest.append(f"{few}, this says what the agent uses, not what works.")
+    return [*lines, *wrapped(" ".join(rest))]
+
+
+def _rows(entries: Sequence[Importance], agents: int) -> list[tuple[str, ...]]:
+    strongest = "strongest" if any(entry.strongest for entry in entries) else ""
+    rows: list[tuple[str, ...]] = [
+        ("indicator", "columns", "reliance", "value (profit lost)", "high is", "agents", strongest)
+    ]
+    for entry in entries:
+        agree = "" if entry.agreement is None else f"{round(entry.agreement * agents)}/{agents}"
+        value = interval(entry.value, entry.value_low, entry.value_high) + "*" * entry.significant
+        reliance = share_bar(entry.reliance)
+        rows.append(
+            (
+                entry.feature,
+                str(entry.columns),
+                reliance,
+                value,
+                push(entry),
+                agree,
+                entry.strongest,
+            )
+        )
+    return rows

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import Inputs, observe
-from freqai_ppo.market.ledger import play
+from freqai_ppo.market.candles import Inputs, book
 from freqai_ppo.market.table import Table
 from freqai_ppo.report.record import Record
+from freqai_ppo.report.text import listed
 from freqai_ppo.training.network import Network
 from freqai_ppo.training.scaling import Scaling
-from freqai_ppo.training.window import feature_array
+from freqai_ppo.training.window import Terms, feature_array, prices_of
+
+DRIFT = 0.05  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Agent:
     scaling: Scaling
     network: Network
     record: Record
+    rivals: tuple[Network, ...]  # the window's other agents
+    last_row: NDArray  # (columns,), the features of the window's last candle
 
     def action_table(self, frame: DataFrame) -> Table:
         """For each row, the position to take if flat, if long and if short."""
@@ -30,17 +34,45 @@ class Agent:
 
     def observations(self, frame: DataFrame, position: int) -> NDArray:
         """For each row, what the stock PPO model takes, while it holds this position."""
-        return observe(self._inputs(frame).stacked, position, self.network.actions)
+        return self.network.observations(self._inputs(frame).stacked, position)
 
-    def log_return(self, frame: DataFrame) -> float:
-        """What it earns after fees on a frame that has an `open` column, from a flat start."""
-        opens = frame["open"].to_numpy(np.float64)
-        return play(self.action_table(frame), opens, self.record.fee).log_return
+    def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
+        """What it earns after costs on a frame that has prices too, from a flat start.
+
+        `funding` is what a long pays for each coin (the rate times the mark price), by date.
+        """
+        table, prices = self.action_table(frame), prices_of(frame, funding)
+        return book(table, prices, self.record.costs, self.network.levels).log_return
 
     def inputs(self, features: NDArray) -> Inputs:
         return self.scaling.inputs(features, self.conv_width)
 
+    def misfit(self, terms: Terms, names: tuple[str, ...], conv_width: int) -> str:
+        """Why it cannot trade on these terms and features, if it cannot."""
+        sides = {2: "long only", 3: "long and short"}
+        pairs = {
+            "timeframe": (self.record.timeframe, terms.timeframe),
+            "trading mode": (self.record.trading_mode, terms.trading_mode),
+            "sides": (sides[self.network.actions], sides[terms.actions]),
+            "sizing.levels": (self.network.levels or "unset", terms.levels or "unset"),
+            "conv_width": (self.conv_width, conv_width),
+        }
+        found = [
+            f"its {name} is {old}, not {new}" for name, (old, new) in pairs.items() if old != new
+        ]
+        known, given = set(self.features), set(names)
+        if gone := [name for name in self.features if name not in given]:
+            found.append(f"the strategy lacks its features {listed(gone)}")
+        if added := [name for name in names if name not in known]:
+            found.append(f"it has not seen the features {listed(added)}")
+        return "; ".join(found)
+
+    def drifted(self, last_row: NDArray) -> list[str]:
+        """The features that have other values than they had in training, on the same candle."""
+        moved = np.abs(last_row - self.last_row) * self.scaling.gain > DRIFT
+        return [self.features[column] for column in np.flatnonzero(moved)]
+
     def _inputs(self, frame: DataFrame) -> Inputs:
         if missing := [name for name in self.features if name not in frame]:
-            raise UserError(f"The frame lacks features of this agent: {', '.join(missing)}.")
+            raise UserError(f"The frame lacks features of this agent: {listed(missing)}.")
         return self.inputs(feature_array(frame, self.features, self.conv_width))

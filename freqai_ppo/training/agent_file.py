@@ -7,7 +7,8 @@ model together with its scaling.
 import io
 import json
 import zipfile
-import zlib
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,56 +17,81 @@ from freqai_ppo.report.record import Record, check_version
 from freqai_ppo.training.agent import Agent
 from freqai_ppo.training.network import Network
 from freqai_ppo.training.scaling import Scaling
+from freqai_ppo.training.sized_network import SizedNetwork
 
 VERSION = 1
-# What reading a cut or foreign file raises.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError)
+EXPORT_VERSION = 1
 _FOLDER = "agent"
 
 
 def load_agent(path: str | Path) -> Agent:
     """Read the agent in a `best_model.zip`."""
     with zipfile.ZipFile(path) as archive:
-        return read_agent(archive, _FOLDER)
+        return _read(archive, _FOLDER)
 
 
 def with_agent(stock_model: bytes, agent: Agent) -> bytes:
     content = io.BytesIO(stock_model)
     with zipfile.ZipFile(content, "a") as archive:
-        write_agent(archive, _FOLDER, agent)
+        _write(archive, _FOLDER, agent)
     return content.getvalue()
 
 
-def write_agent(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
-    layers = len(agent.network.weights)
+def export(agents: Sequence[Agent]) -> bytes:
+    """A file with one agent for each pair, and nothing of SB3's."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        header = {"version": EXPORT_VERSION, "pairs": [agent.record.pair for agent in agents]}
+        archive.writestr("export.json", json.dumps(header, indent=1))
+        for number, agent in enumerate(agents):
+            _write(archive, f"{_FOLDER}{number}", agent)
+    return content.getvalue()
+
+
+def load_export(path: str | Path) -> dict[str, Agent]:
+    with zipfile.ZipFile(path) as archive:
+        header = json.loads(archive.read("export.json"))
+        check_version("export", header["version"], EXPORT_VERSION)
+        return {pair: _read(archive, f"{_FOLDER}{n}") for n, pair in enumerate(header["pairs"])}
+
+
+def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
+    networks = (agent.network, *agent.rivals)
     arrays = {name: array for name, array in vars(agent.scaling).items() if array is not None}
-    arrays |= {f"weights{i}": agent.network.weights[i] for i in range(layers)}
-    arrays |= {f"biases{i}": agent.network.biases[i] for i in range(layers)}
+    for layer in range(len(agent.network.weights)):
+        arrays[f"weights{layer}"] = np.stack([network.weights[layer] for network in networks])
+        arrays[f"biases{layer}"] = np.stack([network.biases[layer] for network in networks])
     packed = io.BytesIO()
-    np.savez(packed, **arrays)
+    np.savez(packed, last_row=agent.last_row, **arrays)
     header = {
         "version": VERSION,
         "features": agent.features,
         "conv_width": agent.conv_width,
-        "layers": layers,
+        "layers": len(agent.network.weights),
+        "network": {k: v for k, v in vars(agent.network).items() if k not in ("weights", "biases")},
     }
     archive.writestr(f"{folder}/agent.json", json.dumps(header, indent=1))
     archive.writestr(f"{folder}/record.json", agent.record.to_json())
     archive.writestr(f"{folder}/arrays.npz", packed.getvalue())
 
 
-def read_agent(archive: zipfile.ZipFile, folder: str) -> Agent:
+def _read(archive: zipfile.ZipFile, folder: str) -> Agent:
     header = json.loads(archive.read(f"{folder}/agent.json"))
     check_version("agent", header["version"], VERSION)
     arrays = np.load(io.BytesIO(archive.read(f"{folder}/arrays.npz")), allow_pickle=False)
-    layers = range(header["layers"])
+    # Each array holds one layer of every agent, the winner's first.
+    weights, biases = (
+        zip(*(arrays[f"{kind}{layer}"] for layer in range(header["layers"])), strict=True)
+        for kind in ("weights", "biases")
+    )
+    kind = SizedNetwork if header["network"]["levels"] else Network
+    network, *rivals = map(partial(kind, **header["network"]), weights, biases)
     return Agent(
         features=tuple(header["features"]),
         conv_width=header["conv_width"],
         scaling=Scaling(arrays["mean"], arrays["gain"], arrays.get("components")),
-        network=Network(
-            weights=tuple(arrays[f"weights{i}"] for i in layers),
-            biases=tuple(arrays[f"biases{i}"] for i in layers),
-        ),
+        network=network,
         record=Record.from_json(archive.read(f"{folder}/record.json")),
+        rivals=tuple(rivals),
+        last_row=arrays["last_row"],
     )

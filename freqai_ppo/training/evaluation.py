@@ -1,17 +1,19 @@
 """Scoring checkpoints on the validation rows, and keeping the best."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.policies import BasePolicy
 
 from freqai_ppo.market.candles import Market
-from freqai_ppo.market.table import Positions
 from freqai_ppo.training.job import Checkpoint, Progress
 from freqai_ppo.training.metrics import score
 from freqai_ppo.training.network import Network
+from freqai_ppo.training.sized_network import SizedNetwork
 from freqai_ppo.training.vec_env import VecMarketEnv
 
 
@@ -41,7 +43,7 @@ class BestAgentCallback(EvalCallback):
         self.warm_up = warm_up
         self.curve: list[tuple[int, float]] = []
         self.best: Checkpoint | None = None
-        self.tried: list[Positions] = []  # every candidate's, since the verdict pays for each
+        self.tried: list[NDArray] = []  # every candidate's exposure: the verdict pays for each
 
     def _init_callback(self) -> None:
         """The base class would warn that the two environments differ in type."""
@@ -61,7 +63,7 @@ class BestAgentCallback(EvalCallback):
 
     def evaluate(self) -> None:
         policy, steps = self.model.policy, self.model.num_timesteps
-        network = network_of(policy)
+        network = network_of(policy, self.validation)
         if not network.is_finite:
             return
         ledger = self.validation.play(network.table(self.validation.inputs))
@@ -70,20 +72,27 @@ class BestAgentCallback(EvalCallback):
         self.last_mean_reward = result.log_return
         for name, value in vars(result).items():
             self.logger.record(f"eval/{name}", value)
-        self.report(Progress(steps, result, self.model.start_time / 1e9))
+        self.report(Progress(steps, result, self.model.start_time / 1e9, time.time()))
         if steps < self.warm_up:
             return
-        self.tried.append(ledger.positions)
+        self.tried.append(ledger.exposure.astype(np.float16))
         if self.best is None or result.improves_on(self.best.score, self.metrics):
             state = {name: value.numpy().copy() for name, value in policy.state_dict().items()}
             self.best = Checkpoint(steps, result, network, state)
             self.best_mean_reward = result.log_return
 
 
-def network_of(policy: BasePolicy) -> Network:
+def actor_layers(policy: BasePolicy) -> list[torch.nn.Linear]:
     modules = [*policy.get_submodule("mlp_extractor.policy_net").children(), policy.action_net]
-    layers = [module for module in modules if isinstance(module, torch.nn.Linear)]
-    return Network(
-        weights=tuple(layer.weight.detach().numpy().T.copy() for layer in layers),
-        biases=tuple(layer.bias.detach().numpy().copy() for layer in layers),
-    )
+    return [module for module in modules if isinstance(module, torch.nn.Linear)]
+
+
+def network_of(policy: BasePolicy, market: Market) -> Network:
+    layers = actor_layers(policy)
+    weights = tuple(layer.weight.detach().numpy().T.copy() for layer in layers)
+    biases = tuple(layer.bias.detach().numpy().copy() for layer in layers)
+    if market.levels:
+        return SizedNetwork(
+            weights, biases, market.levels, market.actions > 2, policy.squash_output
+        )
+    return Network(weights, biases)

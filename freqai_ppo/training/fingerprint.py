@@ -8,31 +8,41 @@ from dataclasses import asdict
 import numpy as np
 
 from freqai_ppo.settings import Learning
+from freqai_ppo.training.shaping import Shaping
 from freqai_ppo.training.window import Terms, Window
 
 # Raise this when the same rows and settings would give another agent or verdict.
 LEARNER = 1
 
 
-def setup_parts(terms: Terms, names: tuple[str, ...], learning: Learning) -> dict[str, str]:
+def setup_parts(
+    terms: Terms, names: tuple[str, ...], learning: Learning, shaping: Shaping
+) -> dict[str, str]:
     """What holds for every window, under the names that the log gives it."""
-    settings = asdict(learning)
+    settings, costs = asdict(learning), terms.costs
     parts = {
         "the learner": LEARNER,
         "the market": (terms.pair, terms.timeframe, terms.trading_mode, terms.actions),
-        "the fee": terms.fee,
+        "the fee": costs.fee,
+        "the slippage": costs.slippage,
+        "the stop-loss or the leverage": (costs.stoploss, costs.leverage, costs.liquidation),
         "the seed": settings.pop("seed"),
         "the settings": settings,
+        "the reward": (shaping.source, shaping.columns),
         "the feature list": names,
     }
     return {name: digest(value) for name, value in parts.items()}
 
 
-def window_parts(window: Window, learning: Learning) -> dict[str, str]:
+def window_parts(
+    window: Window, learning: Learning, shaping: Shaping, before: str | None
+) -> dict[str, str]:
+    """`before` is the fingerprint of the agent that this window's go on from."""
     both = (window.training, window.validation)
-    return setup_parts(window.terms, window.training.names, learning) | {
-        "the candles": digest(*(array for r in both for array in (r.dates.asi8, r.opens))),
-        "the feature values": digest(*(rows.features for rows in both)),
+    return setup_parts(window.terms, window.training.names, learning, shaping) | {
+        "the candles": digest(*(a for r in both for a in (r.dates.asi8, *r.prices.arrays))),
+        "the feature values": digest(*(a for r in both for a in (r.features, *r.columns.values()))),
+        "the agent before": digest(before),
     }
 
 
@@ -44,7 +54,7 @@ def digest(*values: object) -> str:
     hashed = hashlib.sha256()
     for value in values:
         if isinstance(value, np.ndarray):
-            hashed.update(np.ascontiguousarray(value).data)
+            hashed.update(np.ascontiguousarray(value).ravel().data)
         else:
             hashed.update(json.dumps(value, sort_keys=True).encode())
     return hashed.hexdigest()[:16]

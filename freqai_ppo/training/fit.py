@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import closing
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
-from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.training.evaluation import BestAgentCallback, network_of
 from freqai_ppo.training.job import Checkpoint, Job, Outcome, Progress
 from freqai_ppo.training.plan import WARM_UP, Plan, plan
+from freqai_ppo.training.sized_ppo import SizedPPO
 from freqai_ppo.training.tuned import ShrinkingPPO
-from freqai_ppo.training.vec_env import VecMarketEnv, subprocess_env
+from freqai_ppo.training.vec_env import PlainVecEnv, VecMarketEnv
+
+Model = TypeVar("Model", bound=PPO)
 
 
 def fit_agent(job: Job, report: Callable[[Progress], None]) -> Outcome:
@@ -36,13 +39,15 @@ def fit_agent(job: Job, report: Callable[[Progress], None]) -> Outcome:
         closing(Logger(None, [*writers])) as logger,
         np.errstate(all="ignore"),  # weights that overflow are caught at evaluation
     ):
-        model = _new_ppo(ShrinkingPPO, env, job, schedule)
+        model = _learner(env, job, schedule)
+        if job.start:
+            model.go_on_from(job.start)
         model.set_logger(logger)
         try:
             model.learn(schedule.steps, callback)
         except ValueError:
             # torch refuses to sample from NaN. The checkpoints from before that still stand.
-            if network_of(model.policy).is_finite:
+            if network_of(model.policy, job.training).is_finite:
                 raise
     return Outcome(
         callback.best, callback.tried, callback.curve, model.num_timesteps, started, time.time()
@@ -65,20 +70,34 @@ def _training_env(job: Job, episodes: int) -> VecEnv:
     # Evenly spread episodes visit every row equally often.
     rows = len(market.steps)
     starts = (np.arange(episodes) * rows // episodes + job.seed) % rows
-    # PPO learns nothing from rewards as small as candle returns.
-    gain = 1 / (candle_returns(market.opens)[market.steps].std() or 1.0)
-    make = subprocess_env if job.learning.rollouts == "subprocess" else VecMarketEnv
-    return make(market, job.learning.reward, starts, gain)
+    reward, shaping = job.learning.reward, job.shaping
+    gain = shaping.gain(market, reward)
+    if job.learning.rollouts == "subprocess":
+        return PlainVecEnv(market, reward, starts, gain, shaping)
+    aversion = job.learning.sizing.risk_aversion if job.learning.sizing else 0.0
+    return VecMarketEnv(market, reward, starts, gain, shaping.function, aversion)
 
 
-def _new_ppo(kind: type[PPO], env: VecEnv, job: Job, schedule: Plan) -> PPO:
+def _learner(env: VecEnv, job: Job, schedule: Plan) -> ShrinkingPPO | SizedPPO:
+    if not job.learning.sizing:
+        return _new_ppo(ShrinkingPPO, env, job, schedule, optimizer_class=_no_optimizer)
+    model = _new_ppo(SizedPPO, env, job, schedule)
+    model.policy.log_std.requires_grad_(job.learning.sizing.learn_noise)
+    return model
+
+
+def _no_optimizer(*_: object, **__: object) -> None:
+    """The tuned loop has its own, and torch's takes over a second to import."""
+
+
+def _new_ppo(kind: type[Model], env: VecEnv, job: Job, schedule: Plan, **policy: object) -> Model:
     policy_kwargs = {"net_arch": list(job.learning.net_arch), "activation_fn": torch.nn.ReLU}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")
         return kind(
             "MlpPolicy",
             env,
-            policy_kwargs=policy_kwargs,
+            policy_kwargs=policy_kwargs | schedule.policy | policy,
             seed=job.seed,
             device="cpu",
             **schedule.ppo,

@@ -1,6 +1,6 @@
 """What passes between the parent and a worker: one agent's job, its progress and its outcome."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from freqai_ppo.market.candles import Market
 from freqai_ppo.settings import Learning
 from freqai_ppo.training.metrics import Score
 from freqai_ppo.training.network import Network
+from freqai_ppo.training.shaping import Shaping
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Job:
     learning: Learning
     seed: int
     tensorboard: Path | None = None
+    shaping: Shaping = field(default_factory=Shaping)
+    start: Network | None = None  # the policy to go on from, in this job's scaling
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Progress:
     steps: int  # so far, of this agent
     score: Score  # of its latest checkpoint
     started: float  # Unix time
+    reported: float
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Checkpoint:
 @dataclass(frozen=True)
 class Outcome:
     best: Checkpoint | None  # None if every checkpoint held NaN
-    tried: list[NDArray]  # each checkpoint's positions on the validation rows
+    tried: list[NDArray]  # each checkpoint's exposure on the validation rows
     curve: list[tuple[int, float]]  # steps and validation log return, at each evaluation
     steps: int
     started: float  # Unix time

@@ -9,9 +9,13 @@ from freqai_ppo.settings import Learning
 # Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
 # some positions so seldom that their column of the action table goes untrained.
 PPO_DEFAULTS = {"n_epochs": 2, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.15}
+SIZED_DEFAULTS = {"ent_coef": 0.0}
+# gSDE's noise is a sum over the last layer, and at SB3's 0 it saturates the tanh.
+SDE_LOG_STD, GAUSSIAN_LOG_STD = -1.5, -1.0
 LEARNING_RATE = 0.007  # for layers of 32 units; wider ones get less
 ROLLOUT_RANGE = (1024, 8192)  # steps; within it, half of the rows
 BATCHED_STEPS = 8  # of each episode, in one rollout
+SIZED_STEPS = 16  # SB3 redraws gSDE's noise at each rollout, and each draw costs a fee
 SUBPROCESSES = 8  # fixed, so that no result depends on the number of cores
 BATCHES = 4  # in a rollout
 DEFAULT_CYCLES = 20
@@ -26,6 +30,7 @@ class Plan:
     updates: int
     eval_steps: int  # between evaluations
     ppo: dict[str, Any]  # keyword arguments
+    policy: dict[str, Any]  # those of its policy
 
     @property
     def rollout(self) -> int:
@@ -49,7 +54,7 @@ def plan(learning: Learning, rows: int) -> Plan:
         episodes = SUBPROCESSES
         n_steps = learning.ppo.get("n_steps", math.ceil(rollout / episodes))
     else:
-        n_steps = learning.ppo.get("n_steps", BATCHED_STEPS)
+        n_steps = learning.ppo.get("n_steps", SIZED_STEPS if learning.sizing else BATCHED_STEPS)
         episodes = math.ceil(rollout / n_steps)
     rollout = episodes * n_steps
 
@@ -61,17 +66,28 @@ def plan(learning: Learning, rows: int) -> Plan:
     else:
         eval_steps = math.ceil(learning.eval_cycles * rows)
 
-    fitted = {
+    fitted: dict[str, Any] = {
         "n_steps": n_steps,
         "batch_size": math.ceil(rollout / BATCHES),
         "learning_rate": LEARNING_RATE * math.sqrt(32 / max(learning.net_arch)),
     }
-    return Plan(episodes, updates, eval_steps, {**PPO_DEFAULTS, **fitted, **learning.ppo})
+    policy: dict[str, Any] = {}
+    if sizing := learning.sizing:
+        fitted |= SIZED_DEFAULTS | {"use_sde": sizing.use_sde}
+        fitted["sde_sample_freq"] = sizing.sde_sample_freq
+        usual = SDE_LOG_STD if sizing.use_sde else GAUSSIAN_LOG_STD
+        policy["log_std_init"] = usual if sizing.log_std_init is None else sizing.log_std_init
+        if sizing.use_sde:
+            policy |= {"squash_output": True, "full_std": sizing.full_std}
+    return Plan(episodes, updates, eval_steps, PPO_DEFAULTS | fitted | dict(learning.ppo), policy)
 
 
 def starvation(learning: Learning, rows: int) -> str | None:
     """A warning, if the user's settings leave an agent far less training than the defaults."""
-    own, usual = plan(learning, rows), plan(Learning(net_arch=learning.net_arch), rows)
+    own, usual = (
+        plan(learning, rows),
+        plan(Learning(net_arch=learning.net_arch, sizing=learning.sizing), rows),
+    )
     if learning.train_cycles and own.updates < MIN_UPDATES / 2:
         enough = math.ceil(MIN_UPDATES * own.rollout / rows)
         return (

@@ -12,12 +12,19 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from freqai_ppo.errors import TrainingError
+from freqai_ppo.training.sharing import dumps, mapped
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -38,12 +45,42 @@ class Pool:
         self._workers: dict[int, _Worker] = {}  # by the thread that drives each
         self._lock = threading.Lock()
         self._closed = False
+        self._scratch = tempfile.mkdtemp(prefix="freqai-ppo-")
+        self._removal = weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+
+    def share(self, array: NDArray) -> NDArray:
+        """A copy that tasks can hold without copying it again. `release` it after them."""
+        try:
+            return mapped(array, self._scratch)
+        except OSError as error:
+            raise TrainingError(
+                f"The rows cannot be written to {self._scratch} ({error}). Free some space there, "
+                "or point TMPDIR elsewhere."
+            ) from error
+
+    def release(self, array: NDArray) -> None:
+        assert isinstance(array, np.memmap)
+        with suppress(OSError):  # Windows keeps a mapped file until `close`
+            Path(str(array.filename)).unlink()
 
     def submit(
-        self, function: Callable[[Any, Report], Any], argument: Any, report: Report
+        self, function: Callable[[Any, Report], Any], argument: Any, report: Report = lambda _: None
     ) -> Future:
         """Run `function(argument, report)` in a worker. `report` is called in this process."""
         return self._threads.submit(lambda: self._worker().run(function, argument, report))
+
+    def submit_all(
+        self,
+        function: Callable[[Any, Report], Any],
+        arguments: Sequence[Any],
+        report: Callable[[int, Any], None],
+    ) -> list[Future]:
+        """Tasks that share arrays. `report` is also told which of them it hears from."""
+        return [self.submit(function, a, partial(report, n)) for n, a in enumerate(arguments)]
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        """Do a short piece of work where it suits this pool: here, rather than behind agents."""
+        return function()
 
     def close(self) -> None:
         """Drop what is queued, and end the workers at once."""
@@ -56,6 +93,7 @@ class Pool:
         self._threads.shutdown()
         for worker in workers:
             worker.release()
+        self._removal()
 
     def _worker(self) -> "_Worker":
         thread = threading.get_ident()
@@ -65,16 +103,15 @@ class Pool:
             if thread in self._workers and self._workers[thread].has_ended():
                 self._workers.pop(thread).release()
             if thread not in self._workers:
-                self._workers[thread] = _Worker(self._niceness)
+                self._workers[thread] = _Worker(self._scratch, self._niceness)
             return self._workers[thread]
 
 
 class _Worker:
-    def __init__(self, niceness: int) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="freqai-ppo-")
-        paths = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._scratch}
+    def __init__(self, scratch: str, niceness: int) -> None:
+        paths = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch}
         self._process = subprocess.Popen(
-            [sys.executable, "-Pm", "freqai_ppo.training.worker", self._scratch, str(niceness)],
+            [sys.executable, "-Pm", "freqai_ppo.training.worker", scratch, str(niceness)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | _ONE_THREAD | _KEEP_MEMORY | paths,
@@ -87,7 +124,7 @@ class _Worker:
 
     def run(self, function: Callable, argument: Any, report: Report) -> Any:
         # Pickled twice, so that a task that cannot be loaded fails like any other.
-        task = pickle.dumps((function, argument), protocol=5)
+        task = dumps((function, argument))
         try:
             pickle.dump(task, self._requests)
             self._requests.flush()
@@ -99,6 +136,8 @@ class _Worker:
                 "for memory, lower rl_config.cpu_count, or use fewer features or candles."
             ) from None
         kind, value = reply
+        if kind == "refused":
+            raise TrainingError(value)
         if kind == "failed":
             raise TrainingError(f"A worker process raised an error:\n{value}")
         return value
@@ -119,4 +158,3 @@ class _Worker:
         self._replies.close()
         with suppress(BrokenPipeError):
             self._requests.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)

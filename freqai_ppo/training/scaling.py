@@ -1,5 +1,6 @@
 """How an agent turns the user's feature columns into its inputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from freqai_ppo.market.candles import Inputs
 
 CLIP = 5.0  # standard deviations
 PCA_VARIANCE = 0.999  # the share that FreqAI's own PCA keeps
+_CHUNK = 2**18  # values that are held in float64 at once
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,20 @@ class Scaling:
     gain: NDArray  # (columns,), 1 / standard deviation; 0 silences a column that was constant
     components: NDArray | None = None  # (columns, inputs), with PCA
 
-    def standardise(self, features: NDArray, width: int) -> Inputs:
-        """One input for each of the user's columns, before any PCA."""
-        complete = np.isfinite(features).all(axis=1)
-        values = np.zeros(features.shape, np.float32)
-        values[complete] = np.clip((features[complete] - self.mean) * self.gain, -CLIP, CLIP)
+    def standardise(
+        self, features: NDArray, width: int, columns: NDArray | slice = np.s_[:]
+    ) -> Inputs:
+        """One input for each of these columns of the user's, before any PCA."""
+        complete = complete_rows(features)
+        values = np.empty((len(features), len(self.mean[columns])), np.float32)
+        with np.errstate(invalid="ignore"):
+            for rows in _chunks(features):
+                values[rows] = self.standardised(features[rows, columns], columns)
+        values[~complete] = 0
         return Inputs(values, complete, width)
+
+    def standardised(self, values: NDArray, columns: NDArray | slice) -> NDArray:
+        return np.clip((values - self.mean[columns]) * self.gain[columns], -CLIP, CLIP)
 
     def inputs(self, features: NDArray, width: int) -> Inputs:
         """What the network is given."""
@@ -32,16 +42,37 @@ class Scaling:
         return Inputs(inputs.values @ self.components, inputs.complete, width)
 
 
+def complete_rows(features: NDArray) -> NDArray:
+    complete = np.empty(len(features), bool)
+    for rows in _chunks(features):
+        complete[rows] = np.isfinite(features[rows]).all(axis=1)
+    return complete
+
+
 def fit_scaling(features: NDArray, *, pca: bool) -> Scaling:
-    rows = features[np.isfinite(features).all(axis=1)]
-    mean = rows.mean(axis=0, dtype=np.float64)
-    varies = rows.max(axis=0) > rows.min(axis=0)
-    gain = np.divide(1, rows.std(axis=0, dtype=np.float64), np.zeros_like(mean), where=varies)
-    scaling = Scaling(mean, gain)
+    complete = complete_rows(features)
+    # Measured from one of its own values, a column's sums lose nothing to its level.
+    origin = features[complete.argmax()].astype(np.float64)
+    sums, squares = np.zeros((2, features.shape[1]))
+    for rows in _chunks(features):
+        part = features[rows][complete[rows]] - origin
+        sums += part.sum(axis=0)
+        squares += np.einsum("rc,rc->c", part, part)
+    count = complete.sum()
+    spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0))
+    gain = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
+    scaling = Scaling(origin + sums / count, gain)
     if not pca:
         return scaling
-    values = scaling.standardise(rows, 1).values.astype(np.float64)
-    variances, vectors = np.linalg.eigh(values.T @ values / len(values))
+    parts = (scaling.standardise(features[rows], 1).values for rows in _chunks(features))
+    covariance = sum(part.T.astype(np.float64) @ part for part in parts) / count
+    variances, vectors = np.linalg.eigh(covariance)
     variances, vectors = variances[::-1], vectors[:, ::-1]
     kept = np.searchsorted(variances.cumsum(), PCA_VARIANCE * variances.sum()) + 1
-    return Scaling(mean, gain, (vectors[:, :kept] / np.sqrt(variances[:kept])).astype(np.float32))
+    components = vectors[:, :kept] / np.sqrt(variances[:kept])
+    return Scaling(scaling.mean, gain, components.astype(np.float32))
+
+
+def _chunks(features: NDArray) -> Iterator[slice]:
+    size = max(_CHUNK // features.shape[1], 1)
+    return (slice(first, first + size) for first in range(0, len(features), size))

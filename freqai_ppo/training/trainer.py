@@ -1,26 +1,28 @@
 """Training a window's agents side by side, and choosing the one that trades."""
 
-import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.report.record import Record, Span
+from freqai_ppo.market.timeframes import YEAR
+from freqai_ppo.report.record import AgentResult, Record, Span
 from freqai_ppo.settings import Learning
 from freqai_ppo.training.agent import Agent
 from freqai_ppo.training.agent_file import with_agent
 from freqai_ppo.training.fingerprint import digest, seed_for, window_parts
 from freqai_ppo.training.fit import fit_agent, stock_model
-from freqai_ppo.training.job import Job, Outcome, Progress
+from freqai_ppo.training.job import Checkpoint, Job, Outcome, Progress
 from freqai_ppo.training.metrics import Score
 from freqai_ppo.training.plan import plan
 from freqai_ppo.training.pool import Pool
 from freqai_ppo.training.scaling import Scaling, fit_scaling
+from freqai_ppo.training.shaping import Shaping
 from freqai_ppo.training.verdict import judge
 from freqai_ppo.training.window import Window
+
+_BUILT_IN = Shaping()
 
 
 @dataclass
@@ -29,7 +31,9 @@ class Run:
 
     window: Window
     scaling: Scaling
-    jobs: list[Job]
+    parts: dict[str, str]  # of its fingerprint
+    pool: Pool
+    jobs: list[Job] = field(default_factory=list)
     futures: list[Future] = field(default_factory=list)
     steps: dict[int, int] = field(default_factory=dict)  # so far, by agent
     latest: Score | None = None
@@ -43,7 +47,7 @@ class Run:
     def note(self, agent: int, progress: Progress) -> None:
         self.steps = self.steps | {agent: progress.steps}
         self.started = self.started or progress.started
-        self.reported = time.time()
+        self.reported = progress.reported
         self.latest = progress.score
 
     def outcomes(self, watch: Callable[["Run"], None] = lambda _: None) -> list[Outcome]:
@@ -61,52 +65,86 @@ class Run:
         finally:
             for future in self.futures:
                 future.cancel()
+            for market in (self.jobs[0].training, self.jobs[0].validation):
+                self.pool.release(market.inputs.values)
 
 
 def start_run(
-    pool: Pool, window: Window, learning: Learning, tensorboard: Path | None = None
+    pool: Pool,
+    window: Window,
+    learning: Learning,
+    shaping: Shaping = _BUILT_IN,
+    before: Agent | None = None,
+    tensorboard: Path | None = None,
 ) -> Run:
+    """Queue a window's agents. They go on from the agent `before`, if there is one."""
     scaling = fit_scaling(window.training.features, pca=learning.pca)
-    training = window.terms.market(window.training, scaling)
-    validation = window.terms.market(window.validation, scaling)
-    run = Run(window, scaling, [])
+    markets = (window.terms.market(rows, scaling) for rows in (window.training, window.validation))
+    training, validation = (
+        replace(m, inputs=replace(m.inputs, values=pool.share(m.inputs.values))) for m in markets
+    )
+    start = before and before.network.rescaled(before.scaling, scaling, learning.conv_width)
+    parts = window_parts(window, learning, shaping, before and before.record.fingerprint)
+    run = Run(window, scaling, parts, pool)
     for agent in range(learning.agents):
         logs = tensorboard and tensorboard.with_name(f"{tensorboard.name}_agent{agent + 1}")
-        job = Job(training, validation, learning, seed_for(window, learning, agent), logs)
-        run.jobs.append(job)
-        run.futures.append(pool.submit(fit_agent, job, partial(run.note, agent)))
+        seed = seed_for(window, learning, agent)
+        run.jobs.append(Job(training, validation, learning, seed, logs, shaping, start))
+    run.futures = pool.submit_all(fit_agent, run.jobs, run.note)
     return run
 
 
-def choose_best(run: Run, outcomes: list[Outcome], mode: str) -> tuple[Agent, bytes]:
-    """The judged winner, and its `best_model.zip`."""
-    window, terms, learning = run.window, run.window.terms, run.jobs[0].learning
-    candidates = [(job, o.best) for job, o in zip(run.jobs, outcomes, strict=True) if o.best]
-    if not candidates:
-        raise TrainingError(
-            "Every agent's weights turned to NaN. Lower model_training_parameters.learning_rate."
-        )
-    job, best = max(candidates, key=lambda c: c[1].score.merit(learning.eval_metrics[0]))
+def choose_best(run: Run, outcomes: list[Outcome], mode: str = "backtest") -> Agent:
+    """The judged winner."""
+    window, terms = run.window, run.window.terms
+    learning, market = run.jobs[0].learning, run.jobs[0].validation
+    best, *rivals = _ranked(run, outcomes)
+    split = window.validation.dates[0].to_pydatetime()
     validation = judge(
-        job.validation.play(best.network.table(job.validation.inputs)),
-        [positions for outcome in outcomes for positions in outcome.tried],
-        job.validation.opens,
-        seed_for(window, learning, "verdict"),
+        market.play(best.network.table(market.inputs)),
+        [exposure for outcome in outcomes for exposure in outcome.tried],
+        market.prices.opens,
+        seed=seed_for(window, learning, "verdict"),
+        candles_a_year=YEAR / terms.candle_seconds,
+        leverage=terms.costs.leverage,
+        trials=learning.tuned.trials_at(split),
     )
-    parts = window_parts(window, learning)
     record = Record(
         pair=terms.pair,
         mode=mode,
         timeframe=terms.timeframe,
         trading_mode=terms.trading_mode,
-        fee=terms.fee,
-        fingerprint=digest(parts),
-        fingerprint_parts=parts,
+        costs=terms.costs,
+        fingerprint=digest(run.parts),
+        fingerprint_parts=run.parts,
         settings=asdict(learning),
         steps=sum(outcome.steps for outcome in outcomes),
         seconds=max(o.ended for o in outcomes) - min(o.started for o in outcomes),
-        window=Span(window.start, window.validation.dates[0].to_pydatetime(), window.end),
+        window=Span(window.start, split, window.end),
         validation=validation,
+        agents=[AgentResult(o.best.score.log_return, o.curve) for o in outcomes if o.best],
     )
-    agent = Agent(window.training.names, learning.conv_width, run.scaling, best.network, record)
-    return agent, with_agent(stock_model(job, best), agent)
+    return Agent(
+        features=window.training.names,
+        conv_width=learning.conv_width,
+        scaling=run.scaling,
+        network=best.network,
+        record=record,
+        rivals=tuple(rival.network for rival in rivals),
+        last_row=window.validation.features[-1].copy(),
+    )
+
+
+def best_model(run: Run, outcomes: list[Outcome], agent: Agent) -> bytes:
+    """The content of `best_model.zip`."""
+    return with_agent(stock_model(run.jobs[0], _ranked(run, outcomes)[0]), agent)
+
+
+def _ranked(run: Run, outcomes: list[Outcome]) -> list[Checkpoint]:
+    candidates = [outcome.best for outcome in outcomes if outcome.best]
+    if not candidates:
+        raise TrainingError(
+            "Every agent's weights turned to NaN. Lower model_training_parameters.learning_rate."
+        )
+    metric = run.jobs[0].learning.eval_metrics[0]
+    return sorted(candidates, key=lambda checkpoint: -checkpoint.score.merit(metric))

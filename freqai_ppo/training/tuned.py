@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import from_numpy
 
 from freqai_ppo.training.dense import Adam, Dense
+from freqai_ppo.training.network import Network
 from freqai_ppo.training.plan import WARM_UP
 from freqai_ppo.training.shrinkage import Shrinkage
 from freqai_ppo.training.vec_env import VecMarketEnv
@@ -128,11 +129,25 @@ class ShrinkingPPO(TunedPPO):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._shrinkage = Shrinkage(self.actor, self.critic, self.adam)
+        features = np.s_[:, : -len(self.actor.biases[-1])]
+        self._shrinkage = Shrinkage(
+            self.actor.weights[0][features], self.critic.weights[0][features]
+        )
+
+    def go_on_from(self, network: Network) -> None:
+        for layer, (weights, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
+            self.actor.weights[layer][:], self.actor.biases[layer][:] = weights.T, bias
 
     def train(self) -> None:
         super().train()
-        self._shrinkage.after_update(may_drop=self.num_timesteps >= WARM_UP * self._total_timesteps)
+        kept = np.setdiff1d(self.actor.kept, self._shrinkage.after_update())
+        # Inputs that stay silent are dropped for good, which also saves their arithmetic.
+        if self.num_timesteps >= WARM_UP * self._total_timesteps and len(kept) < len(
+            self.actor.kept
+        ):
+            self.actor.keep(kept)
+            self.critic.keep(kept)
+            self.adam.forget_zeros()
 
     def _step(self, rate: float) -> None:
         before = self.num_timesteps - self.n_envs * self.n_steps

@@ -1,30 +1,50 @@
 """The environments, as stable-baselines3 wants them."""
 
 import multiprocessing
+import pickle
+import traceback
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import TransformReward
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.candles import Market
-from freqai_ppo.market.env import MarketEnv, observation_space
+from freqai_ppo.market.env import observation_space
+from freqai_ppo.market.rewards import Reward
+from freqai_ppo.market.sized_env import SizedEnv
+from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.sharing import dumps
 
 
 class VecMarketEnv(VecEnv):
-    """`BatchedEnv` behind the `VecEnv` interface, with its rewards multiplied by `gain`."""
+    """Batched episodes behind the `VecEnv` interface, with their rewards multiplied by `gain`."""
 
     render_mode = None
 
-    def __init__(self, market: Market, reward: str, starts: NDArray, gain: float = 1.0) -> None:
-        super().__init__(len(starts), observation_space(market), spaces.Discrete(market.actions))
-        self._episodes = BatchedEnv(market, reward, starts)
+    def __init__(
+        self,
+        market: Market,
+        reward: str,
+        starts: NDArray,
+        gain: float = 1.0,
+        own_reward: Reward | None = None,
+        risk_aversion: float = 0.0,
+    ) -> None:
+        self._episodes: BatchedEnv | SizedEnv
+        actions: spaces.Space
+        if market.levels:
+            self._episodes = SizedEnv(market, starts, risk_aversion, own_reward)
+            actions = spaces.Box(-1.0 if market.actions > 2 else 0.0, 1.0, (1,), np.float32)
+        else:
+            self._episodes = BatchedEnv(market, reward, starts, own_reward)
+            actions = spaces.Discrete(market.actions)
+        super().__init__(len(starts), observation_space(market), actions)
         self._gain = gain
         self._infos: list[dict[str, Any]] = [{} for _ in starts]
 
@@ -57,13 +77,37 @@ class VecMarketEnv(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-def subprocess_env(market: Market, reward: str, starts: NDArray, gain: float) -> VecEnv:
+class PlainVecEnv(SubprocVecEnv):
     """One plain environment in a process of its own for each entry of `starts`."""
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        # Else each process of each window would spend seconds importing torch.
-        multiprocessing.set_forkserver_preload([__name__])
-    return SubprocVecEnv([partial(_plain_env, market, reward, start, gain) for start in starts])
+
+    def __init__(
+        self, market: Market, reward: str, starts: NDArray, gain: float, shaping: Shaping
+    ) -> None:
+        if "forkserver" in multiprocessing.get_all_start_methods():
+            # Else each process of each window would spend seconds importing torch.
+            multiprocessing.set_forkserver_preload([__name__])
+        packed = dumps((shaping, market))
+        super().__init__([partial(_Episode, packed, reward, start, gain) for start in starts])
+
+    def step_wait(self) -> VecEnvStepReturn:
+        result = super().step_wait()
+        for info in result[3]:
+            if "error" in info:
+                raise RuntimeError(f"The environment raised an error:\n{info['error']}")
+        return result
 
 
-def _plain_env(market: Market, reward: str, start: int, gain: float) -> gymnasium.Env:
-    return TransformReward(MarketEnv(market, reward, start), lambda value: float(value) * gain)
+class _Episode(gymnasium.Wrapper):
+    """Scales rewards, and hands an error on: a process that died of it would leave only EOFError."""
+
+    def __init__(self, packed: bytes, reward: str, start: int, gain: float) -> None:
+        shaping, market = pickle.loads(packed)
+        super().__init__(shaping.plain(market, reward, start))
+        self._gain = gain
+
+    def step(self, action: int) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
+        try:
+            observation, reward, ended, cut, info = self.env.step(action)
+        except Exception:
+            return self.env.reset()[0], 0.0, False, False, {"error": traceback.format_exc()}
+        return observation, float(reward) * self._gain, ended, cut, info

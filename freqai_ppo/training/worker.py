@@ -3,6 +3,7 @@
 So it cannot outlive its parent, however the parent dies.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -10,8 +11,11 @@ import shutil
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from freqai_ppo.errors import TrainingError
 
 
 def main(scratch: str, niceness: int) -> None:
@@ -28,11 +32,26 @@ def main(scratch: str, niceness: int) -> None:
             replies.flush()
 
     while True:
+        task = _next(tasks)
         try:
-            function, argument = pickle.loads(tasks.get())
-            reply("done", function(argument, lambda progress: reply("progress", progress)))
+            reply("done", _run(task, lambda progress: reply("progress", progress)))
+        except TrainingError as error:
+            reply("refused", str(error))
         except Exception:
             reply("failed", traceback.format_exc())
+
+
+def _next(tasks: queue.Queue[bytes]) -> bytes:
+    try:
+        return tasks.get(timeout=1)
+    except queue.Empty:
+        gc.collect()  # an idle worker should hold no window, and models have reference cycles
+        return tasks.get()
+
+
+def _run(task: bytes, report: Callable[[Any], None]) -> Any:
+    function, argument = pickle.loads(task)
+    return function(argument, report)
 
 
 def _listen(tasks: queue.Queue[bytes], scratch: str) -> None:

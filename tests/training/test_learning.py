@@ -1,8 +1,8 @@
 """Default settings on markets whose best policy is known, through the real pool."""
 
 import pytest
-
 from freqai_ppo.freqai.hooks import Training, report_importance
+
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.settings import Learning, read_settings
 from freqai_ppo.training.plan import starvation

@@ -1,0 +1,50 @@
+"""`freqai-ppo export`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from freqai_ppo.cli.places import moment_of, run_folder
+from freqai_ppo.errors import UserError
+from freqai_ppo.files import write_atomically
+from freqai_ppo.journals import Journals
+from freqai_ppo.report.text import listed, moment, printable
+from freqai_ppo.report.window_table import verdict_sentence
+from freqai_ppo.store import Store
+from freqai_ppo.training import agent_file
+
+
+def export(arguments: Namespace) -> None:
+    folder, back = run_folder(arguments, arguments.run)
+    path = arguments.output or Path(f"{folder.name}.agent.zip")
+    if path.exists() and not arguments.force:
+        raise UserError(
+            f"{path} exists, and a bot may be trading it. Name another, or pass --force."
+        )
+    store = Store(folder, bot=arguments.bot)
+    if arguments.bot:
+        records = store.records()
+    else:
+        records = [window.record for window in Journals(folder).backtest(back).windows]
+    if arguments.at:
+        records = [r for r in records if r.window.end <= moment_of("--at", arguments.at)]
+    latest = {record.pair: record for record in sorted(records, key=lambda r: r.window.end)}
+    if not latest:
+        raise UserError(f"{folder} holds no agent{' from that date' * bool(arguments.at)}.")
+    if missing := [pair for pair in arguments.pairs or [] if pair not in latest]:
+        raise UserError(
+            f"There is no agent for {listed(missing)}, only for {listed(list(latest))}."
+        )
+
+    agents = []
+    for pair in arguments.pairs or latest:
+        if not (agent := store.agent(store.path_of(latest[pair]))):
+            raise UserError(
+                f"{store.path_of(latest[pair])} is missing or damaged. Run the backtest again without "
+                "rl_config.frozen; a bot keeps only its last agents."
+            )
+        agents.append(agent)
+    write_atomically(path, agent_file.export(agents))
+    for record in (agent.record for agent in agents):
+        trained = f"trained up to {moment(record.window.end)}"
+        print(f"{printable(record.pair)}: {trained}. {verdict_sentence(record.validation)}")
+    print(f'Wrote {path}. To trade it, add to rl_config: "frozen": "{path.as_posix()}"')

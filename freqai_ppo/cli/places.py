@@ -1,0 +1,66 @@
+"""From a command's arguments to the user's config, folders and runs."""
+
+import re
+from argparse import Namespace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.journals import Journals
+from freqai_ppo.report.traded import Journal
+
+
+def config_paths(arguments: Namespace) -> list[str]:
+    """As freqtrade looks for one."""
+    usual = ((arguments.userdir or Path("user_data")) / "config.json", Path("config.json"))
+    return arguments.config or [str(path) for path in usual if path.is_file()][:1]
+
+
+def user_config(arguments: Namespace) -> dict[str, Any]:
+    if not (paths := config_paths(arguments)):
+        return {}
+    from freqai_ppo.freqai.offline import read_config
+
+    return read_config(paths)
+
+
+def user_data(arguments: Namespace, config: dict[str, Any]) -> Path:
+    return arguments.userdir or Path(config.get("user_data_dir", "user_data"))
+
+
+def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
+    """An identifier's folder, and how many backtests to go back."""
+    match = re.fullmatch(r"(?s)(.*?)(?:~(\d+))?", name or "")
+    assert match
+    name, back = match[1], int(match[2] or 0)
+    if name and (Path(name) / "reports").is_dir():
+        return Path(name), back
+    config = user_config(arguments)
+    models = user_data(arguments, config) / "models"
+    known = sorted(path.parent.name for path in models.glob("*/reports"))
+    name = (
+        name or config.get("freqai", {}).get("identifier") or (known[0] if len(known) == 1 else "")
+    )
+    if not name or not (models / name).is_dir():
+        others = (
+            f"Name one of: {', '.join(known)}." if known else "Run a backtest, or pass --userdir."
+        )
+        raise UserError(f"{models} holds no run{f' named {name}' * bool(name)}. {others}")
+    return models / name, back
+
+
+def journal_of(arguments: Namespace, name: str | None) -> tuple[Journal, Path]:
+    folder, back = run_folder(arguments, name)
+    journals = Journals(folder)
+    return journals.bot() if getattr(arguments, "bot", False) else journals.backtest(back), folder
+
+
+def moment_of(flag: str, text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(
+            f"{flag} is {text}. Write it like 2024-06-30, or 2024-06-30T12:00."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

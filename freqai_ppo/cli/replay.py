@@ -1,0 +1,100 @@
+"""`freqai-ppo replay`: the user's own bot, against their stored candles."""
+
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from freqai_ppo.cli.example import merged, write_config
+from freqai_ppo.cli.places import config_paths, moment_of, user_config, user_data
+from freqai_ppo.errors import UserError
+from freqai_ppo.replay.server import ReplayExchange
+from freqai_ppo.replay.tape import Tape
+from freqai_ppo.report.text import moment
+from freqai_ppo.settings import lookup
+
+
+def replay(arguments: Namespace) -> int:
+    tape = Tape(arguments.datadir)
+    first, last = tape.span
+    start = (
+        moment_of("--start", arguments.start).timestamp()
+        if arguments.start
+        else last - (last - first) / 10
+    )
+    if not first < start < last:
+        raise UserError(f"--start must lie within the candles: {_date(first)} to {_date(last)}.")
+    tape.shift = tape.shift_for(start)
+    config, paths = user_config(arguments), config_paths(arguments)
+    # Shifted candles, models and trades must never mix with real ones. The same shift resumes.
+    own = user_data(arguments, config).resolve()
+    folder = own / "replay" / f"{arguments.datadir.resolve().name}_{tape.shift}"
+
+    with ReplayExchange(tape, arguments.port) as exchange:
+        included = {"add_config_files": [str(Path(path).resolve()) for path in paths]}
+        write_config(
+            folder / "config.json",
+            merged(included, exchange.config, _isolation(config, own, folder)),
+        )
+        command = ["trade", "--config", str(folder / "config.json"), *arguments.freqtrade]
+        print(
+            f"Serving {arguments.datadir} at {exchange.url}. It is now {_date(tape.clock() - tape.shift)} "
+            f"there, and the candles end at {_date(last)}.",
+            flush=True,
+        )
+        if paths and not arguments.serve:
+            return run_freqtrade(command)
+        yours = [] if paths else ["--config", "YOUR_CONFIG"]
+        print(
+            f"Start the bot with: {shlex.join(['freqtrade', 'trade', *yours, *command[1:]])}",
+            flush=True,
+        )
+        threading.Event().wait()
+    return 0
+
+
+def run_freqtrade(arguments: Sequence[str]) -> int:
+    with subprocess.Popen([sys.executable, "-Pm", "freqtrade", *arguments]) as process:
+        before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        try:
+            process.wait()
+        except KeyboardInterrupt:
+            process.wait()  # it got the same Ctrl-C, and needs its exchange to stop cleanly
+        finally:
+            signal.signal(signal.SIGTERM, before)
+    return process.returncode
+
+
+def _isolation(config: dict[str, Any], own: Path, folder: Path) -> dict[str, Any]:
+    changes: dict[str, Any] = {
+        "user_data_dir": str(folder),
+        "strategy_path": config.get("strategy_path", str(own / "strategies")),
+        "freqaimodel_path": config.get("freqaimodel_path", str(own / "freqaimodels")),
+        "db_url": f"sqlite:///{folder / 'trades.sqlite'}",
+        "exchange": {"key": "", "secret": ""},
+    }
+    changes |= {
+        name: {"enabled": False} for name in ("telegram", "webhook", "discord") if name in config
+    }
+
+    def found(name: str) -> str:
+        return str(own / name) if (own / name).exists() and not Path(name).exists() else name
+
+    rl_config: dict[str, Any] = {}
+    if frozen := lookup(config, "freqai.rl_config.frozen"):
+        rl_config["frozen"] = found(frozen)
+    if hooks := lookup(config, "freqai.rl_config.hooks"):
+        rl_config["hooks"] = [
+            f"{found(place)}:{name}" for place, _, name in (h.rpartition(":") for h in hooks)
+        ]
+    return changes | ({"freqai": {"rl_config": rl_config}} if rl_config else {})
+
+
+def _date(seconds: float) -> str:
+    return moment(datetime.fromtimestamp(seconds, UTC))

@@ -1,0 +1,25 @@
+"""`freqai-ppo tune`."""
+
+import logging
+from argparse import Namespace
+from importlib.util import find_spec
+
+from freqai_ppo import rules
+from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.offline import backtest_config, loaded_folds, quieten_freqtrade
+
+
+def tune(arguments: Namespace) -> None:
+    if not find_spec("optuna"):
+        raise UserError("Tuning needs Optuna. Install this package with its extra: '.[tune]'.")
+    from freqai_ppo.tuning.search import Budget, Search, result_text
+
+    budget = Budget(
+        rules.check("--trials", arguments.trials, rules.whole(1)),
+        60 * rules.check("--minutes", arguments.minutes, rules.POSITIVE),
+        rules.check("--jobs", arguments.jobs, rules.whole(1)),
+    )
+    quieten_freqtrade(logging.WARNING)
+    with loaded_folds(backtest_config(arguments.freqtrade)) as (model, folds):
+        search = Search(model.settings, model.workshop.shaping, model.workshop.pool())
+        print(result_text(search.run(folds, model.full_path / "tuning", budget)))

@@ -1,0 +1,1 @@
+"""Training on a Ray cluster. Needs the `ray` extra."""

@@ -1,0 +1,1 @@
+"""The path of `freqtrade trade`: predicting on each candle, and retraining in the background."""

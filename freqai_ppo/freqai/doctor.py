@@ -1,0 +1,204 @@
+"""Checks before a long backtest. None of them needs the exchange, and none writes a model."""
+
+import math
+import platform
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from importlib import metadata
+
+import numpy as np
+import psutil
+from freqtrade.configuration import TimeRange, validate_config_consistency
+from freqtrade.constants import Config
+from freqtrade.resolvers import StrategyResolver
+from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
+from freqtrade.strategy import IStrategy
+from packaging.requirements import Requirement
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.config import load_settings
+from freqai_ppo.freqai.features import BYTES_A_VALUE, expected_columns, refuse_huge
+from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.model import PPOModel
+from freqai_ppo.freqai.offline import plain_errors
+from freqai_ppo.freqai.own_code import load_hook, refuse_stock_strategy, shaping_of, user_file
+from freqai_ppo.freqai.terms import stored_candles, unknown_rules
+from freqai_ppo.market.candles import Inputs, Market
+from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.timeframes import seconds_of
+from freqai_ppo.report.text import count, duration, moment
+from freqai_ppo.settings import Settings
+from freqai_ppo.training.fit import fit_agent
+from freqai_ppo.training.job import Job
+from freqai_ppo.training.plan import plan, starvation
+from freqai_ppo.training.pool import Pool
+from freqai_ppo.training.window import MIN_TRAINING
+
+OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+PROCESS_BYTES, WORKER_BYTES = 0.9e9, 0.35e9  # with freqtrade and torch loaded
+START_SECONDS, OTHER_WORK = 15, 1.4  # of the whole command; its time over the training's
+_TRIAL_STEPS = {"batched": 60_000, "subprocess": 4_000}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str
+    text: str
+
+
+def examine(config: Config) -> Iterator[Finding]:
+    yield from _versions()
+    try:
+        with plain_errors():
+            strategy = StrategyResolver.load_strategy(config)
+            validate_config_consistency(config)
+        settings = _settings(config, strategy)
+        yield Finding(
+            OK, f"The config suits {strategy.get_strategy_name()} and {config['freqaimodel']}."
+        )
+        if warning := unknown_rules(strategy):
+            yield Finding(NOTE, warning)
+        yield from _coverage(config, strategy)
+        yield from _estimates(config, strategy, settings)
+    except UserError as error:
+        yield Finding(PROBLEM, str(error))
+
+
+def _versions() -> Iterator[Finding]:
+    needs = [Requirement(line) for line in metadata.requires("freqai-ppo") or []]
+    found = {need.name: metadata.version(need.name) for need in needs if not need.marker}
+    wrong = [n for n in needs if n.name in found and not n.specifier.contains(found[n.name], True)]
+    for need in wrong:
+        yield Finding(PROBLEM, f"{need.name} is {found[need.name]}. Install {need}.")
+    if not wrong:
+        named = ", ".join(
+            f"{name} {found[name]}" for name in ("freqtrade", "stable-baselines3", "torch")
+        )
+        yield Finding(OK, f"Python {platform.python_version()}, {named}.")
+
+
+def _settings(config: Config, strategy: IStrategy) -> Settings:
+    models = FreqaiModelResolver.search_all_objects(config, enum_failed=False)
+    model = next((m["class"] for m in models if m["name"] == config.get("freqaimodel")), None)
+    if not (model and issubclass(model, PPOModel)):
+        raise UserError(
+            f"--freqaimodel {config.get('freqaimodel')} is not found, or is no subclass of "
+            "freqai_ppo.PPOModel. `freqai-ppo init` adds PPOMultiproc."
+        )
+    refuse_stock_strategy(strategy)
+    settings = load_settings(config, own_env=shaping_of(model).env is not MarketEnv)
+    for name in settings.hooks:
+        load_hook(name, config)
+    if settings.frozen:
+        frozen = Frozen(user_file(settings.frozen, config), settings)
+        frozen.check_market(config["timeframe"], str(config.get("trading_mode", "spot")))
+    return settings
+
+
+def _span(config: Config) -> tuple[datetime, datetime, datetime]:
+    """When the first training begins, when trading does, and when it ends."""
+    timerange = TimeRange.parse_timerange(config["timerange"])
+    assert timerange.startdt
+    assert timerange.stopdt
+    first = timerange.startdt - timedelta(days=config["freqai"]["train_period_days"])
+    return first, timerange.startdt, timerange.stopdt
+
+
+def _coverage(config: Config, strategy: IStrategy) -> Iterator[Finding]:
+    parameters, (first, _, end) = config["freqai"]["feature_parameters"], _span(config)
+    warm_up = max(strategy.startup_candle_count, *parameters["indicator_periods_candles"])
+    pairs = dict.fromkeys(
+        [*config["exchange"]["pair_whitelist"], *parameters["include_corr_pairlist"]]
+    )
+    for pair in pairs:
+        for timeframe in parameters["include_timeframes"]:
+            length = timedelta(seconds=seconds_of(timeframe))
+            start = first - warm_up * length
+            dates = stored_candles(strategy, pair, timeframe, config["candle_type_def"])["date"]
+            fix = f"freqtrade download-data -p {pair} -t {timeframe} --timerange {start:%Y%m%d}-"
+            if dates.empty:
+                yield Finding(PROBLEM, f"{pair} has no {timeframe} candles. Run: {fix}")
+            elif dates.iat[0] > start or dates.iat[-1] + length < end:
+                yield Finding(
+                    PROBLEM,
+                    f"{pair} {timeframe} runs from {moment(dates.iat[0])} to {moment(dates.iat[-1])}. "
+                    f"Warm-up, training and the timerange need {moment(start)} to {moment(end)}. Unless "
+                    f"it was listed late or delisted, run: {fix}{' --prepend' * (dates.iat[0] > start)}",
+                )
+            else:
+                missing = round((end - start) / length) - int(
+                    dates.between(start, end, "left").sum()
+                )
+                gaps = f", with {count(missing, 'candle')} missing" * (missing > 0)
+                yield Finding(NOTE if gaps else OK, f"{pair} {timeframe} covers it all{gaps}.")
+
+
+def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Iterator[Finding]:
+    pairs, timeframe, learning = (
+        config["exchange"]["pair_whitelist"],
+        config["timeframe"],
+        settings.learning,
+    )
+    stored = ((p, stored_candles(strategy, p, timeframe, config["candle_type_def"])) for p in pairs)
+    if not (sample := next(((pair, frame) for pair, frame in stored if len(frame)), None)):
+        return
+    try:
+        columns = max(expected_columns(sample[1], sample[0], strategy), 1)
+    except Exception as error:
+        yield Finding(NOTE, f"No estimates: the features fail on a few candles alone ({error!r}).")
+        return
+    (first, start, end), length = _span(config), timedelta(seconds=seconds_of(timeframe))
+    candles, window = round((end - first) / length), round((start - first) / length)
+    refuse_huge(candles, columns, sample[0])
+    memory = PROCESS_BYTES + settings.cpu_count * WORKER_BYTES + candles * columns * BYTES_A_VALUE
+    free = psutil.virtual_memory().available
+    yield Finding(
+        OK if memory < free else PROBLEM,
+        f"About {columns:,} features on {candles:,} candles need about {memory / 1e9:.1f} GB, of "
+        f"{free / 1e9:.1f} GB free."
+        + " Make fewer, or lower rl_config.cpu_count."
+        * (memory >= free),
+    )
+    size = learning.test_size
+    rows = round(window * (1 - size) if size < 1 else window - size)
+    if rows < MIN_TRAINING:
+        raise UserError(
+            f"A window has {rows} training rows, and needs {MIN_TRAINING}. Raise train_period_days."
+        )
+    if settings.frozen:
+        return
+    if warning := starvation(learning, rows):
+        yield Finding(NOTE, warning)
+    windows = len(pairs) * math.ceil(
+        (end - start) / timedelta(days=config["freqai"]["backtest_period_days"])
+    )
+    steps = windows * learning.agents * plan(learning, rows).steps
+    seconds = (
+        START_SECONDS + OTHER_WORK * steps / _speed(settings, rows, columns) / settings.cpu_count
+    )
+    yield Finding(
+        OK,
+        f"{count(windows, 'window')} will take about {duration(seconds)} on {count(settings.cpu_count, 'core')}.",
+    )
+
+
+def _speed(settings: Settings, rows: int, columns: int) -> float:
+    """Steps a second on one core, from a short training on noise of the same shape."""
+    learning, rng = settings.learning, np.random.default_rng(0)
+    rows = min(rows, 16_384)
+    learning = replace(
+        learning, train_cycles=math.ceil(_TRIAL_STEPS[learning.rollouts] / rows), eval_cycles=1e6
+    )
+    values = rng.standard_normal((rows + learning.conv_width - 1, columns), np.float32)
+    inputs = Inputs(values, np.ones(len(values), bool), learning.conv_width)
+    prices = Prices.from_opens(100 * np.exp(0.003 * rng.standard_normal(rows).cumsum()))
+    market = Market(inputs, prices, Costs(0.0005), 3, levels=learning.levels)
+    with closing(Pool(1)) as pool:
+        # The first run pays for imports.
+        outcome = [
+            pool.submit(fit_agent, Job(market, market, learning, 0)).result() for _ in range(2)
+        ][1]
+    return outcome.steps / (outcome.ended - outcome.started)

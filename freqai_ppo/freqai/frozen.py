@@ -1,0 +1,72 @@
+"""Agents that come from an export, and are never trained again."""
+
+import logging
+from datetime import datetime
+from pathlib import Path
+
+from freqai_ppo.errors import DAMAGE, UserError
+from freqai_ppo.report.text import listed, moment
+from freqai_ppo.report.window_table import permission, verdict_sentence
+from freqai_ppo.settings import Settings
+from freqai_ppo.training.agent import Agent
+from freqai_ppo.training.agent_file import load_export
+from freqai_ppo.training.window import Terms
+
+logger = logging.getLogger("freqai_ppo")
+
+
+class Frozen:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._name, self._settings = f"rl_config.frozen ({path})", settings
+        try:
+            self._agents = load_export(path)
+        except (OSError, *DAMAGE) as error:
+            raise UserError(
+                f"{self._name} cannot be read: {error}. It must be a file that `freqai-ppo export` "
+                "has written."
+            ) from error
+
+    def check_market(self, timeframe: str, trading_mode: str) -> None:
+        """What can be refused before there are any candles."""
+        for record in (agent.record for agent in self._agents.values()):
+            for name, old, new in (
+                ("timeframe", record.timeframe, timeframe),
+                ("trading mode", record.trading_mode, trading_mode),
+            ):
+                if old != new:
+                    raise self._refusal(f"its {name} is {old}, not {new}")
+
+    def agent(self, terms: Terms, names: tuple[str, ...], start: datetime) -> Agent:
+        """The one that trades this pair from `start` on."""
+        if not (agent := self._agents.get(terms.pair)):
+            raise self._refusal(f"it has agents for {listed(list(self._agents))}, not {terms.pair}")
+        if misfit := agent.misfit(terms, names, self._settings.learning.conv_width):
+            raise self._refusal(misfit)
+        record = agent.record
+        logger.info(
+            "%s: frozen agent, trained up to %s. %s %s",
+            terms.pair,
+            moment(record.window.end),
+            verdict_sentence(record.validation),
+            permission(record.validation, self._settings.trade_when),
+        )
+        if start < record.window.end:
+            logger.warning(
+                "%s: the frozen agent has seen the candles up to %s, so results before then say "
+                "nothing of its skill. Start the timerange later.",
+                terms.pair,
+                moment(record.window.end),
+            )
+        for cost in ("fee", "leverage", "stoploss"):
+            old, new = getattr(record.costs, cost), getattr(terms.costs, cost)
+            if old != new:
+                logger.warning(
+                    "%s: the frozen agent learnt with %s %s, not %s.", terms.pair, cost, old, new
+                )
+        return agent
+
+    def _refusal(self, difference: str) -> UserError:
+        return UserError(
+            f"{self._name} does not fit: {difference}. Use the strategy and config that it was "
+            "trained with, or export another."
+        )

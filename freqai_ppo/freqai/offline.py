@@ -1,0 +1,89 @@
+"""Using freqtrade's own loaders from our commands."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pkgutil import iter_modules
+from typing import Any
+
+import freqtrade
+from freqtrade.commands import Arguments
+from freqtrade.commands.optimize_commands import setup_optimize_configuration
+from freqtrade.configuration.load_config import load_from_files
+from freqtrade.constants import Config
+from freqtrade.enums import RunMode
+from freqtrade.exceptions import FreqtradeException
+from jsonschema import ValidationError
+
+from freqai_ppo.errors import UserError
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (FreqtradeException, ValidationError, UnicodeError) as error:
+        raise UserError(str(error)) from error
+
+
+def quieten_freqtrade(level: int) -> None:
+    """Our command's answer would drown in the lines that freqtrade logs as it starts."""
+    # It sets the level of its top logger again, but leaves those below alone.
+    for part in iter_modules(freqtrade.__path__):
+        logging.getLogger(f"freqtrade.{part.name}").setLevel(level)
+    logging.getLogger("numexpr").setLevel(level)
+
+
+def read_config(paths: Sequence[str]) -> dict[str, Any]:
+    with plain_errors():
+        return load_from_files(list(paths))
+
+
+def backtest_config(arguments: Sequence[str]) -> Config:
+    """What `freqtrade backtesting` would make of these arguments."""
+    with plain_errors():
+        parsed = Arguments(["backtesting", *arguments]).get_parsed_arg()
+        config = setup_optimize_configuration(parsed, RunMode.BACKTEST)
+    if not config.get("freqai", {}).get("enabled"):
+        raise UserError('The config has no "freqai" block with "enabled": true.')
+    first, dash, last = str(config.get("timerange") or "").partition("-")
+    if not (first and dash and last):
+        raise UserError("FreqAI needs a --timerange with both ends, such as 20240101-20240701.")
+    return config
+
+
+@contextmanager
+def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
+    """The model, and the folds of the backtest that this config describes."""
+    from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
+    from freqtrade.optimize.backtesting import Backtesting
+
+    from freqai_ppo.freqai.backtest import pair_rows, turns_of
+    from freqai_ppo.freqai.model import PPOModel
+    from freqai_ppo.freqai.terms import terms_of
+    from freqai_ppo.training.window import TooEarlyError, make_window
+    from freqai_ppo.tuning.folds import Fold
+
+    with plain_errors():
+        backtesting = Backtesting(config)
+        strategy = backtesting.strategylist[0]
+        backtesting._set_strategy(strategy)
+        model, folds = strategy.freqai, []
+        if not isinstance(model, PPOModel) or model.frozen:
+            raise UserError("Tuning needs --freqaimodel PPOMultiproc, and no rl_config.frozen.")
+        for pair, candles in backtesting.load_bt_data()[0].items():
+            dk = FreqaiDataKitchen(config, False, pair)
+            rows, terms = (
+                pair_rows(model, candles, dk, strategy)[1],
+                terms_of(pair, strategy, model.settings),
+            )
+            for turn in turns_of(dk):
+                with suppress(TooEarlyError):
+                    if rows.before(turn.start) < rows.before(turn.until):
+                        make_window(rows, turn.since, turn.start, terms, model.settings.learning)
+                        folds.append(Fold(rows, terms, turn.since, turn.start, turn.until))
+    try:
+        yield model, folds
+    finally:
+        model.shutdown()
+        backtesting.exchange.close()

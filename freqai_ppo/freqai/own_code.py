@@ -1,0 +1,118 @@
+"""The user's own reward, environment, hooks and strategy: finding them, and checking them early."""
+
+import ast
+import importlib
+import inspect
+import runpy
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from freqtrade.constants import Config
+from freqtrade.strategy import IStrategy
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.hooks import Hook
+from freqai_ppo.market.candles import Inputs, Market
+from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.training.fingerprint import digest
+from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.sharing import dumps
+
+_STOCK_WORDS = ("&-action'", '&-action"', "Actions.", "Positions.", "ActionRLEnv")
+
+
+def shaping_of(model: type[Any]) -> Shaping:
+    function, env = model.reward, model.MyRLEnv
+    if not (inspect.isclass(env) and issubclass(env, MarketEnv)):
+        raise UserError(
+            f"{model.__name__}.MyRLEnv is written for the stock learner, whose actions mean other "
+            "things here. Make it a subclass of freqai_ppo.MarketEnv, and compute the reward from "
+            f"self.latest: see docs/switching.md.{_stock_lines(_file_of(env))}"
+        )
+    if function is not None and env is not MarketEnv:
+        raise UserError(f"{model.__name__} has both a reward and a MyRLEnv. Delete one.")
+    if isinstance(model.reward_columns, str):
+        raise UserError(f'reward_columns must be a list: ["{model.reward_columns}"].')
+    shaping = Shaping(function, env, tuple(model.reward_columns))
+    if not shaping.is_own:
+        return Shaping()
+    # The text shows any edit to the file. The rewards show edits to what it imports.
+    file = _file_of(function or env)
+    text = ast.dump(ast.parse(file.read_bytes())) if file else ""
+    return replace(shaping, source=digest(text, _tried(shaping)))
+
+
+def load_hook(name: str, config: Config) -> Hook:
+    place, _, function = name.rpartition(":")
+    problem = f'rl_config.hooks has "{name}"'
+    if not place:
+        raise UserError(f'{problem}. Write it as "file.py:function" or "module:function".')
+    try:
+        if place.endswith(".py"):
+            hook = runpy.run_path(str(user_file(place, config))).get(function)
+        else:
+            hook = getattr(importlib.import_module(place), function, None)
+    except Exception as error:
+        raise UserError(f"{problem}, which cannot be loaded: {error!r}") from error
+    if not callable(hook):
+        raise UserError(f"{problem}, but {place} has no function {function}.")
+    return hook
+
+
+def user_file(name: str, config: Config) -> Path:
+    """From the working folder, or else from user_data."""
+    inside = Path(config["user_data_dir"]) / name
+    return inside if inside.exists() and not Path(name).exists() else Path(name)
+
+
+def refuse_stock_strategy(strategy: IStrategy) -> None:
+    lines = _stock_lines(Path(getattr(strategy, "__file__", "")), _STOCK_WORDS[:2])
+    if lines:
+        raise UserError(
+            f"{strategy.get_strategy_name()} is written for the stock learner's &-action, whose "
+            "numbers mean other things here. Make it a subclass of freqai_ppo.AgentStrategy, and "
+            "delete its set_freqai_targets, populate_indicators, populate_entry_trend and "
+            f"populate_exit_trend: see docs/switching.md.{lines}"
+        )
+
+
+def _stock_lines(file: Path | None, words: tuple[str, ...] = _STOCK_WORDS) -> str:
+    if not (file and file.is_file()):
+        return ""
+    lines = enumerate(file.read_text("utf-8", errors="replace").splitlines(), 1)
+    found = [
+        f"\n  {file.name}:{number}: {line.strip()}"
+        for number, line in lines
+        if any(word in line.split("#")[0] for word in words)
+    ]
+    return f" The lines to change:{''.join(found)}" if found else ""
+
+
+def _file_of(code: Callable[..., Any]) -> Path | None:
+    """`inspect` cannot say, since freqtrade's loader registers no module."""
+    kind = code if inspect.isclass(code) else type(code)
+    for candidate in (code, getattr(code, "func", None), *vars(kind).values()):
+        if inspect.isfunction(candidate) and Path(candidate.__code__.co_filename).is_file():
+            return Path(candidate.__code__.co_filename)
+    return None
+
+
+def _tried(shaping: Shaping) -> np.ndarray:
+    """Its rewards on a made-up market, which also shows before any training that it works."""
+    rng = np.random.default_rng(0)
+    inputs = Inputs(rng.standard_normal((300, 1), np.float32), np.ones(300, bool), 1)
+    prices = Prices.from_opens(100 * np.exp(0.01 * rng.standard_normal(300).cumsum()))
+    columns = {name: rng.uniform(0.1, 1, 300) for name in shaping.columns}
+    try:
+        dumps(shaping)
+        with np.errstate(all="ignore"):
+            return shaping.sample(Market(inputs, prices, Costs(0.001), 3, columns), "per_candle")
+    except Exception as error:
+        raise UserError(
+            f"Your reward fails on a trial run. Nothing has been trained.\n{traceback.format_exc()}"
+        ) from error

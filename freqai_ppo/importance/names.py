@@ -1,0 +1,72 @@
+"""Reading the names that FreqAI gives its columns.
+
+expand_all    <name>_<period>[_shift-<n>]_<pair without ":">_<timeframe>
+expand_basic  <name>_gen[_shift-<n>]_<pair without ":">_<timeframe>
+standard      <name>
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+OWN = "own"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    indicator: str  # as the log prints it
+    key: str  # the name with OWN for the traded pair, so that it pools over pairs
+    pair: str | None = None  # OWN, or a correlated pair
+    timeframe: str | None = None
+    period: int | None = None
+    shift: int | None = None
+
+    @property
+    def detail(self) -> str:
+        """What sets it apart from its indicator's other columns."""
+        if self.pair is None:
+            return ""
+        period = f" period {self.period}" if self.period else ""
+        shift = f" shift {self.shift}" if self.shift else ""
+        return f"{self.pair.split('/')[0]} {self.timeframe}{period}{shift}"
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The config's own pairs, timeframes and periods: nothing else is taken for one."""
+
+    correlated: Sequence[str] = ()
+    timeframes: Sequence[str] = ()
+    periods: Sequence[int] = ()
+    traded: Sequence[str] = ()
+
+    def parse(self, name: str, own: str) -> Column:
+        for pair in sorted({own, *self.correlated}, key=len, reverse=True):
+            text = pair.replace(":", "")
+            match = re.fullmatch(
+                rf"(?s)(.+)_({_either(['gen', *self.periods])})(?:_shift-(\d+))?"
+                rf"_{re.escape(text)}_({_either(self.timeframes)})",
+                name,
+            )
+            if match:
+                stem, step, shift, timeframe = match.groups()
+                period = None if step == "gen" else int(step)
+                indicator = _indicator(stem.replace(text, "").replace(pair, ""), period, timeframe)
+                role = OWN if pair == own else pair
+                key = name.replace(text, OWN) if pair == own else name
+                return Column(name, indicator, key, role, timeframe, period, int(shift or 0))
+        text = own.replace(":", "")
+        return Column(name, _indicator(name.replace(text, ""), None, None), name.replace(text, OWN))
+
+
+def _either(choices: Sequence[object]) -> str:
+    return "|".join(re.escape(str(choice)) for choice in choices) or "(?!)"
+
+
+def _indicator(stem: str, period: int | None, timeframe: str | None) -> str:
+    name = re.sub(r"^%+[-_]*", "", stem)
+    if period is not None:
+        # People put the period, or the word, in the name themselves.
+        name = re.sub(r"[-_]period$", "", re.sub(rf"[-_]?(?<!\d){period}$", "", name))
+    return name or stem

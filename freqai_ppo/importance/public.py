@@ -1,0 +1,136 @@
+"""`feature_importance`, for notebooks."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import joblib
+import numpy as np
+from numpy.typing import ArrayLike
+from pandas import DataFrame, Series
+
+from freqai_ppo import rules
+from freqai_ppo.errors import UserError
+from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
+from freqai_ppo.importance.scores import by_evidence, score, with_significance
+from freqai_ppo.importance.subjects import AgentSubject, CallableSubject, Subject
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.report.record import Importance
+from freqai_ppo.report.text import listed
+from freqai_ppo.training.agent import Agent
+from freqai_ppo.training.window import prices_of
+
+_MIN_ROWS = 10
+_WITH_PRICES = ["value", "value_low", "value_high", "significant", "gross", "fees"]
+
+
+def feature_importance(
+    policy: Any,
+    frame: Any,
+    *,
+    prices: ArrayLike | DataFrame | str | None = None,
+    fee: float | None = None,
+    groups: Mapping[str, Sequence[str]] | None = None,
+    repeats: int = 5,
+    fraction: float = 1.0,
+    seed: int = 0,
+    n_jobs: int = 1,
+    perturbation: str | Perturbation = "circular_shift",
+) -> DataFrame:
+    """What a policy relies on, and with prices what each feature is worth to it.
+
+    policy: an agent from `load_agent`, an SB3 model, or a function from the frame to an action for
+        each row. Whole numbers are discrete actions, and floats continuous ones.
+    frame: features in order of time, as a DataFrame, an array or a Ray Dataset.
+    prices: each row's opening price, the name of the frame's column that holds it, or a frame with
+        `open`, `high` and `low`. An action fills at the next row's open.
+    fee: by default an agent's own, and otherwise 0.
+    groups: by name, columns to perturb together. By default each stands alone.
+    fraction: the share of the rows to use: the last ones.
+    n_jobs: threads. They change no result.
+    perturbation: "circular_shift", "block_shuffle", "shuffle", or a function of a group's values,
+        (rows, columns), and a NumPy generator.
+
+    Returns a row for each feature or group: `reliance` and `direction`, and with prices `value`,
+    `value_low`, `value_high`, `significant`, `gross` and `fees`.
+    """
+    rules.check("repeats", repeats, rules.whole(1))
+    rules.check("fraction", fraction, rules.number("above 0, and 1 at most", lambda v: 0 < v <= 1))
+    if not callable(perturbation):
+        perturbation = BY_NAME[rules.check("perturbation", perturbation, rules.one_of(*BY_NAME))]
+    costs = policy.record.costs if isinstance(policy, Agent) else Costs(0.0)
+    if fee is not None:
+        costs = replace(costs, fee=rules.check("fee", float(fee), rules.between(0, 0.1)))
+    request = Request(policy, costs, groups, repeats, fraction, n_jobs, perturbation)
+
+    if type(frame).__module__.startswith("ray.data"):
+        from freqai_ppo.cluster.dataset import dataset_importance
+
+        entries = dataset_importance(request, frame, prices, seed)
+    else:
+        entries = request.measure(DataFrame(frame), prices, seed)
+    table = DataFrame(map(asdict, by_evidence(with_significance(entries)))).set_index("feature")
+    return table[["reliance", "direction", *([] if prices is None else _WITH_PRICES)]]
+
+
+@dataclass(frozen=True)
+class Request:
+    policy: Any
+    costs: Costs
+    groups: Mapping[str, Sequence[str]] | None
+    repeats: int
+    fraction: float
+    n_jobs: int
+    perturb: Perturbation
+
+    def measure(self, frame: DataFrame, prices: Any, seed: int) -> list[Importance]:
+        if isinstance(prices, str):
+            _require([prices], frame.columns.tolist())
+            frame, prices = frame.drop(columns=prices), frame[prices]
+        rows = np.s_[len(frame) - math.ceil(self.fraction * len(frame)) :]
+        market = None if prices is None else _prices(prices, len(frame))[rows]
+        frame = frame.iloc[rows]
+        if len(frame) < _MIN_ROWS or frame.columns.has_duplicates:
+            raise UserError(f"The frame needs {_MIN_ROWS} rows or more, and no name twice.")
+
+        ours = isinstance(self.policy, Agent)
+        names = list(self.policy.features if ours else frame.columns)
+        _require(names, frame.columns.tolist())
+        groups = self.groups or {name: [name] for name in names}
+        _require([name for members in groups.values() for name in members], names)
+        index = {name: column for column, name in enumerate(names)}
+        tasks = [(name, [index[m] for m in members]) for name, members in groups.items()]
+
+        def work(share: Sequence[tuple[str, list[int]]]) -> list[Importance]:
+            subject = (AgentSubject if ours else CallableSubject)(
+                self.policy, frame, market, self.costs
+            )
+            return [self._entry(subject, name, members, seed) for name, members in share]
+
+        size = math.ceil(len(tasks) / joblib.effective_n_jobs(self.n_jobs))
+        shares = (joblib.delayed(work)(tasks[i : i + size]) for i in range(0, len(tasks), size))
+        done = joblib.Parallel(self.n_jobs, prefer="threads")(shares)
+        return [entry for share in done for entry in share]
+
+    def _entry(self, subject: Subject, name: str, members: list[int], seed: int) -> Importance:
+        if not subject.hears(members):
+            return Importance(name, columns=len(members))
+        # Every group meets the same draws, whatever the order and the number of threads.
+        rng = np.random.default_rng(seed)
+        trials = (subject.trial(members, self.perturb, rng) for _ in range(self.repeats))
+        return replace(score(subject.conduct, trials), feature=name, columns=len(members))
+
+
+def _prices(prices: Any, rows: int) -> Prices:
+    frame = prices if isinstance(prices, DataFrame) else Series(np.ravel(prices)).to_frame("open")
+    _require(["open"], frame.columns.tolist())
+    if len(frame) != rows or not (frame["open"] > 0).all():
+        raise UserError(f"prices must hold a price above zero for each of the {rows} rows.")
+    return prices_of(frame)
+
+
+def _require(wanted: Sequence[Any], present: Sequence[Any]) -> None:
+    known = set(present)
+    if missing := [str(name) for name in wanted if name not in known]:
+        raise UserError(f"These columns are missing: {listed(missing)}.")

@@ -1,0 +1,73 @@
+"""What a position meets: a pair's prices, and the costs of trading it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Prices:
+    opens: NDArray  # (candles,), quote currency
+    highs: NDArray
+    lows: NDArray
+    # (candles, 2), what a long pays for each coin: since the open before, and at this very open
+    funding: NDArray
+
+    @classmethod
+    def from_opens(cls, opens: NDArray) -> "Prices":
+        """Candles without wicks or funding."""
+        closes = np.append(opens[1:], opens[-1:])
+        funding = np.zeros((len(opens), 2))
+        return cls(opens, np.maximum(opens, closes), np.minimum(opens, closes), funding)
+
+    def __getitem__(self, candles: slice | NDArray) -> "Prices":
+        return Prices(*(array[candles] for array in self.arrays))
+
+    @property
+    def arrays(self) -> tuple[NDArray, ...]:
+        return self.opens, self.highs, self.lows, self.funding
+
+    @cached_property
+    def paid_through(self) -> NDArray:
+        return self.funding.sum(axis=1).cumsum()
+
+    @cached_property
+    def paid_before(self) -> NDArray:
+        """freqtrade charges a payment at the moment of entry, as well as one at that of exit."""
+        return self.paid_through - self.funding[:, 1]
+
+
+def funding_by_candle(candles: NDArray, times: NDArray, payments: NDArray) -> NDArray:
+    """`Prices.funding`, from payments for each coin. Candles and times are in Unix time."""
+    funding = np.zeros((len(candles), 2))
+    if len(candles):
+        inside = (times >= candles[0]) & (times <= candles[-1])
+        row = np.searchsorted(candles, times[inside])
+        np.add.at(funding, (row, (candles[row] == times[inside]).astype(int)), payments[inside])
+    return funding
+
+
+@dataclass(frozen=True)
+class Costs:
+    fee: float  # share of an order's value
+    slippage: float = 0.0  # likewise. It is learnt and judged with, but freqtrade books none.
+    leverage: float = 1.0
+    stoploss: float | None = None  # as the strategy gives it: a negative share of the stake
+    # The adverse price moves that liquidate a long and a short
+    liquidation: tuple[float, float] = (1.0, 0.95)
+
+    @property
+    def per_order(self) -> float:
+        return self.fee + self.slippage
+
+    @property
+    def stop(self) -> float:
+        """The adverse price move that fires the stop-loss."""
+        return math.inf if self.stoploss is None else abs(self.stoploss) / self.leverage
+
+    @property
+    def booked(self) -> "Costs":
+        return replace(self, slippage=0.0)

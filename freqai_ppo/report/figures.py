@@ -1,0 +1,184 @@
+"""The report's figures, as Plotly's JSON."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from html import escape
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freqai_ppo.report.performance import Stretch, by_candle
+from freqai_ppo.report.record import VERDICTS, Importance, Record
+from freqai_ppo.report.text import moment, printable
+from freqai_ppo.report.traded import Journal
+
+Figure = dict[str, Any]
+
+BLUE, GREEN, AMBER, RED, GREY = "#1f63b5", "#1b8a5a", "#e3a72f", "#c9403a", "#9aa3ad"
+_POINTS = 2500  # of a line
+
+
+def equity(parts: Sequence[Stretch]) -> Figure:
+    lines = [
+        ("buy and hold", GREY, "solid", lambda part: part.market),
+        ("before costs", BLUE, "dot", lambda part: part.ledger.gross),
+        ("agent", BLUE, "solid", lambda part: part.ledger.returns),
+    ]
+    traces = []
+    for name, colour, dash, of in lines:
+        times, returns = by_candle(parts, of)
+        traces.append(_line(name, times, returns.cumsum(), {"color": colour, "dash": dash}))
+    return _figure(traces, yaxis={"title": {"text": "log return"}, "tickformat": ".0%"})
+
+
+def verdicts(journal: Journal) -> Figure:
+    traces = []
+    for verdict, colour in zip(VERDICTS, ("#d5d9de", AMBER, GREEN), strict=True):
+        group = [w for w in journal.windows if w.record.validation.verdict == verdict]
+        traces.append(
+            {
+                "type": "bar",
+                "orientation": "h",
+                "name": verdict.replace("_", " "),
+                "y": [_text(window.record.pair) for window in group],
+                "base": _dates([window.times[0] for window in group]),
+                "x": [1000 * (window.until - window.start).total_seconds() for window in group],
+                "hovertext": [
+                    f"validation {w.record.validation.log_return:+.1%}, luck "
+                    f"{w.record.validation.luck:+.1%}, next window {w.log_returns[0]:+.1%}"
+                    for w in group
+                ],
+                "hoverinfo": "text",
+                "marker": {"color": colour, "line": {"color": "white", "width": 1}},
+            }
+        )
+    height = 110 + 30 * len(journal.pairs)
+    yaxis = {"type": "category", "autorange": "reversed"}
+    return _figure(traces, height=height, barmode="overlay", xaxis={"type": "date"}, yaxis=yaxis)
+
+
+def trades(parts: Sequence[Stretch]) -> Figure:
+    """Of one pair."""
+    times = np.concatenate([part.times for part in parts])
+    opens = np.concatenate([part.prices.opens for part in parts])
+    traces = [_line("price", times, opens, {"color": GREY, "width": 1})]
+    marks = {
+        "exit": ("circle-open", "#333", lambda g: g.exits),
+        "long": ("triangle-up", GREEN, lambda g: g.entries[g.exposure[g.entries] > 0]),
+        "short": ("triangle-down", RED, lambda g: g.entries[g.exposure[g.entries] < 0]),
+    }
+    for name, (symbol, colour, actions) in marks.items():
+        fills = [(part, actions(part.ledger) + 1) for part in parts]
+        traces.append(
+            {
+                "name": name,
+                "mode": "markers",
+                "x": _dates(np.concatenate([part.times[rows] for part, rows in fills])),
+                "y": np.concatenate([part.prices.opens[rows] for part, rows in fills]).tolist(),
+                "marker": {"symbol": symbol, "color": colour, "size": 5 if name == "exit" else 7},
+            }
+        )
+    return _figure(traces, yaxis={"title": {"text": "open"}})
+
+
+def importance(entries: Sequence[Importance]) -> Figure:
+    bars = {"type": "bar", "orientation": "h", "y": [_text(entry.feature) for entry in entries]}
+    reliance = {"x": [entry.reliance for entry in entries], "marker": {"color": BLUE}}
+    value = {
+        "x": [entry.value for entry in entries],
+        "xaxis": "x2",
+        "error_x": {"array": [entry.value_high - entry.value for entry in entries], "thickness": 1},
+        "marker": {"color": [GREEN if entry.significant else GREY for entry in entries]},
+    }
+    return _figure(
+        [bars | reliance, bars | value],
+        height=110 + 26 * len(entries),
+        showlegend=False,
+        yaxis={"type": "category", "autorange": "reversed"},
+        xaxis={"domain": [0, 0.38], "tickformat": ".0%", "title": {"text": "decisions changed"}},
+        xaxis2={
+            "domain": [0.45, 1],
+            "tickformat": ".0%",
+            "title": {"text": "profit lost without it"},
+        },
+    )
+
+
+def over_time(journal: Journal, names: Sequence[str]) -> Figure:
+    starts = sorted({window.start for window in journal.windows})
+    cells: dict[tuple[str, datetime], list[float]] = {}
+    for window in journal.windows:
+        for entry in window.groups.get("indicator", []):
+            cells.setdefault((entry.feature, window.start), []).append(entry.reliance)
+    trace = {
+        "type": "heatmap",
+        "x": list(map(moment, starts)),
+        "y": list(map(_text, names)),
+        "z": [[float(np.mean(cells.get((n, start), 0.0))) for start in starts] for n in names],
+        "zmin": 0,
+        "xgap": 1,
+        "ygap": 1,
+        "colorscale": [[0, "#f3f6fa"], [1, BLUE]],
+        "colorbar": {"tickformat": ".0%", "thickness": 12},
+    }
+    yaxis = {"type": "category", "autorange": "reversed"}
+    xaxis = {"type": "category", "nticks": 10}
+    return _figure([trace], height=130 + 24 * len(names), xaxis=xaxis, yaxis=yaxis)
+
+
+def learning(record: Record) -> Figure:
+    traces = [
+        {
+            "name": f"agent {number}",
+            "x": [s for s, _ in agent.curve],
+            "y": [r for _, r in agent.curve],
+        }
+        for number, agent in enumerate(record.agents, 1)
+    ]
+    ends = [0, max(agent.curve[-1][0] for agent in record.agents)]
+    luck = {"name": "luck alone", "mode": "lines", "line": {"color": "#333", "dash": "dash"}}
+    return _figure(
+        [*traces, luck | {"x": ends, "y": [record.validation.luck] * 2}],
+        xaxis={"title": {"text": "steps"}},
+        yaxis={"title": {"text": "validation log return"}, "tickformat": ".0%"},
+    )
+
+
+def responses(record: Record) -> list[Figure]:
+    ticks = {"range": [-1.1, 1.1], "tickvals": [-1, 0, 1], "ticktext": ["short", "flat", "long"]}
+    return [
+        _figure(
+            [{"x": response.readings, "y": response.exposure, "line": {"color": BLUE}}],
+            height=210,
+            xaxis={"title": {"text": _text(response.feature), "font": {"size": 11}}},
+            yaxis=ticks,
+        )
+        for response in record.responses
+    ]
+
+
+def _figure(traces: Sequence[Any], height: int = 320, **layout: Any) -> Figure:
+    for axis in ("xaxis", "yaxis"):
+        layout[axis] = {"automargin": True} | layout.get(axis, {})
+    margin = {"l": 60, "r": 20, "t": 30, "b": 45}
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
+    return {
+        "data": traces,
+        "layout": {"height": height, "margin": margin, "legend": legend, **layout},
+    }
+
+
+def _line(name: str, times: NDArray, values: NDArray, line: dict[str, Any]) -> dict[str, Any]:
+    rows = np.unique(np.linspace(0, len(times) - 1, _POINTS).astype(int))
+    x, y = _dates(times[rows]), values[rows].tolist()
+    return {"name": name, "mode": "lines", "x": x, "y": y, "line": line}
+
+
+def _dates(times: Sequence[int] | NDArray) -> list[str]:
+    return [f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in times]
+
+
+def _text(name: str) -> str:
+    """Plotly reads some HTML tags in labels."""
+    return escape(printable(name), quote=False)

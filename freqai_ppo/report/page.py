@@ -1,0 +1,120 @@
+"""One HTML page that works offline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from freqai_ppo.importance.scores import by_evidence
+from freqai_ppo.report import figures
+from freqai_ppo.report.figures import Figure
+from freqai_ppo.report.performance import stretches
+from freqai_ppo.report.ranking import advice, kinds_of, pooled
+from freqai_ppo.report.record import Record
+from freqai_ppo.report.summary import luck_lines, pair_rows, result_lines, title, verdict_rows
+from freqai_ppo.report.text import moment, percent, printable
+from freqai_ppo.report.traded import Journal
+from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
+
+TOP = 15  # bars in a figure
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    lines: Sequence[str] = ()
+    table: Sequence[Sequence[str]] = ()
+    figures: Sequence[Figure] = ()
+    folded: bool = False
+
+
+def journal_page(journal: Journal) -> bytes:
+    parts = stretches(journal)
+    lead, *details = result_lines(journal, parts)
+    sections = [
+        Section(
+            "Result", details, pair_rows(journal, parts), [figures.equity(parts)] if parts else []
+        ),
+        Section(
+            "Verdicts",
+            luck_lines(journal),
+            verdict_rows(journal, parts),
+            [figures.verdicts(journal)],
+        ),
+        *_importance(journal),
+    ]
+    if tips := [*advice(journal, most=1000), *journal.checks]:
+        sections.append(Section("Advice", tips))
+    for number, pair in enumerate(journal.pairs):
+        name, folded = printable(pair), number > 1
+        if own := [part for part in parts if part.pair == pair]:
+            sections.append(
+                Section(f"{name}: trades", figures=[figures.trades(own)], folded=folded)
+            )
+        latest = max((w for w in journal.windows if w.record.pair == pair), key=lambda w: w.start)
+        sections += _agent(latest.record, f"{name}: its latest agent", folded)
+    return _page(journal.name, title(journal), lead, sections)
+
+
+def window_page(record: Record, top: int) -> bytes:
+    """It needs `plotly.min.js` beside it: one copy serves all of a pair's windows."""
+    entries = [entry for entry in by_evidence(record.importance) if entry.reliance][:top]
+    note = "On the validation rows." if entries else "No feature changes a decision."
+    sections = [
+        Section(
+            "Feature importance", [note], figures=[figures.importance(entries)] if entries else []
+        ),
+        *_agent(record, "The agent", folded=False),
+    ]
+    name, lead = printable(record.pair), verdict_sentence(record.validation)
+    return _page(name, f"trades from {moment(record.window.end)}", lead, sections, whole=False)
+
+
+def plotly_script() -> bytes:
+    return get_plotlyjs().encode()
+
+
+def _importance(journal: Journal) -> list[Section]:
+    note = "On the traded windows, with 95% intervals. Green is more than luck."
+    sections = []
+    for kind in kinds_of(journal):
+        entries = [result.entry for result in pooled(journal, kind) if result.entry.reliance][:TOP]
+        if not entries:
+            continue
+        figure, main = figures.importance(entries), kind == "indicator"
+        sections.append(Section(f"Importance by {kind}", [note], figures=[figure], folded=not main))
+        if main:
+            heat = figures.over_time(journal, [entry.feature for entry in entries])
+            caption = "The share of decisions that each indicator changes, in each window."
+            sections.append(Section("Importance over time", [caption], figures=[heat]))
+    return sections or [Section("Importance", ["No feature changed a decision."])]
+
+
+def _agent(record: Record, heading: str, folded: bool) -> list[Section]:
+    result = record.validation
+    lines = [
+        f"{verdict_sentence(result)} Validation {percent(result.log_return)}, luck alone "
+        f"{percent(result.luck)}. It trades from {moment(record.window.end)}."
+    ]
+    if record.baseline:
+        lines.append(" ".join(map(str.strip, baseline_lines(record, record.baseline))))
+    sections = [Section(heading, lines, figures=[figures.learning(record)], folded=folded)]
+    if record.responses:
+        note = "The mean position that it takes from flat, with one feature held at each reading."
+        shown = figures.responses(record)
+        sections.append(Section(f"{heading}'s response", [note], figures=shown, folded=folded))
+    return sections
+
+
+def _page(
+    name: str, subtitle: str, lead: str, sections: Sequence[Section], whole: bool = True
+) -> bytes:
+    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    template = jinja2.Environment(autoescape=True).from_string(source)
+    script = get_plotlyjs() if whole else None
+    page = template.render(
+        name=name, subtitle=subtitle, lead=lead, sections=sections, script=script
+    )
+    return page.encode(errors="replace")

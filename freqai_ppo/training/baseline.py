@@ -1,0 +1,107 @@
+"""A plain model on the same rows: LightGBM predicts the coming return, and thresholds trade it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+from numpy.typing import NDArray
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, play
+from freqai_ppo.market.table import FLAT, LONG, SHORT
+from freqai_ppo.training.window import Rows, Terms
+
+PARAMETERS = {
+    "objective": "l2",
+    "learning_rate": 0.05,
+    "num_leaves": 4,
+    "min_data_in_leaf": 50,
+    "max_bin": 63,
+    "deterministic": True,
+    "force_col_wise": True,
+    "num_threads": 1,
+    "verbosity": -1,
+}
+HELD_OUT = 0.3  # of the training rows: they choose the number of trees and the thresholds
+_ENTER = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # times the cost of an order
+_LEAVE = (-1.0, -0.5, 0.0, 0.5)  # times the threshold to enter
+
+# From parameters, features, labels, categorical columns and rounds
+Fit = Callable[[dict[str, Any], NDArray, NDArray, list[int], int], lightgbm.Booster]
+
+
+@dataclass(frozen=True)
+class PlainModel:
+    booster: lightgbm.Booster
+    enter: float
+    leave: float
+
+    def play(self, rows: Rows, terms: Terms) -> Ledger:
+        return _play(_predict(self.booster, rows), self.enter, self.leave, rows, terms)
+
+
+def fit_here(
+    parameters: dict[str, Any],
+    features: NDArray,
+    labels: NDArray,
+    categorical: list[int],
+    rounds: int,
+) -> lightgbm.Booster:
+    data = lightgbm.Dataset(features, labels, categorical_feature=categorical)
+    return lightgbm.train(parameters, data, rounds)
+
+
+def fit_baseline(
+    training: Rows, terms: Terms, categorical: Sequence[int] = (), fit: Fit = fit_here
+) -> PlainModel:
+    """It is given no validation rows."""
+    categorical = list(categorical)
+    check_categories(training, categorical)
+    split = round((1 - HELD_OUT) * len(training.dates))
+    early, late = training.cut(0, split), training.cut(split, len(training.dates))
+    data = lightgbm.Dataset(*_examples(early), categorical_feature=categorical)
+    trial = lightgbm.train(
+        PARAMETERS,
+        data,
+        num_boost_round=1000,
+        valid_sets=[data.create_valid(*_examples(late))],
+        callbacks=[lightgbm.early_stopping(30, verbose=False)],
+    )
+    predicted, cost = _predict(trial, late), terms.costs.per_order or 1e-5
+    choices = [(enter * cost, leave * enter * cost) for enter in _ENTER for leave in _LEAVE]
+    enter, leave = max(choices, key=lambda c: _play(predicted, *c, late, terms).log_return)
+    booster = fit(PARAMETERS, *_examples(training), categorical, max(trial.best_iteration, 1))
+    return PlainModel(booster, enter, leave)
+
+
+def check_categories(rows: Rows, categorical: Sequence[int]) -> None:
+    for column in categorical:
+        values = rows.features[:, column]
+        values = values[np.isfinite(values)]
+        if ((values < 0) | (values != np.round(values))).any():
+            raise UserError(
+                f"rl_config.categorical_features names {rows.names[column]}, which holds other "
+                "values than whole numbers from 0 up. Encode it so, or take it off the list."
+            )
+
+
+def _examples(rows: Rows) -> tuple[NDArray, NDArray]:
+    usable = rows.usable[:-UNREWARDED]
+    features = rows.features[rows.width - 1 : -UNREWARDED]
+    return features[usable], candle_returns(rows.prices.opens)[usable]
+
+
+def _predict(booster: lightgbm.Booster, rows: Rows) -> NDArray:
+    return np.asarray(booster.predict(rows.features[rows.width - 1 :], num_threads=1))
+
+
+def _play(predicted: NDArray, enter: float, leave: float, rows: Rows, terms: Terms) -> Ledger:
+    if_flat = np.select(
+        [predicted > enter, (predicted < -enter) & (terms.actions > 2)], [LONG, SHORT], FLAT
+    )
+    if_long = np.where(predicted > leave, LONG, if_flat)
+    if_short = np.where(predicted < -leave, SHORT, if_flat)
+    table = np.column_stack([if_flat, if_long, if_short]) * rows.usable[:, None]
+    return play(table, rows.prices, terms.costs)

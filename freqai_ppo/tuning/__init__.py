@@ -1,0 +1,1 @@
+"""Searching settings on walk-forward folds. Needs the `tune` extra."""

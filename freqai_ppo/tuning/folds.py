@@ -1,0 +1,69 @@
+"""Walk-forward folds: train on a window, then trade the candles after it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.report.traded import Traded
+from freqai_ppo.settings import Learning
+from freqai_ppo.training.agent import Agent
+from freqai_ppo.training.pool import Pool
+from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.trainer import choose_best, start_run
+from freqai_ppo.training.window import Rows, Terms, make_window
+
+FINAL_SHARE = 0.25  # of the windows, which no trial sees
+LEAST_TURNS = 4
+
+
+@dataclass(frozen=True)
+class Fold:
+    rows: Rows  # the pair's
+    terms: Terms
+    since: datetime
+    start: datetime
+    until: datetime
+
+
+def split_folds(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
+    """Those for the trials, cut so that they hold no candle of the final period, and the rest."""
+    starts = sorted({fold.start for fold in folds})
+    if len(starts) < LEAST_TURNS:
+        raise UserError(
+            f"The timerange has {len(starts)} windows with enough candles, and tuning needs "
+            f"{LEAST_TURNS}. Lengthen it, or lower backtest_period_days."
+        )
+    final = starts[-max(round(FINAL_SHARE * len(starts)), 1)]
+    searched = [
+        replace(f, rows=f.rows.cut(0, f.rows.before(final))) for f in folds if f.start < final
+    ]
+    return searched, [fold for fold in folds if fold.start >= final]
+
+
+def walk(
+    folds: Sequence[Fold], pool: Pool, learning: Learning, shaping: Shaping, slippage: float
+) -> Iterator[list[Traded]]:
+    """For each time, what every pair's agent did. It learns with `slippage`, and pays the fold's."""
+    last: dict[str, Agent] = {}
+    for _, same in groupby(sorted(folds, key=lambda fold: fold.start), key=lambda fold: fold.start):
+        runs = []
+        for fold in same:
+            terms = replace(fold.terms, costs=replace(fold.terms.costs, slippage=slippage))
+            window = make_window(fold.rows, fold.since, fold.start, terms, learning)
+            before = last.get(terms.pair) if learning.continual else None
+            runs.append((fold, start_run(pool, window, learning, shaping, before)))
+        for fold, run in runs:
+            last[fold.terms.pair] = choose_best(run, run.outcomes())
+        yield [_traded(last[fold.terms.pair], fold) for fold, _ in runs]
+
+
+def _traded(agent: Agent, fold: Fold) -> Traded:
+    after = timedelta(seconds=UNREWARDED * fold.terms.candle_seconds)
+    rows, costs = fold.rows.between(fold.start, fold.until + after), fold.terms.costs
+    table = agent.network.table(agent.inputs(rows.features))[: rows.before(fold.until)]
+    # A journal books no slippage, and settings must not win by ignoring the user's.
+    record = replace(agent.record, costs=replace(costs, fee=costs.per_order, slippage=0.0))
+    return Traded(record, rows.dates.asi8, rows.prices, table, fold.terms.levels, [], {})

@@ -1,0 +1,220 @@
+"""An Optuna study of the settings, judged on a final period that no trial saw."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.report.performance import by_candle, stretches
+from freqai_ppo.report.summary import result_lines, title
+from freqai_ppo.report.text import block, count, percent
+from freqai_ppo.report.traded import Journal, Traded
+from freqai_ppo.settings import Learning, Settings, Tuned
+from freqai_ppo.training.fingerprint import LEARNER, digest
+from freqai_ppo.training.pool import Pool
+from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.tuning.folds import Fold, split_folds, walk
+from freqai_ppo.tuning.overfitting import BLOCKS, overfitting
+
+logger = logging.getLogger("freqai_ppo")
+
+VERSION = 1  # of the study's file, in its name
+_PPO = ("learning_rate", "ent_coef", "gamma", "gae_lambda", "n_epochs")
+_YOURS, _DEFAULTS = "your settings", "the defaults"
+
+
+@dataclass(frozen=True)
+class Budget:
+    trials: int  # in all, those of earlier runs included
+    seconds: float = math.inf
+    jobs: int = 1  # trials at once
+
+
+@dataclass(frozen=True)
+class Result:
+    trials: Sequence[FrozenTrial]  # all that were compared
+    best: FrozenTrial
+    overfitting: float | None
+    final: Journal  # the winner's, on the final period
+    yours: Journal
+    fragment: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Search:
+    settings: Settings
+    shaping: Shaping
+    pool: Pool
+
+    def run(self, folds: Sequence[Fold], folder: Path, budget: Budget) -> Result:
+        searched, final = split_folds(folds)
+        study = self._study(searched, folder)
+        deadline = time.monotonic() + budget.seconds
+        study.optimize(
+            lambda trial: self._objective(trial, searched, deadline),
+            n_trials=max(budget.trials - len(_compared(study)), 0),
+            timeout=None if math.isinf(budget.seconds) else budget.seconds,
+            n_jobs=budget.jobs,
+        )
+        trials = _compared(study)
+        if not (complete := [trial for trial in trials if trial.state == TrialState.COMPLETE]):
+            raise UserError("No trial finished within the time budget. Raise --minutes.")
+        best = study.best_trial
+        # Each other winner that is shown the final period is one more trial on it.
+        looks = sorted({*study.user_attrs.get("looks", []), best.number})
+        study.set_user_attr("looks", looks)
+
+        until = final[0].start + timedelta(days=1) - timedelta(seconds=1)
+        tuned = Tuned(len(trials), f"{until:%Y-%m-%d}")
+        learning, slippage = self._chosen(best)
+        won = self._journal(final, replace(learning, tuned=tuned), slippage, len(looks))
+        yours = won if _kind(best) == _YOURS else self._journal(final, *self._as_given(), 1)
+        chance = overfitting(np.array([trial.user_attrs["blocks"] for trial in complete]))
+        return Result(trials, best, chance, won, yours, _fragment(learning, slippage, tuned))
+
+    def _study(self, folds: Sequence[Fold], folder: Path) -> optuna.Study:
+        """Other candles, features or settings make another study."""
+        rows = {fold.terms.pair: fold.rows for fold in folds}.values()
+        key = digest(
+            (LEARNER, asdict(self.settings.learning), self.shaping.source),
+            [(asdict(fold.terms), str(fold.since), str(fold.until)) for fold in folds],
+            *(array for each in rows for array in (each.features, *each.prices.arrays)),
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        storage = JournalStorage(JournalFileBackend(str(folder / f"study_v{VERSION}_{key}.log")))
+        study = optuna.create_study(
+            storage=storage, study_name="ppo", direction="maximize", load_if_exists=True
+        )
+        for trial in study.get_trials(states=[TrialState.RUNNING]):  # of a run that was killed
+            study.tell(trial.number, state=TrialState.FAIL)
+        study.sampler = optuna.samplers.TPESampler(
+            seed=self.settings.learning.seed + len(study.trials)
+        )
+        study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
+        known = {
+            _kind(t) for t in study.get_trials(states=[TrialState.COMPLETE, TrialState.WAITING])
+        }
+        for kind in (_YOURS, _DEFAULTS)[: 1 + (self._as_given() != self._as_default())]:
+            if kind not in known:
+                study.enqueue_trial({}, user_attrs={"kind": kind})
+        if done := len(_compared(study)):
+            logger.info("Going on with a study of %s.", count(done, "trial"))
+        return study
+
+    def _objective(self, trial: optuna.Trial, folds: Sequence[Fold], deadline: float) -> float:
+        if not _kind(trial):
+            self._suggest(trial, folds[0].terms.costs.fee)
+        learning, slippage = self._chosen(trial)
+        windows: list[Traded] = []
+        turns = len({fold.start for fold in folds})
+        for turn, traded in enumerate(walk(folds, self.pool, learning, self.shaping, slippage)):
+            windows += traded
+            # Without the verdict, which would keep most trials flat and alike.
+            parts = stretches(Journal("", windows, "always"))
+            returns = (
+                by_candle(parts, lambda part: part.ledger.returns)[1] if parts else np.zeros(1)
+            )
+            trial.report(float(returns.sum()), turn)
+            late = time.monotonic() > deadline
+            if turn + 1 < turns and (late or (not _kind(trial) and trial.should_prune())):
+                logger.info(
+                    "Trial %d: stopped after %s.", trial.number + 1, count(turn + 1, "fold")
+                )
+                raise optuna.TrialPruned
+        trial.set_user_attr(
+            "blocks", [float(part.sum()) for part in np.array_split(returns, BLOCKS)]
+        )
+        logger.info("Trial %d: %s %s", trial.number + 1, percent(returns.sum()), _kind(trial) or "")
+        return float(returns.sum())
+
+    def _suggest(self, trial: optuna.Trial, fee: float) -> None:
+        sized = self.settings.learning.sizing is not None
+        trial.suggest_float("learning_rate", 0.001, 0.02, log=True)
+        trial.suggest_float("ent_coef", 0.0, 0.02 if sized else 0.3)
+        trial.suggest_float("gamma", 0.7, 0.99)
+        trial.suggest_float("gae_lambda", 0.5, 0.98)
+        trial.suggest_int("n_epochs", 1, 4)
+        trial.suggest_int("train_cycles", 10, 60, log=True)
+        trial.suggest_float("more_slippage", 0, fee)
+        if not sized:
+            trial.suggest_categorical("reward", ["per_candle", "on_close"])
+
+    def _chosen(self, trial: optuna.Trial | FrozenTrial) -> tuple[Learning, float]:
+        """A trial's settings and slippage."""
+        if kind := _kind(trial):
+            return self._as_given() if kind == _YOURS else self._as_default()
+        values = {k: float(f"{v:.3g}") if type(v) is float else v for k, v in trial.params.items()}
+        learning, slippage = self._as_default()
+        learning = replace(
+            learning,
+            ppo={**learning.ppo, **{name: values[name] for name in _PPO}},
+            train_cycles=values["train_cycles"],
+            reward=values.get("reward", learning.reward),
+        )
+        return learning, slippage + values["more_slippage"]
+
+    def _as_given(self) -> tuple[Learning, float]:
+        return self.settings.learning, self.settings.slippage
+
+    def _as_default(self) -> tuple[Learning, float]:
+        own = self.settings.learning
+        return replace(
+            own, ppo={}, train_cycles=None, reward=Learning.reward
+        ), self.settings.slippage
+
+    def _journal(
+        self, folds: Sequence[Fold], learning: Learning, slippage: float, trials: int
+    ) -> Journal:
+        windows = [
+            w for turn in walk(folds, self.pool, learning, self.shaping, slippage) for w in turn
+        ]
+        return Journal("", windows, self.settings.trade_when, trials=trials)
+
+
+def result_text(result: Result) -> str:
+    finished = sum(trial.state == TrialState.COMPLETE for trial in result.trials)
+    chance = "unknown" if result.overfitting is None else f"{result.overfitting:.0%}"
+    name = _kind(result.best) or f"trial {result.best.number + 1}"
+    lines = [
+        f"{count(len(result.trials), 'trial')}, {finished} of them run to the end. The best is {name}.",
+        f"It made {percent(result.best.value or 0)} on the folds that chose it, which flatter it.",
+        f"Probability of backtest overfitting: {chance}. Near 50% or above, the choice is luck.",
+        "",
+        f"The final period, which no trial saw: {title(result.final)}",
+        *result_lines(result.final, stretches(result.final)),
+    ]
+    if result.yours is not result.final:
+        lines += [
+            "",
+            f"Your settings there: {result_lines(result.yours, stretches(result.yours))[0]}",
+        ]
+    lines += ["", "To use it, replace model_training_parameters, train_cycles and these keys:"]
+    return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"
+
+
+def _fragment(learning: Learning, slippage: float, tuned: Tuned) -> dict[str, Any]:
+    rl_config = {"reward": learning.reward, "slippage": slippage, "tuned": asdict(tuned)}
+    if learning.train_cycles:
+        rl_config["train_cycles"] = learning.train_cycles
+    ppo = {"seed": learning.seed, **learning.ppo}
+    return {"freqai": {"model_training_parameters": ppo, "rl_config": rl_config}}
+
+
+def _kind(trial: optuna.Trial | FrozenTrial) -> str | None:
+    return trial.user_attrs.get("kind")
+
+
+def _compared(study: optuna.Study) -> list[FrozenTrial]:
+    return study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
