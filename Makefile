@@ -2,23 +2,44 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+TOOLS := $(VENV)/.tools
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint
+.PHONY: install demo dry-run lint browser test benchmark docs
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP) .
+	touch $@
+
+$(TOOLS): $(INSTALLED)
+	$(PIP) '.[dev]'
 	touch $@
 
 demo: install
 	$(BIN)/freqai-ppo demo
 
-lint: install
+dry-run: install
+	$(BIN)/freqai-ppo demo --dry-run
+
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint
+# The report's tests need Chromium. Only root on Debian gets it installed; elsewhere they skip.
+browser:
+	@if ! command -v chromium >/dev/null && [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ]; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; \
+	fi
+
+test: lint browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+benchmark: $(TOOLS)
+	$(BIN)/python -m benchmarks.speed
+
+docs: install
+	$(BIN)/python -m freqai_ppo.schema docs

@@ -1,4 +1,4 @@
-"""Every key under `freqai`. The checks, the JSON schema and the settings page all come from here."""
+"""Every key under `freqai`: the one source of the checks, the schema and the settings page."""
 
 from dataclasses import dataclass
 
@@ -97,12 +97,14 @@ BLOCKS = {
         "risk_aversion": Key(
             rules.NOT_NEGATIVE,
             "0.1",
-            "The price of variance. The full stake pays from a Sharpe ratio of twice this a candle.",
+            "Penalises variance. The full stake pays from a Sharpe ratio of twice this a candle.",
         ),
         "use_sde": Key(rules.FLAG, "true", "Explore with gSDE. If false, with Gaussian noise."),
-        "log_std_init": Key(between(-10, 2), "-1.5; -1 without gSDE", "The size of the noise."),
+        "log_std_init": Key(between(-10, 2), "-2; -1 without gSDE", "The size of the noise."),
         "full_std": Key(rules.FLAG, "true", "As in SB3. With one action it changes nothing."),
-        "sde_sample_freq": Key(whole(-1), "-1: each rollout", "Steps between draws of the noise."),
+        "sde_sample_freq": Key(
+            whole(-1), "2", "Steps between draws of the noise. -1 is a rollout."
+        ),
         "learn_noise": Key(rules.FLAG, "false", "Whether PPO adjusts the size of the noise."),
     },
     "rl_config.tuned": {

@@ -79,7 +79,7 @@ class Journals:
         """When the last window that a bot has stored for this pair ended."""
         paths = sorted(self.root.glob(f"traded/bot/{file_name(pair)}/*.npz"), reverse=True)
         last = next(filter(None, map(self.traded, paths)), None)
-        return last and last.until
+        return last.until if last else None
 
     def _windows(self, paths: Sequence[Path]) -> list[Traded]:
         found = {path: self.traded(path) for path in paths}

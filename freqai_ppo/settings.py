@@ -32,7 +32,7 @@ class Sizing:
     use_sde: bool = True
     log_std_init: float | None = None
     full_std: bool = True
-    sde_sample_freq: int = -1
+    sde_sample_freq: int = 2
     learn_noise: bool = False
 
 

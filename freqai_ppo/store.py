@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -53,6 +54,13 @@ class Store:
     def purge(self, pair: str, keep: int) -> None:
         for path in self._models(pair)[:-keep] if keep else []:
             shutil.rmtree(path.parent, ignore_errors=True)
+
+    def sweep(self) -> None:
+        """Remove what a kill left half written of this mode's agents."""
+        for path in self._agents.glob("*/*/.*.partial"):
+            path.unlink(missing_ok=True)
+            with suppress(OSError):  # it may hold an agent after all
+                path.parent.rmdir()
 
     def record(self, pair: str, end: datetime) -> Record | None:
         return self._read_record(self.record_path(pair, end))

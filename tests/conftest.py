@@ -1,10 +1,13 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.replay.tape import Tape
+from freqai_ppo.training.pool import Pool
+from tests.launcher import Launcher
 from tests.desk import BTC, ETH, SOL, Desk, generate
 
 
@@ -29,5 +32,17 @@ def exchange(candles):
 
 
 @pytest.fixture
-def desk(tmp_path, exchange, candles):
-    return Desk(tmp_path, exchange, candles)
+def desk(tmp_path, new_desk):
+    return new_desk(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def new_desk(exchange, candles):
+    with closing(Launcher()) as launcher:
+        yield lambda folder: Desk(folder, exchange, candles, launcher)
+
+
+@pytest.fixture(scope="session")
+def pool():
+    with closing(Pool(2)) as pool:
+        yield pool

@@ -1,7 +1,7 @@
 """A user's folder, and the real `freqtrade` command run in it against the replay exchange."""
 
 import json
-import os
+import signal
 import subprocess
 import sys
 import zipfile
@@ -12,6 +12,7 @@ import pandas as pd
 from freqai_ppo.cli.example import example_config, merged, write_config
 from freqai_ppo.market.generated import reverting_prices
 from freqai_ppo.replay.folder import candles_of, write_pair
+from tests.launcher import environment
 
 BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
 FIRST_CANDLE = pd.Timestamp("2024-01-01", tz="UTC")
@@ -56,7 +57,8 @@ def generate(folder, pairs=(BTC, ETH), timeframe="1h", candles=2400, seed=0, sta
 
 
 class Desk:
-    def __init__(self, folder, exchange, datadir):
+    def __init__(self, folder, exchange, datadir, launcher):
+        self.launcher, self.output = launcher, Path(folder) / "output.log"
         self.folder, self.exchange, self.datadir = Path(folder), exchange, datadir
         self.user_data = self.folder / "user_data"
         self.models = self.user_data / "models" / "ppo"
@@ -72,37 +74,54 @@ class Desk:
         config = merged(example_config(), self.exchange.config, QUICK, own, *changes)
         write_config(self.folder / "config.json", config)
 
-    def start(self, *arguments, module="freqtrade", **options):
-        command = [sys.executable, "-m", module, *map(str, arguments), "-c", "config.json"]
-        root = str(Path(__file__).parents[1])
-        # Under PYTEST_VERSION, freqtrade leaves its logging unconfigured.
-        env = {k: v for k, v in os.environ.items() if k != "PYTEST_VERSION"}
-        env |= {"COLUMNS": "1000", "PYTHONPATH": root} | options.pop("env", {})
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
-        return subprocess.Popen(command, cwd=self.folder, env=env, text=True, **options)
+    def write_model(self, body, imports=""):
+        """A model file of the user's own, as `Own`."""
+        (self.user_data / "freqaimodels").mkdir(exist_ok=True)
+        text = f"import freqai_ppo\n{imports}\n\nclass Own(freqai_ppo.PPOModel):\n{body}\n"
+        (self.user_data / "freqaimodels" / "Own.py").write_text(text, "utf-8")
+        return {"freqaimodel": "Own"}
 
-    def start_backtest(self, timerange=TIMERANGE, **options):
-        return self.start("backtesting", "-d", self.datadir, "--timerange", timerange, **options)
+    def launch(self, module, *arguments):
+        self.output.write_text("")
+        self.launcher.start(self.folder, self.output, module, arguments)
 
-    def finish(self, process, status=0):
-        with process:
-            try:
-                log = process.communicate(timeout=600)[0]
-            finally:
-                process.kill()
-        assert process.returncode == status, log[-5000:]
+    def wait(self, status=0):
+        """Returns the log."""
+        found, log = self.launcher.wait(), self.output.read_text("utf-8")
+        assert found == status, log[-6000:]
         return log
 
-    def backtest(self, *changes, timerange=TIMERANGE, status=0, **rl_config):
-        """Returns the log."""
-        self.configure(*changes, **rl_config)
-        return self.finish(self.start_backtest(timerange), status)
+    def freqtrade(self, command, *arguments, status=0):
+        self.launch("freqtrade", command, "-c", "config.json", *arguments)
+        return self.wait(status)
 
-    def trades(self, pair=None):
+    def ours(self, *arguments, status=0):
+        self.launch("freqai_ppo", *arguments)
+        return self.wait(status)
+
+    def dates(self, timerange=TIMERANGE):
+        return "-d", str(self.datadir), "--timerange", timerange
+
+    def backtest(self, *changes, timerange=TIMERANGE, status=0, flags=(), **rl_config):
+        self.configure(*changes, **rl_config)
+        return self.freqtrade("backtesting", *self.dates(timerange), *flags, status=status)
+
+    def start_backtest(self, timerange=TIMERANGE, env=None, **options):
+        """From a fresh interpreter, for a test of what the process itself does."""
+        command = [sys.executable, "-m", "freqtrade", "backtesting", "-c", "config.json"]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        env = environment() | (env or {})
+        # A test run in the background inherits an ignored SIGINT.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(
+            [*command, *self.dates(timerange)], cwd=self.folder, env=env, **options
+        )
+
+    def trades(self, pair=None, orders=False):
         path = max((self.user_data / "backtest_results").glob("*.zip"))
         with zipfile.ZipFile(path) as archive:
             (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
-        trades = pd.DataFrame(result["trades"]).drop(columns="orders")
+        trades = pd.DataFrame(result["trades"]).drop(columns=[] if orders else "orders")
         for column in ("open_date", "close_date"):
             trades[column] = pd.to_datetime(trades[column], utc=True)
         return trades[trades["pair"] == pair] if pair else trades

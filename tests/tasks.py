@@ -17,3 +17,30 @@ def divide(by, report):
 def hang(_, report):
     report(os.getpid())
     time.sleep(600)
+
+
+def claim_another_release():
+    from freqai_ppo.cluster import driver
+
+    driver.release = lambda: "99"
+
+
+def importance_of_a_dataset():
+    import numpy as np
+    import pandas as pd
+    import ray
+
+    from freqai_ppo import feature_importance
+    from freqai_ppo.market.generated import planted_market
+
+    def block(batch):
+        market = planted_market(int(batch["id"][0]), candles=2000, columns=4)
+        noise = np.delete(market.features, market.planted, axis=1)[:, 0]
+        return pd.DataFrame({"signal": market.signal.path, "noise": noise, "open": market.opens})
+
+    def policy(frame):
+        assert len(frame) == 2000, "it must never be given more than one block"
+        return np.where(frame["signal"] > 0, 1, 2)
+
+    dataset = ray.data.range(3, override_num_blocks=3).map_batches(block, batch_size=None)
+    return feature_importance(policy, dataset.materialize(), prices="open")

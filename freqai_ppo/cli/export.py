@@ -39,8 +39,8 @@ def export(arguments: Namespace) -> None:
     for pair in arguments.pairs or latest:
         if not (agent := store.agent(store.path_of(latest[pair]))):
             raise UserError(
-                f"{store.path_of(latest[pair])} is missing or damaged. Run the backtest again without "
-                "rl_config.frozen; a bot keeps only its last agents."
+                f"{store.path_of(latest[pair])} is missing or damaged. Run the backtest again "
+                "without rl_config.frozen; a bot keeps only its last agents."
             )
         agents.append(agent)
     write_atomically(path, agent_file.export(agents))

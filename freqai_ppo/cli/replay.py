@@ -44,8 +44,8 @@ def replay(arguments: Namespace) -> int:
         )
         command = ["trade", "--config", str(folder / "config.json"), *arguments.freqtrade]
         print(
-            f"Serving {arguments.datadir} at {exchange.url}. It is now {_date(tape.clock() - tape.shift)} "
-            f"there, and the candles end at {_date(last)}.",
+            f"Serving {arguments.datadir} at {exchange.url}. It is now "
+            f"{_date(tape.clock() - tape.shift)} there, and the candles end at {_date(last)}.",
             flush=True,
         )
         if paths and not arguments.serve:

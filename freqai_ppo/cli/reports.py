@@ -48,8 +48,8 @@ def importance(arguments: Namespace) -> None:
     kinds = kinds_of(journal)
     if arguments.by and arguments.by not in kinds:
         raise UserError(
-            f"This run has no groups by {arguments.by}. It has: {', '.join(kinds)}. Correlations and "
-            "patterns are asked for in rl_config.importance."
+            f"This run has no groups by {arguments.by}. It has: {', '.join(kinds)}. "
+            "Correlations and patterns are asked for in rl_config.importance."
         )
     kinds = [arguments.by] if arguments.by else kinds
     if arguments.format == "table":

@@ -44,9 +44,8 @@ def _fit(
 
     def train() -> None:
         rank = get_context().get_world_rank()
-        data = lightgbm.Dataset(
-            *map(np.array, ray.get(shards[rank])), categorical_feature=categorical
-        )
+        own_features, own_labels = map(np.array, ray.get(shards[rank]))
+        data = lightgbm.Dataset(own_features, own_labels, categorical_feature=categorical)
         parallel = {"tree_learner": "data", "pre_partition": True} | get_network_params()
         booster = lightgbm.train(parameters | parallel, data, rounds)
         if rank == 0:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from freqtrade.enums import RunMode
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
@@ -26,7 +25,7 @@ from freqai_ppo.freqai.columns import prediction_columns, predictions, with_pred
 from freqai_ppo.freqai.features import check_size, feature_frame, refuse_huge
 from freqai_ppo.freqai.frozen import Frozen
 from freqai_ppo.freqai.progress import Pace
-from freqai_ppo.freqai.terms import stored_payments, terms_of
+from freqai_ppo.freqai.terms import READ_ONLY, stored_payments, terms_of
 from freqai_ppo.freqai.workshop import Order, windows_at_once
 from freqai_ppo.journals import Journals
 from freqai_ppo.report.page import journal_page
@@ -44,7 +43,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("freqai_ppo")
 
 FULL_TABLES = 8  # a backtest of more windows logs a line for each
-_READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
 
 
 @dataclass(frozen=True)
@@ -94,11 +92,12 @@ class Backtest:
         kept = model.features.kept(dk.pair, frame)
         frame = dk.remove_features_from_df(frame)
         terms, turns = terms_of(dk.pair, strategy, model.settings), turns_of(dk)
-        self._pace.windows = len(turns) * len(strategy.dp.current_whitelist())
+        if trains := strategy.dp.runmode not in READ_ONLY:
+            self._pace.windows = len(turns) * len(strategy.dp.current_whitelist())
 
         if model.frozen:
             spans = self._frozen(model.frozen, rows, terms, turns)
-        elif strategy.dp.runmode in _READ_ONLY:
+        elif not trains:
             spans = self._stored(rows, terms)
         else:
             spans = self._walk(rows, terms, turns, dk)
@@ -110,12 +109,12 @@ class Backtest:
                 own = own.in_order(agent.features)
                 inside = np.s_[rows.before(turn.start) : rows.before(turn.until)]
                 values[inside] = predictions(agent, own.between(turn.start, turn.until).features)
-                if strategy.dp.runmode not in _READ_ONLY:
+                if trains:
                     self._review(agent, own, turn, terms)
         except BaseException:
             self._workshop.stop_workers()
             raise
-        if strategy.dp.runmode not in _READ_ONLY and _is_last(dk.pair, strategy):
+        if trains and _is_last(dk.pair, strategy):
             self._finish()
         return with_predictions(frame, values, levels), kept
 
@@ -166,7 +165,7 @@ class Backtest:
 
     def _reusable(self, order: Order) -> Agent | None:
         store, pair, end = self._workshop.store, order.window.terms.pair, order.window.end
-        before = order.before and order.before.record.fingerprint
+        before = order.before.record.fingerprint if order.before else None
         parts = window_parts(
             order.window, self._model.settings.learning, self._workshop.shaping, before
         )
@@ -235,7 +234,7 @@ class Backtest:
         tuning = tuned.trials_at(min(window.start for window in traded.values()))
         if tuning > 1:
             logger.warning(
-                "These settings were tuned on candles up to %s, so results before then flatter them.",
+                "The settings were tuned on candles up to %s, so earlier results flatter them.",
                 tuned.until,
             )
         journal = self._journals.save_backtest(

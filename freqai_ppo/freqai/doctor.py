@@ -124,9 +124,10 @@ def _coverage(config: Config, strategy: IStrategy) -> Iterator[Finding]:
             elif dates.iat[0] > start or dates.iat[-1] + length < end:
                 yield Finding(
                     PROBLEM,
-                    f"{pair} {timeframe} runs from {moment(dates.iat[0])} to {moment(dates.iat[-1])}. "
-                    f"Warm-up, training and the timerange need {moment(start)} to {moment(end)}. Unless "
-                    f"it was listed late or delisted, run: {fix}{' --prepend' * (dates.iat[0] > start)}",
+                    f"{pair} {timeframe} runs from {moment(dates.iat[0])} to "
+                    f"{moment(dates.iat[-1])}. Warm-up, training and the timerange need "
+                    f"{moment(start)} to {moment(end)}. Unless it was listed late or delisted, "
+                    f"run: {fix}{' --prepend' * (dates.iat[0] > start)}",
                 )
             else:
                 missing = round((end - start) / length) - int(
@@ -181,7 +182,8 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
     )
     yield Finding(
         OK,
-        f"{count(windows, 'window')} will take about {duration(seconds)} on {count(settings.cpu_count, 'core')}.",
+        f"{count(windows, 'window')} will take about {duration(seconds)} on "
+        f"{count(settings.cpu_count, 'core')}.",
     )
 
 

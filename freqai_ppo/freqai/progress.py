@@ -28,9 +28,6 @@ class Pace:
     trained: int = 0  # of those. The others took no time.
     began: float = field(default_factory=time.monotonic)
 
-    def share(self, run: Run) -> float:
-        return (self.done + _share(run)) / max(self.windows, self.done + 1)
-
     def time_left(self, share_of_next: float = 0.0) -> str:
         if self.trained + share_of_next < 0.2:
             return ""
@@ -57,9 +54,11 @@ def _bar(title: str, pace: Pace) -> Iterator[Watch]:
         TextColumn("{task.fields[figures]}", markup=False),
     )
     with Progress(*columns, console=error_console, transient=True, expand=True) as bar:
-        begun = pace.done / max(pace.windows, 1)
-        task = bar.add_task(title, total=1, completed=begun, figures=pace.time_left())
-        yield lambda run: bar.update(task, completed=pace.share(run), figures=_figures(run, pace))
+        windows = max(pace.windows, pace.done + 1)
+        task = bar.add_task(title, total=windows, completed=pace.done, figures=pace.time_left())
+        yield lambda run: bar.update(
+            task, completed=pace.done + _share(run), figures=_figures(run, pace)
+        )
 
 
 def _lines(run: Run, title: str, pace: Pace, brief: bool) -> Iterator[Watch]:

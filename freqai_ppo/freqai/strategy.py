@@ -34,6 +34,7 @@ class AgentStrategy(IStrategy):
     stoploss = -0.2  # an emergency brake: the agent makes its own exits
     minimal_roi: dict = {}  # noqa: RUF012
     startup_candle_count = 200
+    ignore_buying_expired_candle_after: int = 0  # unless set, it follows from the timeframe
     # The backtester fills limit orders that a bot would wait on.
     order_types = {  # noqa: RUF012
         "entry": "market",

@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from freqtrade.data.history import get_datahandler
-from freqtrade.enums import TRADE_MODES, CandleType
+from freqtrade.enums import TRADE_MODES, CandleType, RunMode
 from freqtrade.exchange import Exchange
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Series
@@ -16,6 +16,7 @@ from freqai_ppo.training.window import Terms
 
 logger = logging.getLogger("freqai_ppo")
 
+READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)  # these have no pair list, and must not train
 _NEVER = 1e9  # a price move
 
 
@@ -30,7 +31,8 @@ def terms_of(pair: str, strategy: IStrategy, settings: Settings) -> Terms:
     fee = config.get("fee")
     if fee is None:
         # The backtester charges every pair the first pair's fee.
-        symbol = pair if strategy.dp.runmode in TRADE_MODES else strategy.dp.current_whitelist()[0]
+        alone = strategy.dp.runmode in (*TRADE_MODES, *READ_ONLY)
+        symbol = pair if alone else strategy.dp.current_whitelist()[0]
         fee = max(exchange.get_fee(symbol, taker_or_maker=side) for side in ("taker", "maker"))
     leverage, liquidation = 1.0, (_NEVER, _NEVER)
     mode = str(config.get("trading_mode", "spot"))

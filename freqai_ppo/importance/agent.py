@@ -75,7 +75,7 @@ class Probe:
 
     def _change(self, table: NDArray, other: NDArray) -> float:
         changed = sum(np.count_nonzero(table[:, held] != other[:, held]) for held in self._held)
-        return changed / (len(self._held) * max(np.count_nonzero(self.inputs.usable), 1))
+        return changed / (len(self._held) * max(int(self.inputs.usable.sum()), 1))
 
 
 def measure(

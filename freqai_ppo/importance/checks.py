@@ -23,8 +23,9 @@ def check_features(features: NDArray, opens: NDArray, columns: Sequence[Column])
     levels = np.isin(indicators, indicators[alike[-1, :-1] > LEVEL])
     if levels.any():
         lines.append(
-            f"Price levels, which mean something else in every window: {_names(indicators[levels])} "
-            f"({count(levels.sum(), 'column')}). Divide them by the price, or delete them."
+            "Price levels, which mean something else in every window: "
+            f"{_names(indicators[levels])} ({count(levels.sum(), 'column')}). Divide them by the "
+            "price, or delete them."
         )
     copied = (alike[:-1, :-1] > COPY) & (indicators[:, None] != indicators) & ~levels
     if couples := sorted({tuple(sorted(indicators[[a, b]])) for a, b in np.argwhere(copied)}):

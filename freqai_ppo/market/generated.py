@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.ledger import UNREWARDED
-from freqai_ppo.market.table import EXPOSURE, Positions, walk
+from freqai_ppo.market.table import EXPOSURE, walk
 
 PERSISTENCE = 0.9  # each feature's AR(1) coefficient
 WEIGHTS = np.array([3.0, 2.0, 1.0]) / np.sqrt(14)
@@ -39,15 +39,14 @@ class PlantedMarket:
     fee: float
     actions: int
 
-    def expected_profit(self, positions: Positions, start: int) -> float:
-        """What positions from candle `start` on earn after fees, with the market's noise out."""
-        exposure = EXPOSURE[positions]
+    def expected_profit(self, exposure: NDArray, start: int) -> float:
+        """What exposures from candle `start` on earn after fees, with the market's noise out."""
         expected = (self.drift * self.signal.path * self.factor.path)[start : start + len(exposure)]
         turnover = np.abs(np.diff(exposure, prepend=0, append=0)).sum()
         return float(exposure @ expected - self.fee * turnover)
 
-    def best_positions(self, start: int) -> Positions:
-        """The best causal policy's positions, by value iteration."""
+    def best_exposure(self, start: int) -> NDArray:
+        """The best causal policy's, by value iteration."""
         exposure = EXPOSURE[: self.actions, None, None]
         earned = exposure * self.drift * np.outer(self.signal.grid, self.factor.grid)
         costs = self.fee * np.abs(exposure[:, None] - exposure)  # by position and action
@@ -56,11 +55,11 @@ class PlantedMarket:
             choices = earned + self.signal.moves @ values @ self.factor.moves.T - costs
             values = choices.max(axis=1)
         best = choices.argmax(axis=1)[:, self.signal.states(start), self.factor.states(start)]
-        return walk(np.pad(best.T, ((0, 0), (0, 3 - self.actions))))
+        return EXPOSURE[walk(np.pad(best.T, ((0, 0), (0, 3 - self.actions))))]
 
-    def share_of_best(self, positions: Positions, start: int) -> float:
-        best = self.expected_profit(self.best_positions(start), start)
-        return self.expected_profit(positions, start) / best
+    def share_of_best(self, exposure: NDArray, start: int) -> float:
+        best = self.expected_profit(self.best_exposure(start), start)
+        return self.expected_profit(exposure, start) / best
 
 
 def planted_market(

@@ -40,7 +40,10 @@ class SizedEnv:
     def step(self, exposures: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         market, prices, costs = self.market, self.market.prices, self.market.costs
         candle, done = market.steps[self._step] + 1, market.episode_ends[self._step]
-        target = np.rint(exposures.ravel() * market.levels).astype(int)
+        # Spot keeps the whole range, and reads below zero as flat. An untrained agent would else
+        # hold half the stake, whose noise drowns the signal.
+        least = -1 if market.actions > 2 else 0
+        target = np.rint(np.maximum(exposures.ravel(), least) * market.levels).astype(int)
         coins, entry, stop, balance, funded_to, paid, duration = self._trades
 
         new = target * self._size <= 0

@@ -1,7 +1,7 @@
 """The record of one training, as stored under `reports/`."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -139,7 +139,8 @@ def to_json(data: Any) -> str:
 
 
 def costs_from(data: dict[str, Any]) -> Costs:
-    return Costs(**data | {"liquidation": tuple(data["liquidation"])})
+    costs = Costs(**data)
+    return replace(costs, liquidation=(costs.liquidation[0], costs.liquidation[1]))
 
 
 def groups_from(data: dict[str, list[dict[str, Any]]]) -> Groups:

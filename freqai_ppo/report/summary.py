@@ -48,7 +48,7 @@ def result_lines(journal: Journal, parts: Sequence[Stretch]) -> list[str]:
     sharpe, drawdown, fee = result.sharpe, result.drawdown, result.break_even_fee
     return [
         f"{headline(result)} Log return {interval(*result.log_return)} in "
-        f"{count(result.trades, 'trade')}{', mean of the pairs' if len(journal.pairs) > 1 else ''}.",
+        f"{count(result.trades, 'trade')}{', mean of the pairs' * (len(journal.pairs) > 1)}.",
         f"gross {percent(result.gross)}   fees {percent(result.fees)}   funding "
         f"{percent(result.funding)}   "
         + (f"break-even fee {fee:.3%}" if fee else "no fee is low enough to break even"),
@@ -82,7 +82,7 @@ def luck_lines(journal: Journal) -> list[str]:
         f"{SIGNIFICANCE * len(journal.windows):.1f} of these."
     ]
     if found := foretold(journal.windows):
-        verb = "foretold" if found[1] <= SIGNIFICANCE else "did not foretell"
+        verb = "foretold" if found[1] <= SIGNIFICANCE else "is not shown to foretell"
         lines.append(
             f"Validation {verb} the next window (rank correlation {found[0]:+.2f}, "
             f"p {max(found[1], 0.001):.2g})."

@@ -71,7 +71,7 @@ def fit_baseline(
     )
     predicted, cost = _predict(trial, late), terms.costs.per_order or 1e-5
     choices = [(enter * cost, leave * enter * cost) for enter in _ENTER for leave in _LEAVE]
-    enter, leave = max(choices, key=lambda c: _play(predicted, *c, late, terms).log_return)
+    enter, leave = max(choices, key=lambda c: _play(predicted, c[0], c[1], late, terms).log_return)
     booster = fit(PARAMETERS, *_examples(training), categorical, max(trial.best_iteration, 1))
     return PlainModel(booster, enter, leave)
 

@@ -3,7 +3,7 @@
 import io
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
+from freqai_ppo.training.dense import BETAS, EPSILON
 from freqai_ppo.training.evaluation import BestAgentCallback, network_of
 from freqai_ppo.training.job import Checkpoint, Job, Outcome, Progress
 from freqai_ppo.training.plan import WARM_UP, Plan, plan
@@ -57,7 +58,9 @@ def fit_agent(job: Job, report: Callable[[Progress], None]) -> Outcome:
 def stock_model(job: Job, checkpoint: Checkpoint) -> bytes:
     """The checkpoint as a zip file that `PPO.load` opens."""
     env = VecMarketEnv(job.training, job.learning.reward, np.zeros(1, int))
-    model = _new_ppo(PPO, env, job, plan(job.learning, len(job.training.steps)))
+    schedule = plan(job.learning, len(job.training.steps))
+    model = _new_ppo(PPO, env, job, schedule, optimizer_class=_UnusedAdam)
+    del model.policy_kwargs["optimizer_class"]  # else it would be pickled into the file
     model.policy.load_state_dict({k: torch.from_numpy(v) for k, v in checkpoint.state.items()})
     model.num_timesteps = checkpoint.steps
     content = io.BytesIO()
@@ -80,14 +83,21 @@ def _training_env(job: Job, episodes: int) -> VecEnv:
 
 def _learner(env: VecEnv, job: Job, schedule: Plan) -> ShrinkingPPO | SizedPPO:
     if not job.learning.sizing:
-        return _new_ppo(ShrinkingPPO, env, job, schedule, optimizer_class=_no_optimizer)
+        return _new_ppo(ShrinkingPPO, env, job, schedule, optimizer_class=_UnusedAdam)
     model = _new_ppo(SizedPPO, env, job, schedule)
     model.policy.log_std.requires_grad_(job.learning.sizing.learn_noise)
     return model
 
 
-def _no_optimizer(*_: object, **__: object) -> None:
-    """The tuned loop has its own, and torch's takes over a second to import."""
+class _UnusedAdam:
+    """The state of torch's Adam before its first step. The real one takes seconds to import."""
+
+    def __init__(self, parameters: Iterable[torch.Tensor], lr: float) -> None:
+        self._group = {"lr": lr, "betas": BETAS, "eps": EPSILON, "weight_decay": 0}
+        self._count = len(list(parameters))
+
+    def state_dict(self) -> dict[str, object]:
+        return {"state": {}, "param_groups": [self._group | {"params": list(range(self._count))}]}
 
 
 def _new_ppo(kind: type[Model], env: VecEnv, job: Job, schedule: Plan, **policy: object) -> Model:

@@ -11,7 +11,7 @@ from freqai_ppo.settings import Learning
 PPO_DEFAULTS = {"n_epochs": 2, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.15}
 SIZED_DEFAULTS = {"ent_coef": 0.0}
 # gSDE's noise is a sum over the last layer, and at SB3's 0 it saturates the tanh.
-SDE_LOG_STD, GAUSSIAN_LOG_STD = -1.5, -1.0
+SDE_LOG_STD, GAUSSIAN_LOG_STD = -2.0, -1.0
 LEARNING_RATE = 0.007  # for layers of 32 units; wider ones get less
 ROLLOUT_RANGE = (1024, 8192)  # steps; within it, half of the rows
 BATCHED_STEPS = 8  # of each episode, in one rollout

@@ -36,7 +36,7 @@ class Reviewer:
         return digest(METHOD, asdict(replace(self.settings, top=0)), self._grouping)
 
     def validated(self, agent: Agent, rows: Rows, earlier: NDArray) -> Record:
-        """The agent's record, with its importance on these rows. `earlier` are training features."""
+        """The agent's record, with importance on these rows. `earlier` are training features."""
         record, probe = agent.record, Probe(agent, agent.network, rows.features)
         groups = measure(
             probe,

@@ -38,7 +38,7 @@ class Shaping:
             return np.array([batched.step(row)[1] for row in actions])
         env = self.plain(market, reward)
         env.reset(seed=0)
-        return np.array([env.step(action)[1] for action in actions.T.ravel()])
+        return np.array([env.step(action)[1] for action in actions.T.ravel().tolist()])
 
     def gain(self, market: Market, reward: str) -> float:
         """What brings rewards to a size of about one. PPO learns nothing from candle returns."""

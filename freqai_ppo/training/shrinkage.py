@@ -16,7 +16,8 @@ class Shrinkage:
     It works in place, on the first layers' weights for the features: each (units, features).
     """
 
-    def __init__(self, actor: NDArray, critic: NDArray) -> None:
+    def __init__(self, actor: NDArray, critic: NDArray, strength: float = STRENGTH) -> None:
+        self._strength = strength
         self._features = actor, critic
         self._usual = np.zeros(actor.shape[1])  # the actor's recent lengths
         for weights in self._features:
@@ -24,7 +25,7 @@ class Shrinkage:
 
     def after_step(self, rate: float) -> None:
         for weights in self._features:
-            threshold = STRENGTH * rate * math.sqrt(len(weights))
+            threshold = self._strength * rate * math.sqrt(len(weights))
             weights *= 1 - threshold / np.maximum(_lengths(weights), threshold)
 
     def after_update(self) -> NDArray:

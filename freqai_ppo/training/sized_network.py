@@ -37,8 +37,7 @@ class SizedNetwork(Network):
         table = np.zeros((len(usable), len(held)), np.int8)
         for position in np.flatnonzero(self.shorts | (held >= 0)):
             (output,) = self._outputs(first, held[position] * self.weights[0][-1])
-            if self.squashed:
-                output = np.tanh(output) if self.shorts else (np.tanh(output) + 1) / 2
+            output = np.tanh(output) if self.squashed else output
             target = np.clip(output, -1 if self.shorts else 0, 1)
             table[:, position] = positions_of(np.rint(target * self.levels).astype(int)) * usable
         return settle_sized(table)

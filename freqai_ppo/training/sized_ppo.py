@@ -9,13 +9,18 @@ from freqai_ppo.training.network import Network
 from freqai_ppo.training.plan import WARM_UP
 from freqai_ppo.training.shrinkage import Shrinkage
 
+STRENGTH = 0.25  # continuous actions defend their inputs more weakly
+LAST_BIAS = 0.3
+
 
 class SizedPPO(PPO):
     def _setup_model(self) -> None:
         super()._setup_model()
         nets = (self.policy.mlp_extractor.policy_net, self.policy.mlp_extractor.value_net)
         self._features = [next(net.parameters()).detach().numpy()[:, :-1] for net in nets]
-        self._shrinkage = Shrinkage(*self._features)
+        self._shrinkage = Shrinkage(self._features[0], self._features[1], STRENGTH)
+        # gSDE scales its noise by the last layer, which shrinkage would else silence at the start.
+        actor_layers(self.policy)[-2].bias.data.fill_(LAST_BIAS)
         self._dropped = np.zeros(0, int)
         self.policy.optimizer.register_step_post_hook(self._after_step)
 

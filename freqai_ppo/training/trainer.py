@@ -83,8 +83,10 @@ def start_run(
     training, validation = (
         replace(m, inputs=replace(m.inputs, values=pool.share(m.inputs.values))) for m in markets
     )
-    start = before and before.network.rescaled(before.scaling, scaling, learning.conv_width)
-    parts = window_parts(window, learning, shaping, before and before.record.fingerprint)
+    start = (
+        before.network.rescaled(before.scaling, scaling, learning.conv_width) if before else None
+    )
+    parts = window_parts(window, learning, shaping, before.record.fingerprint if before else None)
     run = Run(window, scaling, parts, pool)
     for agent in range(learning.agents):
         logs = tensorboard and tensorboard.with_name(f"{tensorboard.name}_agent{agent + 1}")

@@ -40,7 +40,7 @@ class VecMarketEnv(VecEnv):
         actions: spaces.Space
         if market.levels:
             self._episodes = SizedEnv(market, starts, risk_aversion, own_reward)
-            actions = spaces.Box(-1.0 if market.actions > 2 else 0.0, 1.0, (1,), np.float32)
+            actions = spaces.Box(-1.0, 1.0, (1,), np.float32)
         else:
             self._episodes = BatchedEnv(market, reward, starts, own_reward)
             actions = spaces.Discrete(market.actions)
@@ -98,7 +98,7 @@ class PlainVecEnv(SubprocVecEnv):
 
 
 class _Episode(gymnasium.Wrapper):
-    """Scales rewards, and hands an error on: a process that died of it would leave only EOFError."""
+    """Scales rewards, and hands errors on: a process that died of one leaves only EOFError."""
 
     def __init__(self, packed: bytes, reward: str, start: int, gain: float) -> None:
         shaping, market = pickle.loads(packed)

@@ -46,7 +46,7 @@ def split_folds(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
 def walk(
     folds: Sequence[Fold], pool: Pool, learning: Learning, shaping: Shaping, slippage: float
 ) -> Iterator[list[Traded]]:
-    """For each time, what every pair's agent did. It learns with `slippage`, and pays the fold's."""
+    """For each time, what each pair's agent did. It learns with `slippage`, and pays its own."""
     last: dict[str, Agent] = {}
     for _, same in groupby(sorted(folds, key=lambda fold: fold.start), key=lambda fold: fold.start):
         runs = []

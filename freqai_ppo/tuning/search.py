@@ -78,8 +78,8 @@ class Search:
         until = final[0].start + timedelta(days=1) - timedelta(seconds=1)
         tuned = Tuned(len(trials), f"{until:%Y-%m-%d}")
         learning, slippage = self._chosen(best)
-        won = self._journal(final, replace(learning, tuned=tuned), slippage, len(looks))
-        yours = won if _kind(best) == _YOURS else self._journal(final, *self._as_given(), 1)
+        won = self.journal(final, replace(learning, tuned=tuned), slippage, len(looks))
+        yours = won if _kind(best) == _YOURS else self.journal(final, *self._as_given(), 1)
         chance = overfitting(np.array([trial.user_attrs["blocks"] for trial in complete]))
         return Result(trials, best, chance, won, yours, _fragment(learning, slippage, tuned))
 
@@ -155,7 +155,9 @@ class Search:
         """A trial's settings and slippage."""
         if kind := _kind(trial):
             return self._as_given() if kind == _YOURS else self._as_default()
-        values = {k: float(f"{v:.3g}") if type(v) is float else v for k, v in trial.params.items()}
+        values: dict[str, Any] = {
+            k: float(f"{v:.3g}") if type(v) is float else v for k, v in trial.params.items()
+        }
         learning, slippage = self._as_default()
         learning = replace(
             learning,
@@ -174,7 +176,7 @@ class Search:
             own, ppo={}, train_cycles=None, reward=Learning.reward
         ), self.settings.slippage
 
-    def _journal(
+    def journal(
         self, folds: Sequence[Fold], learning: Learning, slippage: float, trials: int
     ) -> Journal:
         windows = [
@@ -188,7 +190,7 @@ def result_text(result: Result) -> str:
     chance = "unknown" if result.overfitting is None else f"{result.overfitting:.0%}"
     name = _kind(result.best) or f"trial {result.best.number + 1}"
     lines = [
-        f"{count(len(result.trials), 'trial')}, {finished} of them run to the end. The best is {name}.",
+        f"{count(len(result.trials), 'trial')}, {finished} of them finished. Best: {name}.",
         f"It made {percent(result.best.value or 0)} on the folds that chose it, which flatter it.",
         f"Probability of backtest overfitting: {chance}. Near 50% or above, the choice is luck.",
         "",

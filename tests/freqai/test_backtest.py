@@ -12,14 +12,14 @@ import pytest
 
 from freqai_ppo.cli.example import EXAMPLE, write_config
 from freqai_ppo.replay.folder import write_pair
-from tests.desk import BTC, ETH, SOL, STRATEGY, Desk
+from tests.desk import BTC, ETH, SOL, STRATEGY
 
 TENSORBOARD = {"freqai": {"activate_tensorboard": True}}
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory, exchange, candles):
-    desk = Desk(tmp_path_factory.mktemp("first"), exchange, candles)
+def first(tmp_path_factory, new_desk):
+    desk = new_desk(tmp_path_factory.mktemp("first"))
     desk.log = desk.backtest(TENSORBOARD)
     return desk
 
@@ -79,10 +79,15 @@ import sys, numpy as np, pandas as pd
 from stable_baselines3 import PPO
 from freqai_ppo import load_agent
 from freqai_ppo.market.ledger import play
+from freqai_ppo.training.window import prices_of
 agent, model, frame = load_agent(sys.argv[1]), PPO.load(sys.argv[1]), pd.read_pickle(sys.argv[2])
 rows = frame[frame.date.between(agent.record.window.split, agent.record.window.end, "left")]
 table = [model.predict(agent.observations(rows, p), deterministic=True)[0] for p in range(3)]
-print(play(np.column_stack(table), rows.open.to_numpy(), 0.0005).log_return, agent.log_return(rows))
+ledger = play(np.column_stack(table), prices_of(rows), agent.record.costs)
+print(ledger.log_return, agent.log_return(rows))
+assert "freqai_ppo" not in repr(model.policy_kwargs)
+sum(p.sum() for p in model.policy.parameters()).backward()
+model.policy.optimizer.step()
 """
     arguments = [first.model_files()[0], first.user_data / "BTC.pkl"]
     scores = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
@@ -144,9 +149,7 @@ def test_a_cut_model_is_trained_again(first, again):
 def test_a_plot_of_two_days_shows_the_backtests_actions_and_trains_nothing(first, again):
     again.configure()
     before = {path: path.stat().st_mtime_ns for path in again.models.glob("*/**/*")}
-    again.finish(
-        again.start("plot-dataframe", "-d", again.datadir, "--timerange", "20240319-20240321")
-    )
+    again.freqtrade("plot-dataframe", *again.dates("20240319-20240321"))
     plotted, traded = (d.frame().set_index("date").filter(like="&") for d in (again, first))
     days = slice("2024-03-19", "2024-03-20")
     pd.testing.assert_frame_equal(plotted[days], traded[days], atol=1e-5)
@@ -194,6 +197,6 @@ def test_the_example_runs_unchanged_on_real_candles(desk, real_candles, pairs):
     offline["exchange"] = offline["exchange"] | {"pair_whitelist": pairs}
     write_config(desk.folder / "config.json", offline)
     desk.datadir = real_candles
-    log = desk.finish(desk.start_backtest("20230301-20230415"))
+    log = desk.freqtrade("backtesting", *desk.dates("20230301-20230415"))
     assert "Summary  2 pairs, 4 windows" in log
     assert "warning" not in log.lower()

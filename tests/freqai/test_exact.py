@@ -2,38 +2,71 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from freqai_ppo import load_agent
-from freqai_ppo.market.ledger import play
+from freqai_ppo.journals import Journals
+from freqai_ppo.market.candles import book
+from freqai_ppo.report.performance import stretches
+from freqai_ppo.training.window import prices_of
 from tests.desk import BTC, ETH, STRATEGY
 
 NO_STOP = {"stoploss": -0.99}
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["BTC/USDT"]}}
 START, END = pd.Timestamp("2024-03-10", tz="UTC"), pd.Timestamp("2024-03-30", tz="UTC")
+FORCED = ("stop_loss", "liquidation")
+LEVERAGE = """
+    def leverage(self, **kwargs):
+        return {}
+"""
+# Real candles give an agent no reason to trade, so this one is paid to follow a feature.
+FOLLOWER = """
+    reward_columns = ["%%-momentum"]
+
+    def reward(step):
+        return step.position * step.columns["%%-momentum"]
+"""
 
 
-def assert_booked_as_the_ledger(desk, pair, fee, start=START, end=END):
-    """The expected table comes from the stored agents, not from the prediction columns."""
+def expected(desk, pair, funding=None, start=START, end=END):
+    """The table comes from the stored agents, not from the prediction columns."""
     frame = desk.frame(pair)
-    table = np.zeros((len(frame), 3), int)
-    for agent in map(load_agent, desk.model_files()):
-        if agent.record.pair == pair:
-            later = (frame["date"] >= agent.record.window.end).to_numpy()
-            table[later] = agent.action_table(frame)[later]
-            assert agent.record.fee == fee
-    traded = frame["date"].between(start, end).to_numpy()
-    ledger = play(table[traded], frame["open"].to_numpy()[traded], fee)
+    agents = [agent for agent in map(load_agent, desk.model_files()) if agent.record.pair == pair]
+    table = agents[0].action_table(frame)
+    for agent in agents[1:]:
+        later = (frame["date"] >= agent.record.window.end).to_numpy()
+        table[later] = agent.action_table(frame)[later]
+    traded, costs = frame["date"].between(start, end).to_numpy(), agents[0].record.costs
+    ledger = book(table[traded], prices_of(frame[traded], funding), costs, agents[0].network.levels)
+    return ledger, frame["date"][traded].iloc[1:-1], costs
 
-    trades, fills = desk.trades(pair), frame["date"][traded].iloc[1:-1]
-    held = np.zeros(len(fills), int)
+
+def assert_booked_as_the_ledger(desk, pair, fee, funding=None, rounding=1e-6):
+    ledger, fills, costs = expected(desk, pair, funding)
+    trades, held = desk.trades(pair), np.zeros(len(fills), int)
     for trade in trades.itertuples():
-        held[(fills >= trade.open_date) & (fills < trade.close_date)] = 2 if trade.is_short else 1
+        # A stop fires within its candle, and a signal at the open.
+        inside = "both" if trade.exit_reason in FORCED else "left"
+        held[fills.between(trade.open_date, trade.close_date, inside)] = 2 if trade.is_short else 1
+    assert costs.fee == fee
     np.testing.assert_array_equal(held, ledger.positions)
-    at_cost = trades["amount"] * trades["open_rate"] * (1 + np.where(trades["is_short"], -fee, fee))
-    before_funding = trades["profit_ratio"] - trades["funding_fees"].fillna(0) / at_cost
-    np.testing.assert_allclose(before_funding, ledger.ratios, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(trades["profit_ratio"], ledger.ratios, rtol=0, atol=rounding)
     assert len(trades) > 5
+
+    # The summary's own ledger, which it builds from the stored windows
+    (stretch,) = (s for s in stretches(Journals(desk.models).backtest()) if s.pair == pair)
+    np.testing.assert_allclose(trades["profit_ratio"], stretch.ledger.ratios, rtol=0, atol=rounding)
     return trades
+
+
+def real_funding(folder):
+    rates, marks = (
+        pd.read_feather(folder / f"futures/BTC_USDT_USDT-1h-{kind}.feather").set_index("date")[
+            "open"
+        ]
+        for kind in ("funding_rate", "mark")
+    )
+    return (rates.set_axis(rates.index.floor("s")) * marks).dropna()
 
 
 def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(desk):
@@ -60,11 +93,53 @@ def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(desk):
     assert not assert_booked_as_the_ledger(desk, "BTC/USDT", 0.001)["is_short"].any()
 
 
-def test_real_futures_candles_before_funding(desk, real_candles):
+@pytest.mark.parametrize(
+    ("leverage", "stoploss", "forced"),
+    [(1, -0.01, "stop_loss"), (3, -0.03, "stop_loss"), (50, -0.99, "liquidation")],
+)
+def test_real_futures_with_funding_leverage_and_stops(
+    desk, real_candles, leverage, stoploss, forced
+):
     desk.datadir = real_candles
-    # Barely trained agents without fees to fear trade often.
-    desk.backtest(NO_STOP, {"fee": 0.00001}, train_cycles=3)
-    assert assert_booked_as_the_ledger(desk, BTC, 0.00001)["funding_fees"].any()
+    desk.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
+    desk.backtest(desk.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500})
+    # freqtrade rounds a stop to the tick of its candles, 0.1 in 65,000.
+    funding, rounding = real_funding(real_candles), 1.6e-6 * leverage
+    trades = assert_booked_as_the_ledger(desk, BTC, 0.0005, funding, rounding)
+    assert (trades["funding_fees"] != 0).sum() > 10
+    assert (trades["exit_reason"] == forced).sum() > 3
+    assert set(trades["leverage"]) == {leverage}
+    signalled = ~trades["exit_reason"].isin(FORCED).to_numpy()
+    ratios = expected(desk, BTC, funding)[0].ratios
+    np.testing.assert_allclose(
+        trades["profit_ratio"][signalled], ratios[signalled], rtol=0, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("mode", [{"stoploss": -0.01}, NO_STOP | SPOT], ids=["futures", "spot"])
+def test_sized_exposure_is_freqtrades_on_every_candle(desk, mode):
+    desk.backtest(mode, sizing={"risk_aversion": 0.3}, agents=1)
+    trades = desk.trades(orders=True)
+    ledger, fills, _ = expected(desk, trades["pair"][0])
+    exposure = pd.Series(0.0, fills)
+    for trade in trades.itertuples():
+        coins = stake = 0.0
+        forced = trade.exit_reason.endswith("stop_loss")
+        for order in trade.orders:
+            amount = order["amount"] * (1 if order["ft_is_entry"] else -1)
+            stake += amount * (order["safe_price"] if order["ft_is_entry"] else stake / coins)
+            coins += amount
+            filled = pd.Timestamp(order["order_filled_timestamp"], unit="ms", tz="UTC")
+            later = (
+                exposure.index > filled
+                if forced and order is trade.orders[-1]
+                else exposure.index >= filled
+            )
+            exposure[later] = stake / 1000 * (-1 if trade.is_short else 1)
+    np.testing.assert_allclose(exposure, ledger.exposure, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(trades["profit_abs"] / 1000, ledger.ratios, rtol=0, atol=1e-5)
+    assert len(set(np.abs(ledger.exposure))) >= 4
+    assert trades["orders"].map(len).max() > 3
 
 
 def test_no_trade_opens_on_the_candle_of_an_opposite_stop(desk):

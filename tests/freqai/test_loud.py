@@ -26,7 +26,9 @@ def test_a_wrong_setting_stops_the_run_before_anything_is_written(desk):
 
 def test_a_strategy_for_the_stock_actions_is_refused(desk):
     desk.write_strategy(source=STRATEGY + STOCK_TARGETS)
-    assert "Make it a subclass of freqai_ppo.AgentStrategy" in desk.backtest(status=2)
+    log = desk.backtest(status=2)
+    assert "Make it a subclass of freqai_ppo.AgentStrategy" in log
+    assert re.search(r'Mine.py:\d+: return dataframe.assign\(\*\*{"&-action": 0}\)', log)
 
 
 def test_a_failed_training_exits_non_zero_and_stores_nothing(desk):
@@ -48,7 +50,8 @@ def test_ctrl_c_leaves_no_process_behind(desk, rollouts, processes):
         children = parent.children(recursive=True)
     finally:
         os.killpg(backtest.pid, signal.SIGINT)
-        log = desk.finish(backtest, status=130)
+        log = backtest.communicate(timeout=120)[0]
+    assert backtest.returncode == 130
     assert wait_until_gone(children) == []
     assert "Traceback" not in log
 
@@ -56,7 +59,7 @@ def test_ctrl_c_leaves_no_process_behind(desk, rollouts, processes):
 def test_a_terminal_gets_a_bar_with_speed_and_validation_figures(desk):
     desk.configure(train_cycles=200, agents=1)
     ours, theirs = pty.openpty()
-    terminal = {"TERM": "xterm", "COLUMNS": "150"}
+    terminal = {"TERM": "xterm", "COLUMNS": "170"}
     screen = b""
     with desk.start_backtest("20240310-20240320", stdout=theirs, env=terminal) as backtest:
         os.close(theirs)
@@ -65,5 +68,5 @@ def test_a_terminal_gets_a_bar_with_speed_and_validation_figures(desk):
                 screen += more
     os.close(ours)
     assert backtest.returncode == 0
-    assert re.search(r"window 1/1 .*━.* steps/s, latest validation", screen.decode())
+    assert re.search(r"window 1/1 .*━.* steps/s, latest validation.* left", screen.decode())
     assert "% trained" not in screen.decode()

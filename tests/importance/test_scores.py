@@ -2,6 +2,10 @@ import numpy as np
 import pytest
 
 from freqai_ppo.market.candles import Inputs
+from freqai_ppo.importance.perturbations import shifted_rows
+from freqai_ppo.importance.pooled import pool
+from freqai_ppo.importance.scores import with_significance
+from freqai_ppo.report.record import Importance
 from tests.markets import random_market, random_network
 
 
@@ -10,7 +14,46 @@ def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
     market = random_market(0, width=width, holes=0.02)
     network, inputs = random_network(0, market), market.inputs
     values = inputs.values.copy()
-    values[:, 2] = np.roll(values[:, 2], 50)
+    values[:, [0, 2]] = np.roll(values[:, [0, 2]], 50, axis=0)
     rebuilt = network.table(Inputs(values, inputs.complete, width))
     assert (rebuilt != network.table(inputs)).any()
-    np.testing.assert_array_equal(network.with_column(inputs)(2, values[:, 2]), rebuilt)
+    np.testing.assert_array_equal(network.with_columns(inputs)([0, 2], values[:, [0, 2]]), rebuilt)
+
+
+def test_traded_rows_are_only_ever_replaced_by_earlier_complete_ones():
+    complete = np.random.default_rng(0).random(400) > 0.1
+    for order in shifted_rows(complete, 100, repeats=5, seed=0):
+        own = np.arange(100, 400)[complete[100:]]
+        donors = order[complete[100:]]
+        assert (donors < own).all()
+        assert complete[donors].all()
+
+
+def entry(z, gross_z=None, reliance=0.1, name="a"):
+    gross = z if gross_z is None else gross_z
+    return Importance(name, reliance, value=z, gross=gross, error=1.0, gross_error=1.0)
+
+
+@pytest.mark.parametrize(
+    ("entries", "significant"),
+    [
+        ([entry(1.8)], True),
+        ([entry(1.8), entry(0)], False),
+        ([entry(1.8), entry(5)], True),
+        ([entry(1.8), *[entry(0, reliance=0)] * 50], True),
+        ([entry(5, gross_z=0.5)], False),
+    ],
+)
+def test_significance_pays_for_the_features_in_use_and_not_for_saved_fees(entries, significant):
+    assert with_significance(entries)[0].significant is significant
+
+
+def test_pairs_that_move_together_do_not_narrow_the_pooled_interval():
+    values = np.random.default_rng(0).normal(0, 1, 200)
+    (alone,) = pool([(time, [entry(v)]) for time, v in enumerate(values)], pairs=1)
+    (copies,) = pool(
+        [(time, [entry(v)]) for time, v in enumerate(values) for _ in range(9)], pairs=9
+    )
+    assert copies.entry.value == pytest.approx(values.sum())
+    assert copies.entry.error == pytest.approx(alone.entry.error, rel=0.1)
+    assert alone.entry.error == pytest.approx(np.sqrt(200), rel=0.1)

@@ -4,6 +4,8 @@ from stable_baselines3.common.env_checker import check_env
 
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
+from freqai_ppo.training.shaping import Shaping
 from tests.markets import random_market, random_network
 
 REWARDS = pytest.mark.parametrize("reward", ["per_candle", "on_close"])
@@ -14,8 +16,9 @@ MARKETS = pytest.mark.parametrize(
         random_market(1, actions=2, width=3),
         random_market(2, width=10, holes=0.02),
         random_market(3, volatility=0.5, holes=0.02),  # with liquidations
+        random_market(4, holes=0.02, funding=0.002, leverage=3, stoploss=-0.05),
     ],
-    ids=["futures", "spot", "holes", "wild"],
+    ids=["futures", "spot", "holes", "wild", "stops"],
 )
 
 
@@ -61,7 +64,7 @@ def test_on_close_pays_nothing_while_a_trade_is_open():
     market = random_market(0)
     env = MarketEnv(market, "on_close")
     rewards = [env.step(action)[1] for action in (1, 1, 1, 0)]
-    growth = market.opens[4] / market.opens[1]
+    growth = market.prices.opens[4] / market.prices.opens[1]
     assert rewards == [0, 0, 0, pytest.approx(np.log(growth * 0.999 / 1.001))]
 
 
@@ -87,3 +90,50 @@ def test_changing_later_candles_changes_no_earlier_action(width):
     before, after = network.table(market.inputs), network.table(other.inputs)
     np.testing.assert_array_equal(before[:150], after[:150])
     assert (before[150:] != after[150:]).any()
+
+
+@MARKETS
+def test_stops_in_one_round_equal_stepping_through_the_table(market):
+    table = random_network(1, market).table(market.inputs)
+    env, total = MarketEnv(market), 0.0
+    observation, _ = env.reset()
+    for candle in market.steps:
+        observation, reward, *_ = env.step(table[candle, observation[-market.actions :].argmax()])
+        total += reward
+    assert total == pytest.approx(market.play(table).log_return, abs=1e-9)
+
+
+def test_a_users_reward_sees_the_same_steps_in_both_environments():
+    market, seen = random_market(4, holes=0.02, stoploss=-0.02), []
+
+    def reward(step):
+        seen.append(
+            [step.log_return, step.position, step.turnover, step.duration, step.columns["atr"]]
+        )
+        return step.log_return
+
+    batched = BatchedEnv(market, "per_candle", np.zeros(1, int), reward)
+    plain = Shaping(reward).plain(market, "per_candle")
+    for action in [1, 1, 2, 0, *np.random.default_rng(0).integers(0, 3, 40).repeat(4)]:
+        batched.step(np.array([action]))
+        plain.step(action)
+    np.testing.assert_allclose(seen[::2], seen[1::2], atol=1e-12)
+    assert np.array(seen)[:8:2, 1:4, 0].tolist() == [[1, 1, 1], [1, 0, 2], [-1, 2, 1], [0, 1, 0]]
+
+
+def rewards_of(reward, returns):
+    memory = {}
+    steps = (Step(np.array([r]), np.ones(1), np.zeros(1), np.ones(1), {}, memory) for r in returns)
+    return [reward(step).item() for step in steps]
+
+
+def test_the_example_rewards_pay_what_they_say():
+    assert rewards_of(holding_cost(0.25), [1.0]) == [0.75]
+    assert rewards_of(drawdown_penalty(0.5), [-2, 1, -2, 5, -1]) == [-3, 1, -2.5, 5, -1.5]
+    # Summed, the steps' parts are the change in the moving Sharpe ratio.
+    returns, rate = np.random.default_rng(0).normal(0.003, 0.01, 2000), 0.001
+    returns[0] = 0.01
+    weights = rate * (1 - rate) ** np.arange(len(returns))[::-1]
+    mean, square = weights @ returns, weights @ returns**2 + (1 - rate) ** len(returns) * 1e-4
+    total = rate * sum(rewards_of(differential_sharpe(rate), returns))
+    assert total == pytest.approx(mean / np.sqrt(square - mean**2), rel=0.02)

@@ -3,7 +3,7 @@ import pytest
 
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.ledger import candle_returns
-from freqai_ppo.market.table import walk
+from freqai_ppo.market.table import EXPOSURE, walk
 
 
 def test_the_64_feature_market_has_the_stated_statistics():
@@ -23,11 +23,11 @@ def test_no_threshold_rule_beats_the_best_policy(options):
     market = planted_market(1, columns=8, **options)
     signal = (market.signal.path * market.factor.path)[:-2]
     shorts = market.actions == 3
-    best = market.expected_profit(market.best_positions(0), 0)
+    best = market.expected_profit(market.best_exposure(0), 0)
     shares = []
     for enter in np.arange(0.1, 1.6, 0.1):
         for leave in (0, enter):
             entry = (signal > enter) + 2 * shorts * (signal < -enter)
             rule = np.column_stack([entry, signal > -leave, 2 * (signal < leave)])
-            shares.append(market.expected_profit(walk(rule), 0) / best)
+            shares.append(market.expected_profit(EXPOSURE[walk(rule)], 0) / best)
     assert 0.9 < max(shares) < 1.005

@@ -1,37 +1,41 @@
 """Default settings on markets whose best policy is known, through the real pool."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
-from freqai_ppo.freqai.hooks import Training, report_importance
 
 from freqai_ppo.market.generated import planted_market
+from freqai_ppo.market.rewards import holding_cost
 from freqai_ppo.settings import Learning, read_settings
+from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.plan import starvation
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.trainer import choose_best, start_run
-from tests.markets import rows_from, window_from
+from freqai_ppo.training.scaling import fit_scaling
+from freqai_ppo.training.shaping import Shaping
+from tests.markets import (
+    random_market,
+    random_network,
+    reviewer_of,
+    rows_from,
+    trained,
+    window_from,
+)
 
 UNSEEN = 10_000
 
 
-@pytest.fixture(scope="module")
-def pool():
-    pool = Pool(2)
-    yield pool
-    pool.close()
-
-
-def learn(pool, seed, rows, columns, **freqai):
-    settings = read_settings(freqai)
+def learn(pool, seed, rows, columns, freqai=None, **options):
+    learning = read_settings(freqai or {}).learning
     market = planted_market(seed, candles=rows + UNSEEN, columns=columns)
-    everything = rows_from(market.features, market.opens, settings.learning.conv_width)
-    window = window_from(everything, rows, settings.learning)
-    run = start_run(pool, window, settings.learning)
-    agent, _ = choose_best(run, run.outcomes(), "backtest")
-    report_importance(Training(agent, window, settings, None, ""))
+    everything = rows_from(market.features, market.opens, learning.conv_width)
+    window = window_from(everything, rows, learning)
+    agent = trained(pool, window, learning, **options)
+    record = reviewer_of(agent).validated(agent, window.validation, window.training.features)
     later = window.terms.market(everything.cut(rows, rows + UNSEEN), agent.scaling)
-    share = market.share_of_best(later.play(agent.network.table(later.inputs)).positions, rows)
-    ranked = [entry.feature for entry in agent.record.importance]
-    return share, [ranked.index(f"%-f{column}") for column in market.planted], agent
+    share = market.share_of_best(later.play(agent.network.table(later.inputs)).exposure, rows)
+    ranked = [entry.feature for entry in record.importance]
+    ranks = [ranked.index(f"%-f{column}") for column in market.planted]
+    return share, ranks, replace(agent, record=record)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -41,6 +45,11 @@ def test_it_learns_the_64_feature_market_and_names_its_features(pool, seed):
     assert sorted(ranks[:2]) == [0, 1]
     assert ranks[2] < 5
     assert agent.record.validation.verdict == "edge"
+    for entry in agent.record.importance[:2]:
+        assert (entry.significant, entry.agreement) == (True, 1)
+        assert 0 < entry.value_low < entry.value < entry.value_high
+        assert entry.direction > 0.9
+    assert agent.record.responses[0].exposure == sorted(agent.record.responses[0].exposure)
     assert sum(entry.reliance == 0 for entry in agent.record.importance) > 50
 
 
@@ -50,7 +59,7 @@ def test_it_learns_from_2000_rows(pool):
 
 def test_importance_names_the_users_columns_behind_pca_and_conv_width(pool):
     pca = {"principal_component_analysis": True}
-    _, ranks, _ = learn(pool, 0, 8000, 6, conv_width=2, feature_parameters=pca)
+    _, ranks, _ = learn(pool, 0, 8000, 6, {"conv_width": 2, "feature_parameters": pca})
     assert sorted(ranks[:2]) == [0, 1]
 
 
@@ -64,3 +73,62 @@ def test_importance_names_the_users_columns_behind_pca_and_conv_width(pool):
 def test_settings_that_starve_the_agent_draw_a_warning(learning, rows, advice):
     assert advice in starvation(learning, rows)
     assert starvation(Learning(), rows) is None
+
+
+def test_a_users_reward_changes_the_policy_but_not_what_it_is_judged_by(pool):
+    one = {"rl_config": {"agents": 1}}
+    plain = learn(pool, 0, 4000, 8, one)[2].record.validation
+    scaled = learn(pool, 0, 4000, 8, one, shaping=Shaping(lambda step: 1024 * step.log_return))
+    renting = learn(pool, 0, 4000, 8, one, shaping=Shaping(holding_cost(0.0003)))[
+        2
+    ].record.validation
+    assert scaled[2].record.validation == plain
+    assert 0 < renting.long + renting.short < plain.long + plain.short - 0.2
+
+
+def test_a_warm_start_keeps_what_was_learnt(pool):
+    share, _, agent = learn(pool, 0, 4000, 8, {"rl_config": {"agents": 1}})
+    barely = {
+        "data_split_parameters": {"test_size": 0.6},
+        "rl_config": {"train_cycles": 1},
+        "model_training_parameters": {"learning_rate": 1e-7},
+    }
+    assert learn(pool, 0, 4000, 8, barely, before=agent)[0] == pytest.approx(share, abs=0.02)
+    assert learn(pool, 0, 4000, 8, barely)[0] < 0.3
+
+
+def test_a_rescaled_network_is_the_same_policy():
+    market = random_market(0, width=3)
+    network, features = random_network(0, market), 10 + market.inputs.values * [1, 50, 0.01, 3]
+    old, new = fit_scaling(features[:100], pca=False), fit_scaling(features[50:] * 1.001, pca=False)
+    moved = network.rescaled(old, new, 3).table(new.inputs(features, 3))
+    np.testing.assert_array_equal(moved, network.table(old.inputs(features, 3)))
+    assert (moved != network.table(new.inputs(features, 3))).any()
+
+
+@pytest.mark.parametrize("use_sde", [True, False])
+def test_a_sized_agent_learns_and_takes_part_positions(pool, use_sde):
+    sizing = {"rl_config": {"agents": 1, "sizing": {"use_sde": use_sde}}}
+    share, ranks, agent = learn(pool, 0, 6000, 8, sizing)
+    assert share > 0.5
+    assert ranks[0] == 0
+    inputs = agent.inputs(planted_market(1, candles=500, columns=8).features)
+    assert len(np.unique(agent.network.table(inputs)[:, 0])) >= 5
+
+
+def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
+    market = planted_market(0, candles=8000 + UNSEEN, columns=16)
+    rows = rows_from(market.features, market.opens)
+    window = window_from(rows, 8000, Learning())
+    model = fit_baseline(window.training, window.terms)
+    gains = model.booster.feature_importance("gain")
+    assert set(np.argsort(-gains)[:2]) == set(market.planted[:2])
+    assert (
+        market.share_of_best(model.play(rows.cut(8000, 8000 + UNSEEN), window.terms).exposure, 8000)
+        > 0.6
+    )
+
+    rows.features[6000:], market.opens[6000:] = 0, 1
+    again = fit_baseline(window_from(rows, 8000, Learning()).training, window.terms)
+    assert again.booster.model_to_string() == model.booster.model_to_string()
+    assert (again.enter, again.leave) == (model.enter, model.leave)

@@ -2,16 +2,27 @@ import numpy as np
 import pytest
 
 from freqai_ppo.market.ledger import play
+from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.training.verdict import judge
 
 CANDLES = 1000
 
 
-def best_of(tables, returns, fee=0.0):
+def best_of(tables, returns, fee=0.0, trials=1):
     opens = 100 * np.exp(np.concatenate([[0, 0], returns[:-2].cumsum()]))
-    ledgers = [play(np.repeat(table[:, None], 3, axis=1), opens, fee) for table in tables]
+    ledgers = [
+        play(np.repeat(table[:, None], 3, axis=1), Prices.from_opens(opens), Costs(fee))
+        for table in tables
+    ]
     chosen = max(ledgers, key=lambda ledger: ledger.log_return)
-    return judge(chosen, [ledger.positions for ledger in ledgers], opens, seed=0)
+    return judge(
+        chosen,
+        [ledger.exposure for ledger in ledgers],
+        opens,
+        seed=0,
+        candles_a_year=4000,
+        trials=trials,
+    )
 
 
 def random_tables(rng, count, actions=3):
@@ -56,3 +67,17 @@ def test_two_lucky_trades_are_not_an_edge():
     result = best_of([table], np.where(table == 1, 0.001, -0.001))
     assert (result.verdict, result.trades) == ("no_edge", 2)
     assert result.p_value < 0.05
+
+
+def test_tuning_trials_cost_as_much_as_that_many_checkpoints():
+    rng = np.random.default_rng(0)
+    tables, returns = random_tables(rng, 30), rng.normal(0, 0.01, CANDLES)
+    alone, tuned = best_of(tables[:1], returns), best_of(tables[:1], returns, trials=30)
+    assert tuned.luck == pytest.approx(best_of(tables, returns).luck, rel=0.12)
+    assert tuned.p_value == pytest.approx(1 - (1 - alone.p_value) ** 30)
+
+
+def test_the_detectable_sharpe_ratio_of_one_checkpoint_is_the_textbooks():
+    rng = np.random.default_rng(0)
+    result = best_of(random_tables(rng, 1), rng.normal(0, 0.01, CANDLES))
+    assert result.detectable_sharpe == pytest.approx((1.645 + 0.842) / np.sqrt(0.25), rel=0.05)

@@ -1,4 +1,4 @@
-"""What the bot predicted on each candle, kept in FreqAI's own file so that its tools can read it."""
+"""What the bot predicted on each candle, in FreqAI's own file so that its tools can read it."""
 
 import pickle
 import threading
@@ -34,7 +34,7 @@ class PredictionLog:
                 self._load(pair, frame.dropna(subset="date_pred"))
 
     def add(self, pair: str, times: NDArray, values: NDArray) -> None:
-        """`values` are for the last of `times`, which are those of the candles that the bot holds."""
+        """`values` are for the last of `times`, the candles that the bot holds."""
         known, table = self._pairs.get(pair, (times[:0], self._missed[:0]))
         earlier = np.searchsorted(known, times[-1])
         missed = times[:-1][times[:-1] > known[earlier - 1]] if earlier else times[:0]

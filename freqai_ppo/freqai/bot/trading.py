@@ -45,6 +45,7 @@ class Bot:
         model.dd.historic_predictions = {}
         if "start_dry_live_date" not in model.metadata:
             model.update_metadata(model.metadata | {"start_dry_live_date": int(time.time())})
+        model.workshop.store.sweep()
         self._retraining = Retraining(model, strategy, self._log)
         self._idle: dict[str, str | None] = {}  # by pair, the reason that was last logged
         self._compared: dict[str, Agent] = {}  # by pair, the agent whose inputs have been checked
@@ -89,11 +90,7 @@ class Bot:
         seat = Seat(terms, now)
         self._resume(seat, frame)
         self._retraining.seats[pair] = seat
-        if (
-            (seat.stale or not self._can_trade(seat))
-            and _position(pair) != FLAT
-            and not self._model.frozen
-        ):
+        if not self._can_trade(seat) and _position(pair) != FLAT:
             logger.info("%s has an open trade, so the start waits for its new agent.", pair)
             self._retraining.wake()
             began = time.monotonic()

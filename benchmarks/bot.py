@@ -1,0 +1,64 @@
+"""The real bot loop: the time of a prediction, and what 30 retrains leave behind."""
+
+import json
+import re
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import main, show
+from freqai_ppo.replay.server import ReplayExchange
+from freqai_ppo.replay.tape import Tape
+from tests.bots import run_bot
+from tests.desk import Desk, generate
+from tests.launcher import Launcher
+
+WIDE = 'dataframe = dataframe.join(dataframe["close"].pct_change().shift(range(1, 498)).add_prefix("%-"))'
+STOPWATCH = """
+import time
+from freqai_ppo.freqai.bot.trading import Bot
+
+def timed(*arguments, answer=Bot.answer):
+    began = time.perf_counter()
+    result = answer(*arguments)
+    print("Answered in", time.perf_counter() - began, flush=True)
+    return result
+
+Bot.answer = timed  # all that follows FreqAI's own feature engineering
+"""
+
+
+def _log(hours, retrain_hours, more=""):
+    with tempfile.TemporaryDirectory() as folder, closing(Launcher()) as launcher:
+        candles = generate(Path(folder) / "candles")
+        with ReplayExchange(Tape(candles)) as exchange:
+            desk = Desk(folder, exchange, candles, launcher)
+            desk.write_strategy(more)
+            freqai = {"live_retrain_hours": retrain_hours, "activate_tensorboard": True}
+            desk.configure(desk.write_model("    pass", STOPWATCH), {"freqai": freqai})
+            return run_bot(desk, range(hours), usage=True)
+
+
+def prediction(_):
+    times = 1000 * np.array(re.findall(r"Answered in (\S+)", _log(60, 1000, WIDE)), float)[2:]
+    show(
+        "One pair, 500 features",
+        ("median, ms", "slowest, ms"),
+        [(f"{np.median(times):.1f}", f"{times.max():.1f}")],
+    )
+
+
+def retrains(_):
+    usage = [json.loads(line) for line in re.findall(r"Usage (\[.*\])", _log(34, 0))]
+    rows = [(n + 1, f"{usage[n][0] / 1e6:.0f}", *usage[n][1:]) for n in (2, 12, 22, 32)]
+    show(
+        "The bot and its worker",
+        ("trainings", "resident MB", "open files", "processes", "threads"),
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    main(prediction, retrains)

@@ -1,0 +1,129 @@
+"""The real `freqtrade backtesting` on real candles, timed and weighed."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import zipfile
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+from benchmarks.common import CANDLES, require_candles
+from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.journals import Journals
+from freqai_ppo.replay.server import ReplayExchange
+from freqai_ppo.replay.tape import Tape
+
+HERE = Path(__file__).parent
+FUTURES = ["BTC/USDT:USDT", "ETH/USDT:USDT"]
+SPOT = {
+    "trading_mode": "spot",
+    "margin_mode": "",
+    "exchange": {"pair_whitelist": ["BTC/USDT", "ETH/USDT"]},
+}
+OURS = {"freqaimodel": "TimedOurs", "freqaimodel_path": str(HERE / "freqaimodels")}
+
+
+def strategy(name):
+    return {"strategy": name, "strategy_path": str(HERE / "strategies")}
+
+
+def wide(timeframes, shifts, days=(180, 30)):
+    """65 columns on one timeframe without shifts; 375 on two timeframes with two."""
+    features = {"include_timeframes": timeframes, "include_shifted_candles": shifts}
+    features |= {"include_corr_pairlist": FUTURES, "indicator_periods_candles": [10, 20]}
+    freqai = {
+        "feature_parameters": features,
+        "train_period_days": days[0],
+        "backtest_period_days": days[1],
+    }
+    return strategy("Wide") | {"timeframe": timeframes[0], "freqai": freqai}
+
+
+def stock(name, model="TimedStock", cycles=25):
+    """`train_cycles` has no default, and 25 is the figure in freqtrade's documentation."""
+    rl_config = {"train_cycles": cycles, "cpu_count": psutil.cpu_count(), "progress_bar": False}
+    rl_config["model_reward_parameters"] = {"rr": 1, "profit_aim": 0.025}
+    return strategy(name) | OURS | {"freqaimodel": model, "freqai": {"rl_config": rl_config}}
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    memory: float  # bytes, at the peak of the process tree
+    log: str
+    trades: pd.DataFrame
+    journal: object
+
+    @property
+    def trainings(self):
+        return [
+            (int(n), float(s)) for n, s in re.findall(r"Trained (\d+) steps in (\S+) s", self.log)
+        ]
+
+    @property
+    def training_seconds(self):
+        return sum(seconds for _, seconds in self.trainings)
+
+    @property
+    def speed(self):
+        return sum(steps for steps, _ in self.trainings) / self.training_seconds
+
+    @property
+    def importance_seconds(self):
+        return sum(map(float, re.findall(r"Importance took (\S+) s", self.log)))
+
+
+@contextmanager
+def peak_memory(pid, every=1.0):
+    """A list whose last entry is the peak so far. Shared pages count once."""
+    peaks, ended = [0], threading.Event()
+
+    def watch():
+        while not ended.is_set():
+            with suppress(psutil.Error):
+                family = [process := psutil.Process(pid), *process.children(recursive=True)]
+                peaks.append(max(peaks[-1], sum(p.memory_full_info().pss for p in family)))
+            ended.wait(every)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def backtest(timerange, *changes, datadir=CANDLES):
+    require_candles()
+    with tempfile.TemporaryDirectory() as folder, ReplayExchange(Tape(datadir)) as exchange:
+        user_data = Path(folder) / "user_data"
+        user_data.mkdir()
+        write_config(
+            Path(folder) / "config.json", merged(example_config(), exchange.config, *changes)
+        )
+        command = [sys.executable, "-m", "freqtrade", "backtesting", "-c", "config.json"]
+        command += ["-d", str(datadir), "--timerange", timerange]
+        began, pipes = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with (
+            subprocess.Popen(command, cwd=folder, text=True, **pipes) as process,
+            peak_memory(process.pid) as peaks,
+        ):
+            log = process.communicate()[0]
+        seconds = time.perf_counter() - began
+        if process.returncode or " - ERROR - " in log or "raised exception" in log:
+            raise RuntimeError(log[-5000:])
+        (path,) = user_data.glob("backtest_results/*.zip")
+        with zipfile.ZipFile(path) as archive:
+            (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
+        models = user_data / "models" / "ppo"
+        journal = Journals(models).backtest() if (models / "runs").is_dir() else None
+        return Result(seconds, peaks[-1], log, pd.DataFrame(result["trades"]), journal)

@@ -1,0 +1,178 @@
+"""Error rates and speed of feature importance, beside scikit-learn's on the same policy."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.inspection import permutation_importance
+
+from benchmarks.common import DEFAULTS, FIRST_SEED, PAIR, each, hour, main, rows_from, show, train
+from benchmarks.nothing import nothing_to_time
+from freqai_ppo import feature_importance
+from freqai_ppo.importance.scores import by_evidence
+from freqai_ppo.market.generated import CLONE_CORRELATION, planted_market
+from freqai_ppo.report.ranking import idle, pooled
+from freqai_ppo.report.traded import Journal
+
+SEEDS = range(FIRST_SEED, FIRST_SEED + 100)
+UNSEEN = 10_000
+
+
+class Policy(BaseEstimator):
+    """The agent as scikit-learn wants it. Its score is the log return after fees."""
+
+    def __init__(self, trained=None):
+        self.trained = trained
+
+    def fit(self, features, targets):
+        return self
+
+    def score(self, features, targets):
+        return self.trained.play(
+            replace(self.trained.window.validation, features=features)
+        ).log_return
+
+
+def _theirs(trained, repeats):
+    features = trained.window.validation.features
+    targets = np.zeros(len(features))
+    return permutation_importance(
+        Policy(trained), features, targets, n_repeats=repeats, random_state=0
+    )
+
+
+def _significant(trained):
+    """The columns that each method calls significant. scikit-learn's guide uses mean - 2 sd > 0."""
+    names, theirs = trained.agent.features, _theirs(trained, 5)
+    ours = {
+        names.index(entry.feature) for entry in trained.validated().importance if entry.significant
+    }
+    return ours, set(np.flatnonzero(theirs.importances_mean > 2 * theirs.importances_std))
+
+
+def _rates(title, findings):
+    rows = [
+        (name, *(f"{share:.0%}" for share in np.mean(found, axis=0)))
+        for name, found in findings.items()
+    ]
+    show(f"{title}, {len(SEEDS)} seeds", ("share of runs", "ours", "scikit-learn"), rows)
+
+
+def planted(pool):
+    def run(seed):
+        market = planted_market(seed)
+        rows = rows_from(market.features, market.opens)
+        both = _significant(train(pool, rows, len(market.opens), replace(DEFAULTS, test_size=8000)))
+        stronger, real = set(market.planted[:2]), set(market.planted)
+        return [stronger <= found for found in both], [bool(found - real) for found in both]
+
+    hits, alarms = zip(*each(run, SEEDS), strict=True)
+    findings = {"both stronger features significant": hits, "a noise feature significant": alarms}
+    _rates("The 64-feature market, 8,000 validation rows", findings)
+
+
+def noise(pool):
+    def run(from_prices, seed):
+        if from_prices:
+            rows = nothing_to_time("random walk", seed, 4320)
+        else:
+            market = planted_market(seed, candles=4320, columns=16, correlation=0)
+            rows = rows_from(market.features, market.opens)
+        return [bool(found) for found in _significant(train(pool, rows, 4320))]
+
+    kinds = {"16 noise features": False, "14 features of the prices": True}
+    findings = {
+        f"any of {name} significant": each(partial(run, flag), SEEDS)
+        for name, flag in kinds.items()
+    }
+    _rates("Random walks, 4,320 rows", findings)
+
+
+def clones(pool):
+    def run(seed):
+        # 25 indicators of 12 clones each. The last one foretells returns.
+        market, rng = planted_market(seed, candles=4000, columns=327), np.random.default_rng(seed)
+        others = np.delete(market.features, market.planted, axis=1)
+        sources = np.column_stack([others[:, :24], market.signal.path]).repeat(12, axis=1)
+        features = (
+            np.sqrt(CLONE_CORRELATION) * sources + np.sqrt(1 - CLONE_CORRELATION) * others[:, 24:]
+        )
+        suffix = f"{PAIR.replace(':', '')}_1h"
+        names = [f"%-i{column // 12}_{1 + column % 12}_{suffix}" for column in range(300)]
+        order = rng.permutation(300)
+        rows = rows_from(features[:, order], market.opens, [names[column] for column in order])
+        trained = train(pool, rows, 4000)
+        first = by_evidence(trained.validated().groups["indicator"])[0]
+        summed = np.bincount(order // 12, _theirs(trained, 2).importances_mean)
+        return first.feature == "i24" and first.reliance > 0, summed.argmax() == 24
+
+    _rates("12 clones among 300 columns, 4,000 rows", {"their group ranks first": each(run, SEEDS)})
+
+
+def _journal(pool, rows, window, step, windows):
+    traded = []
+    for first in range(0, windows * step, step):
+        stop = first + window
+        trained = train(pool, rows, stop, first=first)
+        agent = replace(trained.agent, record=trained.validated())
+        span = hour(stop), hour(stop + step)
+        own = rows.cut(first, len(rows.dates))
+        traded.append(trained.reviewer.traded(agent, own, *span, trained.window.terms.costs))
+    return Journal("", traded, "always")
+
+
+def pooled_noise(pool):
+    def run(seed):
+        journal = _journal(pool, nothing_to_time("random walk", seed, 1440 + 6 * 720), 1440, 720, 6)
+        return any(result.entry.significant for result in pooled(journal, "indicator"))
+
+    found = each(run, SEEDS[:30])
+    header = ("backtests", "in which any feature is said to help")
+    show("Random walks, pooled over 6 traded windows", header, [(len(found), sum(found))])
+
+
+def advice(pool):
+    def run(seed):
+        market = planted_market(seed, candles=20_000 + UNSEEN)
+        rows = rows_from(market.features, market.opens)
+        dropped = {
+            f"%-{r.entry.feature}" for r in idle(_journal(pool, rows, 14_000, 2000, 3), "indicator")
+        }
+        kept = [column for column, name in enumerate(rows.names) if name not in dropped]
+        fewer = rows_from(market.features[:, kept], market.opens)
+        later = (train(pool, r, 20_000).play(r.cut(20_000, 20_000 + UNSEEN)) for r in (rows, fewer))
+        before, after = (market.expected_profit(ledger.exposure, 20_000) for ledger in later)
+        lost = len(set(market.planted) - set(kept))
+        return seed, f"{len(dropped) - lost} of 61", lost, f"{after / before - 1:+.1%}"
+
+    header = ("seed", "noise dropped", "planted dropped", "change in later expected profit")
+    show("Following the advice of a 3-window backtest", header, each(run, SEEDS[:5]))
+
+
+def speed(pool):
+    market = planted_market(FIRST_SEED, columns=500)
+    trained = train(pool, rows_from(market.features, market.opens), 20_000)
+    network, rng = trained.agent.network, np.random.default_rng(0)
+    noisy = network.weights[0] + 0.01 * rng.standard_normal(network.weights[0].shape, np.float32)
+    dense = replace(network, weights=(noisy, *network.weights[1:]))
+    rows, frame = [], trained.window.validation.frame()
+    for name, each_network in (("as trained", network), ("with weight on every column", dense)):
+        subject = replace(trained, agent=replace(trained.agent, network=each_network))
+        began = time.perf_counter()
+        feature_importance(subject.agent, frame, prices="open", repeats=10)
+        ours = time.perf_counter() - began
+        if not rows:  # its work does not depend on the weights
+            _theirs(subject, 10)
+            theirs = time.perf_counter() - began - ours
+        rows.append((name, f"{ours:.2f}", f"{theirs:.1f}", f"{ours / theirs:.1%}"))
+    show(
+        "500 columns, 5,000 rows, 10 repeats",
+        ("agent", "ours, s", "scikit-learn, s", "share"),
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    main(planted, noise, clones, pooled_noise, advice, speed)

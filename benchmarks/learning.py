@@ -1,0 +1,145 @@
+"""The share of the best causal policy's expected profit that an agent earns on unseen rows."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from gymnasium.wrappers import TransformReward
+from stable_baselines3 import PPO
+
+from benchmarks.common import (
+    DEFAULTS,
+    FIRST_SEED,
+    each,
+    hour,
+    main,
+    rows_from,
+    show,
+    terms_for,
+    train,
+)
+from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.generated import planted_market
+from freqai_ppo.training.baseline import fit_baseline
+from freqai_ppo.training.evaluation import network_of
+from freqai_ppo.training.scaling import fit_scaling
+from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.window import make_window
+
+UNSEEN = 20_000
+SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
+STOCK_SEEDS = SEEDS[:2]
+VARIANTS = {
+    "64 features": {},
+    "correlation 0.1": {"correlation": 0.1},
+    "256 features": {"columns": 256},
+    "4,000 rows": {"candles": 4000},
+    "2,000 rows, 16 features": {"candles": 2000, "columns": 16},
+}
+FORMS = {
+    "12 clones of each planted feature": {"clones": 12},
+    "an interaction": {"form": "interaction"},
+    "a regime that flips the signal": {"form": "regime"},
+    "heavy tails, clustered volatility": {"heavy_tails": True},
+    "a fee of 0.15%": {"fee": 0.0015},
+    "spot": {"actions": 2},
+}
+
+
+class Case:
+    def __init__(self, seed, candles=20_000, **options):
+        self.seed, self.candles = seed, candles
+        self.market = planted_market(seed, candles=candles + UNSEEN, **options)
+        self.rows = rows_from(self.market.features, self.market.opens)
+        self.terms = terms_for(self.market.fee, self.market.actions)
+        self.window = make_window(self.rows, hour(0), hour(candles), self.terms, DEFAULTS)
+        self.later = self.rows.cut(candles, candles + UNSEEN)
+        self.best = self.market.expected_profit(self.market.best_exposure(candles), candles)
+
+    def share(self, ledger):
+        return self.market.expected_profit(ledger.exposure, self.candles) / self.best
+
+    def ours(self, pool, learning=DEFAULTS):
+        """Its share, and its wall time."""
+        began = time.perf_counter()
+        trained = train(pool, self.rows, self.candles, learning, terms=self.terms)
+        return self.share(trained.play(self.later)), time.perf_counter() - began
+
+    def lightgbm(self):
+        return self.share(
+            fit_baseline(self.window.training, self.terms).play(self.later, self.terms)
+        )
+
+
+def stock_curve(task, _):
+    """SB3's PPO as the stock learner sets it up, but helped by our environment, reward and scaling.
+
+    After each update: the seconds so far, and the share of the best checkpoint on validation.
+    """
+    case, seconds = task
+    scaling = fit_scaling(case.window.training.features, pca=False)
+    parts = (case.window.training, case.window.validation, case.later)
+    training, validation, later = (case.terms.market(rows, scaling) for rows in parts)
+    gain = Shaping().gain(training, "per_candle")
+    env = TransformReward(MarketEnv(training), lambda reward: gain * reward)
+    policy = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
+    model = PPO("MlpPolicy", env, policy_kwargs=policy, seed=case.seed, device="cpu")
+    curve, best, share, spent = [], -np.inf, 0.0, 0.0
+    while spent < seconds:
+        began = time.perf_counter()
+        model.learn(model.n_steps, reset_num_timesteps=False)
+        spent += time.perf_counter() - began
+        network = network_of(model.policy, training)
+        if (score := validation.play(network.table(validation.inputs)).log_return) > best:
+            best, share = score, case.share(later.play(network.table(later.inputs)))
+        curve.append((spent, share))
+    return curve
+
+
+def _spread(shares):
+    return f"{np.mean(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+
+
+def suite(pool):
+    rows = []
+    for name, options in (VARIANTS | FORMS).items():
+        cases = [Case(seed, **options) for seed in SEEDS]
+        ours = [case.ours(pool)[0] for case in cases]
+        rows.append((name, _spread(ours), _spread(each(Case.lightgbm, cases))))
+    show(f"Mean and range of {len(SEEDS)} markets", ("market", "ours", "LightGBM baseline"), rows)
+
+
+def against_stock(pool):
+    Case(FIRST_SEED, candles=2000).ours(pool)  # starts the workers
+    rows = []
+    for name, options in FORMS.items():
+        cases = [Case(seed, **options) for seed in STOCK_SEEDS]
+        shares, seconds = np.mean([case.ours(pool) for case in cases], axis=0)
+        futures = [pool.submit(stock_curve, (case, 10 * seconds)) for case in cases]
+        theirs = np.mean([future.result()[-1][1] for future in futures])
+        rows.append((name, f"{shares:.0%}", f"{seconds:.1f}", f"{theirs:.0%}"))
+    header = ("market", "ours", "seconds", "stock PPO in ten times that")
+    show(f"Mean of {len(STOCK_SEEDS)} markets", header, rows)
+
+
+def knobs(pool):
+    def share(candles, learning, seed):
+        return Case(seed, candles, correlation=0.1).ours(pool, learning)[0]
+
+    choices = {
+        "10,000 rows": (10_000, DEFAULTS),
+        "agents 2": (10_000, replace(DEFAULTS, agents=2)),
+        "agents 1": (10_000, replace(DEFAULTS, agents=1)),
+        "twice the passes": (10_000, replace(DEFAULTS, train_cycles=40)),
+        "twice the rows": (20_000, DEFAULTS),
+    }
+    rows = [
+        (name, _spread(each(partial(share, *choice), SEEDS))) for name, choice in choices.items()
+    ]
+    show("Correlation 0.1", ("change", "share"), rows)
+
+
+if __name__ == "__main__":
+    main(suite, against_stock, knobs)

@@ -1,0 +1,119 @@
+"""How time and memory grow, and where a training's time goes."""
+
+import cProfile
+import os
+import pstats
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.commands import peak_memory
+from benchmarks.common import DEFAULTS, FIRST_SEED, START, main, rows_from, show, terms_for, train
+from freqai_ppo.market.generated import planted_market
+from freqai_ppo.training.fit import fit_agent
+from freqai_ppo.training.job import Job
+from freqai_ppo.training.pool import Pool
+from freqai_ppo.training.scaling import fit_scaling
+from freqai_ppo.training.window import rows_of
+
+_PARTS = {
+    "networks, forward and back": ("forward", "backward"),
+    "environment": ("advance",),
+    "Adam and shrinkage": ("_step",),
+    "evaluation": ("evaluate",),
+}
+
+
+def _rows(candles, columns=64):
+    market = planted_market(FIRST_SEED, candles=candles, columns=columns)
+    return rows_from(market.features, market.opens)
+
+
+def _warm(size):
+    pool = Pool(size)
+    train(pool, _rows(500, 4), 500)
+    return closing(pool)
+
+
+def _measured(candles, columns, learning=DEFAULTS):
+    """Seconds and bytes, from a frame like FreqAI's to an agent and its importance."""
+    market = planted_market(FIRST_SEED, candles=candles, columns=columns)
+    names = tuple(f"%-f{column}" for column in range(columns))
+    frame = pd.DataFrame(market.features, columns=list(names), copy=False)
+    frame[["date", "open"]] = pd.DataFrame(
+        {"date": pd.date_range(START, periods=candles, freq="h"), "open": market.opens}
+    )
+    with _warm(2) as pool, peak_memory(os.getpid(), every=0.25) as peaks:
+        time.sleep(0.5)
+        before, began = peaks[-1], time.perf_counter()
+        train(pool, rows_of(frame, names, 1), candles, learning).validated()
+        return time.perf_counter() - began, peaks[-1] - before
+
+
+def cores(_):
+    rows, seconds = _rows(20_000), {}
+    for size in (1, 2):
+        with _warm(size) as pool:
+            seconds[size] = np.median(
+                [train(pool, rows, 20_000).agent.record.seconds for _ in range(3)]
+            )
+    row = (f"{seconds[1]:.2f}", f"{seconds[2]:.2f}", f"{seconds[1] / seconds[2]:.2f}")
+    show("Training the 64-feature market", ("one core, s", "two, s", "times"), [row])
+
+
+def growth(_):
+    results = {shape: _measured(*shape) for shape in ((10_000, 64), (100_000, 64), (10_000, 640))}
+    base = results[10_000, 64]
+    rows = [
+        (
+            f"{shape[0]:,} x {shape[1]}",
+            f"{s:.1f}",
+            f"{s / base[0]:.1f}",
+            f"{b / 1e6:.0f}",
+            f"{b / base[1]:.1f}",
+        )
+        for shape, (s, b) in results.items()
+    ]
+    show("One window", ("frame", "seconds", "times", "added MB", "times"), rows)
+
+
+def largest(_):
+    seconds, added = _measured(200_000, 1000, replace(DEFAULTS, agents=2, train_cycles=3))
+    row = (f"{seconds:.0f}", f"{added / 1e9:.2f}", f"{added / (4 * 200_000 * 1000):.1f}")
+    show(
+        "200,000 x 1,000, 2 agents, 3 passes",
+        ("seconds", "added GB", "times its float32 size"),
+        [row],
+    )
+
+
+def profile(_):
+    rows = _rows(20_000)
+    scaling = fit_scaling(rows.features, pca=False)
+    markets = (
+        terms_for().market(rows.cut(*span), scaling) for span in ((0, 15_000), (15_000, 20_000))
+    )
+    job, profiler = Job(*markets, DEFAULTS, 0), cProfile.Profile()
+    fit_agent(job, lambda _: None)
+    profiler.runcall(fit_agent, job, lambda _: None)
+    spent = {}
+    for (file, _, name), (*_, total, _) in pstats.Stats(profiler).stats.items():
+        if "freqai_ppo" in file:
+            spent[name] = max(spent.get(name, 0), total)
+    shares = {
+        part: sum(spent[name] for name in names) / spent["fit_agent"]
+        for part, names in _PARTS.items()
+    }
+    shares["losses, sampling and gathering batches"] = 1 - sum(shares.values())
+    show(
+        "One agent's time",
+        ("part", "share"),
+        [(part, f"{share:.0%}") for part, share in shares.items()],
+    )
+
+
+if __name__ == "__main__":
+    main(cores, growth, largest, profile)

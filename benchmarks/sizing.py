@@ -1,0 +1,50 @@
+"""Sized positions against three actions, where the signal and the volatility vary."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, rows_from, show, train
+from freqai_ppo.market.generated import planted_market
+from freqai_ppo.market.ledger import candle_returns
+from freqai_ppo.settings import Sizing
+from freqai_ppo.training.metrics import score
+
+ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
+SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
+SIZED = replace(DEFAULTS, eval_metrics=("sharpe",))
+
+
+def varying_market(seed):
+    """One more feature tells the volatility, which leaves the expected return as it is."""
+    market = planted_market(seed, candles=ROWS + UNSEEN, columns=COLUMNS)
+    expected = (market.drift * market.signal.path)[:-2]
+    teller = np.delete(market.features, market.planted, axis=1)[:-2, 0]
+    returns = expected + (candle_returns(market.opens) - expected) * np.exp(0.6 * teller - 0.36)
+    return rows_from(market.features, 100 * np.exp(np.concatenate([[0, 0], returns.cumsum()])))
+
+
+def sharpe(pool, learning, seed):
+    rows = varying_market(seed)
+    return score(train(pool, rows, ROWS, learning).play(rows.cut(ROWS, ROWS + UNSEEN))).sharpe
+
+
+def compared(pool):
+    learners = {
+        "three actions": DEFAULTS,
+        "sized, gSDE": replace(SIZED, sizing=Sizing()),
+        "sized, Gaussian noise": replace(SIZED, sizing=Sizing(use_sde=False)),
+    }
+    found = {
+        name: each(partial(sharpe, pool, learning), SEEDS) for name, learning in learners.items()
+    }
+    rows = [
+        (name, *(f"{s:.3f}" for s in (*each_seed, np.mean(each_seed))))
+        for name, each_seed in found.items()
+    ]
+    show("Sharpe ratio for one candle, on unseen rows", ("agent", *map(str, SEEDS), "mean"), rows)
+
+
+if __name__ == "__main__":
+    main(compared)

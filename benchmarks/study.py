@@ -1,0 +1,88 @@
+"""The example on real BTC and ETH candles. `choose` sees no candle after 2023; `final` runs once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.commands import SPOT, backtest, stock
+from benchmarks.common import main, show
+from freqai_ppo.catalogue import TRADE_WHEN
+from freqai_ppo.report.performance import performance, stretches
+from freqai_ppo.report.record import VERDICTS
+from freqai_ppo.report.text import interval, percent
+
+EARLIER, LATER = "20220301-20231231", "20240101-20250630"
+MODES = {"futures": {}, "spot": SPOT}
+# Days to train on, days to trade, and the indicators' periods
+CANDIDATES = ((180, 30, [12, 48]), (360, 60, [12, 48]), (360, 60, [24, 168]), (720, 90, [12, 48]))
+SEEDS = range(5)
+STOCK_CYCLES = 10
+
+
+def _judged(journal, trade_when):
+    return performance(stretches(replace(journal, trade_when=trade_when)), 1)
+
+
+def _verdicts(journal):
+    found = [window.record.validation.verdict for window in journal.windows]
+    return " / ".join(str(found.count(verdict)) for verdict in reversed(VERDICTS))
+
+
+def _booked(result):
+    """freqtrade's own trades, as a log return for each of the two pairs."""
+    return (
+        percent(np.log1p(result.trades["profit_ratio"]).sum() / 2)
+        if len(result.trades)
+        else percent(0)
+    )
+
+
+def choose(_):
+    rows = []
+    for train, trade, periods in CANDIDATES:
+        freqai = {"train_period_days": train, "backtest_period_days": trade}
+        freqai["feature_parameters"] = {"indicator_periods_candles": periods}
+        for mode, changes in MODES.items():
+            journal = backtest(EARLIER, changes, {"freqai": freqai}).journal
+            results = (_judged(journal, when) for when in TRADE_WHEN)
+            cells = (f"{percent(r.log_return[0])} (fees {percent(r.fees)})" for r in results)
+            rows.append((f"{train} / {trade}", periods, mode, _verdicts(journal), *cells))
+    header = ("days", "periods", "market", "edge / promising / no edge", *TRADE_WHEN)
+    show(f"Choosing, {EARLIER}", header, rows)
+
+
+def final(_):
+    rows = []
+    for mode, changes in MODES.items():
+        for seed in SEEDS:
+            result = backtest(
+                LATER, changes, {"freqai": {"model_training_parameters": {"seed": seed}}}
+            )
+            own, always = (
+                _judged(result.journal, when) for when in (result.journal.trade_when, "always")
+            )
+            figures = (own.trades, interval(*own.log_return), percent(own.fees), _booked(result))
+            others = (
+                "yes" if own.shows_edge else "no",
+                percent(always.log_return[0]),
+                percent(own.buy_and_hold),
+            )
+            rows.append((mode, seed, _verdicts(result.journal), *figures, *others))
+    header = ("market", "seed", "edge / promising / no edge", "trades", "log return", "fees")
+    show(
+        f"The example, {LATER}",
+        (*header, "by freqtrade", "edge shown", "if always trading", "buy and hold"),
+        rows,
+    )
+
+
+def stock_learner(_):
+    rows = []
+    for mode, changes in MODES.items():
+        result = backtest(LATER, changes, stock("StockExample", cycles=STOCK_CYCLES))
+        rows.append((mode, len(result.trades), _booked(result)))
+    show(f"The stock learner, {LATER}", ("market", "trades", "log return by freqtrade"), rows)
+
+
+if __name__ == "__main__":
+    main(choose, final, stock_learner)

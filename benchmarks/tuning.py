@@ -1,0 +1,75 @@
+"""Tuning where there is nothing to find, and from poor settings where there is something."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.common import FIRST_SEED, hour, main, rows_from, show, terms_for
+from benchmarks.nothing import nothing_to_time
+from freqai_ppo.market.generated import planted_market
+from freqai_ppo.report.performance import performance, stretches
+from freqai_ppo.report.text import percent
+from freqai_ppo.settings import read_settings
+from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.tuning.folds import Fold
+from freqai_ppo.tuning.search import Budget, Search
+
+WINDOW, STEP, FOLDS, TRIALS = 4000, 1500, 4, 12
+CANDLES = WINDOW + FOLDS * STEP
+POOR = {"learning_rate": 0.00003, "ent_coef": 0.0, "gamma": 0.999}
+
+
+def _tuned(pool, rows, ppo):
+    firsts = range(0, FOLDS * STEP, STEP)
+    folds = [
+        Fold(rows, terms_for(), hour(f), hour(f + WINDOW), hour(f + WINDOW + STEP)) for f in firsts
+    ]
+    settings = read_settings({"rl_config": {"agents": 2}, "model_training_parameters": ppo})
+    search = Search(settings, Shaping(), pool)
+    with tempfile.TemporaryDirectory() as folder:
+        return search.run(folds, Path(folder), Budget(TRIALS)), search, folds
+
+
+def _final(journal):
+    return performance(stretches(journal), journal.trials)
+
+
+def random_walks(pool):
+    rows = []
+    for seed in range(FIRST_SEED, FIRST_SEED + 3):
+        result = _tuned(pool, nothing_to_time("random walk", seed, CANDLES), {})[0]
+        final = _final(result.final)
+        figures = (
+            percent(result.best.value),
+            f"{result.overfitting:.0%}",
+            percent(final.log_return[0]),
+        )
+        rows.append((seed, *figures, "yes" if final.shows_edge else "no"))
+    show(
+        "Random walks",
+        ("seed", "on the folds", "overfitting", "final period", "edge claimed"),
+        rows,
+    )
+
+
+def from_poor_settings(pool):
+    rows = []
+    for seed in range(FIRST_SEED, FIRST_SEED + 3):
+        market = planted_market(seed, candles=CANDLES, columns=16)
+        result, search, folds = _tuned(pool, rows_from(market.features, market.opens), POOR)
+        defaults = replace(search.settings.learning, ppo={})
+        usual = _final(search.journal(folds[-1:], defaults, 0.0, 1)).log_return[0]
+        shares = (
+            f"{_final(journal).log_return[0] / usual:.0%}"
+            for journal in (result.yours, result.final)
+        )
+        rows.append((seed, *shares, result.best.user_attrs.get("kind", "a searched trial")))
+    show(
+        "Of what the defaults earn on the final period",
+        ("seed", "poor settings", "tuned", "winner"),
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    main(random_walks, from_poor_settings)

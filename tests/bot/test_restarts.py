@@ -1,0 +1,143 @@
+"""However a bot ends, the next one carries on with its trade."""
+
+import os
+import shutil
+import signal
+
+import pandas as pd
+import psutil
+import pytest
+
+from tests.bots import (
+    BY_DAY,
+    DAY_TRADER,
+    HOUR,
+    STOPPED,
+    bot_trades,
+    hours_of,
+    launch_bot,
+    run_bot,
+    stored_predictions,
+)
+from tests.desk import BTC, generate
+from tests.driver import RESTING
+from tests.processes import wait_for, wait_until_gone
+
+OWN = {"freqaimodel": "Own", "freqai": {"live_retrain_hours": 8}}
+SIGNALS = pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGTERM, STOPPED), (signal.SIGKILL, -9)], ids=["term", "kill"]
+)
+
+
+def prepare(desk):
+    desk.write_strategy(source=BY_DAY)
+    desk.write_model(DAY_TRADER)
+    desk.configure(OWN, agents=1)
+
+
+@pytest.fixture(scope="module")
+def left(tmp_path_factory, new_desk):
+    """A bot was killed at 10:00, after a retrain and a candle, with a trade open since 07:00."""
+    desk = new_desk(tmp_path_factory.mktemp("left"))
+    prepare(desk)
+    launch_bot(desk, range(11), end="rest")
+    wait_for(lambda: RESTING in desk.output.read_text(), "the bot's candles")
+    desk.launcher.kill()
+    assert hours_of(bot_trades(desk)) == [(7, None)]
+    assert len(desk.model_files("bot")) == 2
+    return desk
+
+
+@pytest.fixture
+def moved(left, desk):
+    shutil.copytree(left.folder, desk.folder, dirs_exist_ok=True)
+    return desk
+
+
+def assert_carried_on(desk):
+    trades, stored = bot_trades(desk), stored_predictions(desk)
+    assert (hours_of(trades), trades["exit_reason"][0]) == ([(7, 19)], "agent_flat")
+    assert (stored["date_pred"].diff()[1:] == HOUR).all()
+
+
+def test_after_a_kill_and_a_move_the_trade_runs_on_without_a_needless_retrain(moved):
+    log = run_bot(moved, [10, 11, 13, 14, 15])
+    assert "going on with the agent of 2024-03-10 08:00" in log
+    assert "Feature importance" not in log
+    assert run_bot(moved, range(16, 21)).count("Feature importance") == 1
+    assert_carried_on(moved)
+
+
+@SIGNALS
+def test_a_signal_during_training_leaves_no_worker_and_costs_no_trade(moved, number, status):
+    moved.configure(OWN, agents=2, cpu_count=2, train_cycles=100_000)
+    launch_bot(moved, [11], end="rest", patient=False)
+    bot = psutil.Process(moved.launcher.pid)
+    wait_for(lambda: sum(child.nice() > bot.nice() for child in bot.children()) == 2, "the workers")
+    workers = bot.children(recursive=True)
+    os.kill(bot.pid, number)
+    assert "Traceback" not in moved.wait(status)
+    assert wait_until_gone(workers) == []
+
+    moved.configure(OWN, agents=1)
+    assert run_bot(moved, range(12, 21)).count("Feature importance") == 1
+    assert_carried_on(moved)
+
+
+@SIGNALS
+def test_a_signal_during_saving_leaves_the_last_agent_whole(moved, number, status):
+    run_bot(moved, [15, 16], status, die=["best_model.zip", number])
+    log = run_bot(moved, range(17, 21))
+    assert "damaged" not in log
+    assert_carried_on(moved)
+    assert list(moved.models.rglob("*.partial")) == []
+
+
+@pytest.mark.parametrize("share", [0.5, 0])
+def test_cut_files_are_repaired_or_retrained_and_strand_no_trade(moved, share):
+    (moved.models / "pair_dictionary.json").write_text(
+        '{"BTC/USDT:USDT": {"trained_timestamp": 1}}'
+    )
+    cut = [
+        *moved.model_files("bot"),
+        *moved.models.glob("*.json"),
+        moved.models / "historic_predictions.pkl",
+    ]
+    cut += [] if share else [moved.models / "historic_predictions.backup.pkl"]
+    for path in cut:
+        os.truncate(path, int(share * path.stat().st_size))
+    log = run_bot(moved, range(11, 21))
+    for name in ("best_model.zip", "pair_dictionary.json", "historic_predictions.pkl"):
+        assert f"{name} is damaged" in log
+    assert_carried_on(moved)
+    assert len(stored_predictions(moved)) == (21 if share else 10)
+
+
+def test_an_edited_formula_retrains_at_the_start_and_says_so(moved):
+    moved.write_strategy(source=BY_DAY.replace("np.log1p(", "2 * np.log1p("))
+    assert "retraining, since the values of %%-volume changed." in run_bot(moved, range(11, 21))
+    assert_carried_on(moved)
+
+
+def test_the_stock_learners_history_is_kept_and_gains_our_columns(moved):
+    path = moved.models / "historic_predictions.pkl"
+    theirs = stored_predictions(moved)[["date_pred", "do_predict"]].assign(**{"&-action": 3.0})
+    theirs.attrs = {}
+    pd.to_pickle({BTC: theirs}, path)
+    run_bot(moved, range(11, 21))
+    assert_carried_on(moved)
+    assert stored_predictions(moved)["&-action"].count() == len(theirs)
+
+
+def test_a_bot_goes_on_after_the_exchange_was_away_for_longer_than_the_candles_it_holds(desk):
+    desk.datadir = generate(desk.folder / "long", [BTC], candles=4000)
+    prepare(desk)
+    later = 24 * 70
+    log = run_bot(desk, [*range(9), *range(later + 9, later + 21)])
+    assert "ERROR" not in log
+    assert hours_of(bot_trades(desk)) == [(7, later + 19)]
+    last = desk.records()[-1]["window"]
+    assert (last["start"], last["split"]) == (
+        "2024-03-30T17:00:00+00:00",
+        "2024-05-07T05:00:00+00:00",
+    )

@@ -1,0 +1,205 @@
+"""The commands that read a finished backtest, and its page in a real browser."""
+
+import csv
+import io
+import json
+import shutil
+import zipfile
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from freqai_ppo import load_agent
+from freqai_ppo.errors import UserError
+from freqai_ppo.training.agent_file import load_export
+from tests.desk import BTC, ETH, STRATEGY, generate
+
+BOLD, FORMULA = "<b>指標</script>", "=1+1"
+SOURCE = STRATEGY.replace("%%-momentum", f"%%-{BOLD}").replace("%%-volume", f"%%-{FORMULA}")
+BOTH = {"exchange": {"pair_whitelist": [BTC, ETH]}}
+PLOTS = {"freqai": {"feature_parameters": {"plot_feature_importances": 2}}}
+SETTINGS = {
+    "baseline": True,
+    "categorical_features": ["hour"],
+    "importance": {"correlation": 0.9, "patterns": {"mine": ["hour", FORMULA]}},
+}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, new_desk):
+    desk = new_desk(tmp_path_factory.mktemp("first"))
+    desk.write_strategy(source=SOURCE)
+    desk.log = desk.backtest(BOTH, PLOTS, **SETTINGS)
+    desk.ours("export")
+    return desk
+
+
+@pytest.fixture
+def again(first, desk):
+    shutil.copytree(first.folder, desk.folder, dirs_exist_ok=True)
+    return desk
+
+
+def test_report_prints_the_backtests_own_summary(first):
+    *summary, path = first.ours("report").splitlines()
+    assert path == f"Report: {first.models / 'report.html'}"
+    assert "\n".join(summary[1:]) in first.log
+    assert f"in {len(first.trades())} trades" in summary[1]
+
+
+def test_importance_gives_the_same_figures_as_a_table_csv_and_json(first):
+    entries = json.loads(first.ours("importance", "--format", "json"))["importance"]
+    assert {entry["kind"] for entry in entries} == {"indicator", "column", "correlation", "pattern"}
+    lead = entries[0]
+    assert (lead["feature"], lead["significant"], lead["windows"], lead["try_deleting"]) == (
+        BOLD,
+        True,
+        4,
+        False,
+    )
+
+    rows = list(
+        csv.DictReader(
+            io.StringIO(first.ours("importance", "ppo", "--by", "indicator", "--format", "csv"))
+        )
+    )
+    assert {row["feature"] for row in rows} == {BOLD, f"'{FORMULA}", "hour"}
+    assert float(rows[0]["value_low"]) == lead["value_low"]
+    assert f"{lead['value']:+.1%}" in first.ours("importance")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["report", "other"], "no run named other. Name one of: ppo."),
+        (["importance", "ppo~3"], "holds 1 finished backtests"),
+        (["importance", "--by", "shift"], "no groups by shift"),
+        (["report", "--bot"], "no window that a bot has traded"),
+        (["export"], "pass --force"),
+        (["export", "-o", "new.zip", "--at", "1.3.2024"], "Write it like 2024-06-30"),
+    ],
+)
+def test_a_wrong_argument_gets_a_message(first, arguments, message):
+    assert message in first.ours(*arguments, status=2)
+
+
+def test_the_baseline_stands_beside_the_agent_and_its_booster_loads(first):
+    record = first.records()[0]
+    baseline = record["baseline"]
+    assert f"LightGBM on the same rows: {baseline['log_return']:+.1%}" in first.log
+    assert next(iter(baseline["gains"])) == BOLD
+    booster = lightgbm.Booster(
+        model_file=first.models / "reports" / "BTC_USDT_USDT" / baseline["booster"]
+    )
+    assert booster.dump_model()["feature_infos"]["Column_2"]["values"]  # the hours, as categories
+    assert booster.predict([[-0.02, 7, 3]]) > baseline["enter"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_pages_draw_offline_and_show_names_as_text(first):
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        page, trouble = browser.new_context(offline=True).new_page(), []
+        page.on("pageerror", trouble.append)
+        page.on(
+            "request",
+            lambda request: request.url.startswith("file:") or trouble.append(request.url),
+        )
+
+        page.goto((first.models / "report.html").as_uri())
+        assert page.inner_text(".lead") in first.log
+        for heading in (
+            "Result",
+            "Verdicts",
+            "Importance by indicator",
+            "Importance over time",
+            "trades",
+            "latest agent",
+            "response",
+        ):
+            assert (
+                page.locator("details", has_text=heading)
+                .first.locator(".main-svg")
+                .first.is_visible()
+            )
+        assert page.locator(".ytick text", has_text=BOLD).first.text_content() == BOLD
+        assert page.locator("b").count() == 0
+        assert "LightGBM on the same rows" in page.inner_text("body")
+        markers = page.locator("details", has_text=f"{BTC}: trades").locator(".point")
+        assert markers.count() == 2 * len(first.trades(BTC))
+        page.click("text=Importance by column")
+        page.locator("details", has_text="Importance by column").locator(".bars").first.wait_for()
+
+        page.goto(next(first.models.glob("reports/*/*.html")).as_uri())
+        assert page.locator(".ytick text", has_text=BOLD).count() == 1
+        assert trouble == []
+
+
+def test_an_export_holds_each_pairs_latest_agent_and_no_pickle(first):
+    path = first.folder / "ppo.agent.zip"
+    latest = load_agent(first.model_files()[-1])
+    frame = first.frame(ETH)
+    np.testing.assert_array_equal(
+        load_export(path)[ETH].action_table(frame), latest.action_table(frame)
+    )
+    with zipfile.ZipFile(path) as archive:
+        assert {name.split(".")[-1] for name in archive.namelist()} == {"json", "npz"}
+
+
+def rewritten(source, target, name, content):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for entry in old.namelist():
+            new.writestr(entry, content if entry == name else old.read(entry))
+    return target
+
+
+def test_an_export_with_a_pickle_or_from_a_later_release_is_refused(first, tmp_path):
+    source, arrays = first.folder / "ppo.agent.zip", io.BytesIO()
+    np.savez(arrays, weights0=np.array([print], object))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        load_export(rewritten(source, tmp_path / "a.zip", "agent0/arrays.npz", arrays.getvalue()))
+    with pytest.raises(UserError, match="Upgrade freqai-ppo"):
+        load_export(rewritten(source, tmp_path / "b.zip", "export.json", '{"version": 2}'))
+
+
+def test_a_frozen_agent_repeats_its_window_and_warns_of_dates_that_it_has_seen(first, again):
+    shutil.rmtree(again.models)
+    log = again.backtest(BOTH, frozen="ppo.agent.zip")
+    assert log.count("the frozen agent has seen the candles up to 2024-03-20") == 2
+    assert not again.model_files()
+    frozen, trained = (
+        d.frame().query("'2024-03-20' <= date < '2024-03-30'").filter(like="&")
+        for d in (again, first)
+    )
+    pd.testing.assert_frame_equal(frozen, trained)
+
+
+@pytest.mark.parametrize(
+    ("more", "changes", "difference"),
+    [
+        ('dataframe["%-new"] = 1.0', {}, "it has not seen the features %-new"),
+        ('del dataframe["%%-hour"]', {}, "the strategy lacks its features %%-hour"),
+        (
+            "",
+            {
+                "trading_mode": "spot",
+                "margin_mode": "",
+                "exchange": {"pair_whitelist": ["BTC/USDT"]},
+            },
+            "its trading mode is futures, not spot",
+        ),
+    ],
+)
+def test_a_frozen_agent_refuses_what_it_was_not_trained_for(again, more, changes, difference):
+    again.write_strategy(more, SOURCE)
+    assert difference in again.backtest(changes, frozen="ppo.agent.zip", status=2)
+
+
+def test_a_frozen_agent_refuses_another_timeframe(again):
+    again.datadir = generate(again.folder / "slow", [BTC], "2h")
+    slow = {"timeframe": "2h", "freqai": {"feature_parameters": {"include_timeframes": ["2h"]}}}
+    assert "its timeframe is 1h, not 2h" in again.backtest(slow, frozen="ppo.agent.zip", status=2)

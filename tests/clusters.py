@@ -1,0 +1,25 @@
+"""A real Ray cluster of two nodes, on loopback."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+
+# Without the second, Ray would use this machine's network address.
+LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def two_nodes():
+    os.environ.update(LOCAL)
+    from ray.cluster_utils import Cluster
+
+    with tempfile.TemporaryDirectory(prefix="ray") as folder:
+        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 200 * 2**20}
+        cluster = Cluster(
+            True, head_node_args=node | {"include_dashboard": False, "temp_dir": folder}
+        )
+        try:
+            cluster.add_node(**node)
+            yield cluster
+        finally:
+            cluster.shutdown()

@@ -1,0 +1,147 @@
+"""Odd markets and features end in the right result, or in one message with cause and fix."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from freqai_ppo.journals import Journals
+from freqai_ppo.replay.folder import write_pair
+from freqai_ppo.replay.server import ReplayExchange
+from freqai_ppo.replay.tape import Tape
+from freqai_ppo.report.performance import stretches
+from tests.desk import BTC, ETH, SOL, STRATEGY, generate
+
+ONE = {"timerange": "20240310-20240320", "agents": 1}
+PRICES = ["open", "high", "low", "close"]
+
+
+@pytest.fixture
+def frame(desk, candles):
+    desk.datadir = desk.folder / "odd"
+    return pd.read_feather(candles / "futures" / "BTC_USDT_USDT-1h-futures.feather")
+
+
+def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledger(desk, frame):
+    away = frame["date"].between("2024-03-05", "2024-03-06") | frame["date"].between(
+        "2024-03-14", "2024-03-15"
+    )
+    write_pair(desk.datadir, BTC, "1h", frame[~away].assign(volume=0.0))
+    write_pair(
+        desk.datadir,
+        ETH,
+        "1h",
+        frame.assign(**{name: (frame[name] * 1e-10).round(14) for name in PRICES}),
+    )
+    write_pair(desk.datadir, SOL, "1h", frame[frame["date"] < "2024-03-16"])
+    log = desk.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, agents=1)
+    assert f"{SOL} window 2/2: no candles to trade." in log
+    assert "Constant, so ignored: %%-volume." in log
+    for stretch in stretches(Journals(desk.models).backtest()):
+        booked = desk.trades(stretch.pair)["profit_ratio"]
+        assert len(booked) > 3
+        np.testing.assert_allclose(booked, stretch.ledger.ratios, atol=1e-6)
+
+
+def test_a_price_that_triples_against_a_short_costs_what_the_ledger_says(desk, frame):
+    frame.loc[frame["date"] >= "2024-03-12", PRICES] *= 3
+    frame.loc[frame["date"] >= "2024-02-01", PRICES] *= 3
+    write_pair(desk.datadir, BTC, "1h", frame)
+    short = desk.write_model("    def reward(step):\n        return -step.position")
+    desk.backtest(short, **ONE)
+    (stretch,) = stretches(Journals(desk.models).backtest())
+    assert desk.trades()["profit_ratio"].min() < -1.9
+    np.testing.assert_allclose(desk.trades()["profit_ratio"], stretch.ledger.ratios, atol=1e-6)
+
+
+def test_flags_whole_numbers_and_odd_names_are_features_and_can_be_excluded(desk):
+    more = (
+        'dataframe["%-up"] = dataframe["close"] > dataframe["open"]',
+        'dataframe["%-empty"], dataframe["%-endless"], dataframe["%-word"] = np.nan, np.inf, "a"',
+        'dataframe["%-level"], dataframe["bb_%b"] = dataframe["close"], dataframe["%%-hour"] * 2',
+    )
+    desk.write_strategy(
+        "\n        ".join(more), STRATEGY.replace("%%-momentum", "%-[bold]<b>=1+1 指標")
+    )
+    assert "%-word is not one column of numbers" in desk.backtest(status=2, **ONE)
+    log = desk.backtest(status=2, exclude_features=["word"], **ONE)
+    assert "%-empty is NaN or infinite on 100%" in log
+
+    plots = {"freqai": {"feature_parameters": {"plot_feature_importances": 3}}}
+    log = desk.backtest(plots, exclude_features=["word", "%-e*"], keep_features=["up"], **ONE)
+    assert re.search(r"\n  \[bold\]<b>=1\+1 指標 +1 +\d+%", log)
+    for finding in ("every window: level (1 column)", "Near-copies: bb_%b = hour", 'a "%": bb_%b.'):
+        assert finding in log
+    assert desk.frame()["%-up"].dtype == bool
+    assert "%-level" not in desk.frame()
+    assert len(list(desk.models.glob("reports/*/*.html"))) == 1
+
+
+def test_a_window_too_short_to_split_says_what_to_raise(desk):
+    log = desk.backtest({"freqai": {"train_period_days": 3}}, status=2)
+    assert "Raise train_period_days" in log
+
+
+def test_two_pairs_with_one_base_coin_keep_their_own_agents(desk, frame):
+    generate(desk.datadir, ["BTC/USDT", "BTC/USDC"])
+    spot = {"trading_mode": "spot", "margin_mode": ""}
+    with ReplayExchange(Tape(desk.datadir)) as desk.exchange:
+        for stake in ("USDT", "USDC", "USDT"):
+            whitelist = {"stake_currency": stake, "exchange": {"pair_whitelist": [f"BTC/{stake}"]}}
+            log = desk.backtest(spot, whitelist, **ONE)
+    assert "0 trained, 1 reused" in log
+    assert len({record["fingerprint"] for record in desk.records()}) == 2
+
+
+def test_a_pair_list_with_a_wildcard_and_a_filter_trains_its_pairs(desk):
+    lists = [
+        {"method": "StaticPairList"},
+        {"method": "ShuffleFilter", "seed": 1, "shuffle_frequency": "candle"},
+    ]
+    changes = {
+        "exchange": {"pair_whitelist": [".*/USDT:USDT"], "pair_blacklist": [SOL]},
+        "pairlists": lists,
+    }
+    log = desk.backtest(changes, flags=("--enable-dynamic-pairlist",), **ONE)
+    assert "Summary  2 pairs, 2 windows" in log
+    assert set(desk.trades()["pair"]) == {BTC, ETH}
+
+
+def test_a_frame_past_the_limit_is_refused_before_it_is_built(desk):
+    wide = "\n    def feature_engineering_expand_basic(self, dataframe, **kwargs):\n        return dataframe.assign(**{f'%-{n}': 1.0 for n in range(50)})\n"
+    desk.write_strategy(source=STRATEGY + wide)
+    log = desk.backtest(
+        {"freqai": {"feature_parameters": {"include_shifted_candles": 9999}}}, status=2
+    )
+    assert re.search(r"1,7\d\d candles by 500,000 features, which needs about \d+ GB", log)
+
+
+def test_a_full_disk_is_named_and_earlier_agents_are_intact(desk):
+    desk.backtest(**ONE)
+    before = {path: path.read_bytes() for path in desk.model_files()}
+    full = "import errno, os\n\ndef full(_):\n    raise OSError(errno.ENOSPC, 'No space left on device')\n\nos.fsync = full"
+    log = desk.backtest(
+        desk.write_model("    pass", full), agents=1, timerange="20240320-20240330", status=2
+    )
+    assert (
+        "Training BTC/USDT:USDT up to 2024-03-20 failed. [Errno 28] No space left on device" in log
+    )
+    assert {path: path.read_bytes() for path in desk.model_files()} == before
+    assert list(desk.models.rglob("*.partial")) == []
+
+
+def test_a_feature_that_holds_the_next_candle_trips_the_alarm(desk):
+    desk.write_strategy('dataframe["%-peek"] = dataframe["close"].pct_change().shift(-1)')
+    assert re.search(r"WARNING.* too good to be true.* whether %-peek holds", desk.backtest(**ONE))
+
+
+def test_a_long_backtest_logs_a_line_for_each_window_and_tables_only_when_verbose(desk):
+    short = {"freqai": {"backtest_period_days": 1}}
+    log = desk.backtest(short, train_cycles=1, **ONE)
+    assert len(re.findall(r"window \d+/10: (edge|promising|no edge), ", log)) == 10
+    assert "Feature importance  BTC" not in log
+    assert (
+        desk.backtest(short, train_cycles=1, flags=["-v"], **ONE).count("Feature importance  BTC")
+        == 10
+    )

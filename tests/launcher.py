@@ -1,0 +1,94 @@
+"""Real commands in processes of their own, forked from one that has done the slow imports."""
+
+import atexit
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+_SLOW = (
+    "freqtrade.main",
+    "freqtrade.optimize.backtesting",
+    "freqtrade.worker",
+    "freqtrade.freqai.RL.BaseReinforcementLearningModel",
+)
+
+
+def environment():
+    # Under PYTEST_VERSION, freqtrade leaves its logging unconfigured.
+    own = {name: value for name, value in os.environ.items() if name != "PYTEST_VERSION"}
+    return own | {"COLUMNS": "1000", "PYTHONPATH": str(Path(__file__).parents[1])}
+
+
+class Launcher:
+    """It runs one command at a time."""
+
+    def __init__(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        # A fork is safe only while there are no threads.
+        alone = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._server = subprocess.Popen(
+            [sys.executable, __file__], env=environment() | alone, **pipes
+        )
+        self.pid = None
+
+    def start(self, folder, log, module, arguments):
+        self.kill()
+        request = json.dumps([str(folder), str(log), module, list(map(str, arguments))])
+        print(request, file=self._server.stdin, flush=True)
+        self.pid = int(self._server.stdout.readline())
+
+    def wait(self):
+        status, self.pid = int(self._server.stdout.readline()), None
+        return status
+
+    def terminate(self):
+        os.kill(self.pid, signal.SIGTERM)
+
+    def kill(self):
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+            self.wait()
+
+    def close(self):
+        self.kill()
+        self._server.communicate()
+
+
+def _run(folder, log, module, arguments):
+    signal.alarm(600)  # a command that hangs fails its test
+    os.chdir(folder)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
+    os.dup2(1, 2)
+    sys.argv, status = [module, *arguments], 0
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        status = stop.code or 0
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(status if isinstance(status, int) else 1)
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    for name in _SLOW:
+        import_module(name)
+    while line := sys.stdin.readline():
+        if not (pid := os.fork()):
+            _run(*json.loads(line))
+        print(pid, flush=True)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from freqai_ppo.market.candles import exposures
+from freqai_ppo.market.ledger import play
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.sized_env import SizedEnv
+from freqai_ppo.market.sized_ledger import play_sized
+from freqai_ppo.market.sized_table import positions_of, settle_sized, sides_of
+from freqai_ppo.market.table import settle
+from tests.markets import random_market
+
+
+def test_a_trade_that_grows_and_shrinks_books_its_orders():
+    table = positions_of(np.array([1, 2, 1, 0, 0, 0]))[:, None].repeat(5, axis=1)
+    ledger = play_sized(
+        table, Prices.from_opens(np.array([1.0, 100, 125, 150, 100, 1])), Costs(0.01)
+    )
+    coins = 0.5 / 100 + 0.5 / 125
+    assert ledger.exposure.tolist() == [0.5, 1, 0.5, 0]
+    assert ledger.ratios == pytest.approx([0.99 * coins / 2 * (150 + 100) - 1.01])
+
+
+def test_with_one_level_it_trades_as_the_three_actions_do():
+    market = random_market(0, stoploss=-0.02, funding=0.001)
+    table = np.random.default_rng(0).integers(0, 3, (100, 3)).repeat(3, axis=0)
+    sized, plain = (book(table, market.prices, market.costs) for book in (play_sized, play))
+    np.testing.assert_array_equal(sized.positions, plain.positions)
+    # freqtrade's ratio is over the stake and its fee.
+    over = 1 + plain.exposure[plain.entries] * 0.001
+    np.testing.assert_allclose(sized.ratios / over, plain.ratios, atol=1e-12)
+
+
+def test_every_size_of_a_side_shares_that_sides_signals():
+    table = settle_sized(np.random.default_rng(0).integers(0, 9, (500, 9)))
+    sides = sides_of(table)
+    np.testing.assert_array_equal(sides, settle(sides[:, :3])[:, sides_of(np.arange(9))])
+    np.testing.assert_array_equal(settle_sized(table), table)
+
+
+@pytest.mark.parametrize("costs", [{}, {"leverage": 3, "stoploss": -0.06, "funding": 0.002}])
+def test_rewards_sum_to_the_ledgers_log_return(costs):
+    market = random_market(1, holes=0.02, levels=4, **costs)
+    rng = np.random.default_rng(0)
+    steps = rng.choice([-1, 1], 30).repeat(10) * rng.integers(0, 5, 150).repeat(2)
+    table = (positions_of(steps) * market.inputs.usable)[:, None].repeat(9, axis=1)
+    env = SizedEnv(market, np.zeros(1, int), risk_aversion=0)
+    total = sum(env.step(exposures(4)[table[candle, :1]])[1].item() for candle in market.steps)
+    assert total == pytest.approx(market.play(table).log_return, abs=1e-10)

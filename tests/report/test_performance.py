@@ -1,0 +1,144 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.report.comparison import compare, comparison_text
+from freqai_ppo.report.performance import deflated_sharpe, performance, stretches
+from freqai_ppo.report.ranking import advice
+from freqai_ppo.report.record import Importance
+from freqai_ppo.report.window_table import change_of_lead, message, window_table
+from freqai_ppo.tuning.overfitting import overfitting
+from tests.journals import CANDLES, journal_of, random_market, record_of
+
+
+def judged(*market, **options):
+    journal = journal_of(*market, **options)
+    return performance(stretches(journal), journal.trials)
+
+
+def test_a_trade_runs_across_windows_and_a_forbidden_window_is_flat():
+    positions, returns = np.ones(3 * CANDLES, int), np.full(3 * CANDLES, 0.001)
+    result = judged(positions, returns)
+    assert (result.trades, result.gross, result.buy_and_hold) == (
+        1,
+        pytest.approx(0.6),
+        pytest.approx(0.6),
+    )
+    assert result.fees == pytest.approx(np.log(0.999 / 1.001))
+    assert judged(positions, returns, verdict="no_edge").trades == 0
+
+
+def test_at_the_break_even_fee_nothing_is_left():
+    market = random_market(0, skill=0.15)
+    result = judged(*market)
+    assert result.shows_edge
+    assert judged(*market, fee=result.break_even_fee).log_return[0] == pytest.approx(
+        0, abs=0.02 * result.gross
+    )
+    assert result.random_timing[1] < result.fees < result.random_timing[2] < result.log_return[0]
+
+
+def test_intervals_cover_the_truth_and_luck_is_seldom_an_edge():
+    results = [judged(*random_market(seed, windows=4), fee=0.0) for seed in range(60)]
+    for figure in ("log_return", "sharpe"):
+        ranges = [getattr(result, figure) for result in results]
+        assert 52 <= sum(low < 0 < high for _, low, high in ranges) < 60
+    assert sum(result.shows_edge for result in results) <= 5
+
+
+def test_being_long_in_a_rising_market_is_profitable_and_no_edge():
+    results = [judged(*random_market(seed, drift=0.3, actions=2), fee=0.0) for seed in range(10)]
+    assert all(result.log_return[1] > 0 for result in results)
+    assert sum(result.shows_edge for result in results) <= 1
+
+
+def test_the_best_of_many_trials_deflates_to_a_coin_toss():
+    trials = np.random.default_rng(0).standard_normal((40, 100, 120))
+    best = [each[each.mean(axis=1).argmax()] for each in trials]
+    assert np.mean([deflated_sharpe(returns, 1) for returns in best]) > 0.98
+    assert np.mean([deflated_sharpe(returns, 100) for returns in best]) == pytest.approx(
+        0.5, abs=0.08
+    )
+
+
+def test_choosing_among_noise_overfits_half_the_time_and_a_real_lead_never():
+    noise = np.random.default_rng(0).standard_normal((40, 20, 12))
+    assert np.mean([overfitting(returns) for returns in noise]) == pytest.approx(0.5, abs=0.08)
+    assert overfitting(noise[0] + 3 * (np.arange(20) == 7)[:, None]) == 0
+
+
+def test_compare_tells_skill_from_luck():
+    positions, returns = random_market(0, skill=0.3)
+    skilled, lucky, other = (
+        journal_of(p, returns) for p in (positions, random_market(1)[0], random_market(2)[0])
+    )
+    assert comparison_text(lucky, skilled).startswith("B IS BETTER")
+    assert comparison_text(skilled, lucky).startswith("B IS WORSE")
+    assert comparison_text(lucky, other).startswith("CANNOT TELL")
+    assert comparison_text(lucky, lucky).startswith("NO DIFFERENCE")
+    assert compare(lucky, skilled).totals[1] == pytest.approx(
+        judged(positions, returns).log_return[0]
+    )
+
+    unsteady = replace(
+        skilled, windows=[replace(w, log_returns=[0.0, 1.0]) for w in skilled.windows]
+    )
+    assert compare(lucky, unsteady).seeds == pytest.approx(np.sqrt(10 * 0.5))
+    assert comparison_text(lucky, unsteady).startswith("CANNOT TELL")
+    with pytest.raises(UserError, match="no pair on the same dates"):
+        compare(lucky, journal_of(positions, returns, pair="C/D"))
+
+
+def test_advice_drops_only_what_no_window_relied_on():
+    def window(once):
+        return {
+            "indicator": [
+                Importance("used", 0.3, value=-1),
+                Importance("once", once),
+                Importance("idle", 0.01, columns=6),
+            ],
+            "shift": [
+                Importance(f"shift {n}", reliance) for n, reliance in enumerate((0.3, once, 0))
+            ],
+            "timeframe": [
+                Importance(f"timeframe {t}", r) for t, r in (("1h", 0), ("4h", 0), ("1d", 0.3))
+            ],
+        }
+
+    journal = journal_of(*random_market(0, windows=2), [window(0), window(0.1)])
+    assert [line.strip() for line in advice(journal)[1:]] == [
+        "delete, or list in exclude_features (8 columns become 2): idle",
+        "include_timeframes: remove 4h",
+        "include_shifted_candles: 2 -> 1",
+    ]
+    constant = [{"indicator": [Importance("a"), Importance("b")]}]
+    assert advice(journal_of(*random_market(0, windows=1), constant)) == []
+
+
+def relying_on(name, reliance=0.4, **validation):
+    record = record_of()
+    groups = {"indicator": [Importance(name, reliance)]}
+    return replace(record, groups=groups, validation=replace(record.validation, **validation))
+
+
+def test_an_agent_that_hardly_trades_gets_a_sentence_and_no_ranking():
+    assert "2 trades cannot rank features. The agent uses rsi." in window_table(
+        relying_on("rsi", trades=2), "always", 10, ""
+    )
+    assert "nothing to rank" in window_table(relying_on("rsi", 0), "always", 10, "")
+
+
+def test_a_name_cannot_break_a_line_or_telegrams_markdown():
+    record = relying_on("a_b*[`\n")
+    assert r"a_b*[`\n" in window_table(record, "always", 10, "")
+    assert message(record, "always", markdown=True).endswith(r"Top features: a\_b\*\[\`\n.")
+
+
+def test_a_change_of_the_leading_feature_is_noted():
+    assert (
+        change_of_lead(relying_on("a"), relying_on("b"))
+        == "A/B: the leading feature changed from a to b."
+    )
+    assert change_of_lead(relying_on("a"), relying_on("a")) is None
