@@ -17,31 +17,42 @@ from freqtrade.main import main
 from freqtrade.persistence import Trade
 from freqtrade.worker import Worker
 
-from freqai_ppo.cli.example import write_config
+from freqai_ppo.cli.example import merged, write_config
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.replay.tape import Tape
 
 EXTREMES = (0.45, 0.75)  # where in a candle the tape visits its high and its low
+QUICK = {
+    "db_url": "sqlite:///trades.sqlite",
+    "exchange": {"markets_refresh_interval": 10**6, "_ft_has_params": {"ohlcv_candle_limit": 499}},
+}
 RESTING = "The driver rests."
 
 
 class Driver:
-    def __init__(self, plan, clock):
-        self.plan, self.clock = plan, clock
+    def __init__(self, plan, clock, tape):
+        self.plan, self.clock, self.tape = plan, clock, tape
         self.candles = iter(plan["candles"][1:])
         self.opened, self.visits = plan["candles"][0], []
 
     def pause(self, worker):
         if self.plan["patient"]:
             self.await_training(worker.freqtrade.strategy.freqai._bot)
-        if self.visits and Trade.get_open_trade_count():
+        while self.visits:
             self.clock.move_to(self.opened + 3600 * self.visits.pop(0), tick=False)
-        elif opened := next(self.candles, None):
+            if any(map(self.is_near_its_stop, Trade.get_open_trades())):
+                return
+        if opened := next(self.candles, None):
             self.note_usage()
             self.opened, self.visits = opened, list(EXTREMES * self.plan["extremes"])
             self.clock.move_to(opened + 1, tick=False)
         else:
             self.end()
+
+    def is_near_its_stop(self, trade):
+        """Only then is a loop within the candle worth its time."""
+        price = self.tape.price(trade.pair.split(":")[0].replace("/", ""), str(trade.trading_mode))
+        return (price / trade.stop_loss - 1) * (-1 if trade.is_short else 1) < 0.001
 
     def await_training(self, bot):
         retraining = bot and bot._retraining
@@ -83,9 +94,9 @@ def drive(plan):
         time_machine.travel(plan["candles"][0] + 1, tick=False) as clock,
         ReplayExchange(Tape(Path(plan["datadir"]))) as exchange,
     ):
-        driver = Driver(plan, clock)
+        driver = Driver(plan, clock, exchange.tape)
         Worker._sleep = lambda worker, _: driver.pause(worker)
-        write_config(Path("exchange.json"), exchange.config | {"db_url": "sqlite:///trades.sqlite"})
+        write_config(Path("exchange.json"), merged(exchange.config, QUICK))
         main(["trade", "-c", "config.json", "-c", "exchange.json"])
 
 

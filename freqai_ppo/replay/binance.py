@@ -71,10 +71,16 @@ def answer(tape: Tape, path: str, query: Mapping[str, str]) -> Any:
             level = [[str(tape.price(query["symbol"], kind)), "1e15"]]
             return {"lastUpdateId": 1, "bids": level, "asks": level}
         case "ticker/24hr" if "symbol" in query:
-            price = str(tape.price(query["symbol"], kind))
-            prices = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), price)
-            return {"symbol": query["symbol"], "closeTime": int(1000 * tape.clock()), **prices}
+            return _ticker(tape, query["symbol"], kind)
+        case "ticker/24hr" | "ticker/bookTicker":
+            listed = (base + quote for base, quote in tape.markets(kind))
+            return [_ticker(tape, symbol, kind) for symbol in listed if tape.has_begun(symbol, kind)]
     raise NotOnTapeError(f"the replay exchange does not serve {path}")
+
+
+def _ticker(tape: Tape, symbol: str, kind: str) -> dict[str, Any]:
+    prices = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), str(tape.price(symbol, kind)))
+    return {"symbol": symbol, "closeTime": int(1000 * tape.clock()), **prices}
 
 
 def _market(base: str, quote: str, kind: str) -> dict[str, Any]:

@@ -65,8 +65,11 @@ class Tape:
             rows = np.vstack([rows[:-1], _forming(rows[-1], (now - rows[-1, 0]) / file.seconds)])
         return rows if file.seconds == seconds else _resampled(rows, seconds)
 
+    def has_begun(self, symbol: str, kind: str) -> bool:
+        return len(self._until_now(self._finest(symbol, kind))) > 0
+
     def price(self, symbol: str, kind: str) -> float:
-        finest = min(self._files(symbol, kind), key=lambda file: file.seconds)
+        finest = self._finest(symbol, kind)
         rows = self._until_now(finest)
         if not len(rows):
             raise NotOnTapeError(f"{symbol} has no candles yet")
@@ -86,6 +89,9 @@ class Tape:
         if not files:
             raise NotOnTapeError(f"the data folder has no {kind} candles of {symbol}")
         return files
+
+    def _finest(self, symbol: str, kind: str) -> CandleFile:
+        return min(self._files(symbol, kind), key=lambda file: file.seconds)
 
     def _file(self, symbol: str, kind: str, seconds: int) -> CandleFile:
         fitting = [file for file in self._files(symbol, kind) if seconds % file.seconds == 0]

@@ -172,7 +172,7 @@ def test_a_frozen_agent_repeats_its_window_and_warns_of_dates_that_it_has_seen(f
     assert log.count("the frozen agent has seen the candles up to 2024-03-20") == 2
     assert not again.model_files()
     frozen, trained = (
-        d.frame().query("'2024-03-20' <= date < '2024-03-30'").filter(like="&")
+        d.frame().set_index("date")["2024-03-20":"2024-03-29"].filter(like="&")
         for d in (again, first)
     )
     pd.testing.assert_frame_equal(frozen, trained)

@@ -38,8 +38,19 @@ def test_with_prices_the_signal_is_significant_and_used_noise_is_not(perturbatio
     )
     assert list(table.index[table["significant"]]) == [SIGNAL]
     assert table.loc[NOISE, "reliance"] > 0.05
-    assert table.loc[NOISE, "value_low"] < 0 < table.loc[NOISE, "value_high"]
     np.testing.assert_allclose(table["gross"] + table["fees"], table["value"])
+
+
+def test_the_interval_of_a_noise_feature_covers_zero_19_times_in_20():
+    def z(seed):
+        market = planted_market(seed, candles=1500, columns=4)
+        columns = [market.planted[0], np.delete(np.arange(4), market.planted)[0]]
+        frame = pd.DataFrame(market.features[:, columns], columns=[SIGNAL, NOISE])
+        options = {"prices": market.opens, "fee": 0.0005, "groups": {"noise": [NOISE]}, "seed": seed}
+        row = feature_importance(follow, frame, **options).iloc[0]
+        return row["value"] / (row["value_high"] - row["value"])
+
+    assert np.std([1.96 * z(seed) for seed in range(80)]) == pytest.approx(1, abs=0.2)
 
 
 def test_a_shuffle_makes_fees_pass_for_value_and_that_is_still_not_significant():
