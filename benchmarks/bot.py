@@ -15,7 +15,8 @@ from tests.bots import run_bot
 from tests.desk import Desk, generate
 from tests.launcher import Launcher
 
-WIDE = 'dataframe = dataframe.join(dataframe["close"].pct_change().shift(range(1, 498)).add_prefix("%-"))'
+WIDE = """lags = {f"%-lag{n}": dataframe["close"].diff(1 + n % 25) for n in range(497)}
+        dataframe = dataframe.join(type(dataframe)(lags))"""
 STOPWATCH = """
 import time
 from freqai_ppo.freqai.bot.trading import Bot

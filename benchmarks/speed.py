@@ -1,4 +1,4 @@
-"""`make benchmark`: the stock learners and ours, one after another, on the same candles and cores."""
+"""`make benchmark`: the stock learners and ours in turn, on the same candles and cores."""
 
 import time
 from contextlib import closing

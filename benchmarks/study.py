@@ -1,4 +1,4 @@
-"""The example on real BTC and ETH candles. `choose` sees no candle after 2023; `final` runs once."""
+"""The example on real candles. `choose` sees no candle after 2023; `final` runs once."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ MODES = {"futures": {}, "spot": SPOT}
 # Days to train on, days to trade, and the indicators' periods
 CANDIDATES = ((180, 30, [12, 48]), (360, 60, [12, 48]), (360, 60, [24, 168]), (720, 90, [12, 48]))
 SEEDS = range(5)
-STOCK_CYCLES = 10
+STOCK_CYCLES = 5
 
 
 def _judged(journal, trade_when):

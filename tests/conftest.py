@@ -7,8 +7,8 @@ import pytest
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.replay.tape import Tape
 from freqai_ppo.training.pool import Pool
-from tests.launcher import Launcher
 from tests.desk import BTC, ETH, SOL, Desk, generate
+from tests.launcher import Launcher
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The real `freqtrade trade`, with the replay exchange and a clock that jumps from candle to candle.
+"""The real `freqtrade trade`, with the replay exchange and a clock that jumps between candles.
 
 Run as a module, with the path of a plan. Only the pause between the bot's loops is replaced.
 """

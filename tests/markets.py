@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from freqai_ppo.importance.names import Naming
-from freqai_ppo.settings import ImportanceSettings
 from freqai_ppo.market.candles import Inputs, Market
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.settings import ImportanceSettings
 from freqai_ppo.training.network import Network
 from freqai_ppo.training.review import Reviewer
 from freqai_ppo.training.trainer import choose_best, start_run

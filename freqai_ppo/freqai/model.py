@@ -6,19 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 from freqtrade.enums import TRADE_MODES
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
 from freqtrade.strategy import IStrategy
-from numpy.typing import NDArray
 from pandas import DataFrame, concat
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.bot.trading import Bot
-from freqai_ppo.freqai.columns import labels, predictions
 from freqai_ppo.freqai.config import load_settings, naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import Features
 from freqai_ppo.freqai.frozen import Frozen
@@ -31,13 +28,15 @@ from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
 from freqai_ppo.store import Store
 from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.window import feature_array
 
 logger = logging.getLogger("freqai_ppo")
 
 
 class PPOModel(BaseReinforcementLearningModel):
-    """Trains several PPO agents on each window, and trades the best if its verdict allows."""
+    """Trains several PPO agents on each window, and trades the best if its verdict allows.
+
+    Both of FreqAI's loops are replaced, so the base class's `train` and `predict` are never called.
+    """
 
     # For a subclass to set: see docs/rewards.md and docs/importance.md.
     reward: ClassVar[Reward | None] = None
@@ -87,14 +86,6 @@ class PPOModel(BaseReinforcementLearningModel):
         agent = self.workshop.best_agent(order)
         self.workshop.run_hooks(agent, order)
         return agent
-
-    def predict(
-        self, unfiltered_df: DataFrame, dk: FreqaiDataKitchen, **kwargs: Any
-    ) -> tuple[DataFrame, NDArray[np.int_]]:
-        agent: Agent = self.model
-        values = predictions(agent, feature_array(unfiltered_df, agent.features, agent.conv_width))
-        names = labels(agent.network.levels)
-        return DataFrame(values[:, :-1], columns=names), values[:, -1].astype(np.int_)
 
     def start(self, dataframe: DataFrame, metadata: dict, strategy: IStrategy) -> DataFrame:
         frame = super().start(dataframe, metadata, strategy)

@@ -19,6 +19,7 @@ from freqai_ppo.report.record import Groups, Importance, Response
 from freqai_ppo.training.agent import Agent
 from freqai_ppo.training.network import Network
 
+_SLICES = ("timeframe", "period", "shift", "pair")  # too broad for agreement to say much
 RESPONSES = 4  # features whose response is recorded
 _RESPONSE_ROWS = 256
 _QUANTILES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
@@ -102,9 +103,9 @@ def measure(
         middle = orders[len(orders) // 2 :][:1]
         return score(rival.conduct(), rival.trials(own, middle)).reliance if own else 0.0
 
-    def entry(name: str, members: Sequence[int]) -> Importance:
+    def entry(kind: str, name: str, members: Sequence[int]) -> Importance:
         result = replace(measured(probe.own(members)), feature=name, columns=len(members))
-        if rivals and result.reliance >= USED:
+        if rivals and result.reliance >= USED and kind not in _SLICES:
             agree = sum(reliance_of(r, r.own(members)) >= result.reliance / 2 for r in rivals)
             result = replace(result, agreement=(1 + agree) / (1 + len(rivals)))
         if result.reliance and len(members) > 1:
@@ -116,7 +117,7 @@ def measure(
 
     alone = {column.name: [index] for index, column in enumerate(columns)}
     return {
-        kind: by_value(with_significance([entry(*group) for group in members.items()]))
+        kind: by_value(with_significance([entry(kind, *group) for group in members.items()]))
         for kind, members in (grouping | {"column": alone}).items()
     }
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import EXPOSURE, FLAT, Positions, settle, walk
+from freqai_ppo.market.table import EXPOSURE, FLAT, Positions, settle, walk_settled
 
 # A candle's action fills at the next open and earns until the open after that.
 UNREWARDED = 2
@@ -84,7 +84,7 @@ def play(table: NDArray, prices: Prices, costs: Costs) -> Ledger:
     step = np.arange(len(table))
     restarts = step == 0
     while True:
-        positions = walk(table)
+        positions = walk_settled(table)
         side = EXPOSURE[positions]
         first = restarts.copy()
         first[1:] |= positions[1:] != positions[:-1]

@@ -21,17 +21,21 @@ def settle(table: NDArray) -> Table:
     enter_short = (if_flat == SHORT) & (if_short == SHORT)
     keep_long = (if_long == LONG) | (if_flat == LONG)
     keep_short = (if_short == SHORT) | (if_flat == SHORT)
-    settled = np.empty((len(table), 3), np.int8)
-    settled[:, FLAT] = enter_long * LONG + enter_short * SHORT
-    settled[:, LONG] = np.where(enter_short, SHORT, keep_long * LONG)
-    settled[:, SHORT] = np.where(enter_long, LONG, keep_short * SHORT)
+    settled = np.empty((len(table), 3), np.int8, order="F")
+    long, short = np.int8(LONG), np.int8(SHORT)
+    settled[:, FLAT] = enter_long * long + enter_short * short
+    settled[:, LONG] = enter_short * short + (keep_long & ~enter_short) * long
+    settled[:, SHORT] = enter_long * long + (keep_short & ~enter_long) * short
     return settled
 
 
 def walk(table: NDArray) -> Positions:
     """Follow a table from a flat start."""
-    table = settle(table)
-    candle = np.arange(1, len(table) + 1)
+    return walk_settled(settle(table))
+
+
+def walk_settled(table: Table) -> Positions:
+    candle = np.arange(1, len(table) + 1, dtype=np.int32)
     positions = np.zeros(len(table), np.int8)
     for side in (LONG, SHORT):
         # In a settled table a side is held while its last entry is later than its last exit.

@@ -74,7 +74,9 @@ def answer(tape: Tape, path: str, query: Mapping[str, str]) -> Any:
             return _ticker(tape, query["symbol"], kind)
         case "ticker/24hr" | "ticker/bookTicker":
             listed = (base + quote for base, quote in tape.markets(kind))
-            return [_ticker(tape, symbol, kind) for symbol in listed if tape.has_begun(symbol, kind)]
+            return [
+                _ticker(tape, symbol, kind) for symbol in listed if tape.has_begun(symbol, kind)
+            ]
     raise NotOnTapeError(f"the replay exchange does not serve {path}")
 
 

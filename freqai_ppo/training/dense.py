@@ -69,7 +69,8 @@ class Dense:
         first = self.weights[0].take(self.kept, axis=1)
         for weights, bias in zip((first, *self.weights[1:]), self.biases, strict=True):
             if self._inputs:
-                np.maximum(layer, 0, out=layer)
+                # Against a column, NumPy is faster than against a scalar.
+                np.maximum(layer, np.zeros((len(layer), 1), np.float32), out=layer)
             self._inputs.append(layer)
             layer = weights @ layer
             layer += bias[:, None]

@@ -92,7 +92,8 @@ def test_a_bot_trains_trades_and_retrains_between_two_backtests(desk):
 
 
 def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(desk):
-    hole = 'dataframe.loc[dataframe["date"].between("2024-03-10 09:00Z", "2024-03-10 10:00Z"), "%%-volume"] = np.nan'
+    missing = 'dataframe["date"].between("2024-03-10 09:00Z", "2024-03-10 10:00Z")'
+    hole = f'dataframe.loc[{missing}, "%%-volume"] = np.nan'
     desk.write_strategy(hole, BY_DAY)
     hours = {"freqai": {"live_retrain_hours": 100, "expiration_hours": 14}}
     desk.configure(desk.write_model(DAY_TRADER), hours)
@@ -162,7 +163,7 @@ def test_memory_files_and_processes_stay_level_over_30_retrains(desk):
     usage = np.array([json.loads(line) for line in re.findall(r"Usage (\[.*\])", log)])
     early, late = np.median(usage[3:10], axis=0), np.median(usage[-7:], axis=0)
     assert late[0] < 1.05 * early[0]
-    assert (late[1:] <= early[1:] + [1, 0, 1]).all()
+    assert (late[1:] - early[1:] <= [1, 0, 1]).all()  # a request may be under way
     assert len(desk.model_files("bot")) == 2
 
 

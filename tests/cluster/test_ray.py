@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from freqai_ppo.cluster.boosting import fit_on_cluster
 from freqai_ppo.cluster.pool import RayPool
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.settings import Learning
-from freqai_ppo.cluster.boosting import fit_on_cluster
 from freqai_ppo.training.baseline import fit_baseline, fit_here
 from freqai_ppo.training.shaping import Shaping
 from tests import tasks

@@ -15,6 +15,14 @@ from tests.desk import BTC, ETH, SOL, STRATEGY, generate
 
 ONE = {"timerange": "20240310-20240320", "agents": 1}
 PRICES = ["open", "high", "low", "close"]
+FULL_DISK = """
+import errno, os
+
+def full(_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+os.fsync = full
+"""
 
 
 @pytest.fixture
@@ -109,7 +117,10 @@ def test_a_pair_list_with_a_wildcard_and_a_filter_trains_its_pairs(desk):
 
 
 def test_a_frame_past_the_limit_is_refused_before_it_is_built(desk):
-    wide = "\n    def feature_engineering_expand_basic(self, dataframe, **kwargs):\n        return dataframe.assign(**{f'%-{n}': 1.0 for n in range(50)})\n"
+    wide = """
+    def feature_engineering_expand_basic(self, dataframe, **kwargs):
+        return dataframe.assign(**{f"%-{n}": 1.0 for n in range(50)})
+    """
     desk.write_strategy(source=STRATEGY + wide)
     log = desk.backtest(
         {"freqai": {"feature_parameters": {"include_shifted_candles": 9999}}}, status=2
@@ -120,9 +131,8 @@ def test_a_frame_past_the_limit_is_refused_before_it_is_built(desk):
 def test_a_full_disk_is_named_and_earlier_agents_are_intact(desk):
     desk.backtest(**ONE)
     before = {path: path.read_bytes() for path in desk.model_files()}
-    full = "import errno, os\n\ndef full(_):\n    raise OSError(errno.ENOSPC, 'No space left on device')\n\nos.fsync = full"
     log = desk.backtest(
-        desk.write_model("    pass", full), agents=1, timerange="20240320-20240330", status=2
+        desk.write_model("    pass", FULL_DISK), agents=1, timerange="20240320-20240330", status=2
     )
     assert (
         "Training BTC/USDT:USDT up to 2024-03-20 failed. [Errno 28] No space left on device" in log

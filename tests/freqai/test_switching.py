@@ -97,8 +97,13 @@ def test_rules_that_the_agent_cannot_know_get_one_warning(desk):
 
 def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(desk):
     (desk.user_data / "my_hooks.py").write_text(example("importance.md", "hook"))
-    body = "    def tell(training):\n        print('told', training.reused, len(training.training_frame))\n"
-    model = desk.write_model(f"{body}\n    hooks = [lambda training: 1 / 0, tell]")
+    body = """
+    def tell(training):
+        print("told", training.reused, len(training.training_frame))
+
+    hooks = [lambda training: 1 / 0, tell]
+    """
+    model = desk.write_model(body)
     log = desk.backtest(model, hooks=["my_hooks.py:save_actions"], **ONE)
     assert "the hook <lambda> failed" in log
     assert "told False 900" in log
@@ -157,7 +162,8 @@ def test_hyperopt_runs_on_two_jobs(desk):
 
     def populate_entry_trend(self, dataframe, metadata):
         dataframe = super().populate_entry_trend(dataframe, metadata)
-        dataframe.loc[dataframe["&-confidence"] < self.least.value, ["enter_long", "enter_short"]] = 0
+        unsure = dataframe["&-confidence"] < self.least.value
+        dataframe.loc[unsure, ["enter_long", "enter_short"]] = 0
         return dataframe
     """
     desk.write_strategy(source=STRATEGY + knob)

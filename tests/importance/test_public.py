@@ -46,7 +46,12 @@ def test_the_interval_of_a_noise_feature_covers_zero_19_times_in_20():
         market = planted_market(seed, candles=1500, columns=4)
         columns = [market.planted[0], np.delete(np.arange(4), market.planted)[0]]
         frame = pd.DataFrame(market.features[:, columns], columns=[SIGNAL, NOISE])
-        options = {"prices": market.opens, "fee": 0.0005, "groups": {"noise": [NOISE]}, "seed": seed}
+        options = {
+            "prices": market.opens,
+            "fee": 0.0005,
+            "groups": {"noise": [NOISE]},
+            "seed": seed,
+        }
         row = feature_importance(follow, frame, **options).iloc[0]
         return row["value"] / (row["value_high"] - row["value"])
 

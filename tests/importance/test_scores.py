@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from freqai_ppo.market.candles import Inputs
 from freqai_ppo.importance.perturbations import shifted_rows
 from freqai_ppo.importance.pooled import pool
 from freqai_ppo.importance.scores import with_significance
+from freqai_ppo.market.candles import Inputs
 from freqai_ppo.report.record import Importance
 from tests.markets import random_market, random_network
 

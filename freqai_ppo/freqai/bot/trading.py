@@ -21,7 +21,7 @@ from freqai_ppo.freqai.bot.history import with_true_dates
 from freqai_ppo.freqai.bot.predictions import PredictionLog
 from freqai_ppo.freqai.bot.retraining import Retraining, Seat
 from freqai_ppo.freqai.columns import EXPIRED, prediction_columns, predictions, with_predictions
-from freqai_ppo.freqai.features import feature_frame
+from freqai_ppo.freqai.features import feature_frame, refuse_huge
 from freqai_ppo.freqai.terms import terms_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 from freqai_ppo.report.text import listed, moment
@@ -102,6 +102,8 @@ class Bot:
         model, pair = self._model, seat.terms.pair
         learning, shaping = model.settings.learning, model.workshop.shaping
         names = model.features.names(pair, frame)
+        days = model.freqai_info["train_period_days"]
+        refuse_huge(days * 86400 // seat.terms.candle_seconds, len(names), pair)
         rows_of(frame.tail(1), names, 1, None, shaping.columns)  # refuses what is not numbers
         if model.frozen:
             seat.agent = model.frozen.agent(seat.terms, names, seat.now)
