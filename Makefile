@@ -36,7 +36,7 @@ browser:
 	fi
 
 test: lint browser
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmark: $(TOOLS)
 	$(BIN)/python -m benchmarks.speed

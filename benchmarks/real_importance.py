@@ -17,7 +17,7 @@ YEAR = "20230101-20231227"
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
 
 
-def _rankings(name):
+def _rankings(name, seeds):
     require_candles()
     with tempfile.TemporaryDirectory() as folder:
         futures = Path(folder) / "futures"
@@ -26,7 +26,7 @@ def _rankings(name):
         for path in futures.glob("*-1h-futures.feather"):
             slower = pd.read_feather(path).resample("4h", on="date").agg(how).dropna().reset_index()
             slower.to_feather(path.with_name(path.name.replace("-1h-", "-4h-")))
-        for seed in SEEDS:
+        for seed in seeds:
             own = {
                 "exchange": {"pair_whitelist": FUTURES[:1]},
                 "freqai": {"model_training_parameters": {"seed": seed}},
@@ -40,7 +40,7 @@ def _rankings(name):
 
 def planted(_):
     rows = []
-    for seed, ranking in zip(SEEDS, _rankings("Planted"), strict=True):
+    for seed, ranking in zip(SEEDS, _rankings("Planted", SEEDS), strict=True):
         names = [result.entry.feature for result in ranking]
         found = (ranking[names.index(name)] for name in ("planted", "noise"))
         rows.append((seed, names.index("planted") + 1, *map(reading, found)))
@@ -48,7 +48,9 @@ def planted(_):
 
 
 def agreement(_):
-    rankings = [sorted(ranking, key=lambda r: r.entry.feature) for ranking in _rankings("Wide")]
+    rankings = [
+        sorted(ranking, key=lambda r: r.entry.feature) for ranking in _rankings("Wide", SEEDS[:3])
+    ]
     rows = []
     for figure in ("reliance", "value"):
         series = [[getattr(result.entry, figure) for result in ranking] for ranking in rankings]

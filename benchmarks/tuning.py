@@ -16,6 +16,7 @@ from freqai_ppo.tuning.search import Budget, Search
 
 WINDOW, STEP, FOLDS, TRIALS = 4000, 1500, 4, 12
 CANDLES = WINDOW + FOLDS * STEP
+SEEDS = range(FIRST_SEED, FIRST_SEED + 2)
 POOR = {"learning_rate": 0.00003, "ent_coef": 0.0, "gamma": 0.999}
 
 
@@ -36,7 +37,7 @@ def _final(journal):
 
 def random_walks(pool):
     rows = []
-    for seed in range(FIRST_SEED, FIRST_SEED + 3):
+    for seed in SEEDS:
         result = _tuned(pool, nothing_to_time("random walk", seed, CANDLES), {})[0]
         final = _final(result.final)
         figures = (
@@ -54,7 +55,7 @@ def random_walks(pool):
 
 def from_poor_settings(pool):
     rows = []
-    for seed in range(FIRST_SEED, FIRST_SEED + 3):
+    for seed in SEEDS:
         market = planted_market(seed, candles=CANDLES, columns=16)
         result, search, folds = _tuned(pool, rows_from(market.features, market.opens), POOR)
         defaults = replace(search.settings.learning, ppo={})

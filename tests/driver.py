@@ -24,7 +24,7 @@ from freqai_ppo.replay.tape import Tape
 EXTREMES = (0.45, 0.75)  # where in a candle the tape visits its high and its low
 QUICK = {
     "db_url": "sqlite:///trades.sqlite",
-    "exchange": {"markets_refresh_interval": 10**6, "_ft_has_params": {"ohlcv_candle_limit": 499}},
+    "exchange": {"markets_refresh_interval": 10**6, "_ft_has_params": {"ohlcv_candle_limit": 150}},
 }
 RESTING = "The driver rests."
 

@@ -67,7 +67,7 @@ class Bot:
             if not self._retraining.seats:
                 # freqtrade would turn any other exception into a warning on each candle.
                 logger.error(error)
-                raise SystemExit(2) from error
+                raise SystemExit("The bot has stopped: see the error above.") from error
             reason = str(error)
         self._log.add(pair, times, values)
         self._retraining.wake()
