@@ -10,6 +10,8 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.journals import Journals
 from freqai_ppo.report.traded import Journal
 
+_MARK = "run_params.json"  # FreqAI writes it for every identifier
+
 
 def config_paths(arguments: Namespace) -> list[str]:
     """As freqtrade looks for one."""
@@ -34,11 +36,11 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
     match = re.fullmatch(r"(?s)(.*?)(?:~(\d+))?", name or "")
     assert match
     name, back = match[1], int(match[2] or 0)
-    if name and (Path(name) / "reports").is_dir():
+    if name and (Path(name) / _MARK).is_file():
         return Path(name), back
     config = user_config(arguments)
     models = user_data(arguments, config) / "models"
-    known = sorted(path.parent.name for path in models.glob("*/reports"))
+    known = sorted(path.parent.name for path in models.glob(f"*/{_MARK}"))
     name = (
         name or config.get("freqai", {}).get("identifier") or (known[0] if len(known) == 1 else "")
     )

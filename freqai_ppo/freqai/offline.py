@@ -23,7 +23,16 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (FreqtradeException, ValidationError, UnicodeError) as error:
-        raise UserError(str(error)) from error
+        raise UserError(_explained(error)) from error
+
+
+def _explained(error: Exception) -> str:
+    """freqtrade's messages for a config leave out the key, and the byte-order mark."""
+    if isinstance(error, UnicodeError) or "Parse error at offset 0" in str(error):
+        return "The config is empty, or begins with a byte-order mark. Save it as plain UTF-8."
+    if isinstance(cause := error.__context__, ValidationError) and cause.absolute_path:
+        return f"The config's {'.'.join(map(str, cause.absolute_path))} is wrong: {cause.message}."
+    return str(error)
 
 
 def quieten_freqtrade(level: int) -> None:

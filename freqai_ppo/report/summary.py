@@ -44,7 +44,11 @@ def result_lines(journal: Journal, parts: Sequence[Stretch]) -> list[str]:
     result = performance(parts, journal.trials)
     held = f"buy and hold {percent(result.buy_and_hold)}"
     if not result.trades:
-        return [f"NO EDGE SHOWN. It made no trade; {held}."]
+        hint = (
+            'To see the agents trade whatever their verdict, set rl_config.trade_when to "always".'
+        )
+        forbidden = not all(map(journal.allowed, journal.windows))
+        return [f"NO EDGE SHOWN. It made no trade; {held}.", *[hint] * forbidden]
     sharpe, drawdown, fee = result.sharpe, result.drawdown, result.break_even_fee
     return [
         f"{headline(result)} Log return {interval(*result.log_return)} in "

@@ -119,6 +119,15 @@ def test_an_edited_formula_retrains_at_the_start_and_says_so(moved):
     assert_carried_on(moved)
 
 
+def test_continual_learning_starts_afresh_when_the_features_differ(moved):
+    moved.write_strategy('dataframe["%-new"] = dataframe["volume"]', BY_DAY)
+    moved.configure(OWN, {"freqai": {"continual_learning": True}}, agents=1)
+    log = run_bot(moved, range(11, 21))
+    assert log.count("afresh, not from its last agent: it has not seen the features %-new.") == 1
+    assert log.count("Feature importance") == 2
+    assert_carried_on(moved)
+
+
 def test_the_stock_learners_history_is_kept_and_gains_our_columns(moved):
     path = moved.models / "historic_predictions.pkl"
     theirs = stored_predictions(moved)[["date_pred", "do_predict"]].assign(**{"&-action": 3.0})

@@ -1,6 +1,7 @@
 """`init`, `doctor`, `tune` and `replay`."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def test_init_from_a_wheel_gives_a_folder_that_backtests(desk, tmp_path):
     subprocess.run(
         [sys.executable, "-c", script],
         cwd=tmp_path,
-        env={"PYTHONPATH": str(tmp_path / "site")},
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
         check=True,
     )
 
@@ -126,3 +127,21 @@ def test_replay_runs_the_users_bot_in_a_folder_of_its_own(desk):
     assert re.search("It is now 2024-03-(19|20)", desk.wait(STOPPED))
     assert {path.name for path in desk.user_data.iterdir()} == {"strategies", "replay"}
     assert len(list(desk.user_data.glob("replay/*/models/ppo/bot/*/*/best_model.zip"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{", "\ufeff{", "byte-order mark"),
+        (
+            '"train_period_days": 50',
+            '"train_period_days": "50"',
+            "freqai.train_period_days is wrong",
+        ),
+    ],
+)
+def test_the_doctor_names_what_freqtrade_cannot_read(desk, old, new, cause):
+    desk.configure()
+    path = desk.folder / "config.json"
+    path.write_text(path.read_text().replace(old, new, 1), "utf-8")
+    assert cause in desk.ours("doctor", "-c", "config.json", *desk.dates(), status=2)

@@ -189,3 +189,12 @@ def test_freqtrades_listing_analysis_and_detail_timeframe_work(desk):
     columns = ["open_date", "close_date", "profit_ratio"]
     pd.testing.assert_frame_equal(desk.trades()[columns], plain[columns])
     assert re.search(r"PPOMultiproc.* OK", desk.freqtrade("list-freqaimodels"))
+
+
+def test_a_config_with_comments_trailing_commas_and_windows_line_ends_is_the_same_config(desk):
+    desk.backtest(**ONE)
+    path = desk.folder / "config.json"
+    text = path.read_text().replace('"agents": 1,', '"agents": 1, // one is enough')
+    path.write_bytes(text.replace("\n}", ",\n}").replace("\n", "\r\n").encode())
+    assert b"enough\r\n" in path.read_bytes()
+    assert "0 trained, 1 reused" in desk.freqtrade("backtesting", *desk.dates(ONE["timerange"]))
