@@ -47,8 +47,7 @@ def wide(timeframes, shifts, days=(180, 30)):
     return strategy("Wide") | {"timeframe": timeframes[0], "freqai": freqai}
 
 
-def stock(name, model="TimedStock", cycles=25):
-    """`train_cycles` has no default, and 25 is the figure in freqtrade's documentation."""
+def stock(name, model="TimedStock", *, cycles):
     rl_config = {"train_cycles": cycles, "cpu_count": psutil.cpu_count(), "progress_bar": False}
     rl_config["model_reward_parameters"] = {"rr": 1, "profit_aim": 0.025}
     return strategy(name) | OURS | {"freqaimodel": model, "freqai": {"rl_config": rl_config}}

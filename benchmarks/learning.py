@@ -1,8 +1,6 @@
 """The share of the best causal policy's expected profit that an agent earns on unseen rows."""
 
 import time
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -124,22 +122,5 @@ def against_stock(pool):
     show(f"Mean of {len(STOCK_SEEDS)} markets", header, rows)
 
 
-def knobs(pool):
-    def share(candles, learning, seed):
-        return Case(seed, candles, correlation=0.1).ours(pool, learning)[0]
-
-    choices = {
-        "10,000 rows": (10_000, DEFAULTS),
-        "agents 2": (10_000, replace(DEFAULTS, agents=2)),
-        "agents 1": (10_000, replace(DEFAULTS, agents=1)),
-        "twice the passes": (10_000, replace(DEFAULTS, train_cycles=40)),
-        "twice the rows": (20_000, DEFAULTS),
-    }
-    rows = [
-        (name, _spread(each(partial(share, *choice), SEEDS))) for name, choice in choices.items()
-    ]
-    show("Correlation 0.1", ("change", "share"), rows)
-
-
 if __name__ == "__main__":
-    main(suite, against_stock, knobs)
+    main(suite, against_stock)

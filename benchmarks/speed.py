@@ -22,8 +22,9 @@ ONE_PAIR = {"exchange": {"pair_whitelist": FUTURES[:1]}}
 NARROW, NARROW_DATES, NARROW_ROWS = wide(["1h"], 0), "20230101-20230131", 3240
 WIDE, WIDE_DATES = wide(["5m", "1h"], 2, days=(30, 14)), "20250210-20250224"
 EXAMPLE = {"freqai": {"train_period_days": 180, "backtest_period_days": 30}}
-BRIEF = 6  # passes, where only the stock learner's rate is wanted
-STOCK_SECONDS = 60
+BRIEF = 4  # passes. The stock learner's rate is steady, and its usual 25 take many minutes.
+# `train_cycles` has no default, and 25 is the figure in freqtrade's documentation.
+STOCK_CYCLES, WIDE_ROWS, STOCK_SECONDS = 25, 6480, 40
 
 
 def _ours(**rl_config):
@@ -61,7 +62,7 @@ def _operations(columns, net_arch=DEFAULTS.net_arch, epochs=2):
 
 
 def one_window():
-    multiproc = stock("StockWide", "TimedStockMultiproc", BRIEF)
+    multiproc = stock("StockWide", "TimedStockMultiproc", cycles=BRIEF)
     large = [512, 512, 512]
     runs = {
         (65, "stock"): [stock("StockWide", cycles=BRIEF)],
@@ -72,10 +73,10 @@ def one_window():
         ],
         (65, "stock multiproc, likewise"): [multiproc, _like_ours()],
         (65, "ours"): [_ours()],
-        (65, "ours, subprocess rollouts"): [_ours(rollouts="subprocess")],
+        (65, "ours, subprocess rollouts"): [_ours(rollouts="subprocess", train_cycles=2 * BRIEF)],
         (65, "ours, [512, 512, 512]"): [_ours(net_arch=large, train_cycles=BRIEF)],
-        (375, "stock"): [stock("StockWide")],
-        (375, "stock multiproc"): [stock("StockWide", "TimedStockMultiproc", BRIEF // 2)],
+        (375, "stock"): [stock("StockWide", cycles=BRIEF // 2)],
+        (375, "stock multiproc"): [stock("StockWide", "TimedStockMultiproc", cycles=BRIEF // 2)],
         (375, "ours"): [_ours()],
     }
     setups = {65: (NARROW_DATES, NARROW), 375: (WIDE_DATES, WIDE)}
@@ -108,21 +109,21 @@ def one_window():
 
 
 def walk_forward(stock_wide):
-    stock_example = backtest(NARROW_DATES, EXAMPLE, ONE_PAIR, stock("StockExample"))
+    stock_example = backtest(NARROW_DATES, EXAMPLE, ONE_PAIR, stock("StockExample", cycles=BRIEF))
     runs = {
         "the example, 1h, a year": (backtest("20230101-20231227", EXAMPLE, OURS), stock_example),
         "375 columns, 5m, 20 weeks": (backtest("20250210-20250630", WIDE, OURS), stock_wide),
     }
     rows = []
-    for name, (ours, one) in runs.items():
+    for (name, (ours, one)), size in zip(runs.items(), (NARROW_ROWS, WIDE_ROWS), strict=True):
         assert " - WARNING - " not in ours.log, ours.log
         windows = len(ours.trainings)
         # Only its training is scaled up, which favours the stock learner.
-        theirs = one.seconds + (windows - 1) * one.training_seconds
+        theirs = one.seconds - one.training_seconds + windows * STOCK_CYCLES * size / one.speed
         share = ours.importance_seconds / ours.training_seconds
         figures = (f"{ours.seconds:.0f}", f"{theirs:,.0f}", f"{theirs / ours.seconds:.0f}")
         rows.append((name, windows, *figures, f"{share:.0%}", f"{ours.memory / 1e9:.1f}"))
-    header = ("2 pairs", "windows", "ours, s", "stock, s (from one window)", "times")
+    header = ("2 pairs", "windows", "ours, s", "stock, s (from its rate)", "times")
     show("Whole commands", (*header, "importance over training", "peak GB"), rows)
 
 

@@ -16,7 +16,8 @@ MODES = {"futures": {}, "spot": SPOT}
 # Days to train on, days to trade, and the indicators' periods
 CANDIDATES = ((180, 30, [12, 48]), (360, 60, [12, 48]), (360, 60, [24, 168]), (720, 90, [12, 48]))
 SEEDS = range(5)
-STOCK_CYCLES = 5
+# The stock learner would need hours for the example's 72 windows.
+STOCK_CYCLES, STOCK_DAYS = 5, 182
 
 
 def _judged(journal, trade_when):
@@ -79,7 +80,8 @@ def final(_):
 def stock_learner(_):
     rows = []
     for mode, changes in MODES.items():
-        result = backtest(LATER, changes, stock("StockExample", cycles=STOCK_CYCLES))
+        seldom = {"freqai": {"backtest_period_days": STOCK_DAYS}}
+        result = backtest(LATER, changes, seldom, stock("StockExample", cycles=STOCK_CYCLES))
         rows.append((mode, len(result.trades), _booked(result)))
     show(f"The stock learner, {LATER}", ("market", "trades", "log return by freqtrade"), rows)
 
