@@ -117,7 +117,9 @@ def measure(
 
     alone = {column.name: [index] for index, column in enumerate(columns)}
     return {
-        kind: by_value(with_significance([entry(kind, *group) for group in members.items()]))
+        kind: by_value(
+            with_significance([entry(kind, *group) for group in members.items()], 1 + len(rivals))
+        )
         for kind, members in (grouping | {"column": alone}).items()
     }
 

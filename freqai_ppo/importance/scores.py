@@ -73,10 +73,11 @@ def with_value(entry: Importance, totals: NDArray, variances: NDArray) -> Import
     )
 
 
-def with_significance(entries: Sequence[Importance]) -> list[Importance]:
+def with_significance(entries: Sequence[Importance], agents: int = 1) -> list[Importance]:
     """Holm's procedure, over the entries that the policy relies on at all.
 
-    The gross value must pass too, or a feature would seem to help merely by saving fees.
+    The gross value must pass too, or a feature would seem to help merely by saving fees. Where
+    these rows chose among `agents`, it pays for that: the winner's noise was the luckiest.
     """
     p_values = {
         index: float(ndtr(-min(e.value / e.error, e.gross / e.gross_error)))
@@ -85,7 +86,7 @@ def with_significance(entries: Sequence[Importance]) -> list[Importance]:
     }
     passed = set()
     for rank, index in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        if p_values[index] > SIGNIFICANCE / (len(p_values) - rank):
+        if p_values[index] > SIGNIFICANCE / agents / (len(p_values) - rank):
             break
         passed.add(index)
     return [replace(entry, significant=index in passed) for index, entry in enumerate(entries)]

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from freqai_ppo.report.text import count
 from freqai_ppo.settings import Learning
 
 # Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
@@ -91,8 +92,9 @@ def starvation(learning: Learning, rows: int) -> str | None:
     if learning.train_cycles and own.updates < MIN_UPDATES / 2:
         enough = math.ceil(MIN_UPDATES * own.rollout / rows)
         return (
-            f"rl_config.train_cycles {learning.train_cycles} gives an agent only {own.updates} "
-            f"updates on {rows} rows, so it may learn little. Remove it, or raise it to {enough}."
+            f"rl_config.train_cycles {learning.train_cycles} gives an agent only "
+            f"{count(own.updates, 'update')} on {rows} rows, so it may learn little. Remove it, or "
+            f"raise it to {enough}."
         )
     if own.reach < usual.reach / 4:
         return (

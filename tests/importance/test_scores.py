@@ -48,6 +48,11 @@ def test_significance_pays_for_the_features_in_use_and_not_for_saved_fees(entrie
     assert with_significance(entries)[0].significant is significant
 
 
+def test_rows_that_chose_among_agents_need_more_evidence():
+    found = [with_significance([entry(z)], agents=4)[0].significant for z in (2.2, 2.3)]
+    assert found == [False, True]  # the normal's quantile at 1 - 0.05 / 4 is 2.24
+
+
 def test_pairs_that_move_together_do_not_narrow_the_pooled_interval():
     values = np.random.default_rng(0).normal(0, 1, 200)
     (alone,) = pool([(time, [entry(v)]) for time, v in enumerate(values)], pairs=1)
