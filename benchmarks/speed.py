@@ -22,9 +22,9 @@ ONE_PAIR = {"exchange": {"pair_whitelist": FUTURES[:1]}}
 NARROW, NARROW_DATES, NARROW_ROWS = wide(["1h"], 0), "20230101-20230131", 3240
 WIDE, WIDE_DATES = wide(["5m", "1h"], 2, days=(30, 14)), "20250210-20250224"
 EXAMPLE = {"freqai": {"train_period_days": 180, "backtest_period_days": 30}}
-BRIEF = 4  # passes. The stock learner's rate is steady, and its usual 25 take many minutes.
+BRIEF = 2  # passes. The stock learner's rate is steady, and its usual 25 take many minutes.
 # `train_cycles` has no default, and 25 is the figure in freqtrade's documentation.
-STOCK_CYCLES, WIDE_ROWS, STOCK_SECONDS = 25, 6480, 40
+STOCK_CYCLES, WIDE_ROWS, STOCK_SECONDS = 25, 6480, 30
 
 
 def _ours(**rl_config):
@@ -73,8 +73,8 @@ def one_window():
         ],
         (65, "stock multiproc, likewise"): [multiproc, _like_ours()],
         (65, "ours"): [_ours()],
-        (65, "ours, subprocess rollouts"): [_ours(rollouts="subprocess", train_cycles=2 * BRIEF)],
-        (65, "ours, [512, 512, 512]"): [_ours(net_arch=large, train_cycles=BRIEF)],
+        (65, "ours, subprocess rollouts"): [_ours(rollouts="subprocess", train_cycles=8)],
+        (65, "ours, [512, 512, 512]"): [_ours(net_arch=large, train_cycles=5)],
         (375, "stock"): [stock("StockWide", cycles=BRIEF // 2)],
         (375, "stock multiproc"): [stock("StockWide", "TimedStockMultiproc", cycles=BRIEF // 2)],
         (375, "ours"): [_ours()],

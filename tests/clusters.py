@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Without the second, Ray would use this machine's network address.
 LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-os.environ.update(LOCAL)
+os.environ.update(LOCAL, RAY_worker_niceness="0")  # or other tests would starve its workers
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from freqai_ppo.training.window import Terms
 
 logger = logging.getLogger("freqai_ppo")
 
-READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)  # these have no pair list, and must not train
+# These must not train, and have neither a pair list nor leverage tiers.
+READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
 _NEVER = 1e9  # a price move
 
 
@@ -38,8 +39,11 @@ def terms_of(pair: str, strategy: IStrategy, settings: Settings) -> Terms:
     mode = str(config.get("trading_mode", "spot"))
     if mode != "spot":
         stake = config["stake_amount"] if config["stake_amount"] != "unlimited" else 1000.0
-        leverage = _leverage(pair, strategy, exchange.get_max_leverage(pair, stake))
-        if str(config.get("margin_mode")) == "isolated":
+        tiers = strategy.dp.runmode not in READ_ONLY
+        leverage = _leverage(
+            pair, strategy, exchange.get_max_leverage(pair, stake) if tiers else _NEVER
+        )
+        if tiers and str(config.get("margin_mode")) == "isolated":
             long, short = (_liquidation(pair, exchange, stake, leverage, s) for s in (False, True))
             liquidation = long, short
     costs = Costs(

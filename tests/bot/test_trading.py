@@ -143,7 +143,7 @@ def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(desk):
 
 def test_a_mistake_in_the_features_stops_a_bot_at_its_start(desk):
     desk.configure(exclude_features=["momentun"])
-    assert "Did you mean momentum?" in run_bot(desk, range(3), status=1)
+    assert "Did you mean momentum?" in run_bot(desk, range(3), status=2)
 
 
 def test_a_feature_that_depends_on_where_history_starts_draws_a_warning(desk):

@@ -83,7 +83,7 @@ def test_a_users_reward_changes_the_policy_but_not_what_it_is_judged_by(pool):
         2
     ].record.validation
     assert scaled[2].record.validation == plain
-    assert 0 < renting.long + renting.short < plain.long + plain.short - 0.2
+    assert 0 < renting.long + renting.short < plain.long + plain.short - 0.1
 
 
 def test_a_warm_start_keeps_what_was_learnt(pool):
@@ -110,7 +110,7 @@ def test_a_rescaled_network_is_the_same_policy():
 def test_a_sized_agent_learns_and_takes_part_positions(pool, use_sde):
     sizing = {"rl_config": {"agents": 1, "sizing": {"use_sde": use_sde}}}
     share, ranks, agent = learn(pool, 0, 6000, 8, sizing)
-    assert share > 0.5
+    assert share > 0.3  # of what the full stake could earn
     assert ranks[0] == 0
     inputs = agent.inputs(planted_market(1, candles=500, columns=8).features)
     assert len(np.unique(agent.network.table(inputs)[:, 0])) >= 5

@@ -3,10 +3,12 @@
 FreqAI's own path answers its first candle with zeros, so that a restart closes every trade.
 """
 
+import atexit
 import logging
+import os
 import time
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -65,9 +67,7 @@ class Bot:
             kept = self._model.features.kept(pair, frame)
         except UserError as error:
             if not self._retraining.seats:
-                # freqtrade would turn any other exception into a warning on each candle.
-                logger.error(error)
-                raise SystemExit("The bot has stopped: see the error above.") from error
+                _stop_bot(error)
             reason = str(error)
         self._log.add(pair, times, values)
         self._retraining.wake()
@@ -188,6 +188,14 @@ class Bot:
         ):
             return []
         return agent.drifted(feature_array(frame.iloc[row : row + 1], agent.features, 1)[0])
+
+
+def _stop_bot(error: UserError) -> NoReturn:
+    """freqtrade turns any Exception into a warning on each candle, and SystemExit into status 0."""
+    logger.error(error)
+    atexit.register(os._exit, 2)
+    atexit.register(logging.shutdown)  # the last to be registered runs first
+    raise SystemExit
 
 
 def _candle(frame: DataFrame) -> timedelta:
