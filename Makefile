@@ -3,19 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TOOLS := $(VENV)/.tools
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# On every core, where pip uses one. Some packages ship files that are not meant to compile.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests/' $(VENV)/lib || true
 
-.PHONY: install demo dry-run lint browser test benchmark docs
+.PHONY: install demo dry-run lint browser test pytest benchmark docs
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) .
+	$(COMPILE)
 	touch $@
 
 $(TOOLS): $(INSTALLED)
 	$(PIP) '.[dev]'
+	$(COMPILE)
 	touch $@
 
 demo: install
@@ -35,10 +39,14 @@ browser:
 		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; \
 	fi
 
-test: lint browser
+test:
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: $(TOOLS) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmark: $(TOOLS)
+	$(PIP) '.[benchmark]'
 	$(BIN)/python -m benchmarks.speed
 
 docs: install

@@ -1,6 +1,6 @@
 """The real `freqtrade trade`, with the replay exchange and a clock that jumps between candles.
 
-Run as a module, with the path of a plan. Only the pause between the bot's loops is replaced.
+Run as a module, with the path of a plan. It takes over the pause between the bot's loops.
 """
 
 import json
@@ -38,6 +38,9 @@ class Driver:
     def pause(self, worker):
         if self.plan["patient"]:
             self.await_training(worker.freqtrade.strategy.freqai._bot)
+        if self.plan["extremes"]:
+            # Its hourly funding sums would double the time of 500 candles. The tape pays none.
+            worker.freqtrade._schedule.clear()
         while self.visits:
             self.clock.move_to(self.opened + 3600 * self.visits.pop(0), tick=False)
             if any(map(self.is_near_its_stop, Trade.get_open_trades())):
