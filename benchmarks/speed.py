@@ -161,7 +161,7 @@ def draw(results, ours, theirs):
     )
     left.set(
         xscale="log",
-        xlim=(300, 6 * max(speeds.values())),
+        xlim=(min(speeds.values()) / 3, 6 * max(speeds.values())),
         title="Training steps a second, 65 features",
     )
     left.invert_yaxis()

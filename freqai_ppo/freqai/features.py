@@ -30,6 +30,7 @@ class Features:
 
     def __init__(self, settings: Settings, naming: Naming) -> None:
         self._settings, self._naming = settings, naming
+        self._nothing = DataFrame()
         self._chosen = cache(self._choose)
         self.reviewer = cache(self._reviewer)
 
@@ -39,6 +40,8 @@ class Features:
 
     def kept(self, pair: str, frame: DataFrame) -> DataFrame:
         """Those that stay in the strategy's frame."""
+        if not self._settings.keep_features:
+            return self._nothing
         return frame[self._chosen(pair, tuple(frame.columns.tolist()))[1]]
 
     def _reviewer(self, pair: str, names: tuple[str, ...]) -> Reviewer:

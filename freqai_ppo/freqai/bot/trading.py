@@ -55,7 +55,10 @@ class Bot:
 
     def predict(self, candles: DataFrame, dk: FreqaiDataKitchen) -> tuple[DataFrame, DataFrame]:
         """A pair's frame with the prediction columns, and the features that it is to keep."""
-        return self.answer(dk.pair, feature_frame(with_true_dates(candles), dk, self._strategy))
+        frames = self.answer(dk.pair, feature_frame(with_true_dates(candles), dk, self._strategy))
+        # Only now, since that thread would compete for the interpreter.
+        self._retraining.wake()
+        return frames
 
     def answer(self, pair: str, frame: DataFrame) -> tuple[DataFrame, DataFrame]:
         times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
@@ -70,7 +73,6 @@ class Bot:
                 _stop_bot(error)
             reason = str(error)
         self._log.add(pair, times, values)
-        self._retraining.wake()
         if reason != self._idle.get(pair) and reason:
             logger.info("%s is idle: %s", pair, reason)
         self._idle[pair] = reason
@@ -159,7 +161,10 @@ class Bot:
                 values,
                 f'the verdict ({verdict}) forbids trading, as trade_when is "{trade_when}".',
             )
-        return values, "the agent chooses flat." if values[0, _position(pair)] == FLAT else None
+        # The database is slow to ask, and most rows have one answer for every position.
+        flat = values[0, : SHORT + 1] == FLAT
+        stays_flat = flat.all() or (flat.any() and flat[_position(pair)])
+        return values, "the agent chooses flat." if stays_flat else None
 
     def _can_trade(self, seat: Seat) -> bool:
         hours = self._model.settings.bot.expiration_hours
