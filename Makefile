@@ -50,4 +50,4 @@ benchmark: $(TOOLS)
 	$(BIN)/python -m benchmarks.speed
 
 docs: install
-	$(BIN)/python -m freqai_ppo.schema docs
+	$(BIN)/python -m freqai_ppo.config.schema docs

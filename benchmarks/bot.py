@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import main, show
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.replay.tape import Tape
-from tests.bots import run_bot
-from tests.desk import Desk, generate
-from tests.launcher import Launcher
+from harness.bots import run_bot
+from harness.launcher import Launcher
+from harness.user_dir import UserDir, generate
 
 WIDE = """lags = {f"%-lag{n}": dataframe["close"].diff(1 + n % 25) for n in range(497)}
         dataframe = dataframe.join(type(dataframe)(lags))"""
@@ -34,12 +34,12 @@ Bot.answer = timed  # all that follows FreqAI's own feature engineering
 def _log(hours, retrain_hours, more=""):
     with tempfile.TemporaryDirectory() as folder, closing(Launcher()) as launcher:
         candles = generate(Path(folder) / "candles")
-        with ReplayExchange(Tape(candles)) as exchange:
-            desk = Desk(folder, exchange, candles, launcher)
-            desk.write_strategy(more)
+        with ReplayExchange(CandleFeed(candles)) as exchange:
+            user = UserDir(folder, exchange, candles, launcher)
+            user.write_strategy(more)
             freqai = {"live_retrain_hours": retrain_hours, "activate_tensorboard": True}
-            desk.configure(desk.write_model("    pass", STOPWATCH), {"freqai": freqai})
-            return run_bot(desk, range(hours), usage=True)
+            user.configure(user.write_model("    pass", STOPWATCH), {"freqai": freqai})
+            return run_bot(user, range(hours), usage=True)
 
 
 def prediction(_):

@@ -6,9 +6,9 @@ from contextlib import closing
 import numpy as np
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, rows_from, show, train
-from freqai_ppo.cluster.pool import RayPool
 from freqai_ppo.market.generated import planted_market
-from tests.clusters import two_nodes
+from freqai_ppo.workers.ray_pool import RayPool
+from harness.clusters import two_nodes
 
 
 def overhead(local):

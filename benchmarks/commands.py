@@ -17,9 +17,9 @@ import psutil
 
 from benchmarks.common import CANDLES, require_candles
 from freqai_ppo.cli.example import example_config, merged, write_config
-from freqai_ppo.journals import Journals
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.replay.tape import Tape
+from freqai_ppo.storage.track_store import TrackStore
 
 HERE = Path(__file__).parent
 FUTURES = ["BTC/USDT:USDT", "ETH/USDT:USDT"]
@@ -59,7 +59,7 @@ class Result:
     memory: float  # bytes, at the peak of the process tree
     log: str
     trades: pd.DataFrame
-    journal: object
+    track: object
 
     @property
     def trainings(self):
@@ -103,7 +103,7 @@ def peak_memory(pid, every=1.0):
 
 def backtest(timerange, *changes, datadir=CANDLES):
     require_candles()
-    with tempfile.TemporaryDirectory() as folder, ReplayExchange(Tape(datadir)) as exchange:
+    with tempfile.TemporaryDirectory() as folder, ReplayExchange(CandleFeed(datadir)) as exchange:
         user_data = Path(folder) / "user_data"
         user_data.mkdir()
         write_config(
@@ -124,5 +124,5 @@ def backtest(timerange, *changes, datadir=CANDLES):
         with zipfile.ZipFile(path) as archive:
             (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
         models = user_data / "models" / "ppo"
-        journal = Journals(models).backtest() if (models / "runs").is_dir() else None
-        return Result(seconds, peaks[-1], log, pd.DataFrame(result["trades"]), journal)
+        track = TrackStore(models).backtest() if (models / "runs").is_dir() else None
+        return Result(seconds, peaks[-1], log, pd.DataFrame(result["trades"]), track)

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from freqai_ppo.importance.names import Naming
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.settings import ImportanceSettings, TrainConfig
+from freqai_ppo.data.columns import Naming
+from freqai_ppo.data.window import MarketSpec, PairData, Window, make_window
+from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.settings import ImportanceSettings, Learning
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.review import Reviewer
 from freqai_ppo.training.trainer import choose_best, start_run
-from freqai_ppo.training.window import Rows, Terms, Window, make_window
+from freqai_ppo.workers.pool import Pool
 
 START = pd.Timestamp("2024-01-01", tz="UTC")
 PAIR = "GEN/USDT:USDT"
@@ -27,7 +27,7 @@ FIRST_SEED = 1000  # defaults were chosen on seeds below this
 CANDLES = Path(
     os.environ.get("FREQAI_PPO_CANDLES", Path(__file__).parents[2] / "shared" / "candles")
 )
-DEFAULTS = Learning()
+DEFAULTS = TrainConfig()
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class Trained:
     window: Window
 
     @property
-    def reviewer(self):
+    def evaluator(self):
         naming = Naming(timeframes=["1h"], periods=range(1, 100))
         columns = [naming.parse(name, PAIR) for name in self.agent.features]
-        return Reviewer(columns, ImportanceSettings())
+        return Evaluator(columns, ImportanceSettings())
 
     def validated(self):
         window = self.window
-        return self.reviewer.validated(self.agent, window.validation, window.training.features)
+        return self.evaluator.validated(self.agent, window.validation, window.training.features)
 
     def play(self, rows):
-        market = self.window.terms.market(rows, self.agent.scaling)
-        return market.play(self.agent.network.table(market.inputs))
+        market = self.window.spec.market(rows, self.agent.scaling)
+        return market.play(self.agent.policy.table(market.inputs))
 
 
 def hour(candle):
@@ -57,16 +57,16 @@ def hour(candle):
 def rows_from(features, opens, names=None):
     names = tuple(names or (f"%-f{i}" for i in range(features.shape[1])))
     dates = pd.date_range(START, periods=len(opens), freq="h", unit="s")
-    return Rows(names, np.asarray(features, np.float32), dates, Prices.from_opens(opens))
+    return PairData(names, np.asarray(features, np.float32), dates, Prices.from_opens(opens))
 
 
-def terms_for(fee=0.0005, actions=3, levels=0):
-    return Terms(PAIR, "1h", "futures", Costs(fee, stoploss=-0.2), actions, levels)
+def spec_for(fee=0.0005, actions=3, levels=0):
+    return MarketSpec(PAIR, "1h", "futures", Costs(fee, stoploss=-0.2), actions, levels)
 
 
-def train(pool, rows, stop, learning=DEFAULTS, *, first=0, terms=None, before=None):
-    terms = terms or terms_for(levels=learning.levels)
-    window = make_window(rows, hour(first), hour(stop), terms, learning)
+def train(pool, rows, stop, learning=DEFAULTS, *, first=0, spec=None, before=None):
+    spec = spec or spec_for(levels=learning.levels)
+    window = make_window(rows, hour(first), hour(stop), spec, learning)
     run = start_run(pool, window, learning, before=before)
     return Trained(choose_best(run, run.outcomes()), window)
 

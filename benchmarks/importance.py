@@ -11,10 +11,10 @@ from sklearn.inspection import permutation_importance
 from benchmarks.common import DEFAULTS, FIRST_SEED, PAIR, each, hour, main, rows_from, show, train
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo import feature_importance
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.market.generated import CLONE_CORRELATION, planted_market
 from freqai_ppo.report.ranking import idle, pooled
-from freqai_ppo.report.traded import Journal
 
 SEEDS = range(FIRST_SEED, FIRST_SEED + 100)
 UNSEEN = 10_000
@@ -111,7 +111,7 @@ def clones(pool):
     _rates("12 clones among 300 columns, 4,000 rows", {"their group ranks first": each(run, SEEDS)})
 
 
-def _journal(pool, rows, window, step, windows):
+def _track(pool, rows, window, step, windows):
     traded = []
     for first in range(0, windows * step, step):
         stop = first + window
@@ -119,14 +119,14 @@ def _journal(pool, rows, window, step, windows):
         agent = replace(trained.agent, record=trained.validated())
         span = hour(stop), hour(stop + step)
         own = rows.cut(first, len(rows.dates))
-        traded.append(trained.reviewer.traded(agent, own, *span, trained.window.terms.costs))
-    return Journal("", traded, "always")
+        traded.append(trained.evaluator.traded(agent, own, *span, trained.window.spec.costs))
+    return TrackRecord("", traded, "always")
 
 
 def pooled_noise(pool):
     def run(seed):
-        journal = _journal(pool, nothing_to_time("random walk", seed, 1440 + 6 * 720), 1440, 720, 6)
-        return any(result.entry.significant for result in pooled(journal, "indicator"))
+        track = _track(pool, nothing_to_time("random walk", seed, 1440 + 6 * 720), 1440, 720, 6)
+        return any(result.entry.significant for result in pooled(track, "indicator"))
 
     found = each(run, SEEDS[:30])
     header = ("backtests", "in which any feature is said to help")
@@ -138,7 +138,7 @@ def advice(pool):
         market = planted_market(seed, candles=20_000 + UNSEEN)
         rows = rows_from(market.features, market.opens)
         dropped = {
-            f"%-{r.entry.feature}" for r in idle(_journal(pool, rows, 14_000, 2000, 3), "indicator")
+            f"%-{r.entry.feature}" for r in idle(_track(pool, rows, 14_000, 2000, 3), "indicator")
         }
         kept = [column for column, name in enumerate(rows.names) if name not in dropped]
         fewer = rows_from(market.features[:, kept], market.opens)
@@ -154,12 +154,12 @@ def advice(pool):
 def speed(pool):
     market = planted_market(FIRST_SEED, columns=500)
     trained = train(pool, rows_from(market.features, market.opens), 20_000)
-    network, rng = trained.agent.network, np.random.default_rng(0)
-    noisy = network.weights[0] + 0.01 * rng.standard_normal(network.weights[0].shape, np.float32)
-    dense = replace(network, weights=(noisy, *network.weights[1:]))
+    policy, rng = trained.agent.policy, np.random.default_rng(0)
+    noisy = policy.weights[0] + 0.01 * rng.standard_normal(policy.weights[0].shape, np.float32)
+    dense = replace(policy, weights=(noisy, *policy.weights[1:]))
     rows, frame = [], trained.window.validation.frame()
-    for name, each_network in (("as trained", network), ("with weight on every column", dense)):
-        subject = replace(trained, agent=replace(trained.agent, network=each_network))
+    for name, each_network in (("as trained", policy), ("with weight on every column", dense)):
+        subject = replace(trained, agent=replace(trained.agent, policy=each_network))
         began = time.perf_counter()
         feature_importance(subject.agent, frame, prices="open", repeats=10)
         ours = time.perf_counter() - began

@@ -15,16 +15,16 @@ from benchmarks.common import (
     main,
     rows_from,
     show,
-    terms_for,
+    spec_for,
     train,
 )
+from freqai_ppo.data.scaling import fit_scaling
+from freqai_ppo.data.window import make_window
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.training.baseline import fit_baseline
-from freqai_ppo.training.evaluation import network_of
-from freqai_ppo.training.scaling import fit_scaling
-from freqai_ppo.training.shaping import Shaping
-from freqai_ppo.training.window import make_window
+from freqai_ppo.training.callbacks import policy_of
+from freqai_ppo.training.reward_spec import RewardSpec
 
 UNSEEN = 20_000
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
@@ -51,8 +51,8 @@ class Case:
         self.seed, self.candles = seed, candles
         self.market = planted_market(seed, candles=candles + UNSEEN, **options)
         self.rows = rows_from(self.market.features, self.market.opens)
-        self.terms = terms_for(self.market.fee, self.market.actions)
-        self.window = make_window(self.rows, hour(0), hour(candles), self.terms, DEFAULTS)
+        self.spec = spec_for(self.market.fee, self.market.actions)
+        self.window = make_window(self.rows, hour(0), hour(candles), self.spec, DEFAULTS)
         self.later = self.rows.cut(candles, candles + UNSEEN)
         self.best = self.market.expected_profit(self.market.best_exposure(candles), candles)
 
@@ -62,13 +62,11 @@ class Case:
     def ours(self, pool, learning=DEFAULTS):
         """Its share, and its wall time."""
         began = time.perf_counter()
-        trained = train(pool, self.rows, self.candles, learning, terms=self.terms)
+        trained = train(pool, self.rows, self.candles, learning, spec=self.spec)
         return self.share(trained.play(self.later)), time.perf_counter() - began
 
     def lightgbm(self):
-        return self.share(
-            fit_baseline(self.window.training, self.terms).play(self.later, self.terms)
-        )
+        return self.share(fit_baseline(self.window.training, self.spec).play(self.later, self.spec))
 
 
 def stock_curve(task, _):
@@ -79,8 +77,8 @@ def stock_curve(task, _):
     case, seconds = task
     scaling = fit_scaling(case.window.training.features, pca=False)
     parts = (case.window.training, case.window.validation, case.later)
-    training, validation, later = (case.terms.market(rows, scaling) for rows in parts)
-    gain = Shaping().gain(training, "per_candle")
+    training, validation, later = (case.spec.market(rows, scaling) for rows in parts)
+    gain = RewardSpec().gain(training, "per_candle")
     env = TransformReward(MarketEnv(training), lambda reward: gain * reward)
     policy = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
     model = PPO("MlpPolicy", env, policy_kwargs=policy, seed=case.seed, device="cpu")
@@ -89,9 +87,9 @@ def stock_curve(task, _):
         began = time.perf_counter()
         model.learn(model.n_steps, reset_num_timesteps=False)
         spent += time.perf_counter() - began
-        network = network_of(model.policy, training)
-        if (score := validation.play(network.table(validation.inputs)).log_return) > best:
-            best, share = score, case.share(later.play(network.table(later.inputs)))
+        policy = policy_of(model.policy, training)
+        if (score := validation.play(policy.table(validation.inputs)).log_return) > best:
+            best, share = score, case.share(later.play(policy.table(later.inputs)))
         curve.append((spent, share))
     return curve
 

@@ -35,7 +35,7 @@ def _rankings(name, seeds):
                 YEAR, wide(["1h", "4h"], 2), strategy(name), own, datadir=Path(folder)
             )
             assert " - WARNING - " not in result.log, result.log
-            yield pooled(result.journal, "indicator")
+            yield pooled(result.track, "indicator")
 
 
 def planted(_):

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import peak_memory
-from benchmarks.common import DEFAULTS, FIRST_SEED, START, main, rows_from, show, terms_for, train
+from benchmarks.common import DEFAULTS, FIRST_SEED, START, main, rows_from, show, spec_for, train
+from freqai_ppo.data.scaling import fit_scaling
+from freqai_ppo.data.window import rows_of
 from freqai_ppo.market.generated import planted_market
-from freqai_ppo.training.fit import fit_agent
 from freqai_ppo.training.job import Job
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.scaling import fit_scaling
-from freqai_ppo.training.window import rows_of
+from freqai_ppo.training.member import train_member
+from freqai_ppo.workers.pool import Pool
 
 _PARTS = {
     "networks, forward and back": ("forward", "backward"),
@@ -94,17 +94,17 @@ def profile(_):
     rows = _rows(20_000)
     scaling = fit_scaling(rows.features, pca=False)
     markets = (
-        terms_for().market(rows.cut(*span), scaling) for span in ((0, 15_000), (15_000, 20_000))
+        spec_for().market(rows.cut(*span), scaling) for span in ((0, 15_000), (15_000, 20_000))
     )
     job, profiler = Job(*markets, DEFAULTS, 0), cProfile.Profile()
-    fit_agent(job, lambda _: None)
-    profiler.runcall(fit_agent, job, lambda _: None)
+    train_member(job, lambda _: None)
+    profiler.runcall(train_member, job, lambda _: None)
     spent = {}
     for (file, _, name), (*_, total, _) in pstats.Stats(profiler).stats.items():
         if "freqai_ppo" in file:
             spent[name] = max(spent.get(name, 0), total)
     shares = {
-        part: sum(spent[name] for name in names) / spent["fit_agent"]
+        part: sum(spent[name] for name in names) / spent["train_member"]
         for part, names in _PARTS.items()
     }
     shares["losses, sampling and gathering batches"] = 1 - sum(shares.values())

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, rows_from, show, train
+from freqai_ppo.config.settings import Sizing
+from freqai_ppo.evaluation.metrics import score
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.ledger import candle_returns
-from freqai_ppo.settings import Sizing
-from freqai_ppo.training.metrics import score
 
 ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)

@@ -15,7 +15,7 @@ from benchmarks.commands import FUTURES, OURS, backtest, stock, wide
 from benchmarks.common import DEFAULTS, FIRST_SEED, show
 from benchmarks.learning import Case, stock_curve
 from freqai_ppo.training.plan import plan
-from freqai_ppo.training.pool import Pool
+from freqai_ppo.workers.pool import Pool
 
 PICTURE = Path(__file__).parents[1] / "docs" / "benchmark.png"
 ONE_PAIR = {"exchange": {"pair_whitelist": FUTURES[:1]}}

@@ -6,10 +6,10 @@ import numpy as np
 
 from benchmarks.commands import SPOT, backtest, stock
 from benchmarks.common import main, show
-from freqai_ppo.catalogue import TRADE_WHEN
-from freqai_ppo.report.performance import performance, stretches
-from freqai_ppo.report.record import VERDICTS
-from freqai_ppo.report.text import interval, percent
+from freqai_ppo.agent.record import VERDICTS
+from freqai_ppo.config.catalogue import TRADE_WHEN
+from freqai_ppo.evaluation.performance import performance, stretches
+from freqai_ppo.text import interval, percent
 
 EARLIER, LATER = "20220301-20231231", "20240101-20250630"
 MODES = {"futures": {}, "spot": SPOT}
@@ -20,12 +20,12 @@ SEEDS = range(5)
 STOCK_CYCLES, STOCK_DAYS = 5, 182
 
 
-def _judged(journal, trade_when):
-    return performance(stretches(replace(journal, trade_when=trade_when)), 1)
+def _judged(track, trade_when):
+    return performance(stretches(replace(track, trade_when=trade_when)), 1)
 
 
-def _verdicts(journal):
-    found = [window.record.validation.verdict for window in journal.windows]
+def _verdicts(track):
+    found = [window.record.validation.verdict for window in track.windows]
     return " / ".join(str(found.count(verdict)) for verdict in reversed(VERDICTS))
 
 
@@ -44,10 +44,10 @@ def choose(_):
         freqai = {"train_period_days": train, "backtest_period_days": trade}
         freqai["feature_parameters"] = {"indicator_periods_candles": periods}
         for mode, changes in MODES.items():
-            journal = backtest(EARLIER, changes, {"freqai": freqai}).journal
-            results = (_judged(journal, when) for when in TRADE_WHEN)
+            track = backtest(EARLIER, changes, {"freqai": freqai}).track
+            results = (_judged(track, when) for when in TRADE_WHEN)
             cells = (f"{percent(r.log_return[0])} (fees {percent(r.fees)})" for r in results)
-            rows.append((f"{train} / {trade}", periods, mode, _verdicts(journal), *cells))
+            rows.append((f"{train} / {trade}", periods, mode, _verdicts(track), *cells))
     header = ("days", "periods", "market", "edge / promising / no edge", *TRADE_WHEN)
     show(f"Choosing, {EARLIER}", header, rows)
 
@@ -60,7 +60,7 @@ def final(_):
                 LATER, changes, {"freqai": {"model_training_parameters": {"seed": seed}}}
             )
             own, always = (
-                _judged(result.journal, when) for when in (result.journal.trade_when, "always")
+                _judged(result.track, when) for when in (result.track.trade_when, "always")
             )
             figures = (own.trades, interval(*own.log_return), percent(own.fees), _booked(result))
             others = (
@@ -68,7 +68,7 @@ def final(_):
                 percent(always.log_return[0]),
                 percent(own.buy_and_hold),
             )
-            rows.append((mode, seed, _verdicts(result.journal), *figures, *others))
+            rows.append((mode, seed, _verdicts(result.track), *figures, *others))
     header = ("market", "seed", "edge / promising / no edge", "trades", "log return", "fees")
     show(
         f"The example, {LATER}",

@@ -4,13 +4,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.common import FIRST_SEED, hour, main, rows_from, show, terms_for
+from benchmarks.common import FIRST_SEED, hour, main, rows_from, show, spec_for
 from benchmarks.nothing import nothing_to_time
+from freqai_ppo.config.settings import read_settings
+from freqai_ppo.evaluation.performance import performance, stretches
 from freqai_ppo.market.generated import planted_market
-from freqai_ppo.report.performance import performance, stretches
-from freqai_ppo.report.text import percent
-from freqai_ppo.settings import read_settings
-from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.text import percent
+from freqai_ppo.training.reward_spec import RewardSpec
 from freqai_ppo.tuning.folds import Fold
 from freqai_ppo.tuning.search import Budget, Search
 
@@ -23,16 +23,16 @@ POOR = {"learning_rate": 0.00003, "ent_coef": 0.0, "gamma": 0.999}
 def _tuned(pool, rows, ppo):
     firsts = range(0, FOLDS * STEP, STEP)
     folds = [
-        Fold(rows, terms_for(), hour(f), hour(f + WINDOW), hour(f + WINDOW + STEP)) for f in firsts
+        Fold(rows, spec_for(), hour(f), hour(f + WINDOW), hour(f + WINDOW + STEP)) for f in firsts
     ]
     settings = read_settings({"rl_config": {"agents": 2}, "model_training_parameters": ppo})
-    search = Search(settings, Shaping(), pool)
+    search = Search(settings, RewardSpec(), pool)
     with tempfile.TemporaryDirectory() as folder:
         return search.run(folds, Path(folder), Budget(TRIALS)), search, folds
 
 
-def _final(journal):
-    return performance(stretches(journal), journal.trials)
+def _final(track):
+    return performance(stretches(track), track.trials)
 
 
 def random_walks(pool):
@@ -59,10 +59,9 @@ def from_poor_settings(pool):
         market = planted_market(seed, candles=CANDLES, columns=16)
         result, search, folds = _tuned(pool, rows_from(market.features, market.opens), POOR)
         defaults = replace(search.settings.learning, ppo={})
-        usual = _final(search.journal(folds[-1:], defaults, 0.0, 1)).log_return[0]
+        usual = _final(search.track(folds[-1:], defaults, 0.0, 1)).log_return[0]
         shares = (
-            f"{_final(journal).log_return[0] / usual:.0%}"
-            for journal in (result.yours, result.final)
+            f"{_final(track).log_return[0] / usual:.0%}" for track in (result.yours, result.final)
         )
         rows.append((seed, *shares, result.best.user_attrs.get("kind", "a searched trial")))
     show(

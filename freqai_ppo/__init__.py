@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
     from freqai_ppo.freqai.strategy import AgentStrategy
-    from freqai_ppo.hooks import Training
     from freqai_ppo.importance.public import feature_importance
     from freqai_ppo.market.env import MarketEnv
     from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
-    from freqai_ppo.training.agent_file import load_agent
+    from freqai_ppo.storage.agent_file import load_agent
+    from freqai_ppo.walkforward.hooks import Training
 
 __all__ = [
     "AgentStrategy",
@@ -33,12 +33,12 @@ _MODULES = {
     "MarketEnv": "market.env",
     "PPOModel": "freqai.model",
     "Step": "market.rewards",
-    "Training": "hooks",
+    "Training": "walkforward.hooks",
     "differential_sharpe": "market.rewards",
     "drawdown_penalty": "market.rewards",
     "feature_importance": "importance.public",
     "holding_cost": "market.rewards",
-    "load_agent": "training.agent_file",
+    "load_agent": "storage.agent_file",
 }
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.replay.tape import Tape
-from freqai_ppo.training.pool import Pool
-from tests.desk import BTC, ETH, SOL, Desk, generate
-from tests.launcher import Launcher
+from freqai_ppo.workers.pool import Pool
+from harness.launcher import Launcher
+from harness.user_dir import BTC, ETH, SOL, UserDir, generate
 
 
 @pytest.fixture(scope="session")
@@ -27,19 +27,19 @@ def candles(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exchange(candles):
-    with ReplayExchange(Tape(candles)) as exchange:
+    with ReplayExchange(CandleFeed(candles)) as exchange:
         yield exchange
 
 
 @pytest.fixture
-def desk(tmp_path, new_desk):
-    return new_desk(tmp_path)
+def user(tmp_path, new_user):
+    return new_user(tmp_path)
 
 
 @pytest.fixture(scope="session")
-def new_desk(exchange, candles):
+def new_user(exchange, candles):
     with closing(Launcher()) as launcher:
-        yield lambda folder: Desk(folder, exchange, candles, launcher)
+        yield lambda folder: UserDir(folder, exchange, candles, launcher)
 
 
 @pytest.fixture(scope="session")

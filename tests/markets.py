@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from freqai_ppo.importance.names import Naming
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.config.settings import ImportanceSettings
+from freqai_ppo.data.columns import Naming
+from freqai_ppo.data.window import MarketSpec, PairData, make_window
+from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market.candles import Inputs, Market
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.settings import ImportanceSettings
-from freqai_ppo.training.network import Network
-from freqai_ppo.training.review import Reviewer
 from freqai_ppo.training.trainer import choose_best, start_run
-from freqai_ppo.training.window import Rows, Terms, make_window
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -49,11 +49,11 @@ def random_market(
     )
 
 
-def random_network(seed, market, units=(16, 8)):
+def random_policy(seed, market, units=(16, 8)):
     rng = np.random.default_rng(seed)
     sizes = [market.observation_size, *units, market.actions]
     shapes = pairwise(sizes)
-    return Network(
+    return MlpPolicy(
         tuple(rng.standard_normal(shape).astype(np.float32) for shape in shapes),
         tuple(rng.standard_normal(size).astype(np.float32) for size in sizes[1:]),
     )
@@ -62,7 +62,7 @@ def random_network(seed, market, units=(16, 8)):
 def rows_from(features, opens, width=1):
     names = tuple(f"%-f{i}" for i in range(features.shape[1]))
     padded = np.vstack([np.full((width - 1, len(names)), np.nan), features]).astype(np.float32)
-    return Rows(
+    return PairData(
         names,
         padded,
         pd.date_range(START, periods=len(opens), freq="h", unit="s"),
@@ -71,8 +71,8 @@ def rows_from(features, opens, width=1):
 
 
 def window_from(rows, candles, learning, fee=0.0005, actions=3):
-    terms = Terms("GEN/USDT:USDT", "1h", "futures", Costs(fee), actions, learning.levels)
-    return make_window(rows, START, START + pd.Timedelta(hours=candles), terms, learning)
+    spec = MarketSpec("GEN/USDT:USDT", "1h", "futures", Costs(fee), actions, learning.levels)
+    return make_window(rows, START, START + pd.Timedelta(hours=candles), spec, learning)
 
 
 def trained(pool, window, learning, **options):
@@ -80,6 +80,6 @@ def trained(pool, window, learning, **options):
     return choose_best(run, run.outcomes())
 
 
-def reviewer_of(agent, **settings):
+def evaluator_of(agent, **settings):
     columns = [Naming().parse(name, agent.record.pair) for name in agent.features]
-    return Reviewer(columns, ImportanceSettings(**settings))
+    return Evaluator(columns, ImportanceSettings(**settings))

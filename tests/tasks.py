@@ -20,7 +20,7 @@ def hang(_, report):
 
 
 def claim_another_release():
-    from freqai_ppo.cluster import driver
+    from freqai_ppo.workers import ray_driver as driver
 
     driver.release = lambda: "99"
 

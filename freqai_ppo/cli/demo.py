@@ -10,9 +10,9 @@ import pandas as pd
 from freqai_ppo.cli.example import example_config, merged, write_config
 from freqai_ppo.cli.replay import run_freqtrade
 from freqai_ppo.market.generated import reverting_prices
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, write_pair
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.replay.tape import Tape
 
 # freqtrade trades only futures that are in its own table of Binance's leverage tiers.
 EDGE, COIN = "EDGE/USDT:USDT", "COIN/USDT:USDT"
@@ -30,7 +30,7 @@ def demo(arguments: Namespace) -> int:
 
 def _backtest(folder: Path) -> int:
     _generate(folder / "generated", pd.Timestamp("2023-12-01", tz="UTC"), "1h", 490 * 24)
-    with ReplayExchange(Tape(folder / "generated")) as exchange:
+    with ReplayExchange(CandleFeed(folder / "generated")) as exchange:
         config = _config(folder, exchange, {"freqai": {"train_period_days": 360}})
         arguments = ("--datadir", str(folder / "generated"), "--timerange", "20250101-20250401")
         status = _freqtrade("backtesting", "--config", str(config), *arguments)
@@ -53,7 +53,7 @@ def _bot(folder: Path) -> int:
             "feature_parameters": {"include_timeframes": ["1m"]},
         },
     }
-    with ReplayExchange(Tape(folder / "generated")) as exchange:
+    with ReplayExchange(CandleFeed(folder / "generated")) as exchange:
         return _freqtrade("trade", "--config", str(_config(folder, exchange, changes)))
 
 

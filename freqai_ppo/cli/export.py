@@ -6,11 +6,11 @@ from pathlib import Path
 from freqai_ppo.cli.places import moment_of, run_folder
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
-from freqai_ppo.journals import Journals
-from freqai_ppo.report.text import listed, moment, printable
 from freqai_ppo.report.window_table import verdict_sentence
-from freqai_ppo.store import Store
-from freqai_ppo.training import agent_file
+from freqai_ppo.storage import agent_file
+from freqai_ppo.storage.store import Store
+from freqai_ppo.storage.track_store import TrackStore
+from freqai_ppo.text import listed, moment, printable
 
 
 def export(arguments: Namespace) -> None:
@@ -24,7 +24,7 @@ def export(arguments: Namespace) -> None:
     if arguments.bot:
         records = store.records()
     else:
-        records = [window.record for window in Journals(folder).backtest(back).windows]
+        records = [window.record for window in TrackStore(folder).backtest(back).windows]
     if arguments.at:
         records = [r for r in records if r.window.end <= moment_of("--at", arguments.at)]
     latest = {record.pair: record for record in sorted(records, key=lambda r: r.window.end)}

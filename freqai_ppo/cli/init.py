@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from freqai_ppo.cli.example import EXAMPLE, example_config
+from freqai_ppo.config.schema import json_schema
 from freqai_ppo.files import write_atomically
-from freqai_ppo.schema import json_schema
 
 PRIVATE, SCHEMA = "ppo-private.json", "ppo.schema.json"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.journals import Journals
-from freqai_ppo.report.traded import Journal
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.storage.track_store import TrackStore
 
 _MARK = "run_params.json"  # FreqAI writes it for every identifier
 
@@ -52,10 +52,10 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
     return models / name, back
 
 
-def journal_of(arguments: Namespace, name: str | None) -> tuple[Journal, Path]:
+def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Path]:
     folder, back = run_folder(arguments, name)
-    journals = Journals(folder)
-    return journals.bot() if getattr(arguments, "bot", False) else journals.backtest(back), folder
+    tracks = TrackStore(folder)
+    return tracks.bot() if getattr(arguments, "bot", False) else tracks.backtest(back), folder
 
 
 def moment_of(flag: str, text: str) -> datetime:

@@ -13,16 +13,16 @@ from typing import Any
 
 from freqai_ppo.cli.example import merged, write_config
 from freqai_ppo.cli.places import config_paths, moment_of, user_config, user_data
+from freqai_ppo.config.settings import lookup
 from freqai_ppo.errors import UserError
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.replay.tape import Tape
-from freqai_ppo.report.text import moment
-from freqai_ppo.settings import lookup
+from freqai_ppo.text import moment
 
 
 def replay(arguments: Namespace) -> int:
-    tape = Tape(arguments.datadir)
-    first, last = tape.span
+    feed = CandleFeed(arguments.datadir)
+    first, last = feed.span
     start = (
         moment_of("--start", arguments.start).timestamp()
         if arguments.start
@@ -30,13 +30,13 @@ def replay(arguments: Namespace) -> int:
     )
     if not first < start < last:
         raise UserError(f"--start must lie within the candles: {_date(first)} to {_date(last)}.")
-    tape.shift = tape.shift_for(start)
+    feed.shift = feed.shift_for(start)
     config, paths = user_config(arguments), config_paths(arguments)
     # Shifted candles, models and trades must never mix with real ones. The same shift resumes.
     own = user_data(arguments, config).resolve()
-    folder = own / "replay" / f"{arguments.datadir.resolve().name}_{tape.shift}"
+    folder = own / "replay" / f"{arguments.datadir.resolve().name}_{feed.shift}"
 
-    with ReplayExchange(tape, arguments.port) as exchange:
+    with ReplayExchange(feed, arguments.port) as exchange:
         included = {"add_config_files": [str(Path(path).resolve()) for path in paths]}
         write_config(
             folder / "config.json",
@@ -45,7 +45,7 @@ def replay(arguments: Namespace) -> int:
         command = ["trade", "--config", str(folder / "config.json"), *arguments.freqtrade]
         print(
             f"Serving {arguments.datadir} at {exchange.url}. It is now "
-            f"{_date(tape.clock() - tape.shift)} there, and the candles end at {_date(last)}.",
+            f"{_date(feed.clock() - feed.shift)} there, and the candles end at {_date(last)}.",
             flush=True,
         )
         if paths and not arguments.serve:

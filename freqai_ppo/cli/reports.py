@@ -6,17 +6,17 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from freqai_ppo.cli.places import journal_of
+from freqai_ppo.cli.places import track_of
+from freqai_ppo.config.settings import ImportanceSettings
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
 from freqai_ppo.importance.pooled import Pooled
 from freqai_ppo.report.comparison import comparison_text
-from freqai_ppo.report.page import journal_page
+from freqai_ppo.report.page import track_page
 from freqai_ppo.report.ranking import advice, idle, kinds_of, pooled, pooled_table
 from freqai_ppo.report.summary import summary, title
-from freqai_ppo.report.text import block, wrapped
-from freqai_ppo.report.traded import Journal
-from freqai_ppo.settings import ImportanceSettings
+from freqai_ppo.text import block, wrapped
 
 _TOP_COLUMNS = 25
 _FIGURES = (
@@ -33,19 +33,19 @@ _FIGURES = (
 
 
 def report(arguments: Namespace) -> None:
-    journal, folder = journal_of(arguments, arguments.run)
+    track, folder = track_of(arguments, arguments.run)
     path = arguments.output or folder / ("report_bot.html" if arguments.bot else "report.html")
-    write_atomically(path, journal_page(journal))
-    print(summary(journal, ImportanceSettings.top), f"Report: {path.resolve()}", sep="\n")
+    write_atomically(path, track_page(track))
+    print(summary(track, ImportanceSettings.top), f"Report: {path.resolve()}", sep="\n")
 
 
 def compare(arguments: Namespace) -> None:
-    print(comparison_text(*(journal_of(arguments, name)[0] for name in (arguments.a, arguments.b))))
+    print(comparison_text(*(track_of(arguments, name)[0] for name in (arguments.a, arguments.b))))
 
 
 def importance(arguments: Namespace) -> None:
-    journal = journal_of(arguments, arguments.run)[0]
-    kinds = kinds_of(journal)
+    track = track_of(arguments, arguments.run)[0]
+    kinds = kinds_of(track)
     if arguments.by and arguments.by not in kinds:
         raise UserError(
             f"This run has no groups by {arguments.by}. It has: {', '.join(kinds)}. "
@@ -53,20 +53,20 @@ def importance(arguments: Namespace) -> None:
         )
     kinds = [arguments.by] if arguments.by else kinds
     if arguments.format == "table":
-        _print_tables(journal, kinds)
+        _print_tables(track, kinds)
         return
     rows = []
     for kind in kinds:
-        unused = {result.entry.feature for result in idle(journal, kind)}
+        unused = {result.entry.feature for result in idle(track, kind)}
         rows += [
-            _row(kind, result, result.entry.feature in unused) for result in pooled(journal, kind)
+            _row(kind, result, result.entry.feature in unused) for result in pooled(track, kind)
         ]
     if arguments.format == "json":
         content = {
             "version": 1,
             "importance": rows,
-            "advice": advice(journal, 10**6),
-            "checks": journal.checks,
+            "advice": advice(track, 10**6),
+            "checks": track.checks,
         }
         print(json.dumps(content, indent=1, ensure_ascii=False))
     else:
@@ -75,14 +75,14 @@ def importance(arguments: Namespace) -> None:
         writer.writerows(map(_cell, row.values()) for row in rows)
 
 
-def _print_tables(journal: Journal, kinds: list[str]) -> None:
-    print(f"Feature importance, pooled over the traded windows  {title(journal)}")
+def _print_tables(track: TrackRecord, kinds: list[str]) -> None:
+    print(f"Feature importance, pooled over the traded windows  {title(track)}")
     for kind in kinds:
         top = _TOP_COLUMNS if kind == "column" and len(kinds) > 1 else None
-        print(block("", pooled_table(journal, kind, top)))
-    if journal.checks:
-        print(block("\nFeature check", [part for line in journal.checks for part in wrapped(line)]))
-    if tips := advice(journal, 10**6):
+        print(block("", pooled_table(track, kind, top)))
+    if track.checks:
+        print(block("\nFeature check", [part for line in track.checks for part in wrapped(line)]))
+    if tips := advice(track, 10**6):
         print("", *tips, sep="\n")
 
 

@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from importlib.util import find_spec
 
-from freqai_ppo import rules
+from freqai_ppo.config import rules
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.offline import backtest_config, loaded_folds, quieten_freqtrade
 

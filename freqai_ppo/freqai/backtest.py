@@ -19,23 +19,23 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import prediction_columns, predictions, with_predictions
+from freqai_ppo.data.window import MarketSpec, PairData, TooEarlyError, make_window, rows_of
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.track_record import OutOfSample
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.columns import prediction_columns, predictions, with_predictions
 from freqai_ppo.freqai.features import check_size, feature_frame, refuse_huge
 from freqai_ppo.freqai.frozen import Frozen
-from freqai_ppo.freqai.progress import Pace
-from freqai_ppo.freqai.terms import READ_ONLY, stored_payments, terms_of
+from freqai_ppo.freqai.market import READ_ONLY, spec_of, stored_payments
 from freqai_ppo.freqai.workshop import Order, windows_at_once
-from freqai_ppo.journals import Journals
-from freqai_ppo.report.page import journal_page
+from freqai_ppo.report.page import track_page
 from freqai_ppo.report.summary import summary
-from freqai_ppo.report.text import duration, listed, moment
-from freqai_ppo.report.traded import Traded
 from freqai_ppo.report.window_table import change_of_lead
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.fingerprint import changes, digest, window_parts
-from freqai_ppo.training.window import Rows, Terms, TooEarlyError, make_window, rows_of
+from freqai_ppo.storage.fingerprint import changes, digest, window_parts
+from freqai_ppo.storage.track_store import TrackStore
+from freqai_ppo.text import duration, listed, moment
+from freqai_ppo.walkforward.progress import Pace
 
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
@@ -65,7 +65,7 @@ def turns_of(dk: FreqaiDataKitchen) -> list[Turn]:
 
 def pair_rows(
     model: "PPOModel", candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
-) -> tuple[DataFrame, Rows]:
+) -> tuple[DataFrame, PairData]:
     check_size(candles, dk.pair, strategy)
     frame = feature_frame(candles, dk, strategy)
     names = model.features.names(dk.pair, frame)
@@ -77,9 +77,9 @@ def pair_rows(
 class Backtest:
     def __init__(self, model: "PPOModel") -> None:
         self._model, self._workshop = model, model.workshop
-        self._journals = Journals(model.full_path)
+        self._tracks = TrackStore(model.full_path)
         self._pace = Pace()
-        self._traded: dict[Path, Traded] = {}
+        self._traded: dict[Path, OutOfSample] = {}
         self._too_early: UserError | None = None
 
     def predict(
@@ -91,26 +91,26 @@ class Backtest:
         values = np.zeros((len(frame), len(prediction_columns(levels))))
         kept = model.features.kept(dk.pair, frame)
         frame = dk.remove_features_from_df(frame)
-        terms, turns = terms_of(dk.pair, strategy, model.settings), turns_of(dk)
+        spec, turns = spec_of(dk.pair, strategy, model.settings), turns_of(dk)
         if trains := strategy.dp.runmode not in READ_ONLY:
             self._pace.windows = len(turns) * len(strategy.dp.current_whitelist())
 
         if model.frozen:
-            spans = self._frozen(model.frozen, rows, terms, turns)
+            spans = self._frozen(model.frozen, rows, spec, turns)
         elif not trains:
-            spans = self._stored(rows, terms)
+            spans = self._stored(rows, spec)
         else:
-            spans = self._walk(rows, terms, turns, dk)
+            spans = self._walk(rows, spec, turns, dk)
         try:
             for agent, turn in spans:
                 own = rows.between(
-                    turn.since, turn.until + timedelta(seconds=2 * terms.candle_seconds)
+                    turn.since, turn.until + timedelta(seconds=2 * spec.candle_seconds)
                 )
                 own = own.in_order(agent.features)
                 inside = np.s_[rows.before(turn.start) : rows.before(turn.until)]
                 values[inside] = predictions(agent, own.between(turn.start, turn.until).features)
                 if trains:
-                    self._review(agent, own, turn, terms)
+                    self._review(agent, own, turn, spec)
         except BaseException:
             self._workshop.stop_workers()
             raise
@@ -119,10 +119,10 @@ class Backtest:
         return with_predictions(frame, values, levels), kept
 
     def _walk(
-        self, rows: Rows, terms: Terms, turns: list[Turn], dk: FreqaiDataKitchen
+        self, rows: PairData, spec: MarketSpec, turns: list[Turn], dk: FreqaiDataKitchen
     ) -> Iterator[tuple[Agent, Turn]]:
         settings, workshop = self._model.settings, self._workshop
-        orders = self._orders(rows, terms, turns)
+        orders = self._orders(rows, spec, turns)
         ahead = 1 if settings.learning.continual else windows_at_once(settings)
         queued: deque[tuple[Order, Turn, Agent | None]] = deque()
         last: Agent | None = None
@@ -147,24 +147,26 @@ class Backtest:
             last = agent
             yield agent, turn
 
-    def _orders(self, rows: Rows, terms: Terms, turns: list[Turn]) -> Iterator[tuple[Order, Turn]]:
+    def _orders(
+        self, rows: PairData, spec: MarketSpec, turns: list[Turn]
+    ) -> Iterator[tuple[Order, Turn]]:
         learning, brief = self._model.settings.learning, self._pace.windows > FULL_TABLES
         for turn in turns:
             if rows.before(turn.start) == rows.before(turn.until):
-                logger.info("%s %s: no candles to trade.", terms.pair, turn.label)
+                logger.info("%s %s: no candles to trade.", spec.pair, turn.label)
                 self._pace.done += 1
                 continue
             try:
-                window = make_window(rows, turn.since, turn.start, terms, learning)
+                window = make_window(rows, turn.since, turn.start, spec, learning)
             except TooEarlyError as error:
                 self._too_early = error
-                logger.info("%s %s: too few candles yet, so it stays flat.", terms.pair, turn.label)
+                logger.info("%s %s: too few candles yet, so it stays flat.", spec.pair, turn.label)
                 self._pace.done += 1
             else:
                 yield Order(window, turn.label, pace=self._pace, brief=brief), turn
 
     def _reusable(self, order: Order) -> Agent | None:
-        store, pair, end = self._workshop.store, order.window.terms.pair, order.window.end
+        store, pair, end = self._workshop.store, order.window.spec.pair, order.window.end
         before = order.before.record.fingerprint if order.before else None
         parts = window_parts(
             order.window, self._model.settings.learning, self._workshop.shaping, before
@@ -176,10 +178,10 @@ class Backtest:
         return agent
 
     def _frozen(
-        self, frozen: Frozen, rows: Rows, terms: Terms, turns: list[Turn]
+        self, frozen: Frozen, rows: PairData, spec: MarketSpec, turns: list[Turn]
     ) -> Iterator[tuple[Agent, Turn]]:
-        agent = frozen.agent(terms, rows.names, turns[0].start)
-        last = agent.record.window.end - timedelta(seconds=terms.candle_seconds)
+        agent = frozen.agent(spec, rows.names, turns[0].start)
+        last = agent.record.window.end - timedelta(seconds=spec.candle_seconds)
         seen = rows.between(last, agent.record.window.end).in_order(agent.features)
         # Only past the warm-up can a difference be blamed on the formula.
         if (
@@ -189,37 +191,37 @@ class Backtest:
         ):
             logger.warning(
                 "%s: %s had other values when the frozen agent was trained. Has a formula changed?",
-                terms.pair,
+                spec.pair,
                 listed(moved),
             )
         return ((agent, t) for t in turns if rows.before(t.start) < rows.before(t.until))
 
-    def _stored(self, rows: Rows, terms: Terms) -> Iterator[tuple[Agent, Turn]]:
+    def _stored(self, rows: PairData, spec: MarketSpec) -> Iterator[tuple[Agent, Turn]]:
         """The last backtest's agents. A plot may show part of its range, and must not train."""
         store, found = self._workshop.store, False
         try:
-            windows = self._journals.backtest().windows
+            windows = self._tracks.backtest().windows
         except UserError:
             windows = []
-        for window in (window for window in windows if window.record.pair == terms.pair):
+        for window in (window for window in windows if window.record.pair == spec.pair):
             if rows.before(window.start) < rows.before(window.until):
                 agent = store.agent(store.path_of(window.record))
-                if agent and not agent.misfit(terms, rows.names, rows.width):
+                if agent and not agent.misfit(spec, rows.names, rows.width):
                     found = True
                     yield agent, Turn(window.start, window.start, window.until, "")
         if not found:
             logger.warning(
                 "%s has no stored agent with these features from %s on. Run a backtest first.",
-                terms.pair,
+                spec.pair,
                 moment(rows.dates[0]),
             )
 
-    def _review(self, agent: Agent, rows: Rows, turn: Turn, terms: Terms) -> None:
-        reviewer = self._model.features.reviewer(terms.pair, agent.features)
-        about = (agent, rows, turn.start, turn.until, terms.costs)
-        path = self._journals.traded_path(terms.pair, turn.start, reviewer.key(*about), bot=False)
-        if not (traded := self._journals.traded(path)):
-            traded = self._workshop.pool().call(partial(reviewer.traded, *about))
+    def _review(self, agent: Agent, rows: PairData, turn: Turn, spec: MarketSpec) -> None:
+        evaluator = self._model.features.evaluator(spec.pair, agent.features)
+        about = (agent, rows, turn.start, turn.until, spec.costs)
+        path = self._tracks.traded_path(spec.pair, turn.start, evaluator.key(*about), bot=False)
+        if not (traded := self._tracks.traded(path)):
+            traded = self._workshop.pool().call(partial(evaluator.traded, *about))
             write_atomically(path, traded.to_bytes())
         self._traded[path] = traded
 
@@ -237,7 +239,7 @@ class Backtest:
                 "The settings were tuned on candles up to %s, so earlier results flatter them.",
                 tuned.until,
             )
-        journal = self._journals.save_backtest(
+        track = self._tracks.save_backtest(
             traded, settings.trade_when, self._workshop.checks or [], tuning
         )
         work = (
@@ -247,13 +249,13 @@ class Backtest:
         )
         logger.info(
             summary(
-                journal,
+                track,
                 settings.importance.top,
                 f"{work}, in {duration(time.monotonic() - pace.began)}",
             )
         )
         report = self._model.full_path / "report.html"
-        write_atomically(report, journal_page(journal))
+        write_atomically(report, track_page(track))
         logger.info("Report: %s", report)
 
 

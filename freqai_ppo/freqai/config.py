@@ -9,10 +9,10 @@ from freqtrade.config_schema import CONF_SCHEMA
 from freqtrade.constants import Config
 from freqtrade.exceptions import OperationalException
 
-from freqai_ppo.cluster.pool import require_ray
+from freqai_ppo.config.settings import Settings, notes_on_unused, read_settings
+from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError
-from freqai_ppo.importance.names import Naming
-from freqai_ppo.settings import Settings, notes_on_unused, read_settings
+from freqai_ppo.workers.ray_pool import require_ray
 
 logger = logging.getLogger("freqai_ppo")
 

@@ -17,25 +17,25 @@ from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 from freqtrade.strategy import IStrategy
 from packaging.requirements import Requirement
 
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.window import MIN_TRAINING
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import load_settings
 from freqai_ppo.freqai.features import BYTES_A_VALUE, expected_columns, refuse_huge
 from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.market import stored_candles, unknown_rules
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
 from freqai_ppo.freqai.own_code import load_hook, refuse_stock_strategy, shaping_of, user_file
-from freqai_ppo.freqai.terms import stored_candles, unknown_rules
 from freqai_ppo.market.candles import Inputs, Market
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.timeframes import seconds_of
-from freqai_ppo.report.text import count, duration, moment
-from freqai_ppo.settings import Settings
-from freqai_ppo.training.fit import fit_agent
+from freqai_ppo.text import count, duration, moment
 from freqai_ppo.training.job import Job
+from freqai_ppo.training.member import train_member
 from freqai_ppo.training.plan import plan, starvation
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.window import MIN_TRAINING
+from freqai_ppo.workers.pool import Pool
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 PROCESS_BYTES, WORKER_BYTES = 0.9e9, 0.35e9  # with freqtrade and torch loaded
@@ -201,6 +201,6 @@ def _speed(settings: Settings, rows: int, columns: int) -> float:
     with closing(Pool(1)) as pool:
         # The first run pays for imports.
         outcome = [
-            pool.submit(fit_agent, Job(market, market, learning, 0)).result() for _ in range(2)
+            pool.submit(train_member, Job(market, market, learning, 0)).result() for _ in range(2)
         ][1]
     return outcome.steps / (outcome.ended - outcome.started)

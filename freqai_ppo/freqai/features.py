@@ -7,11 +7,11 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.columns import Naming
+from freqai_ppo.data.groups import select
 from freqai_ppo.errors import UserError
-from freqai_ppo.importance.groups import select
-from freqai_ppo.importance.names import Naming
-from freqai_ppo.settings import Settings
-from freqai_ppo.training.review import Reviewer
+from freqai_ppo.importance.evaluator import Evaluator
 
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
@@ -32,7 +32,7 @@ class Features:
         self._settings, self._naming = settings, naming
         self._nothing = DataFrame()
         self._chosen = cache(self._choose)
-        self.reviewer = cache(self._reviewer)
+        self.evaluator = cache(self._reviewer)
 
     def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
         """Those that the agent gets."""
@@ -44,8 +44,8 @@ class Features:
             return self._nothing
         return frame[self._chosen(pair, tuple(frame.columns.tolist()))[1]]
 
-    def _reviewer(self, pair: str, names: tuple[str, ...]) -> Reviewer:
-        return Reviewer(
+    def _reviewer(self, pair: str, names: tuple[str, ...]) -> Evaluator:
+        return Evaluator(
             [self._naming.parse(name, pair) for name in names], self._settings.importance
         )
 

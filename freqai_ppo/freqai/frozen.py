@@ -4,13 +4,13 @@ import logging
 from datetime import datetime
 from pathlib import Path
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.window import MarketSpec
 from freqai_ppo.errors import DAMAGE, UserError
-from freqai_ppo.report.text import listed, moment
 from freqai_ppo.report.window_table import permission, verdict_sentence
-from freqai_ppo.settings import Settings
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.agent_file import load_export
-from freqai_ppo.training.window import Terms
+from freqai_ppo.storage.agent_file import load_export
+from freqai_ppo.text import listed, moment
 
 logger = logging.getLogger("freqai_ppo")
 
@@ -36,16 +36,16 @@ class Frozen:
                 if old != new:
                     raise self._refusal(f"its {name} is {old}, not {new}")
 
-    def agent(self, terms: Terms, names: tuple[str, ...], start: datetime) -> Agent:
+    def agent(self, spec: MarketSpec, names: tuple[str, ...], start: datetime) -> Agent:
         """The one that trades this pair from `start` on."""
-        if not (agent := self._agents.get(terms.pair)):
-            raise self._refusal(f"it has agents for {listed(list(self._agents))}, not {terms.pair}")
-        if misfit := agent.misfit(terms, names, self._settings.learning.conv_width):
+        if not (agent := self._agents.get(spec.pair)):
+            raise self._refusal(f"it has agents for {listed(list(self._agents))}, not {spec.pair}")
+        if misfit := agent.misfit(spec, names, self._settings.learning.conv_width):
             raise self._refusal(misfit)
         record = agent.record
         logger.info(
             "%s: frozen agent, trained up to %s. %s %s",
-            terms.pair,
+            spec.pair,
             moment(record.window.end),
             verdict_sentence(record.validation),
             permission(record.validation, self._settings.trade_when),
@@ -54,14 +54,14 @@ class Frozen:
             logger.warning(
                 "%s: the frozen agent has seen the candles up to %s, so results before then say "
                 "nothing of its skill. Start the timerange later.",
-                terms.pair,
+                spec.pair,
                 moment(record.window.end),
             )
         for cost in ("fee", "leverage", "stoploss"):
-            old, new = getattr(record.costs, cost), getattr(terms.costs, cost)
+            old, new = getattr(record.costs, cost), getattr(spec.costs, cost)
             if old != new:
                 logger.warning(
-                    "%s: the frozen agent learnt with %s %s, not %s.", terms.pair, cost, old, new
+                    "%s: the frozen agent learnt with %s %s, not %s.", spec.pair, cost, old, new
                 )
         return agent
 

@@ -13,21 +13,21 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame, concat
 from threadpoolctl import threadpool_limits
 
+from freqai_ppo.agent.agent import Agent
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.bot.trading import Bot
 from freqai_ppo.freqai.config import load_settings, naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import Features
 from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.market import unknown_rules
 from freqai_ppo.freqai.own_code import load_hook, refuse_stock_strategy, shaping_of, user_file
-from freqai_ppo.freqai.repair import repair
-from freqai_ppo.freqai.terms import unknown_rules
 from freqai_ppo.freqai.workshop import Order, Workshop
-from freqai_ppo.hooks import Hook, built_in_hooks
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
-from freqai_ppo.store import Store
-from freqai_ppo.training.agent import Agent
+from freqai_ppo.storage.repair import repair
+from freqai_ppo.storage.store import Store
+from freqai_ppo.walkforward.hooks import Hook, built_in_hooks
 
 logger = logging.getLogger("freqai_ppo")
 

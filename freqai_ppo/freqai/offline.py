@@ -67,10 +67,10 @@ def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
     from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
     from freqtrade.optimize.backtesting import Backtesting
 
+    from freqai_ppo.data.window import TooEarlyError, make_window
     from freqai_ppo.freqai.backtest import pair_rows, turns_of
+    from freqai_ppo.freqai.market import spec_of
     from freqai_ppo.freqai.model import PPOModel
-    from freqai_ppo.freqai.terms import terms_of
-    from freqai_ppo.training.window import TooEarlyError, make_window
     from freqai_ppo.tuning.folds import Fold
 
     with plain_errors():
@@ -82,15 +82,15 @@ def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
             raise UserError("Tuning needs --freqaimodel PPOMultiproc, and no rl_config.frozen.")
         for pair, candles in backtesting.load_bt_data()[0].items():
             dk = FreqaiDataKitchen(config, False, pair)
-            rows, terms = (
+            rows, spec = (
                 pair_rows(model, candles, dk, strategy)[1],
-                terms_of(pair, strategy, model.settings),
+                spec_of(pair, strategy, model.settings),
             )
             for turn in turns_of(dk):
                 with suppress(TooEarlyError):
                     if rows.before(turn.start) < rows.before(turn.until):
-                        make_window(rows, turn.since, turn.start, terms, model.settings.learning)
-                        folds.append(Fold(rows, terms, turn.since, turn.start, turn.until))
+                        make_window(rows, turn.since, turn.start, spec, model.settings.learning)
+                        folds.append(Fold(rows, spec, turn.since, turn.start, turn.until))
     try:
         yield model, folds
     finally:

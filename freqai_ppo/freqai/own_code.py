@@ -15,18 +15,18 @@ from freqtrade.constants import Config
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.hooks import Hook
 from freqai_ppo.market.candles import Inputs, Market
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.training.fingerprint import digest
-from freqai_ppo.training.shaping import Shaping
-from freqai_ppo.training.sharing import dumps
+from freqai_ppo.storage.fingerprint import digest
+from freqai_ppo.training.reward_spec import RewardSpec
+from freqai_ppo.walkforward.hooks import Hook
+from freqai_ppo.workers.sharing import dumps
 
 _STOCK_WORDS = ("&-action'", '&-action"', "Actions.", "Positions.", "ActionRLEnv")
 
 
-def shaping_of(model: type[Any]) -> Shaping:
+def shaping_of(model: type[Any]) -> RewardSpec:
     function, env = model.reward, model.MyRLEnv
     if not (inspect.isclass(env) and issubclass(env, MarketEnv)):
         raise UserError(
@@ -38,9 +38,9 @@ def shaping_of(model: type[Any]) -> Shaping:
         raise UserError(f"{model.__name__} has both a reward and a MyRLEnv. Delete one.")
     if isinstance(model.reward_columns, str):
         raise UserError(f'reward_columns must be a list: ["{model.reward_columns}"].')
-    shaping = Shaping(function, env, tuple(model.reward_columns))
+    shaping = RewardSpec(function, env, tuple(model.reward_columns))
     if not shaping.is_own:
-        return Shaping()
+        return RewardSpec()
     # The text shows any edit to the file. The rewards show edits to what it imports.
     file = _file_of(function or env)
     text = ast.dump(ast.parse(file.read_bytes())) if file else ""
@@ -102,7 +102,7 @@ def _file_of(code: Callable[..., Any]) -> Path | None:
     return None
 
 
-def _tried(shaping: Shaping) -> np.ndarray:
+def _tried(shaping: RewardSpec) -> np.ndarray:
     """Its rewards on a made-up market, which also shows before any training that it works."""
     rng = np.random.default_rng(0)
     inputs = Inputs(rng.standard_normal((300, 1), np.float32), np.ones(300, bool), 1)

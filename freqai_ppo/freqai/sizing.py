@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 
-from freqai_ppo.freqai.columns import size_column
+from freqai_ppo.agent.predictions import size_column
 from freqai_ppo.market.timeframes import seconds_of
 
 logger = logging.getLogger("freqai_ppo")

@@ -11,14 +11,14 @@ from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
-from freqai_ppo.freqai.columns import ACTIONS, CONFIDENCE, VERDICT, labels, size_column
+from freqai_ppo.agent.predictions import ACTIONS, CONFIDENCE, VERDICT, labels, size_column
+from freqai_ppo.agent.record import VERDICTS
+from freqai_ppo.config.settings import least_verdict, sizing_levels
 from freqai_ppo.freqai.config import stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 from freqai_ppo.market.timeframes import seconds_of
-from freqai_ppo.report.record import VERDICTS
-from freqai_ppo.report.text import moment
-from freqai_ppo.settings import least_verdict, sizing_levels
+from freqai_ppo.text import moment
 
 logger = logging.getLogger("freqai_ppo")
 

@@ -6,24 +6,24 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from freqai_ppo.cluster.pool import RayPool
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.checks import check_features
+from freqai_ppo.data.groups import matches
+from freqai_ppo.data.window import Window
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.features import Features
-from freqai_ppo.freqai.progress import Pace, progress
-from freqai_ppo.hooks import Hook, Training, run_hooks
-from freqai_ppo.importance.checks import check_features
-from freqai_ppo.importance.groups import matches
 from freqai_ppo.market.env import MarketEnv
-from freqai_ppo.report.text import block, moment, wrapped
-from freqai_ppo.settings import Settings
-from freqai_ppo.store import Store, file_name, stamp
-from freqai_ppo.training.agent import Agent
+from freqai_ppo.storage.store import Store, file_name, stamp
+from freqai_ppo.text import block, moment, wrapped
 from freqai_ppo.training.plan import starvation
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.reward_spec import RewardSpec
 from freqai_ppo.training.trainer import Run, best_model, choose_best, start_run
-from freqai_ppo.training.window import Window
+from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
+from freqai_ppo.walkforward.progress import Pace, progress
+from freqai_ppo.workers.pool import Pool
+from freqai_ppo.workers.ray_pool import RayPool
 
 logger = logging.getLogger("freqai_ppo")
 
@@ -56,7 +56,7 @@ def windows_at_once(settings: Settings) -> int:
 @dataclass
 class Workshop:
     settings: Settings
-    shaping: Shaping
+    shaping: RewardSpec
     features: Features
     store: Store
     hooks: Sequence[Hook]
@@ -74,7 +74,7 @@ class Workshop:
         if self.checks is not None:
             return
         rows, settings = window.training, self.settings
-        columns = self.features.reviewer(window.terms.pair, rows.names).columns
+        columns = self.features.evaluator(window.spec.pair, rows.names).columns
         if wanted := settings.categorical_features:
             from freqai_ppo.training.baseline import check_categories
 
@@ -82,7 +82,7 @@ class Workshop:
             check_categories(rows, named)
         self.checks = check_features(rows.features[rows.width - 1 :], rows.prices.opens, columns)
         lines = [part for line in self.checks for part in wrapped(line)] or ["Nothing stands out."]
-        logger.info(block(f"Feature check  {window.terms.pair}  {len(columns)} columns", lines))
+        logger.info(block(f"Feature check  {window.spec.pair}  {len(columns)} columns", lines))
         if warning := starvation(settings.learning, int(rows.usable.sum())):
             logger.warning(warning)
         if self.shaping.env is not MarketEnv:
@@ -94,8 +94,8 @@ class Workshop:
     def queue(self, order: Order) -> Run:
         """Start a window's agents, or line them up behind those that are training."""
         window = order.window
-        coin = file_name(window.terms.pair.split("/")[0])
-        name = f"{self.mode}_{file_name(window.terms.pair)}_{stamp(window.end)}"
+        coin = file_name(window.spec.pair.split("/")[0])
+        name = f"{self.mode}_{file_name(window.spec.pair)}_{stamp(window.end)}"
         logs = self.store.root / "tensorboard" / coin / name if self.tensorboard else None
         learning = self.settings.learning
         order.run = start_run(self.pool(), window, learning, self.shaping, order.before, logs)
@@ -110,7 +110,7 @@ class Workshop:
             agent = choose_best(run, outcomes, self.mode)
             write_atomically(self.store.path_of(agent.record), best_model(run, outcomes, agent))
         except (TrainingError, OSError) as error:
-            failed = f"Training {order.window.terms.pair} up to {moment(order.window.end)} failed."
+            failed = f"Training {order.window.spec.pair} up to {moment(order.window.end)} failed."
             raise TrainingError(f"{failed} {error}") from error
         return agent
 
@@ -122,7 +122,7 @@ class Workshop:
             order.window,
             self.settings,
             self.store,
-            self.features.reviewer(agent.record.pair, agent.features),
+            self.features.evaluator(agent.record.pair, agent.features),
             self.pool,
             f"{order.label} (reused)" if reused else order.label,
             order.brief,
@@ -134,8 +134,8 @@ class Workshop:
         learning = self.settings.learning
         if not (agent and learning.continual):
             return None
-        misfit = agent.misfit(window.terms, window.training.names, learning.conv_width)
-        old = tuple(len(bias) for bias in agent.network.biases[:-1])
+        misfit = agent.misfit(window.spec, window.training.names, learning.conv_width)
+        old = tuple(len(bias) for bias in agent.policy.biases[:-1])
         if not misfit and old != learning.net_arch:
             misfit = f"its net_arch is {list(old)}, not {list(learning.net_arch)}"
         if not misfit and agent.features != window.training.names:
@@ -143,7 +143,7 @@ class Workshop:
         if not misfit and agent.scaling.components is not None:
             misfit = "it was trained behind PCA"
         if misfit:
-            logger.info("%s starts afresh, not from its last agent: %s.", window.terms.pair, misfit)
+            logger.info("%s starts afresh, not from its last agent: %s.", window.spec.pair, misfit)
         return None if misfit else agent
 
     def pool(self) -> Pool:

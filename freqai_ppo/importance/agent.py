@@ -7,17 +7,17 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.importance.groups import Grouping
-from freqai_ppo.importance.names import Column
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.record import Groups, Importance, Response
+from freqai_ppo.data.columns import Column
+from freqai_ppo.data.groups import Grouping
 from freqai_ppo.importance.perturbations import shifted_rows
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.scores import Conduct, by_value, score, with_significance
 from freqai_ppo.market.candles import Inputs, book, exposures
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT
-from freqai_ppo.report.record import Groups, Importance, Response
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.network import Network
 
 _SLICES = ("timeframe", "period", "shift", "pair")  # too broad for agreement to say much
 RESPONSES = 4  # features whose response is recorded
@@ -31,20 +31,20 @@ class Probe:
     The first `past` rows of `features` only lend their values to the perturbations.
     """
 
-    def __init__(self, agent: Agent, network: Network, features: NDArray, past: int = 0) -> None:
+    def __init__(self, agent: Agent, policy: MlpPolicy, features: NDArray, past: int = 0) -> None:
         width = agent.conv_width
         if agent.scaling.components is not None:
-            network = network.behind(agent.scaling.components, width)
-        heard = network.heard(width)
+            policy = policy.behind(agent.scaling.components, width)
+        heard = policy.heard(width)
         self.heard = heard[agent.scaling.gain[heard] > 0]
-        self.network = network.only(self.heard, width)
+        self.policy = policy.only(self.heard, width)
         self.history = agent.scaling.standardise(features, width, self.heard)
         self.inputs = Inputs(self.history.values[past:], self.history.complete[past:], width)
-        self.table = self.network.table(self.inputs)
-        self.table_with = self.network.with_columns(self.inputs)
+        self.table = self.policy.table(self.inputs)
+        self.table_with = self.policy.with_columns(self.inputs)
         self._own = {column: index for index, column in enumerate(self.heard.tolist())}
-        held = exposures(network.levels)
-        self._held = np.flatnonzero((held >= 0) | (network.actions > 2))
+        held = exposures(policy.levels)
+        self._held = np.flatnonzero((held >= 0) | (policy.actions > 2))
         self._exposures = held
 
     def own(self, columns: Sequence[int]) -> tuple[int, ...]:
@@ -55,7 +55,7 @@ class Probe:
         conduct = Conduct(self.table, self._change, self.exposure)
         if prices is None or costs is None:
             return conduct
-        levels = self.network.levels
+        levels = self.policy.levels
         earned = book(self.table, prices, costs, levels)
         return replace(conduct, play=lambda t: book(t, prices, costs, levels), earned=earned)
 
@@ -126,8 +126,8 @@ def measure(
 
 def responses(agent: Agent, features: NDArray, ranked: Sequence[Importance]) -> list[Response]:
     """What the agent does from flat when one of its leading features is held at some reading."""
-    whole = Probe(agent, agent.network, features).history
-    probe = Probe(agent, agent.network, features[-_RESPONSE_ROWS - agent.conv_width :])
+    whole = Probe(agent, agent.policy, features).history
+    probe = Probe(agent, agent.policy, features[-_RESPONSE_ROWS - agent.conv_width :])
     leading = sorted(ranked, key=lambda entry: -entry.reliance)[:RESPONSES]
     found = []
     for entry in leading:

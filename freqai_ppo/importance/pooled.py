@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from freqai_ppo.agent.record import Importance
 from freqai_ppo.importance.scores import by_evidence, with_significance, with_value
-from freqai_ppo.report.record import Importance
 
 USED = 0.02  # the reliance from which an agent is said to use something
 

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pandas import DataFrame, Series
 
-from freqai_ppo import rules
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.record import Importance
+from freqai_ppo.config import rules
+from freqai_ppo.data.window import prices_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
 from freqai_ppo.importance.scores import by_evidence, score, with_significance
 from freqai_ppo.importance.subjects import AgentSubject, CallableSubject, Subject
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.report.record import Importance
-from freqai_ppo.report.text import listed
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.window import prices_of
+from freqai_ppo.text import listed
 
 _MIN_ROWS = 10
 _WITH_PRICES = ["value", "value_low", "value_high", "significant", "gross", "fees"]
@@ -65,7 +65,7 @@ def feature_importance(
     request = Request(policy, costs, groups, repeats, fraction, n_jobs, perturbation)
 
     if type(frame).__module__.startswith("ray.data"):
-        from freqai_ppo.cluster.dataset import dataset_importance
+        from freqai_ppo.importance.dataset import dataset_importance
 
         entries = dataset_importance(request, frame, prices, seed)
     else:

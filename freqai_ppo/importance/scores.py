@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from freqai_ppo.report.record import SIGNIFICANCE, Importance
+from freqai_ppo.agent.record import SIGNIFICANCE, Importance
 
 Z = 1.96  # of a 95% interval
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.data.window import feature_array
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.agent import Probe
 from freqai_ppo.importance.perturbations import Perturbation
@@ -15,8 +17,6 @@ from freqai_ppo.importance.scores import Conduct, Earnings
 from freqai_ppo.market.ledger import UNREWARDED, candle_returns, play
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT, LONG, SHORT
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.window import feature_array
 
 Trial = tuple[NDArray, NDArray | None]
 
@@ -35,7 +35,7 @@ class AgentSubject:
     def __init__(self, agent: Agent, frame: DataFrame, prices: Prices | None, costs: Costs) -> None:
         self._scaling = agent.scaling
         self._features = feature_array(frame, agent.features, agent.conv_width)
-        self._probe = Probe(agent, agent.network, self._features)
+        self._probe = Probe(agent, agent.policy, self._features)
         self.conduct = self._probe.conduct(prices, costs)
 
     def hears(self, members: Sequence[int]) -> bool:

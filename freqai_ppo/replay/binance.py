@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from freqai_ppo.market.timeframes import seconds_of
-from freqai_ppo.replay.tape import NotOnTapeError, Tape
+from freqai_ppo.replay.feed import CandleFeed, NotInFeedError
 
 _KINDS = {"api": "spot", "fapi": "futures", "dapi": "inverse"}
 # Every API that ccxt knows, so that no request can reach the real exchange.
@@ -50,39 +50,39 @@ def offline_config(url: str) -> dict[str, Any]:
     }
 
 
-def answer(tape: Tape, path: str, query: Mapping[str, str]) -> Any:
+def answer(feed: CandleFeed, path: str, query: Mapping[str, str]) -> Any:
     api, _, endpoint = path.strip("/").split("/", 2)
     kind = _KINDS.get(api, api)
     match endpoint:
         case "time":
-            return {"serverTime": int(1000 * tape.clock())}
+            return {"serverTime": int(1000 * feed.clock())}
         case "exchangeInfo":
-            return {"symbols": [_market(*market, kind) for market in tape.markets(kind)]}
+            return {"symbols": [_market(*market, kind) for market in feed.markets(kind)]}
         case "klines":
-            return _klines(tape, kind, query)
+            return _klines(feed, kind, query)
         case "markPriceKlines":
-            return _klines(tape, "mark", query)
+            return _klines(feed, "mark", query)
         case "fundingRate":
             return [
                 {"symbol": query["symbol"], "fundingTime": int(1000 * at), "fundingRate": str(rate)}
-                for at, rate in _page(tape.funding(query["symbol"]), query)
+                for at, rate in _page(feed.funding(query["symbol"]), query)
             ]
         case "depth":
-            level = [[str(tape.price(query["symbol"], kind)), "1e15"]]
+            level = [[str(feed.price(query["symbol"], kind)), "1e15"]]
             return {"lastUpdateId": 1, "bids": level, "asks": level}
         case "ticker/24hr" if "symbol" in query:
-            return _ticker(tape, query["symbol"], kind)
+            return _ticker(feed, query["symbol"], kind)
         case "ticker/24hr" | "ticker/bookTicker":
-            listed = (base + quote for base, quote in tape.markets(kind))
+            listed = (base + quote for base, quote in feed.markets(kind))
             return [
-                _ticker(tape, symbol, kind) for symbol in listed if tape.has_begun(symbol, kind)
+                _ticker(feed, symbol, kind) for symbol in listed if feed.has_begun(symbol, kind)
             ]
-    raise NotOnTapeError(f"the replay exchange does not serve {path}")
+    raise NotInFeedError(f"the replay exchange does not serve {path}")
 
 
-def _ticker(tape: Tape, symbol: str, kind: str) -> dict[str, Any]:
-    prices = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), str(tape.price(symbol, kind)))
-    return {"symbol": symbol, "closeTime": int(1000 * tape.clock()), **prices}
+def _ticker(feed: CandleFeed, symbol: str, kind: str) -> dict[str, Any]:
+    prices = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), str(feed.price(symbol, kind)))
+    return {"symbol": symbol, "closeTime": int(1000 * feed.clock()), **prices}
 
 
 def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
@@ -98,11 +98,11 @@ def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
     )
 
 
-def _klines(tape: Tape, kind: str, query: Mapping[str, str]) -> list[list]:
+def _klines(feed: CandleFeed, kind: str, query: Mapping[str, str]) -> list[list]:
     seconds = seconds_of(query["interval"])
     return [
         [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, "0", 0, "0", "0"]
-        for start, *values in _page(tape.candles(query["symbol"], kind, seconds), query)
+        for start, *values in _page(feed.candles(query["symbol"], kind, seconds), query)
     ]
 
 

@@ -9,18 +9,18 @@ from urllib.parse import parse_qsl, urlsplit
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer, offline_config
-from freqai_ppo.replay.tape import Tape
+from freqai_ppo.replay.feed import CandleFeed
 
 
 class ReplayExchange(ThreadingHTTPServer):
     """Serves a tape from a background thread, for as long as its `with` block lasts."""
 
-    def __init__(self, tape: Tape, port: int = 0) -> None:
+    def __init__(self, feed: CandleFeed, port: int = 0) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise UserError(f"Port {port} cannot be used ({error}). Choose another.") from error
-        self.tape = tape
+        self.feed = feed
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.config = offline_config(self.url)
 
@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url = urlsplit(self.path)
         try:
-            status, body = 200, answer(self.server.tape, url.path, dict(parse_qsl(url.query)))
+            status, body = 200, answer(self.server.feed, url.path, dict(parse_qsl(url.query)))
         except (LookupError, ValueError) as error:
             status, body = 400, {"code": -1121, "msg": str(error)}
         content = json.dumps(body).encode()

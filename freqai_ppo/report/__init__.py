@@ -1,1 +1,1 @@
-"""The stored record of a training, and its tables for the log."""
+"""Results as text and as a page. The figures come from the parts below."""

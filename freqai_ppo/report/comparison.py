@@ -9,10 +9,10 @@ from pandas import Series, concat
 from scipy import stats
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.performance import stretches
+from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.market.ledger import UNREWARDED
-from freqai_ppo.report.performance import stretches
-from freqai_ppo.report.text import block, columns, count, interval, percent, wrapped
-from freqai_ppo.report.traded import Journal, Traded
+from freqai_ppo.text import block, columns, count, interval, percent, wrapped
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Comparison:
         return self.totals[1] - self.totals[0]
 
 
-def compare(first: Journal, second: Journal) -> Comparison:
+def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
     """Paired by the first run's windows. Pairs move together, so one time counts once."""
     series = _by_pair(first), _by_pair(second)
     by_time: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
@@ -56,7 +56,7 @@ def compare(first: Journal, second: Journal) -> Comparison:
         error = np.diff(sums).std(ddof=1) * math.sqrt(len(sums))
         margin = float(stats.t.isf(0.025, len(sums) - 1) * error)
 
-    def shared_by_both(window: Traded) -> bool:
+    def shared_by_both(window: OutOfSample) -> bool:
         return any(p == window.record.pair and a <= window.times[0] <= b for p, a, b in spans)
 
     counted = [w for j in (first, second) for w in j.windows if j.allowed(w) and shared_by_both(w)]
@@ -71,7 +71,7 @@ def compare(first: Journal, second: Journal) -> Comparison:
     )
 
 
-def comparison_text(first: Journal, second: Journal) -> str:
+def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
     result = compare(first, second)
     gap, margin = result.difference, result.margin
     if not result.better + result.worse:
@@ -95,8 +95,8 @@ def comparison_text(first: Journal, second: Journal) -> str:
     return block(answer, [*columns(rows, "<<"), *wrapped(tally)])
 
 
-def _by_pair(journal: Journal) -> dict[str, Series]:
+def _by_pair(track: TrackRecord) -> dict[str, Series]:
     parts = defaultdict(list)
-    for part in stretches(journal):
+    for part in stretches(track):
         parts[part.pair].append(Series(part.ledger.returns, part.times[:-UNREWARDED]))
     return {pair: concat(series).sort_index() for pair, series in parts.items()}

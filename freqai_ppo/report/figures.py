@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.report.performance import Stretch, by_candle
-from freqai_ppo.report.record import VERDICTS, Importance, Record
-from freqai_ppo.report.text import moment, printable
-from freqai_ppo.report.traded import Journal
+from freqai_ppo.agent.record import VERDICTS, Importance, Record
+from freqai_ppo.evaluation.performance import Stretch, by_candle
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.text import moment, printable
 
 Figure = dict[str, Any]
 
@@ -32,10 +32,10 @@ def equity(parts: Sequence[Stretch]) -> Figure:
     return _figure(traces, yaxis={"title": {"text": "log return"}, "tickformat": ".0%"})
 
 
-def verdicts(journal: Journal) -> Figure:
+def verdicts(track: TrackRecord) -> Figure:
     traces = []
     for verdict, colour in zip(VERDICTS, ("#d5d9de", AMBER, GREEN), strict=True):
-        group = [w for w in journal.windows if w.record.validation.verdict == verdict]
+        group = [w for w in track.windows if w.record.validation.verdict == verdict]
         traces.append(
             {
                 "type": "bar",
@@ -53,7 +53,7 @@ def verdicts(journal: Journal) -> Figure:
                 "marker": {"color": colour, "line": {"color": "white", "width": 1}},
             }
         )
-    height = 110 + 30 * len(journal.pairs)
+    height = 110 + 30 * len(track.pairs)
     yaxis = {"type": "category", "autorange": "reversed"}
     return _figure(traces, height=height, barmode="overlay", xaxis={"type": "date"}, yaxis=yaxis)
 
@@ -105,10 +105,10 @@ def importance(entries: Sequence[Importance]) -> Figure:
     )
 
 
-def over_time(journal: Journal, names: Sequence[str]) -> Figure:
-    starts = sorted({window.start for window in journal.windows})
+def over_time(track: TrackRecord, names: Sequence[str]) -> Figure:
+    starts = sorted({window.start for window in track.windows})
     cells: dict[tuple[str, datetime], list[float]] = {}
-    for window in journal.windows:
+    for window in track.windows:
         for entry in window.groups.get("indicator", []):
             cells.setdefault((entry.feature, window.start), []).append(entry.reliance)
     trace = {

@@ -7,16 +7,16 @@ from importlib.resources import files
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from freqai_ppo.agent.record import Record
+from freqai_ppo.evaluation.performance import stretches
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.report import figures
 from freqai_ppo.report.figures import Figure
-from freqai_ppo.report.performance import stretches
 from freqai_ppo.report.ranking import advice, kinds_of, pooled
-from freqai_ppo.report.record import Record
 from freqai_ppo.report.summary import luck_lines, pair_rows, result_lines, title, verdict_rows
-from freqai_ppo.report.text import moment, percent, printable
-from freqai_ppo.report.traded import Journal
 from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
+from freqai_ppo.text import moment, percent, printable
 
 TOP = 15  # bars in a figure
 
@@ -30,32 +30,32 @@ class Section:
     folded: bool = False
 
 
-def journal_page(journal: Journal) -> bytes:
-    parts = stretches(journal)
-    lead, *details = result_lines(journal, parts)
+def track_page(track: TrackRecord) -> bytes:
+    parts = stretches(track)
+    lead, *details = result_lines(track, parts)
     sections = [
         Section(
-            "Result", details, pair_rows(journal, parts), [figures.equity(parts)] if parts else []
+            "Result", details, pair_rows(track, parts), [figures.equity(parts)] if parts else []
         ),
         Section(
             "Verdicts",
-            luck_lines(journal),
-            verdict_rows(journal, parts),
-            [figures.verdicts(journal)],
+            luck_lines(track),
+            verdict_rows(track, parts),
+            [figures.verdicts(track)],
         ),
-        *_importance(journal),
+        *_importance(track),
     ]
-    if tips := [*advice(journal, most=1000), *journal.checks]:
+    if tips := [*advice(track, most=1000), *track.checks]:
         sections.append(Section("Advice", tips))
-    for number, pair in enumerate(journal.pairs):
+    for number, pair in enumerate(track.pairs):
         name, folded = printable(pair), number > 1
         if own := [part for part in parts if part.pair == pair]:
             sections.append(
                 Section(f"{name}: trades", figures=[figures.trades(own)], folded=folded)
             )
-        latest = max((w for w in journal.windows if w.record.pair == pair), key=lambda w: w.start)
+        latest = max((w for w in track.windows if w.record.pair == pair), key=lambda w: w.start)
         sections += _agent(latest.record, f"{name}: its latest agent", folded)
-    return _page(journal.name, title(journal), lead, sections)
+    return _page(track.name, title(track), lead, sections)
 
 
 def window_page(record: Record, top: int) -> bytes:
@@ -76,17 +76,17 @@ def plotly_script() -> bytes:
     return get_plotlyjs().encode()
 
 
-def _importance(journal: Journal) -> list[Section]:
+def _importance(track: TrackRecord) -> list[Section]:
     note = "On the traded windows, with 95% intervals. Green is more than luck."
     sections = []
-    for kind in kinds_of(journal):
-        entries = [result.entry for result in pooled(journal, kind) if result.entry.reliance][:TOP]
+    for kind in kinds_of(track):
+        entries = [result.entry for result in pooled(track, kind) if result.entry.reliance][:TOP]
         if not entries:
             continue
         figure, main = figures.importance(entries), kind == "indicator"
         sections.append(Section(f"Importance by {kind}", [note], figures=[figure], folded=not main))
         if main:
-            heat = figures.over_time(journal, [entry.feature for entry in entries])
+            heat = figures.over_time(track, [entry.feature for entry in entries])
             caption = "The share of decisions that each indicator changes, in each window."
             sections.append(Section("Importance over time", [caption], figures=[heat]))
     return sections or [Section("Importance", ["No feature changed a decision."])]

@@ -1,9 +1,9 @@
 """A journal's pooled importance, and the advice that follows from it."""
 
+from freqai_ppo.agent.record import Importance
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import USED, Pooled, pool
-from freqai_ppo.report.record import Importance
-from freqai_ppo.report.text import columns, count, interval, listed, share_bar, wrapped
-from freqai_ppo.report.traded import Journal
+from freqai_ppo.text import columns, count, interval, listed, share_bar, wrapped
 
 _LISTS = {
     "period": "indicator_periods_candles",
@@ -12,13 +12,13 @@ _LISTS = {
 }
 
 
-def kinds_of(journal: Journal) -> list[str]:
-    return list(dict.fromkeys(kind for window in journal.windows for kind in window.groups))
+def kinds_of(track: TrackRecord) -> list[str]:
+    return list(dict.fromkeys(kind for window in track.windows for kind in window.groups))
 
 
-def pooled(journal: Journal, kind: str) -> list[Pooled]:
-    windows = [(window.start, window.groups.get(kind, [])) for window in journal.windows]
-    return pool(windows, len(journal.pairs))
+def pooled(track: TrackRecord, kind: str) -> list[Pooled]:
+    windows = [(window.start, window.groups.get(kind, [])) for window in track.windows]
+    return pool(windows, len(track.pairs))
 
 
 def reading(result: Pooled) -> str:
@@ -32,8 +32,8 @@ def push(entry: Importance) -> str:
     return "long" if entry.direction > 0.5 else "short" if entry.direction < -0.5 else "mixed"
 
 
-def pooled_table(journal: Journal, kind: str, top: int | None) -> list[str]:
-    results = pooled(journal, kind)
+def pooled_table(track: TrackRecord, kind: str, top: int | None) -> list[str]:
+    results = pooled(track, kind)
     used = [result for result in results if result.entry.reliance]
     if not used:
         return ["No feature changed a decision, so there is nothing to rank."]
@@ -56,33 +56,33 @@ def pooled_table(journal: Journal, kind: str, top: int | None) -> list[str]:
     return lines
 
 
-def idle(journal: Journal, kind: str) -> list[Pooled]:
+def idle(track: TrackRecord, kind: str) -> list[Pooled]:
     """What no window's agent used, on its validation rows or on those that it traded."""
-    validated = (entry for w in journal.windows for entry in w.record.groups.get(kind, []))
+    validated = (entry for w in track.windows for entry in w.record.groups.get(kind, []))
     used = {entry.feature for entry in validated if entry.reliance >= USED}
-    results = pooled(journal, kind)
+    results = pooled(track, kind)
     unused = [r for r in results if not r.used_in and r.entry.feature not in used]
     # Agents that use nothing say nothing about what is worth having.
     return unused if len(unused) < len(results) else []
 
 
-def advice(journal: Journal, most: int = 12) -> list[str]:
+def advice(track: TrackRecord, most: int = 12) -> list[str]:
     lines = []
-    if unused := idle(journal, "indicator"):
-        before = sum(result.entry.columns for result in pooled(journal, "indicator"))
+    if unused := idle(track, "indicator"):
+        before = sum(result.entry.columns for result in pooled(track, "indicator"))
         after = before - sum(result.entry.columns for result in unused)
         names = listed([result.entry.feature for result in unused], most)
         lines.append(
             f"delete, or list in exclude_features ({before} columns become {after}): {names}"
         )
     for kind, setting in _LISTS.items():
-        values = [result.entry.feature.removeprefix(f"{kind} ") for result in idle(journal, kind)]
+        values = [result.entry.feature.removeprefix(f"{kind} ") for result in idle(track, kind)]
         # FreqAI needs the traded pair and timeframe.
-        needed = ("own", journal.windows[0].record.timeframe)
+        needed = ("own", track.windows[0].record.timeframe)
         if values := [value for value in values if value not in needed]:
             lines.append(f"{setting}: remove {listed(values, most)}")
-    shifts = {result.entry.feature for result in pooled(journal, "shift")}
-    kept = shifts - {result.entry.feature for result in idle(journal, "shift")}
+    shifts = {result.entry.feature for result in pooled(track, "shift")}
+    kept = shifts - {result.entry.feature for result in idle(track, "shift")}
     longest, enough = (
         max((int(s.split()[1]) for s in found), default=0) for found in (shifts, kept)
     )
@@ -90,7 +90,7 @@ def advice(journal: Journal, most: int = 12) -> list[str]:
         lines.append(f"include_shifted_candles: {longest} -> {enough}")
     if not lines:
         return []
-    windows = count(len(journal.windows), "window")
+    windows = count(len(track.windows), "window")
     title = f"Try next, and check it on later dates. These changed under {USED:.0%} of decisions in"
     return [
         *wrapped(f"{title} each of {windows}:"),

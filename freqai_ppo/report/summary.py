@@ -4,61 +4,61 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from freqai_ppo.report.performance import Performance, Stretch, foretold, performance, stretches
+from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
+from freqai_ppo.evaluation.performance import Performance, Stretch, foretold, performance, stretches
+from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.report.ranking import advice, pooled_table
-from freqai_ppo.report.record import SIGNIFICANCE, VERDICTS
-from freqai_ppo.report.text import block, columns, count, interval, moment, percent
-from freqai_ppo.report.traded import Journal, Traded
+from freqai_ppo.text import block, columns, count, interval, moment, percent
 
 
-def summary(journal: Journal, top: int, *notes: str) -> str:
-    parts = stretches(journal)
+def summary(track: TrackRecord, top: int, *notes: str) -> str:
+    parts = stretches(track)
     lines = [
         *notes,
-        *result_lines(journal, parts),
+        *result_lines(track, parts),
         "",
-        *columns(verdict_rows(journal, parts), "<>><"),
-        *luck_lines(journal),
+        *columns(verdict_rows(track, parts), "<>><"),
+        *luck_lines(track),
     ]
-    if len(journal.pairs) > 1:
-        lines += ["", *columns(pair_rows(journal, parts), "<>>>><>")]
+    if len(track.pairs) > 1:
+        lines += ["", *columns(pair_rows(track, parts), "<>>>><>")]
     lines += ["", "Feature importance, pooled over the traded windows"]
-    lines += pooled_table(journal, "indicator", top)
-    if tips := advice(journal):
+    lines += pooled_table(track, "indicator", top)
+    if tips := advice(track):
         lines += ["", *tips]
-    return block(f"Summary  {title(journal)}", lines)
+    return block(f"Summary  {title(track)}", lines)
 
 
-def title(journal: Journal) -> str:
-    first = min(window.start for window in journal.windows)
-    last = max(window.until for window in journal.windows)
+def title(track: TrackRecord) -> str:
+    first = min(window.start for window in track.windows)
+    last = max(window.until for window in track.windows)
     return (
-        f"{count(len(journal.pairs), 'pair')}, {count(len(journal.windows), 'window')}  "
+        f"{count(len(track.pairs), 'pair')}, {count(len(track.windows), 'window')}  "
         f"{moment(first)} to {moment(last)}"
     )
 
 
-def result_lines(journal: Journal, parts: Sequence[Stretch]) -> list[str]:
+def result_lines(track: TrackRecord, parts: Sequence[Stretch]) -> list[str]:
     if not parts:
         return ["NO EDGE SHOWN. Too few candles have been traded."]
-    result = performance(parts, journal.trials)
+    result = performance(parts, track.trials)
     held = f"buy and hold {percent(result.buy_and_hold)}"
     if not result.trades:
         hint = (
             'To see the agents trade whatever their verdict, set rl_config.trade_when to "always".'
         )
-        forbidden = not all(map(journal.allowed, journal.windows))
+        forbidden = not all(map(track.allowed, track.windows))
         return [f"NO EDGE SHOWN. It made no trade; {held}.", *[hint] * forbidden]
     sharpe, drawdown, fee = result.sharpe, result.drawdown, result.break_even_fee
     return [
         f"{headline(result)} Log return {interval(*result.log_return)} in "
-        f"{count(result.trades, 'trade')}{', mean of the pairs' * (len(journal.pairs) > 1)}.",
+        f"{count(result.trades, 'trade')}{', mean of the pairs' * (len(track.pairs) > 1)}.",
         f"gross {percent(result.gross)}   fees {percent(result.fees)}   funding "
         f"{percent(result.funding)}   "
         + (f"break-even fee {fee:.3%}" if fee else "no fee is low enough to break even"),
         f"Sharpe {sharpe[0]:.1f} ({sharpe[1]:.1f} to {sharpe[2]:.1f})   drawdown {drawdown[0]:.1%} "
         f"({drawdown[1]:.1%} to {drawdown[2]:.1%})   deflated Sharpe {result.deflated:.2f} after "
-        f"{count(journal.trials, 'trial')}",
+        f"{count(track.trials, 'trial')}",
         f"{held}   random timing {interval(*result.random_timing)}   timing by luck: "
         f"p {max(result.timing_p, 0.001):.2g}",
     ]
@@ -68,24 +68,24 @@ def headline(result: Performance) -> str:
     return "EDGE ON THESE DATES." if result.shows_edge else "NO EDGE SHOWN."
 
 
-def verdict_rows(journal: Journal, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
+def verdict_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
     rows = [("verdict", "windows", "trades", "next window, mean log return")]
     for verdict in reversed(VERDICTS):
-        group = [w for w in journal.windows if w.record.validation.verdict == verdict]
+        group = [w for w in track.windows if w.record.validation.verdict == verdict]
         earned = percent(float(np.mean([w.log_returns[0] for w in group]))) if group else ""
-        if group and not journal.allowed(group[0]):
+        if group and not track.allowed(group[0]):
             earned = f"stayed flat (would have made {earned})"
         trades = sum(_entries(window, parts) for window in group)
         rows.append((verdict.replace("_", " "), str(len(group)), str(trades), earned))
     return list(rows)
 
 
-def luck_lines(journal: Journal) -> list[str]:
+def luck_lines(track: TrackRecord) -> list[str]:
     lines = [
         f"With nothing to find, up to {SIGNIFICANCE:.0%} of windows are called edge: "
-        f"{SIGNIFICANCE * len(journal.windows):.1f} of these."
+        f"{SIGNIFICANCE * len(track.windows):.1f} of these."
     ]
-    if found := foretold(journal.windows):
+    if found := foretold(track.windows):
         verb = "foretold" if found[1] <= SIGNIFICANCE else "is not shown to foretell"
         lines.append(
             f"Validation {verb} the next window (rank correlation {found[0]:+.2f}, "
@@ -94,23 +94,21 @@ def luck_lines(journal: Journal) -> list[str]:
     return lines
 
 
-def pair_rows(journal: Journal, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
+def pair_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [
         ("pair", "edge", "promising", "no edge", "trades", "log return", "buy and hold")
     ]
-    for pair in journal.pairs:
+    for pair in track.pairs:
         if own := [part for part in parts if part.pair == pair]:
-            result = performance(own, journal.trials)
-            verdicts = [
-                w.record.validation.verdict for w in journal.windows if w.record.pair == pair
-            ]
+            result = performance(own, track.trials)
+            verdicts = [w.record.validation.verdict for w in track.windows if w.record.pair == pair]
             counts = (str(verdicts.count(verdict)) for verdict in reversed(VERDICTS))
             earned = interval(*result.log_return) if result.trades else "flat"
             rows.append((pair, *counts, str(result.trades), earned, percent(result.buy_and_hold)))
     return rows
 
 
-def _entries(window: Traded, parts: Sequence[Stretch]) -> int:
+def _entries(window: OutOfSample, parts: Sequence[Stretch]) -> int:
     own = window.times[: len(window.table)]
     opened = (part.times[part.ledger.entries] for part in parts if part.pair == window.record.pair)
     return sum(int(((times >= own[0]) & (times <= own[-1])).sum()) for times in opened)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from freqai_ppo.agent.record import MIN_TRADES, Baseline, Importance, Record, Validation
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.report.ranking import push
-from freqai_ppo.report.record import MIN_TRADES, Baseline, Importance, Record, Validation
-from freqai_ppo.report.text import (
+from freqai_ppo.text import (
     block,
     columns,
     count,

@@ -1,1 +1,1 @@
-"""From a window of candles to a judged agent."""
+"""PPO on a window. The only part that imports torch and stable-baselines3."""

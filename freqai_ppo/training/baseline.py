@@ -8,10 +8,10 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.data.window import MarketSpec, PairData
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, play
 from freqai_ppo.market.table import FLAT, LONG, SHORT
-from freqai_ppo.training.window import Rows, Terms
 
 PARAMETERS = {
     "objective": "l2",
@@ -38,8 +38,8 @@ class PlainModel:
     enter: float
     leave: float
 
-    def play(self, rows: Rows, terms: Terms) -> Ledger:
-        return _play(_predict(self.booster, rows), self.enter, self.leave, rows, terms)
+    def play(self, rows: PairData, spec: MarketSpec) -> Ledger:
+        return _play(_predict(self.booster, rows), self.enter, self.leave, rows, spec)
 
 
 def fit_here(
@@ -54,7 +54,7 @@ def fit_here(
 
 
 def fit_baseline(
-    training: Rows, terms: Terms, categorical: Sequence[int] = (), fit: Fit = fit_here
+    training: PairData, spec: MarketSpec, categorical: Sequence[int] = (), fit: Fit = fit_here
 ) -> PlainModel:
     """It is given no validation rows."""
     categorical = list(categorical)
@@ -69,14 +69,14 @@ def fit_baseline(
         valid_sets=[data.create_valid(*_examples(late))],
         callbacks=[lightgbm.early_stopping(30, verbose=False)],
     )
-    predicted, cost = _predict(trial, late), terms.costs.per_order or 1e-5
+    predicted, cost = _predict(trial, late), spec.costs.per_order or 1e-5
     choices = [(enter * cost, leave * enter * cost) for enter in _ENTER for leave in _LEAVE]
-    enter, leave = max(choices, key=lambda c: _play(predicted, c[0], c[1], late, terms).log_return)
+    enter, leave = max(choices, key=lambda c: _play(predicted, c[0], c[1], late, spec).log_return)
     booster = fit(PARAMETERS, *_examples(training), categorical, max(trial.best_iteration, 1))
     return PlainModel(booster, enter, leave)
 
 
-def check_categories(rows: Rows, categorical: Sequence[int]) -> None:
+def check_categories(rows: PairData, categorical: Sequence[int]) -> None:
     for column in categorical:
         values = rows.features[:, column]
         values = values[np.isfinite(values)]
@@ -87,21 +87,23 @@ def check_categories(rows: Rows, categorical: Sequence[int]) -> None:
             )
 
 
-def _examples(rows: Rows) -> tuple[NDArray, NDArray]:
+def _examples(rows: PairData) -> tuple[NDArray, NDArray]:
     usable = rows.usable[:-UNREWARDED]
     features = rows.features[rows.width - 1 : -UNREWARDED]
     return features[usable], candle_returns(rows.prices.opens)[usable]
 
 
-def _predict(booster: lightgbm.Booster, rows: Rows) -> NDArray:
+def _predict(booster: lightgbm.Booster, rows: PairData) -> NDArray:
     return np.asarray(booster.predict(rows.features[rows.width - 1 :], num_threads=1))
 
 
-def _play(predicted: NDArray, enter: float, leave: float, rows: Rows, terms: Terms) -> Ledger:
+def _play(
+    predicted: NDArray, enter: float, leave: float, rows: PairData, spec: MarketSpec
+) -> Ledger:
     if_flat = np.select(
-        [predicted > enter, (predicted < -enter) & (terms.actions > 2)], [LONG, SHORT], FLAT
+        [predicted > enter, (predicted < -enter) & (spec.actions > 2)], [LONG, SHORT], FLAT
     )
     if_long = np.where(predicted > leave, LONG, if_flat)
     if_short = np.where(predicted < -leave, SHORT, if_flat)
     table = np.column_stack([if_flat, if_long, if_short]) * rows.usable[:, None]
-    return play(table, rows.prices, terms.costs)
+    return play(table, rows.prices, spec.costs)

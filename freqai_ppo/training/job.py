@@ -5,22 +5,22 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.evaluation.metrics import Score
 from freqai_ppo.market.candles import Market
-from freqai_ppo.settings import Learning
-from freqai_ppo.training.metrics import Score
-from freqai_ppo.training.network import Network
-from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.reward_spec import RewardSpec
 
 
 @dataclass(frozen=True)
 class Job:
     training: Market
     validation: Market
-    learning: Learning
+    learning: TrainConfig
     seed: int
     tensorboard: Path | None = None
-    shaping: Shaping = field(default_factory=Shaping)
-    start: Network | None = None  # the policy to go on from, in this job's scaling
+    shaping: RewardSpec = field(default_factory=RewardSpec)
+    start: MlpPolicy | None = None  # the policy to go on from, in this job's scaling
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Progress:
 class Checkpoint:
     steps: int
     score: Score
-    network: Network
+    policy: MlpPolicy
     state: dict[str, NDArray]  # the whole SB3 policy, with its value network
 
 

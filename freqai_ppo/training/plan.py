@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from freqai_ppo.report.text import count
-from freqai_ppo.settings import Learning
+from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.text import count
 
 # Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
 # some positions so seldom that their column of the action table goes untrained.
@@ -48,7 +48,7 @@ class Plan:
         return self.updates * self.ppo["n_epochs"] * batches * self.ppo["learning_rate"]
 
 
-def plan(learning: Learning, rows: int) -> Plan:
+def plan(learning: TrainConfig, rows: int) -> Plan:
     least, most = ROLLOUT_RANGE
     rollout = min(max(rows // 2, least), most)
     if learning.rollouts == "subprocess":
@@ -83,11 +83,11 @@ def plan(learning: Learning, rows: int) -> Plan:
     return Plan(episodes, updates, eval_steps, PPO_DEFAULTS | fitted | dict(learning.ppo), policy)
 
 
-def starvation(learning: Learning, rows: int) -> str | None:
+def starvation(learning: TrainConfig, rows: int) -> str | None:
     """A warning, if the user's settings leave an agent far less training than the defaults."""
     own, usual = (
         plan(learning, rows),
-        plan(Learning(net_arch=learning.net_arch, sizing=learning.sizing), rows),
+        plan(TrainConfig(net_arch=learning.net_arch, sizing=learning.sizing), rows),
     )
     if learning.train_cycles and own.updates < MIN_UPDATES / 2:
         enough = math.ceil(MIN_UPDATES * own.rollout / rows)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO
 
-from freqai_ppo.training.evaluation import actor_layers
-from freqai_ppo.training.network import Network
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.training.callbacks import actor_layers
 from freqai_ppo.training.plan import WARM_UP
 from freqai_ppo.training.shrinkage import Shrinkage
 
@@ -24,8 +24,8 @@ class SizedPPO(PPO):
         self._dropped = np.zeros(0, int)
         self.policy.optimizer.register_step_post_hook(self._after_step)
 
-    def go_on_from(self, network: Network) -> None:
-        layers = zip(actor_layers(self.policy), network.weights, network.biases, strict=True)
+    def go_on_from(self, policy: MlpPolicy) -> None:
+        layers = zip(actor_layers(self.policy), policy.weights, policy.biases, strict=True)
         for layer, weights, bias in layers:
             layer.weight.detach().numpy()[:], layer.bias.detach().numpy()[:] = weights.T, bias
 

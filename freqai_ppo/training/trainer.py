@@ -5,24 +5,24 @@ from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.record import AgentResult, Record, Span
+from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.data.scaling import Scaling, fit_scaling
+from freqai_ppo.data.window import Window
 from freqai_ppo.errors import TrainingError
+from freqai_ppo.evaluation.metrics import Score
+from freqai_ppo.evaluation.verdict import judge
 from freqai_ppo.market.timeframes import YEAR
-from freqai_ppo.report.record import AgentResult, Record, Span
-from freqai_ppo.settings import Learning
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.agent_file import with_agent
-from freqai_ppo.training.fingerprint import digest, seed_for, window_parts
-from freqai_ppo.training.fit import fit_agent, stock_model
+from freqai_ppo.storage.agent_file import with_agent
+from freqai_ppo.storage.fingerprint import digest, seed_for, window_parts
 from freqai_ppo.training.job import Checkpoint, Job, Outcome, Progress
-from freqai_ppo.training.metrics import Score
+from freqai_ppo.training.member import stock_model, train_member
 from freqai_ppo.training.plan import plan
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.scaling import Scaling, fit_scaling
-from freqai_ppo.training.shaping import Shaping
-from freqai_ppo.training.verdict import judge
-from freqai_ppo.training.window import Window
+from freqai_ppo.training.reward_spec import RewardSpec
+from freqai_ppo.workers.pool import Pool
 
-_BUILT_IN = Shaping()
+_BUILT_IN = RewardSpec()
 
 
 @dataclass
@@ -72,51 +72,49 @@ class Run:
 def start_run(
     pool: Pool,
     window: Window,
-    learning: Learning,
-    shaping: Shaping = _BUILT_IN,
+    learning: TrainConfig,
+    shaping: RewardSpec = _BUILT_IN,
     before: Agent | None = None,
     tensorboard: Path | None = None,
 ) -> Run:
     """Queue a window's agents. They go on from the agent `before`, if there is one."""
     scaling = fit_scaling(window.training.features, pca=learning.pca)
-    markets = (window.terms.market(rows, scaling) for rows in (window.training, window.validation))
+    markets = (window.spec.market(rows, scaling) for rows in (window.training, window.validation))
     training, validation = (
         replace(m, inputs=replace(m.inputs, values=pool.share(m.inputs.values))) for m in markets
     )
-    start = (
-        before.network.rescaled(before.scaling, scaling, learning.conv_width) if before else None
-    )
+    start = before.policy.rescaled(before.scaling, scaling, learning.conv_width) if before else None
     parts = window_parts(window, learning, shaping, before.record.fingerprint if before else None)
     run = Run(window, scaling, parts, pool)
     for agent in range(learning.agents):
         logs = tensorboard and tensorboard.with_name(f"{tensorboard.name}_agent{agent + 1}")
         seed = seed_for(window, learning, agent)
         run.jobs.append(Job(training, validation, learning, seed, logs, shaping, start))
-    run.futures = pool.submit_all(fit_agent, run.jobs, run.note)
+    run.futures = pool.submit_all(train_member, run.jobs, run.note)
     return run
 
 
 def choose_best(run: Run, outcomes: list[Outcome], mode: str = "backtest") -> Agent:
     """The judged winner."""
-    window, terms = run.window, run.window.terms
+    window, spec = run.window, run.window.spec
     learning, market = run.jobs[0].learning, run.jobs[0].validation
     best, *rivals = _ranked(run, outcomes)
     split = window.validation.dates[0].to_pydatetime()
     validation = judge(
-        market.play(best.network.table(market.inputs)),
+        market.play(best.policy.table(market.inputs)),
         [exposure for outcome in outcomes for exposure in outcome.tried],
         market.prices.opens,
         seed=seed_for(window, learning, "verdict"),
-        candles_a_year=YEAR / terms.candle_seconds,
-        leverage=terms.costs.leverage,
+        candles_a_year=YEAR / spec.candle_seconds,
+        leverage=spec.costs.leverage,
         trials=learning.tuned.trials_at(split),
     )
     record = Record(
-        pair=terms.pair,
+        pair=spec.pair,
         mode=mode,
-        timeframe=terms.timeframe,
-        trading_mode=terms.trading_mode,
-        costs=terms.costs,
+        timeframe=spec.timeframe,
+        trading_mode=spec.trading_mode,
+        costs=spec.costs,
         fingerprint=digest(run.parts),
         fingerprint_parts=run.parts,
         settings=asdict(learning),
@@ -130,9 +128,9 @@ def choose_best(run: Run, outcomes: list[Outcome], mode: str = "backtest") -> Ag
         features=window.training.names,
         conv_width=learning.conv_width,
         scaling=run.scaling,
-        network=best.network,
+        policy=best.policy,
         record=record,
-        rivals=tuple(rival.network for rival in rivals),
+        rivals=tuple(rival.policy for rival in rivals),
         last_row=window.validation.features[-1].copy(),
     )
 

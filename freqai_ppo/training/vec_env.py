@@ -18,8 +18,8 @@ from freqai_ppo.market.candles import Market
 from freqai_ppo.market.env import observation_space
 from freqai_ppo.market.rewards import Reward
 from freqai_ppo.market.sized_env import SizedEnv
-from freqai_ppo.training.shaping import Shaping
-from freqai_ppo.training.sharing import dumps
+from freqai_ppo.training.reward_spec import RewardSpec
+from freqai_ppo.workers.sharing import dumps
 
 
 class VecMarketEnv(VecEnv):
@@ -81,7 +81,7 @@ class PlainVecEnv(SubprocVecEnv):
     """One plain environment in a process of its own for each entry of `starts`."""
 
     def __init__(
-        self, market: Market, reward: str, starts: NDArray, gain: float, shaping: Shaping
+        self, market: Market, reward: str, starts: NDArray, gain: float, shaping: RewardSpec
     ) -> None:
         if "forkserver" in multiprocessing.get_all_start_methods():
             # Else each process of each window would spend seconds importing torch.

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import groupby
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.data.window import MarketSpec, PairData, make_window
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.track_record import OutOfSample
 from freqai_ppo.market.ledger import UNREWARDED
-from freqai_ppo.report.traded import Traded
-from freqai_ppo.settings import Learning
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.reward_spec import RewardSpec
 from freqai_ppo.training.trainer import choose_best, start_run
-from freqai_ppo.training.window import Rows, Terms, make_window
+from freqai_ppo.workers.pool import Pool
 
 FINAL_SHARE = 0.25  # of the windows, which no trial sees
 LEAST_TURNS = 4
@@ -21,8 +21,8 @@ LEAST_TURNS = 4
 
 @dataclass(frozen=True)
 class Fold:
-    rows: Rows  # the pair's
-    terms: Terms
+    rows: PairData  # the pair's
+    spec: MarketSpec
     since: datetime
     start: datetime
     until: datetime
@@ -44,26 +44,26 @@ def split_folds(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
 
 
 def walk(
-    folds: Sequence[Fold], pool: Pool, learning: Learning, shaping: Shaping, slippage: float
-) -> Iterator[list[Traded]]:
+    folds: Sequence[Fold], pool: Pool, learning: TrainConfig, shaping: RewardSpec, slippage: float
+) -> Iterator[list[OutOfSample]]:
     """For each time, what each pair's agent did. It learns with `slippage`, and pays its own."""
     last: dict[str, Agent] = {}
     for _, same in groupby(sorted(folds, key=lambda fold: fold.start), key=lambda fold: fold.start):
         runs = []
         for fold in same:
-            terms = replace(fold.terms, costs=replace(fold.terms.costs, slippage=slippage))
-            window = make_window(fold.rows, fold.since, fold.start, terms, learning)
-            before = last.get(terms.pair) if learning.continual else None
+            spec = replace(fold.spec, costs=replace(fold.spec.costs, slippage=slippage))
+            window = make_window(fold.rows, fold.since, fold.start, spec, learning)
+            before = last.get(spec.pair) if learning.continual else None
             runs.append((fold, start_run(pool, window, learning, shaping, before)))
         for fold, run in runs:
-            last[fold.terms.pair] = choose_best(run, run.outcomes())
-        yield [_traded(last[fold.terms.pair], fold) for fold, _ in runs]
+            last[fold.spec.pair] = choose_best(run, run.outcomes())
+        yield [_traded(last[fold.spec.pair], fold) for fold, _ in runs]
 
 
-def _traded(agent: Agent, fold: Fold) -> Traded:
-    after = timedelta(seconds=UNREWARDED * fold.terms.candle_seconds)
-    rows, costs = fold.rows.between(fold.start, fold.until + after), fold.terms.costs
-    table = agent.network.table(agent.inputs(rows.features))[: rows.before(fold.until)]
+def _traded(agent: Agent, fold: Fold) -> OutOfSample:
+    after = timedelta(seconds=UNREWARDED * fold.spec.candle_seconds)
+    rows, costs = fold.rows.between(fold.start, fold.until + after), fold.spec.costs
+    table = agent.policy.table(agent.inputs(rows.features))[: rows.before(fold.until)]
     # A journal books no slippage, and settings must not win by ignoring the user's.
     record = replace(agent.record, costs=replace(costs, fee=costs.per_order, slippage=0.0))
-    return Traded(record, rows.dates.asi8, rows.prices, table, fold.terms.levels, [], {})
+    return OutOfSample(record, rows.dates.asi8, rows.prices, table, fold.spec.levels, [], {})

@@ -15,17 +15,17 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from freqai_ppo.config.settings import Settings, TrainConfig, Tuned
 from freqai_ppo.errors import UserError
-from freqai_ppo.report.performance import by_candle, stretches
+from freqai_ppo.evaluation.performance import by_candle, stretches
+from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.report.summary import result_lines, title
-from freqai_ppo.report.text import block, count, percent
-from freqai_ppo.report.traded import Journal, Traded
-from freqai_ppo.settings import Learning, Settings, Tuned
-from freqai_ppo.training.fingerprint import LEARNER, digest
-from freqai_ppo.training.pool import Pool
-from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.storage.fingerprint import LEARNER, digest
+from freqai_ppo.text import block, count, percent
+from freqai_ppo.training.reward_spec import RewardSpec
 from freqai_ppo.tuning.folds import Fold, split_folds, walk
 from freqai_ppo.tuning.overfitting import BLOCKS, overfitting
+from freqai_ppo.workers.pool import Pool
 
 logger = logging.getLogger("freqai_ppo")
 
@@ -46,15 +46,15 @@ class Result:
     trials: Sequence[FrozenTrial]  # all that were compared
     best: FrozenTrial
     overfitting: float | None
-    final: Journal  # the winner's, on the final period
-    yours: Journal
+    final: TrackRecord  # the winner's, on the final period
+    yours: TrackRecord
     fragment: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Search:
     settings: Settings
-    shaping: Shaping
+    shaping: RewardSpec
     pool: Pool
 
     def run(self, folds: Sequence[Fold], folder: Path, budget: Budget) -> Result:
@@ -78,17 +78,17 @@ class Search:
         until = final[0].start + timedelta(days=1) - timedelta(seconds=1)
         tuned = Tuned(len(trials), f"{until:%Y-%m-%d}")
         learning, slippage = self._chosen(best)
-        won = self.journal(final, replace(learning, tuned=tuned), slippage, len(looks))
-        yours = won if _kind(best) == _YOURS else self.journal(final, *self._as_given(), 1)
+        won = self.track(final, replace(learning, tuned=tuned), slippage, len(looks))
+        yours = won if _kind(best) == _YOURS else self.track(final, *self._as_given(), 1)
         chance = overfitting(np.array([trial.user_attrs["blocks"] for trial in complete]))
         return Result(trials, best, chance, won, yours, _fragment(learning, slippage, tuned))
 
     def _study(self, folds: Sequence[Fold], folder: Path) -> optuna.Study:
         """Other candles, features or settings make another study."""
-        rows = {fold.terms.pair: fold.rows for fold in folds}.values()
+        rows = {fold.spec.pair: fold.rows for fold in folds}.values()
         key = digest(
             (LEARNER, asdict(self.settings.learning), self.shaping.source),
-            [(asdict(fold.terms), str(fold.since), str(fold.until)) for fold in folds],
+            [(asdict(fold.spec), str(fold.since), str(fold.until)) for fold in folds],
             *(array for each in rows for array in (each.features, *each.prices.arrays)),
         )
         folder.mkdir(parents=True, exist_ok=True)
@@ -115,14 +115,14 @@ class Search:
 
     def _objective(self, trial: optuna.Trial, folds: Sequence[Fold], deadline: float) -> float:
         if not _kind(trial):
-            self._suggest(trial, folds[0].terms.costs.fee)
+            self._suggest(trial, folds[0].spec.costs.fee)
         learning, slippage = self._chosen(trial)
-        windows: list[Traded] = []
+        windows: list[OutOfSample] = []
         turns = len({fold.start for fold in folds})
         for turn, traded in enumerate(walk(folds, self.pool, learning, self.shaping, slippage)):
             windows += traded
             # Without the verdict, which would keep most trials flat and alike.
-            parts = stretches(Journal("", windows, "always"))
+            parts = stretches(TrackRecord("", windows, "always"))
             returns = (
                 by_candle(parts, lambda part: part.ledger.returns)[1] if parts else np.zeros(1)
             )
@@ -151,7 +151,7 @@ class Search:
         if not sized:
             trial.suggest_categorical("reward", ["per_candle", "on_close"])
 
-    def _chosen(self, trial: optuna.Trial | FrozenTrial) -> tuple[Learning, float]:
+    def _chosen(self, trial: optuna.Trial | FrozenTrial) -> tuple[TrainConfig, float]:
         """A trial's settings and slippage."""
         if kind := _kind(trial):
             return self._as_given() if kind == _YOURS else self._as_default()
@@ -167,22 +167,22 @@ class Search:
         )
         return learning, slippage + values["more_slippage"]
 
-    def _as_given(self) -> tuple[Learning, float]:
+    def _as_given(self) -> tuple[TrainConfig, float]:
         return self.settings.learning, self.settings.slippage
 
-    def _as_default(self) -> tuple[Learning, float]:
+    def _as_default(self) -> tuple[TrainConfig, float]:
         own = self.settings.learning
         return replace(
-            own, ppo={}, train_cycles=None, reward=Learning.reward
+            own, ppo={}, train_cycles=None, reward=TrainConfig.reward
         ), self.settings.slippage
 
-    def journal(
-        self, folds: Sequence[Fold], learning: Learning, slippage: float, trials: int
-    ) -> Journal:
+    def track(
+        self, folds: Sequence[Fold], learning: TrainConfig, slippage: float, trials: int
+    ) -> TrackRecord:
         windows = [
             w for turn in walk(folds, self.pool, learning, self.shaping, slippage) for w in turn
         ]
-        return Journal("", windows, self.settings.trade_when, trials=trials)
+        return TrackRecord("", windows, self.settings.trade_when, trials=trials)
 
 
 def result_text(result: Result) -> str:
@@ -206,7 +206,7 @@ def result_text(result: Result) -> str:
     return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"
 
 
-def _fragment(learning: Learning, slippage: float, tuned: Tuned) -> dict[str, Any]:
+def _fragment(learning: TrainConfig, slippage: float, tuned: Tuned) -> dict[str, Any]:
     rl_config = {"reward": learning.reward, "slippage": slippage, "tuned": asdict(tuned)}
     if learning.train_cycles:
         rl_config["train_cycles"] = learning.train_cycles

@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.bots import (
+from harness.bots import (
     BY_DAY,
     DAY_TRADER,
     HOUR,
@@ -19,8 +19,8 @@ from tests.bots import (
     run_bot,
     stored_predictions,
 )
-from tests.desk import BTC, generate
-from tests.driver import RESTING
+from harness.driver import RESTING
+from harness.user_dir import BTC, generate
 from tests.processes import wait_for, wait_until_gone
 
 OWN = {"freqaimodel": "Own", "freqai": {"live_retrain_hours": 8}}
@@ -29,33 +29,33 @@ SIGNALS = pytest.mark.parametrize(
 )
 
 
-def prepare(desk):
-    desk.write_strategy(source=BY_DAY)
-    desk.write_model(DAY_TRADER)
-    desk.configure(OWN, agents=1)
+def prepare(user):
+    user.write_strategy(source=BY_DAY)
+    user.write_model(DAY_TRADER)
+    user.configure(OWN, agents=1)
 
 
 @pytest.fixture(scope="module")
-def left(tmp_path_factory, new_desk):
+def left(tmp_path_factory, new_user):
     """A bot was killed at 10:00, after a retrain and a candle, with a trade open since 07:00."""
-    desk = new_desk(tmp_path_factory.mktemp("left"))
-    prepare(desk)
-    launch_bot(desk, range(11), end="rest")
-    wait_for(lambda: RESTING in desk.output.read_text(), "the bot's candles")
-    desk.launcher.kill()
-    assert hours_of(bot_trades(desk)) == [(7, None)]
-    assert len(desk.model_files("bot")) == 2
-    return desk
+    user = new_user(tmp_path_factory.mktemp("left"))
+    prepare(user)
+    launch_bot(user, range(11), end="rest")
+    wait_for(lambda: RESTING in user.output.read_text(), "the bot's candles")
+    user.launcher.kill()
+    assert hours_of(bot_trades(user)) == [(7, None)]
+    assert len(user.model_files("bot")) == 2
+    return user
 
 
 @pytest.fixture
-def moved(left, desk):
-    shutil.copytree(left.folder, desk.folder, dirs_exist_ok=True)
-    return desk
+def moved(left, user):
+    shutil.copytree(left.folder, user.folder, dirs_exist_ok=True)
+    return user
 
 
-def assert_carried_on(desk):
-    trades, stored = bot_trades(desk), stored_predictions(desk)
+def assert_carried_on(user):
+    trades, stored = bot_trades(user), stored_predictions(user)
     assert (hours_of(trades), trades["exit_reason"][0]) == ([(7, 19)], "agent_flat")
     assert (stored["date_pred"].diff()[1:] == HOUR).all()
 
@@ -138,14 +138,14 @@ def test_the_stock_learners_history_is_kept_and_gains_our_columns(moved):
     assert stored_predictions(moved)["&-action"].count() == len(theirs)
 
 
-def test_a_bot_goes_on_after_the_exchange_was_away_for_longer_than_the_candles_it_holds(desk):
-    desk.datadir = generate(desk.folder / "long", [BTC], candles=4000)
-    prepare(desk)
+def test_a_bot_goes_on_after_the_exchange_was_away_for_longer_than_the_candles_it_holds(user):
+    user.datadir = generate(user.folder / "long", [BTC], candles=4000)
+    prepare(user)
     later = 24 * 70
-    log = run_bot(desk, [*range(9), *range(later + 9, later + 21)])
+    log = run_bot(user, [*range(9), *range(later + 9, later + 21)])
     assert "ERROR" not in log
-    assert hours_of(bot_trades(desk)) == [(7, later + 19)]
-    last = desk.records()[-1]["window"]
+    assert hours_of(bot_trades(user)) == [(7, later + 19)]
+    last = user.records()[-1]["window"]
     assert (last["start"], last["split"]) == (
         "2024-03-30T17:00:00+00:00",
         "2024-05-07T05:00:00+00:00",

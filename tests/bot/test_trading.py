@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import requests
 
-from tests.bots import (
+from harness.bots import (
     BY_DAY,
     DAILY,
     DAY_TRADER,
@@ -22,82 +22,82 @@ from tests.bots import (
     run_bot,
     stored_predictions,
 )
-from tests.desk import BTC, ETH, STRATEGY
-from tests.driver import RESTING
+from harness.driver import RESTING
+from harness.user_dir import BTC, ETH, STRATEGY
 from tests.processes import wait_for
 
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["BTC/USDT"]}}
 COLUMNS = ["pair", "is_short", "open_date", "close_date", "exit_reason"]
 
 
-def frozen_in_both(desk, changes, hours, **rl_config):
+def frozen_in_both(user, changes, hours, **rl_config):
     """The closed trades of a backtest and of a bot, which share one exported agent."""
-    desk.backtest(changes, timerange="20240310-20240311", **rl_config)
-    desk.ours("export", "-o", "agent.zip")
-    log = desk.backtest(changes, timerange="20240310-20240401", frozen="agent.zip", **rl_config)
+    user.backtest(changes, timerange="20240310-20240311", **rl_config)
+    user.ours("export", "-o", "agent.zip")
+    log = user.backtest(changes, timerange="20240310-20240401", frozen="agent.zip", **rl_config)
     assert "a frozen agent" in log
     assert "WARNING" not in log
-    log = run_bot(desk, range(1, hours), extremes=True)
-    assert not desk.model_files("bot")
+    log = run_bot(user, range(1, hours), extremes=True)
+    assert not user.model_files("bot")
     assert "WARNING - " not in log.partition("frozen agent")[2]
-    traded = bot_trades(desk).query("not is_open")
-    return desk.trades().head(len(traded)), traded
+    traded = bot_trades(user).query("not is_open")
+    return user.trades().head(len(traded)), traded
 
 
 @pytest.mark.parametrize(("conv_width", "mode"), [(1, SPOT), (10, {})], ids=["spot", "futures"])
-def test_a_frozen_agent_makes_the_backtests_trades_over_500_candles(desk, conv_width, mode):
+def test_a_frozen_agent_makes_the_backtests_trades_over_500_candles(user, conv_width, mode):
     changes = mode | {"stoploss": -0.006, "freqai": {"conv_width": conv_width}}
-    booked, traded = frozen_in_both(desk, changes, 505)
+    booked, traded = frozen_in_both(user, changes, 505)
     assert traded[COLUMNS].to_numpy().tolist() == booked[COLUMNS].to_numpy().tolist()
     assert hours_of(traded)[-1][1] > 480
     assert {"stop_loss", "agent_flat" if mode else "reversal"} <= set(traded["exit_reason"])
     np.testing.assert_allclose(traded["open_rate"], booked["open_rate"])
 
 
-def test_a_frozen_sized_agent_makes_the_backtests_orders(desk):
-    booked, traded = frozen_in_both(desk, {}, 80, sizing={"risk_aversion": 0.3}, agents=1)
+def test_a_frozen_sized_agent_makes_the_backtests_orders(user):
+    booked, traded = frozen_in_both(user, {}, 80, sizing={"risk_aversion": 0.3}, agents=1)
     assert hours_of(traded) == hours_of(booked)
     np.testing.assert_allclose(traded["close_profit_abs"], booked["profit_abs"], atol=0.001)
     np.testing.assert_allclose(traded["max_stake_amount"], booked["max_stake_amount"], atol=0.01)
     assert len(traded) > 3
 
 
-def test_a_bot_trains_trades_and_retrains_between_two_backtests(desk):
+def test_a_bot_trains_trades_and_retrains_between_two_backtests(user):
     both = {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": {"purge_old_models": 1}}
-    desk.backtest(both, DAILY, timerange="20240310-20240312")
-    booked, files = desk.trades(), {path: path.read_bytes() for path in desk.model_files()}
+    user.backtest(both, DAILY, timerange="20240310-20240312")
+    booked, files = user.trades(), {path: path.read_bytes() for path in user.model_files()}
 
-    log = run_bot(desk, range(50))
+    log = run_bot(user, range(50))
     for pair in (BTC, ETH):
         assert log.count(f"Feature importance  {pair}") == 3
         assert log.count(f"{pair} is idle: no model yet") == 1
-        assert bot_trades(desk).query("pair == @pair and not is_open").shape[0] > 1
+        assert bot_trades(user).query("pair == @pair and not is_open").shape[0] > 1
     assert "ERROR" not in log
-    assert len(desk.model_files("bot")) == 2
-    assert [record["mode"] for record in desk.records()].count("dry_run") == 6
+    assert len(user.model_files("bot")) == 2
+    assert [record["mode"] for record in user.records()].count("dry_run") == 6
 
     # The bot's life so far is judged on what it really did.
-    text = desk.ours("report", "--bot")
+    text = user.ours("report", "--bot")
     assert "2 pairs, 4 windows  2024-03-10 to 2024-03-12" in text
-    trades = bot_trades(desk)
+    trades = bot_trades(user)
     assert f"in {(trades['open_date'] < '2024-03-11 23:00Z').sum()} trades" in text
 
-    desk.configure(both, DAILY)
-    desk.freqtrade("backtesting", "-d", desk.datadir, "--freqai-backtest-live-models")
-    assert hours_of(desk.trades(BTC))[:3] == hours_of(trades[trades["pair"] == BTC])[:3]
+    user.configure(both, DAILY)
+    user.freqtrade("backtesting", "-d", user.datadir, "--freqai-backtest-live-models")
+    assert hours_of(user.trades(BTC))[:3] == hours_of(trades[trades["pair"] == BTC])[:3]
 
-    assert "0 trained, 2 reused" in desk.backtest(both, DAILY, timerange="20240310-20240312")
-    assert {path: path.read_bytes() for path in desk.model_files()} == files
-    pd.testing.assert_frame_equal(desk.trades(), booked)
+    assert "0 trained, 2 reused" in user.backtest(both, DAILY, timerange="20240310-20240312")
+    assert {path: path.read_bytes() for path in user.model_files()} == files
+    pd.testing.assert_frame_equal(user.trades(), booked)
 
 
-def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(desk):
+def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(user):
     missing = 'dataframe["date"].between("2024-03-10 09:00Z", "2024-03-10 10:00Z")'
     hole = f'dataframe.loc[{missing}, "%%-volume"] = np.nan'
-    desk.write_strategy(hole, BY_DAY)
+    user.write_strategy(hole, BY_DAY)
     hours = {"freqai": {"live_retrain_hours": 100, "expiration_hours": 14}}
-    desk.configure(desk.write_model(DAY_TRADER), hours)
-    log = run_bot(desk, range(17))
+    user.configure(user.write_model(DAY_TRADER), hours)
+    log = run_bot(user, range(17))
     assert re.findall(r"is idle: ([^.,(]*\w)", log) == [
         "no model yet",
         "the agent chooses flat",
@@ -105,30 +105,30 @@ def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(desk)
         "its model has expired",
     ]
     assert "as %%-volume is NaN" in log
-    assert hours_of(bot_trades(desk)) == [(7, 10), (12, 15)]
-    assert stored_predictions(desk)["do_predict"].tolist() == [0, *[1] * 9, 0, 0, 1, 1, 1, 2, 2]
+    assert hours_of(bot_trades(user)) == [(7, 10), (12, 15)]
+    assert stored_predictions(user)["do_predict"].tolist() == [0, *[1] * 9, 0, 0, 1, 1, 1, 2, 2]
 
-    desk.configure({"freqaimodel": "Own", "freqai": {"live_retrain_hours": 100}}, trade_when="edge")
-    assert "is idle: the verdict (no edge) forbids trading" in run_bot(desk, [17, 18])
+    user.configure({"freqaimodel": "Own", "freqai": {"live_retrain_hours": 100}}, trade_when="edge")
+    assert "is idle: the verdict (no edge) forbids trading" in run_bot(user, [17, 18])
 
 
-def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(desk):
+def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(user):
     # ETH's reward turns to NaN in the rows of later trainings.
     poison = (
         'dataframe["bonus"] = np.where((dataframe["date"] >= "2024-02-26 18:00Z") & '
         '(metadata["pair"] == "ETH/USDT:USDT"), np.nan, 0.0)'
     )
-    desk.write_strategy(poison)
-    model = desk.write_model(
+    user.write_strategy(poison)
+    model = user.write_model(
         "    reward_columns = ['bonus']\n"
         "    def reward(step):\n        return step.log_return + step.columns['bonus']"
     )
-    desk.configure(
+    user.configure(
         model,
         {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": {"live_retrain_hours": 12}},
         agents=1,
     )
-    log = run_bot(desk, range(15))
+    log = run_bot(user, range(15))
     pauses = re.findall(
         rf"{ETH}: retraining failed, and is tried again in (\d+ \w+). The last agent", log
     )
@@ -138,33 +138,33 @@ def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(desk):
         2,
         1,
     )
-    assert stored_predictions(desk, ETH)["do_predict"].tolist()[1:] == [1] * 14
+    assert stored_predictions(user, ETH)["do_predict"].tolist()[1:] == [1] * 14
 
 
-def test_a_mistake_in_the_features_stops_a_bot_at_its_start(desk):
-    desk.configure(exclude_features=["momentun"])
-    assert "Did you mean momentum?" in run_bot(desk, range(3), status=2)
+def test_a_mistake_in_the_features_stops_a_bot_at_its_start(user):
+    user.configure(exclude_features=["momentun"])
+    assert "Did you mean momentum?" in run_bot(user, range(3), status=2)
 
 
-def test_a_feature_that_depends_on_where_history_starts_draws_a_warning(desk):
-    desk.write_strategy('dataframe["%-total"] = dataframe["volume"].cumsum()')
-    desk.configure(train_cycles=1)
+def test_a_feature_that_depends_on_where_history_starts_draws_a_warning(user):
+    user.write_strategy('dataframe["%-total"] = dataframe["volume"].cumsum()')
+    user.configure(train_cycles=1)
     assert (
-        run_bot(desk, range(3)).count("the bot has other values of %-total than the training") == 1
+        run_bot(user, range(3)).count("the bot has other values of %-total than the training") == 1
     )
 
 
-def test_memory_files_and_processes_stay_level_over_30_retrains(desk):
-    desk.configure(
+def test_memory_files_and_processes_stay_level_over_30_retrains(user):
+    user.configure(
         {"freqai": {"live_retrain_hours": 0, "activate_tensorboard": True}}, train_cycles=2
     )
-    log = run_bot(desk, range(36), usage=True)
+    log = run_bot(user, range(36), usage=True)
     assert log.count("Feature importance") == 36
     usage = np.array([json.loads(line) for line in re.findall(r"Usage (\[.*\])", log)])
     early, late = np.median(usage[3:10], axis=0), np.median(usage[-7:], axis=0)
     assert late[0] < 1.05 * early[0]
     assert (late[1:] - early[1:] <= [1, 0, 1]).all()  # a request may be under way
-    assert len(desk.model_files("bot")) == 2
+    assert len(user.model_files("bot")) == 2
 
 
 class Inbox(BaseHTTPRequestHandler):
@@ -176,7 +176,7 @@ class Inbox(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def test_frequi_and_a_webhook_hear_from_the_running_bot(desk):
+def test_frequi_and_a_webhook_hear_from_the_running_bot(user):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     api = {"enabled": True, "listen_ip_address": "127.0.0.1", "listen_port": port}
@@ -190,10 +190,10 @@ def test_frequi_and_a_webhook_hear_from_the_running_bot(desk):
             "format": "json",
         }
         webhook |= {"allow_custom_messages": True, "strategy_msg": {"text": "{msg}"}}
-        desk.write_strategy(source=STRATEGY.replace("%%-momentum", "%-my_{momentum}"))
-        desk.configure({"api_server": api, "webhook": webhook}, keep_features=["my_{momentum}"])
-        launch_bot(desk, range(4), end="rest")
-        wait_for(lambda: RESTING in desk.output.read_text(), "the bot's candles")
+        user.write_strategy(source=STRATEGY.replace("%%-momentum", "%-my_{momentum}"))
+        user.configure({"api_server": api, "webhook": webhook}, keep_features=["my_{momentum}"])
+        launch_bot(user, range(4), end="rest")
+        wait_for(lambda: RESTING in user.output.read_text(), "the bot's candles")
 
         with requests.Session() as session:
             session.trust_env, session.auth = False, ("me", "secret")
@@ -201,14 +201,14 @@ def test_frequi_and_a_webhook_hear_from_the_running_bot(desk):
             plots = session.get(f"{url}/plot_config").json()["subplots"]
             query = {"pair": BTC, "timeframe": "1h", "limit": 3}
             candles = session.get(f"{url}/pair_candles", params=query).json()
-        desk.launcher.terminate()
-        desk.wait(STOPPED)
+        user.launcher.terminate()
+        user.wait(STOPPED)
         inbox.shutdown()
 
     shown = [column for plot in plots.values() for column in plot]
     assert shown == ["&-action_if_flat", "&-confidence", "&-verdict", "do_predict"]
     frame = pd.DataFrame(candles["data"], columns=candles["columns"])
-    np.testing.assert_allclose(frame[shown], stored_predictions(desk)[shown].tail(3))
+    np.testing.assert_allclose(frame[shown], stored_predictions(user)[shown].tail(3))
     assert frame["&-confidence"].between(0.2, 1).all()
     assert frame["%-my_{momentum}"].notna().all()
     (message,) = inbox.messages

@@ -14,8 +14,8 @@ from playwright.sync_api import sync_playwright
 
 from freqai_ppo import load_agent
 from freqai_ppo.errors import UserError
-from freqai_ppo.training.agent_file import load_export
-from tests.desk import BTC, ETH, STRATEGY, generate
+from freqai_ppo.storage.agent_file import load_export
+from harness.user_dir import BTC, ETH, STRATEGY, generate
 
 BOLD, FORMULA = "<b>指標</script>", "=1+1"
 SOURCE = STRATEGY.replace("%%-momentum", f"%%-{BOLD}").replace("%%-volume", f"%%-{FORMULA}")
@@ -29,18 +29,18 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory, new_desk):
-    desk = new_desk(tmp_path_factory.mktemp("first"))
-    desk.write_strategy(source=SOURCE)
-    desk.log = desk.backtest(BOTH, PLOTS, **SETTINGS)
-    desk.ours("export")
-    return desk
+def first(tmp_path_factory, new_user):
+    user = new_user(tmp_path_factory.mktemp("first"))
+    user.write_strategy(source=SOURCE)
+    user.log = user.backtest(BOTH, PLOTS, **SETTINGS)
+    user.ours("export")
+    return user
 
 
 @pytest.fixture
-def again(first, desk):
-    shutil.copytree(first.folder, desk.folder, dirs_exist_ok=True)
-    return desk
+def again(first, user):
+    shutil.copytree(first.folder, user.folder, dirs_exist_ok=True)
+    return user
 
 
 def test_report_prints_the_backtests_own_summary(first):

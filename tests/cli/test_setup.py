@@ -13,14 +13,14 @@ import pytest
 from freqai_ppo.cli.example import merged, write_config
 from freqai_ppo.market.generated import reverting_prices
 from freqai_ppo.replay.folder import candles_of, write_pair
-from tests.bots import STOPPED
-from tests.desk import BTC, FIRST_CANDLE, QUICK
+from harness.bots import STOPPED
+from harness.user_dir import BTC, FIRST_CANDLE, QUICK
 from tests.processes import wait_for
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_init_from_a_wheel_gives_a_folder_that_backtests(desk, tmp_path):
+def test_init_from_a_wheel_gives_a_folder_that_backtests(user, tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
@@ -37,24 +37,24 @@ def test_init_from_a_wheel_gives_a_folder_that_backtests(desk, tmp_path):
     )
 
     quick = {"add_config_files": ["user_data/config.json"], "freqai": {"train_period_days": 40}}
-    write_config(tmp_path / "config.json", merged(desk.exchange.config, QUICK, quick))
-    log = desk.freqtrade("backtesting", *desk.dates("20240310-20240320"))
-    assert str(desk.user_data / "freqaimodels" / "PPOMultiproc.py") in log
+    write_config(tmp_path / "config.json", merged(user.exchange.config, QUICK, quick))
+    log = user.freqtrade("backtesting", *user.dates("20240310-20240320"))
+    assert str(user.user_data / "freqaimodels" / "PPOMultiproc.py") in log
     assert "WARNING" not in log
-    assert len(desk.trades()) > 3
+    assert len(user.trades()) > 3
 
 
-def test_init_overwrites_nothing_and_makes_secrets_of_its_own(desk):
-    (desk.user_data / "config.json").write_text("mine")
-    (desk.user_data / "strategies" / "PPOStrategy.py").write_text("edited")
-    assert "-c user_data/config-ppo.json" in desk.ours("init")
-    before = {path: path.read_bytes() for path in desk.user_data.rglob("*.*")}
-    assert "created" not in desk.ours("init")
-    assert {path: path.read_bytes() for path in desk.user_data.rglob("*.*")} == before
+def test_init_overwrites_nothing_and_makes_secrets_of_its_own(user):
+    (user.user_data / "config.json").write_text("mine")
+    (user.user_data / "strategies" / "PPOStrategy.py").write_text("edited")
+    assert "-c user_data/config-ppo.json" in user.ours("init")
+    before = {path: path.read_bytes() for path in user.user_data.rglob("*.*")}
+    assert "created" not in user.ours("init")
+    assert {path: path.read_bytes() for path in user.user_data.rglob("*.*")} == before
     assert {b"mine", b"edited"} < set(before.values())
 
-    desk.ours("init", "--userdir", "other")
-    files = [desk.folder / name / "ppo-private.json" for name in ("user_data", "other")]
+    user.ours("init", "--userdir", "other")
+    files = [user.folder / name / "ppo-private.json" for name in ("user_data", "other")]
     servers = [json.loads(file.read_text())["api_server"] for file in files]
     assert all(
         servers[0][key] != servers[1][key] for key in ("password", "jwt_secret_key", "ws_token")
@@ -62,14 +62,14 @@ def test_init_overwrites_nothing_and_makes_secrets_of_its_own(desk):
     assert files[0].stat().st_mode & 0o077 == 0
 
 
-def test_the_doctor_passes_a_sound_setup_and_writes_no_model(desk):
-    desk.configure({"strategy": "PPOStrategy"})
-    text = desk.ours("doctor", "-c", "config.json", *desk.dates())
+def test_the_doctor_passes_a_sound_setup_and_writes_no_model(user):
+    user.configure({"strategy": "PPOStrategy"})
+    text = user.ours("doctor", "-c", "config.json", *user.dates())
     assert f"{BTC} 1h covers it all." in text
     assert re.search(
         r"About 10 features on 1,680 candles.*\n.*2 windows will take about \d+ s", text
     )
-    assert not desk.models.exists()
+    assert not user.models.exists()
 
 
 @pytest.mark.parametrize(
@@ -84,25 +84,25 @@ def test_the_doctor_passes_a_sound_setup_and_writes_no_model(desk):
         ({"freqaimodel": "ReinforcementLearner"}, "no subclass of freqai_ppo.PPOModel"),
     ],
 )
-def test_the_doctor_names_a_problem_and_its_fix(desk, changes, problem):
-    desk.configure(changes)
+def test_the_doctor_names_a_problem_and_its_fix(user, changes, problem):
+    user.configure(changes)
     assert re.search(
-        f"PROBLEM .*{problem}", desk.ours("doctor", "-c", "config.json", *desk.dates(), status=1)
+        f"PROBLEM .*{problem}", user.ours("doctor", "-c", "config.json", *user.dates(), status=1)
     )
 
 
-def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_fragment(desk):
-    desk.datadir = desk.folder / "walk"
+def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_fragment(user):
+    user.datadir = user.folder / "walk"
     write_pair(
-        desk.datadir,
+        user.datadir,
         BTC,
         "1h",
         candles_of(reverting_prices(0, 2400, correlation=0), FIRST_CANDLE, "1h", 1),
     )
-    desk.configure({"freqai": {"backtest_period_days": 5}}, agents=1, train_cycles=10)
-    command = ("tune", "-c", "config.json", *desk.dates())
-    assert desk.ours(*command, "--trials", 3).count("Trial ") == 3
-    text = desk.ours(*command, "--trials", 5, "--jobs", 1)
+    user.configure({"freqai": {"backtest_period_days": 5}}, agents=1, train_cycles=10)
+    command = ("tune", "-c", "config.json", *user.dates())
+    assert user.ours(*command, "--trials", 3).count("Trial ") == 3
+    text = user.ours(*command, "--trials", 5, "--jobs", 1)
     assert text.count("Trial ") == 2
     assert "Going on with a study of 3 trials." in text
     assert re.search(
@@ -111,22 +111,22 @@ def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_frag
 
     fragment = json.loads(text[text.index("\n{") :])
     assert fragment["freqai"]["rl_config"]["tuned"] == {"trials": 5, "until": "2024-03-25"}
-    log = desk.backtest(fragment, timerange="20240310-20240320", agents=1)
+    log = user.backtest(fragment, timerange="20240310-20240320", agents=1)
     assert "tuned on candles up to 2024-03-25" in log
-    assert desk.records()[0]["validation"]["trials"] == 5
+    assert user.records()[0]["validation"]["trials"] == 5
 
 
-def test_replay_runs_the_users_bot_in_a_folder_of_its_own(desk):
-    desk.configure(agents=1)
-    config = json.loads((desk.folder / "config.json").read_text())
+def test_replay_runs_the_users_bot_in_a_folder_of_its_own(user):
+    user.configure(agents=1)
+    config = json.loads((user.folder / "config.json").read_text())
     config["exchange"]["ccxt_config"]["urls"] = {}  # the command must bring its own exchange
-    write_config(desk.folder / "config.json", config | {"strategy": "PPOStrategy"})
-    desk.launch("freqai_ppo", "replay", desk.datadir, "--start", "2024-03-20")
-    wait_for(lambda: "Feature importance" in desk.output.read_text(), "the first training")
-    desk.launcher.terminate()
-    assert re.search("It is now 2024-03-(19|20)", desk.wait(STOPPED))
-    assert {path.name for path in desk.user_data.iterdir()} == {"strategies", "replay"}
-    assert len(list(desk.user_data.glob("replay/*/models/ppo/bot/*/*/best_model.zip"))) == 1
+    write_config(user.folder / "config.json", config | {"strategy": "PPOStrategy"})
+    user.launch("freqai_ppo", "replay", user.datadir, "--start", "2024-03-20")
+    wait_for(lambda: "Feature importance" in user.output.read_text(), "the first training")
+    user.launcher.terminate()
+    assert re.search("It is now 2024-03-(19|20)", user.wait(STOPPED))
+    assert {path.name for path in user.user_data.iterdir()} == {"strategies", "replay"}
+    assert len(list(user.user_data.glob("replay/*/models/ppo/bot/*/*/best_model.zip"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,8 @@ def test_replay_runs_the_users_bot_in_a_folder_of_its_own(desk):
         ),
     ],
 )
-def test_the_doctor_names_what_freqtrade_cannot_read(desk, old, new, cause):
-    desk.configure()
-    path = desk.folder / "config.json"
+def test_the_doctor_names_what_freqtrade_cannot_read(user, old, new, cause):
+    user.configure()
+    path = user.folder / "config.json"
     path.write_text(path.read_text().replace(old, new, 1), "utf-8")
-    assert cause in desk.ours("doctor", "-c", "config.json", *desk.dates(), status=2)
+    assert cause in user.ours("doctor", "-c", "config.json", *user.dates(), status=2)

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
-from freqai_ppo.freqai.bot.predictions import PredictionLog
-from freqai_ppo.journals import Journals
 from freqai_ppo.report.summary import summary
-from freqai_ppo.store import Store
-from freqai_ppo.training.agent_file import load_export
-from tests.desk import BTC
+from freqai_ppo.storage.agent_file import load_export
+from freqai_ppo.storage.prediction_log import PredictionLog
+from freqai_ppo.storage.store import Store
+from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import BTC
 
 V1 = Path(__file__).parent / "v1"
 
@@ -27,7 +27,7 @@ def test_version_1_records_and_runs_give_their_figures():
     (record,) = Store(V1, bot=False).records()
     assert record.validation.log_return == pytest.approx(0.23145)
     assert record.groups["indicator"][0].feature == "momentum"
-    assert "Log return +3.8% (+1.5 to +6.1) in 14 trades" in summary(Journals(V1).backtest(), 3)
+    assert "Log return +3.8% (+1.5 to +6.1) in 14 trades" in summary(TrackStore(V1).backtest(), 3)
 
 
 def test_version_1_predictions_are_saved_again_whole(tmp_path):

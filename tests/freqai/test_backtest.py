@@ -12,22 +12,22 @@ import pytest
 
 from freqai_ppo.cli.example import EXAMPLE, write_config
 from freqai_ppo.replay.folder import write_pair
-from tests.desk import BTC, ETH, SOL, STRATEGY
+from harness.user_dir import BTC, ETH, SOL, STRATEGY
 
 TENSORBOARD = {"freqai": {"activate_tensorboard": True}}
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory, new_desk):
-    desk = new_desk(tmp_path_factory.mktemp("first"))
-    desk.log = desk.backtest(TENSORBOARD)
-    return desk
+def first(tmp_path_factory, new_user):
+    user = new_user(tmp_path_factory.mktemp("first"))
+    user.log = user.backtest(TENSORBOARD)
+    return user
 
 
 @pytest.fixture
-def again(first, desk):
-    shutil.copytree(first.user_data, desk.user_data, dirs_exist_ok=True)
-    return desk
+def again(first, user):
+    shutil.copytree(first.user_data, user.user_data, dirs_exist_ok=True)
+    return user
 
 
 def test_the_log_has_a_table_for_each_window_a_summary_and_no_warning(first):
@@ -79,7 +79,7 @@ import sys, numpy as np, pandas as pd
 from stable_baselines3 import PPO
 from freqai_ppo import load_agent
 from freqai_ppo.market.ledger import play
-from freqai_ppo.training.window import prices_of
+from freqai_ppo.data.window import prices_of
 agent, model, frame = load_agent(sys.argv[1]), PPO.load(sys.argv[1]), pd.read_pickle(sys.argv[2])
 rows = frame[frame.date.between(agent.record.window.split, agent.record.window.end, "left")]
 table = [model.predict(agent.observations(rows, p), deterministic=True)[0] for p in range(3)]
@@ -156,47 +156,47 @@ def test_a_plot_of_two_days_shows_the_backtests_actions_and_trains_nothing(first
     assert before == {path: path.stat().st_mtime_ns for path in again.models.glob("*/**/*")}
 
 
-def test_windows_that_fall_short_stay_flat_and_the_log_says_so(desk):
+def test_windows_that_fall_short_stay_flat_and_the_log_says_so(user):
     # The feature turns to noise in time for the second window's validation rows.
     late = 'dataframe["date"] >= "2024-03-01"'
-    desk.write_strategy(f'dataframe.loc[{late}, "%%-momentum"] = 0.05')
+    user.write_strategy(f'dataframe.loc[{late}, "%%-momentum"] = 0.05')
     changes = {"freqai": {"backtest_period_days": 14}}
-    log = desk.backtest(changes, timerange="20240301-20240325", trade_when="promising")
-    assert [r["validation"]["verdict"] for r in desk.records()] == ["edge", "no_edge"]
+    log = user.backtest(changes, timerange="20240301-20240325", trade_when="promising")
+    assert [r["validation"]["verdict"] for r in user.records()] == ["edge", "no_edge"]
     assert 'Staying flat (trade_when is "promising")' in log
-    (trade,) = desk.trades().itertuples()
+    (trade,) = user.trades().itertuples()
     assert (trade.exit_reason, str(trade.close_date)) == ("verdict", "2024-03-15 01:00:00+00:00")
 
 
-def test_a_pair_listed_late_or_without_candles_is_no_failure(desk, candles):
+def test_a_pair_listed_late_or_without_candles_is_no_failure(user, candles):
     frame = pd.read_feather(candles / "futures" / "BTC_USDT_USDT-1h-futures.feather")
-    desk.datadir = desk.folder / "late"
-    write_pair(desk.datadir, BTC, "1h", frame)
-    write_pair(desk.datadir, ETH, "1h", frame[frame["date"] >= "2024-03-08"])
-    log = desk.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, train_cycles=1)
+    user.datadir = user.folder / "late"
+    write_pair(user.datadir, BTC, "1h", frame)
+    write_pair(user.datadir, ETH, "1h", frame[frame["date"] >= "2024-03-08"])
+    log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, train_cycles=1)
     assert f"{ETH} window 1/2: too few candles yet" in log
     assert "Summary  2 pairs, 3 windows" in log
 
 
-def test_a_failing_hook_is_logged_and_costs_no_model(desk):
-    desk.models.mkdir(parents=True)
-    (desk.models / "reports").write_text("a file where the records' folder should be")
-    log = desk.backtest()
+def test_a_failing_hook_is_logged_and_costs_no_model(user):
+    user.models.mkdir(parents=True)
+    (user.models / "reports").write_text("a file where the records' folder should be")
+    log = user.backtest()
     assert log.count("the hook write_record failed") == 2
-    assert len(desk.model_files()) == 2
-    assert len(desk.trades()) > 5
+    assert len(user.model_files()) == 2
+    assert len(user.trades()) > 5
 
 
 @pytest.mark.parametrize("pairs", [[BTC, ETH], ["BTC/USDT", "ETH/USDT"]], ids=["futures", "spot"])
-def test_the_example_runs_unchanged_on_real_candles(desk, real_candles, pairs):
+def test_the_example_runs_unchanged_on_real_candles(user, real_candles, pairs):
     for name in ("strategies", "freqaimodels"):
-        shutil.copytree(EXAMPLE / name, desk.folder / name)
-    shutil.copy(EXAMPLE / "config.json", desk.folder / "example.json")
+        shutil.copytree(EXAMPLE / name, user.folder / name)
+    shutil.copy(EXAMPLE / "config.json", user.folder / "example.json")
     mode = {} if ":" in pairs[0] else {"trading_mode": "spot", "margin_mode": ""}
-    offline = desk.exchange.config | mode | {"add_config_files": ["example.json"]}
+    offline = user.exchange.config | mode | {"add_config_files": ["example.json"]}
     offline["exchange"] = offline["exchange"] | {"pair_whitelist": pairs}
-    write_config(desk.folder / "config.json", offline)
-    desk.datadir = real_candles
-    log = desk.freqtrade("backtesting", *desk.dates("20230301-20230415"))
+    write_config(user.folder / "config.json", offline)
+    user.datadir = real_candles
+    log = user.freqtrade("backtesting", *user.dates("20230301-20230415"))
     assert "Summary  2 pairs, 4 windows" in log
     assert "warning" not in log.lower()

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
-from freqai_ppo.journals import Journals
+from freqai_ppo.data.window import prices_of
+from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.market.candles import book
-from freqai_ppo.report.performance import stretches
-from freqai_ppo.training.window import prices_of
-from tests.desk import BTC, ETH, STRATEGY
+from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import BTC, ETH, STRATEGY
 
 NO_STOP = {"stoploss": -0.99}
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["BTC/USDT"]}}
@@ -28,22 +28,22 @@ FOLLOWER = """
 """
 
 
-def expected(desk, pair, funding=None, start=START, end=END):
+def expected(user, pair, funding=None, start=START, end=END):
     """The table comes from the stored agents, not from the prediction columns."""
-    frame = desk.frame(pair)
-    agents = [agent for agent in map(load_agent, desk.model_files()) if agent.record.pair == pair]
+    frame = user.frame(pair)
+    agents = [agent for agent in map(load_agent, user.model_files()) if agent.record.pair == pair]
     table = agents[0].action_table(frame)
     for agent in agents[1:]:
         later = (frame["date"] >= agent.record.window.end).to_numpy()
         table[later] = agent.action_table(frame)[later]
     traded, costs = frame["date"].between(start, end).to_numpy(), agents[0].record.costs
-    ledger = book(table[traded], prices_of(frame[traded], funding), costs, agents[0].network.levels)
+    ledger = book(table[traded], prices_of(frame[traded], funding), costs, agents[0].policy.levels)
     return ledger, frame["date"][traded].iloc[1:-1], costs
 
 
-def assert_booked_as_the_ledger(desk, pair, fee, funding=None, rounding=1e-6):
-    ledger, fills, costs = expected(desk, pair, funding)
-    trades, held = desk.trades(pair), np.zeros(len(fills), int)
+def assert_booked_as_the_ledger(user, pair, fee, funding=None, rounding=1e-6):
+    ledger, fills, costs = expected(user, pair, funding)
+    trades, held = user.trades(pair), np.zeros(len(fills), int)
     for trade in trades.itertuples():
         # A stop fires within its candle, and a signal at the open.
         inside = "both" if trade.exit_reason in FORCED else "left"
@@ -54,7 +54,7 @@ def assert_booked_as_the_ledger(desk, pair, fee, funding=None, rounding=1e-6):
     assert len(trades) > 5
 
     # The summary's own ledger, which it builds from the stored windows
-    (stretch,) = (s for s in stretches(Journals(desk.models).backtest()) if s.pair == pair)
+    (stretch,) = (s for s in stretches(TrackStore(user.models).backtest()) if s.pair == pair)
     np.testing.assert_allclose(trades["profit_ratio"], stretch.ledger.ratios, rtol=0, atol=rounding)
     return trades
 
@@ -69,10 +69,10 @@ def real_funding(folder):
     return (rates.set_axis(rates.index.floor("s")) * marks).dropna()
 
 
-def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(desk):
+def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(user):
     changes = {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": {"conv_width": 10}}
-    desk.backtest(NO_STOP, changes, {"freqai": {"backtest_period_days": 5}})
-    trades = pd.concat(assert_booked_as_the_ledger(desk, pair, 0.0005) for pair in (BTC, ETH))
+    user.backtest(NO_STOP, changes, {"freqai": {"backtest_period_days": 5}})
+    trades = pd.concat(assert_booked_as_the_ledger(user, pair, 0.0005) for pair in (BTC, ETH))
     assert set(trades["is_short"]) == {True, False}
     assert "reversal" in set(trades["exit_reason"])
     boundaries = [START + pd.Timedelta(days=days, hours=2) for days in (5, 10, 15)]
@@ -80,17 +80,17 @@ def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(desk):
     assert any(((early < date) & (trades["close_date"] > date)).any() for date in boundaries)
 
 
-def test_a_fee_in_the_config_is_the_one_trained_on_and_a_hole_is_flat(desk):
-    desk.write_strategy('dataframe.loc[dataframe["date"].dt.day % 4 == 0, "%%-volume"] = np.nan')
-    log = desk.backtest(NO_STOP, {"fee": 0.0002}, reward="on_close")
-    trades = assert_booked_as_the_ledger(desk, BTC, 0.0002)
+def test_a_fee_in_the_config_is_the_one_trained_on_and_a_hole_is_flat(user):
+    user.write_strategy('dataframe.loc[dataframe["date"].dt.day % 4 == 0, "%%-volume"] = np.nan')
+    log = user.backtest(NO_STOP, {"fee": 0.0002}, reward="on_close")
+    trades = assert_booked_as_the_ledger(user, BTC, 0.0002)
     closed = (trades["exit_reason"] == "no_prediction").sum()
     assert closed == log.count("the last candle has no prediction") > 0
 
 
-def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(desk):
-    desk.backtest(NO_STOP, SPOT, rollouts="subprocess", agents=1, train_cycles=20)
-    assert not assert_booked_as_the_ledger(desk, "BTC/USDT", 0.001)["is_short"].any()
+def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(user):
+    user.backtest(NO_STOP, SPOT, rollouts="subprocess", agents=1, train_cycles=20)
+    assert not assert_booked_as_the_ledger(user, "BTC/USDT", 0.001)["is_short"].any()
 
 
 @pytest.mark.parametrize(
@@ -98,29 +98,29 @@ def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(desk):
     [(1, -0.01, "stop_loss"), (3, -0.03, "stop_loss"), (50, -0.99, "liquidation")],
 )
 def test_real_futures_with_funding_leverage_and_stops(
-    desk, real_candles, leverage, stoploss, forced
+    user, real_candles, leverage, stoploss, forced
 ):
-    desk.datadir = real_candles
-    desk.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
-    desk.backtest(desk.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500})
+    user.datadir = real_candles
+    user.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
+    user.backtest(user.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500})
     # freqtrade rounds a stop to the tick of its candles, 0.1 in 65,000.
     funding, rounding = real_funding(real_candles), 1.6e-6 * leverage
-    trades = assert_booked_as_the_ledger(desk, BTC, 0.0005, funding, rounding)
+    trades = assert_booked_as_the_ledger(user, BTC, 0.0005, funding, rounding)
     assert (trades["funding_fees"] != 0).sum() > 10
     assert (trades["exit_reason"] == forced).sum() > 3
     assert set(trades["leverage"]) == {leverage}
     signalled = ~trades["exit_reason"].isin(FORCED).to_numpy()
-    ratios = expected(desk, BTC, funding)[0].ratios
+    ratios = expected(user, BTC, funding)[0].ratios
     np.testing.assert_allclose(
         trades["profit_ratio"][signalled], ratios[signalled], rtol=0, atol=1e-7
     )
 
 
 @pytest.mark.parametrize("mode", [{"stoploss": -0.01}, NO_STOP | SPOT], ids=["futures", "spot"])
-def test_sized_exposure_is_freqtrades_on_every_candle(desk, mode):
-    desk.backtest(mode, sizing={"risk_aversion": 0.3}, agents=1)
-    trades = desk.trades(orders=True)
-    ledger, fills, _ = expected(desk, trades["pair"][0])
+def test_sized_exposure_is_freqtrades_on_every_candle(user, mode):
+    user.backtest(mode, sizing={"risk_aversion": 0.3}, agents=1)
+    trades = user.trades(orders=True)
+    ledger, fills, _ = expected(user, trades["pair"][0])
     exposure = pd.Series(0.0, fills)
     for trade in trades.itertuples():
         coins = stake = 0.0
@@ -142,7 +142,7 @@ def test_sized_exposure_is_freqtrades_on_every_candle(desk, mode):
     assert trades["orders"].map(len).max() > 3
 
 
-def test_no_trade_opens_on_the_candle_of_an_opposite_stop(desk):
+def test_no_trade_opens_on_the_candle_of_an_opposite_stop(user):
     # Every possible row of an action table comes up, as no trained agent's would.
     random_table = """
     def populate_indicators(self, dataframe, metadata):
@@ -151,9 +151,9 @@ def test_no_trade_opens_on_the_candle_of_an_opposite_stop(desk):
         dataframe[columns] = np.random.default_rng(0).integers(0, 3, (len(dataframe), 3)) * 1.0
         return dataframe
     """
-    desk.write_strategy(source=STRATEGY + random_table)
-    desk.backtest({"stoploss": -0.002}, train_cycles=1)
-    trades = desk.trades()
+    user.write_strategy(source=STRATEGY + random_table)
+    user.backtest({"stoploss": -0.002}, train_cycles=1)
+    trades = user.trades()
     stops = trades[trades["exit_reason"] == "stop_loss"]
     after = stops.merge(trades, left_on="close_date", right_on="open_date")
     assert len(stops) > 30
@@ -162,12 +162,12 @@ def test_no_trade_opens_on_the_candle_of_an_opposite_stop(desk):
     assert (after["is_short_x"] == after["is_short_y"]).all()
 
 
-def test_one_seed_gives_one_result_on_any_number_of_cores(desk):
+def test_one_seed_gives_one_result_on_any_number_of_cores(user):
     results = []
     for identifier, cores in (("ppo", 1), ("other", 2)):
-        desk.backtest({"freqai": {"identifier": identifier}}, cpu_count=cores, agents=3)
-        desk.models = desk.models.with_name(identifier)
-        results.append((desk.trades(), [record | {"seconds": 0} for record in desk.records()]))
+        user.backtest({"freqai": {"identifier": identifier}}, cpu_count=cores, agents=3)
+        user.models = user.models.with_name(identifier)
+        results.append((user.trades(), [record | {"seconds": 0} for record in user.records()]))
     pd.testing.assert_frame_equal(results[0][0], results[1][0], check_exact=True)
     assert results[0][1] == results[1][1]
     assert len(results[0][1]) == 2

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.desk import STRATEGY
+from harness.user_dir import STRATEGY
 from tests.processes import wait_for, wait_until_gone
 
 STOCK_TARGETS = """
@@ -18,32 +18,32 @@ STOCK_TARGETS = """
 """
 
 
-def test_a_wrong_setting_stops_the_run_before_anything_is_written(desk):
-    log = desk.backtest(eval_cyles=2, status=2)
+def test_a_wrong_setting_stops_the_run_before_anything_is_written(user):
+    log = user.backtest(eval_cyles=2, status=2)
     assert "rl_config.eval_cyles is not a setting. Did you mean eval_cycles?" in log
-    assert not desk.models.exists()
+    assert not user.models.exists()
 
 
-def test_a_strategy_for_the_stock_actions_is_refused(desk):
-    desk.write_strategy(source=STRATEGY + STOCK_TARGETS)
-    log = desk.backtest(status=2)
+def test_a_strategy_for_the_stock_actions_is_refused(user):
+    user.write_strategy(source=STRATEGY + STOCK_TARGETS)
+    log = user.backtest(status=2)
     assert "Make it a subclass of freqai_ppo.AgentStrategy" in log
     assert re.search(r'Mine.py:\d+: return dataframe.assign\(\*\*{"&-action": 0}\)', log)
 
 
-def test_a_failed_training_exits_non_zero_and_stores_nothing(desk):
-    desk.models.mkdir(parents=True)
-    (desk.models / "tensorboard").write_text("a file where a worker needs a folder")
-    log = desk.backtest({"freqai": {"activate_tensorboard": True}}, status=2)
+def test_a_failed_training_exits_non_zero_and_stores_nothing(user):
+    user.models.mkdir(parents=True)
+    (user.models / "tensorboard").write_text("a file where a worker needs a folder")
+    log = user.backtest({"freqai": {"activate_tensorboard": True}}, status=2)
     assert "Training BTC/USDT:USDT up to 2024-03-10 failed" in log
-    assert re.search(r"(?s)Traceback.*in fit_agent.*NotADirectoryError", log)
-    assert desk.model_files() == desk.records() == []
+    assert re.search(r"(?s)Traceback.*in train_member.*NotADirectoryError", log)
+    assert user.model_files() == user.records() == []
 
 
 @pytest.mark.parametrize(("rollouts", "processes"), [("batched", 2), ("subprocess", 16)])
-def test_ctrl_c_leaves_no_process_behind(desk, rollouts, processes):
-    desk.configure(train_cycles=100_000, cpu_count=2, rollouts=rollouts)
-    backtest = desk.start_backtest(process_group=0)
+def test_ctrl_c_leaves_no_process_behind(user, rollouts, processes):
+    user.configure(train_cycles=100_000, cpu_count=2, rollouts=rollouts)
+    backtest = user.start_backtest(process_group=0)
     try:
         parent = psutil.Process(backtest.pid)
         wait_for(lambda: len(parent.children(recursive=True)) >= processes, "the workers")
@@ -56,12 +56,12 @@ def test_ctrl_c_leaves_no_process_behind(desk, rollouts, processes):
     assert "Traceback" not in log
 
 
-def test_a_terminal_gets_a_bar_with_speed_and_validation_figures(desk):
-    desk.configure(train_cycles=200, agents=1)
+def test_a_terminal_gets_a_bar_with_speed_and_validation_figures(user):
+    user.configure(train_cycles=200, agents=1)
     ours, theirs = pty.openpty()
     terminal = {"TERM": "xterm", "COLUMNS": "170"}
     screen = b""
-    with desk.start_backtest("20240310-20240320", stdout=theirs, env=terminal) as backtest:
+    with user.start_backtest("20240310-20240320", stdout=theirs, env=terminal) as backtest:
         os.close(theirs)
         with suppress(OSError):  # the terminal's last user has left
             while more := os.read(ours, 65536):

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.journals import Journals
+from freqai_ppo.evaluation.performance import stretches
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.replay.tape import Tape
-from freqai_ppo.report.performance import stretches
-from tests.desk import BTC, ETH, SOL, STRATEGY, generate
+from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import BTC, ETH, SOL, STRATEGY, generate
 
 ONE = {"timerange": "20240310-20240320", "agents": 1}
 PRICES = ["open", "high", "low", "close"]
@@ -26,83 +26,83 @@ os.fsync = full
 
 
 @pytest.fixture
-def frame(desk, candles):
-    desk.datadir = desk.folder / "odd"
+def frame(user, candles):
+    user.datadir = user.folder / "odd"
     return pd.read_feather(candles / "futures" / "BTC_USDT_USDT-1h-futures.feather")
 
 
-def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledger(desk, frame):
+def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledger(user, frame):
     away = frame["date"].between("2024-03-05", "2024-03-06") | frame["date"].between(
         "2024-03-14", "2024-03-15"
     )
-    write_pair(desk.datadir, BTC, "1h", frame[~away].assign(volume=0.0))
+    write_pair(user.datadir, BTC, "1h", frame[~away].assign(volume=0.0))
     write_pair(
-        desk.datadir,
+        user.datadir,
         ETH,
         "1h",
         frame.assign(**{name: (frame[name] * 1e-10).round(14) for name in PRICES}),
     )
-    write_pair(desk.datadir, SOL, "1h", frame[frame["date"] < "2024-03-16"])
-    log = desk.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, agents=1)
+    write_pair(user.datadir, SOL, "1h", frame[frame["date"] < "2024-03-16"])
+    log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, agents=1)
     assert f"{SOL} window 2/2: no candles to trade." in log
     assert "Constant, so ignored: %%-volume." in log
-    for stretch in stretches(Journals(desk.models).backtest()):
-        booked = desk.trades(stretch.pair)["profit_ratio"]
+    for stretch in stretches(TrackStore(user.models).backtest()):
+        booked = user.trades(stretch.pair)["profit_ratio"]
         assert len(booked) > 3
         np.testing.assert_allclose(booked, stretch.ledger.ratios, atol=1e-6)
 
 
-def test_a_price_that_triples_against_a_short_costs_what_the_ledger_says(desk, frame):
+def test_a_price_that_triples_against_a_short_costs_what_the_ledger_says(user, frame):
     frame.loc[frame["date"] >= "2024-03-12", PRICES] *= 3
     frame.loc[frame["date"] >= "2024-02-01", PRICES] *= 3
-    write_pair(desk.datadir, BTC, "1h", frame)
-    short = desk.write_model("    def reward(step):\n        return -step.position")
-    desk.backtest(short, **ONE)
-    (stretch,) = stretches(Journals(desk.models).backtest())
-    assert desk.trades()["profit_ratio"].min() < -1.9
-    np.testing.assert_allclose(desk.trades()["profit_ratio"], stretch.ledger.ratios, atol=1e-6)
+    write_pair(user.datadir, BTC, "1h", frame)
+    short = user.write_model("    def reward(step):\n        return -step.position")
+    user.backtest(short, **ONE)
+    (stretch,) = stretches(TrackStore(user.models).backtest())
+    assert user.trades()["profit_ratio"].min() < -1.9
+    np.testing.assert_allclose(user.trades()["profit_ratio"], stretch.ledger.ratios, atol=1e-6)
 
 
-def test_flags_whole_numbers_and_odd_names_are_features_and_can_be_excluded(desk):
+def test_flags_whole_numbers_and_odd_names_are_features_and_can_be_excluded(user):
     more = (
         'dataframe["%-up"] = dataframe["close"] > dataframe["open"]',
         'dataframe["%-empty"], dataframe["%-endless"], dataframe["%-word"] = np.nan, np.inf, "a"',
         'dataframe["%-level"], dataframe["bb_%b"] = dataframe["close"], dataframe["%%-hour"] * 2',
     )
-    desk.write_strategy(
+    user.write_strategy(
         "\n        ".join(more), STRATEGY.replace("%%-momentum", "%-[bold]<b>=1+1 指標")
     )
-    assert "%-word is not one column of numbers" in desk.backtest(status=2, **ONE)
-    log = desk.backtest(status=2, exclude_features=["word"], **ONE)
+    assert "%-word is not one column of numbers" in user.backtest(status=2, **ONE)
+    log = user.backtest(status=2, exclude_features=["word"], **ONE)
     assert "%-empty is NaN or infinite on 100%" in log
 
     plots = {"freqai": {"feature_parameters": {"plot_feature_importances": 3}}}
-    log = desk.backtest(plots, exclude_features=["word", "%-e*"], keep_features=["up"], **ONE)
+    log = user.backtest(plots, exclude_features=["word", "%-e*"], keep_features=["up"], **ONE)
     assert re.search(r"\n  \[bold\]<b>=1\+1 指標 +1 +\d+%", log)
     for finding in ("every window: level (1 column)", "Near-copies: bb_%b = hour", 'a "%": bb_%b.'):
         assert finding in log
-    assert desk.frame()["%-up"].dtype == bool
-    assert "%-level" not in desk.frame()
-    assert len(list(desk.models.glob("reports/*/*.html"))) == 1
+    assert user.frame()["%-up"].dtype == bool
+    assert "%-level" not in user.frame()
+    assert len(list(user.models.glob("reports/*/*.html"))) == 1
 
 
-def test_a_window_too_short_to_split_says_what_to_raise(desk):
-    log = desk.backtest({"freqai": {"train_period_days": 3}}, status=2)
+def test_a_window_too_short_to_split_says_what_to_raise(user):
+    log = user.backtest({"freqai": {"train_period_days": 3}}, status=2)
     assert "Raise train_period_days" in log
 
 
-def test_two_pairs_with_one_base_coin_keep_their_own_agents(desk, frame):
-    generate(desk.datadir, ["BTC/USDT", "BTC/USDC"])
+def test_two_pairs_with_one_base_coin_keep_their_own_agents(user, frame):
+    generate(user.datadir, ["BTC/USDT", "BTC/USDC"])
     spot = {"trading_mode": "spot", "margin_mode": ""}
-    with ReplayExchange(Tape(desk.datadir)) as desk.exchange:
+    with ReplayExchange(CandleFeed(user.datadir)) as user.exchange:
         for stake in ("USDT", "USDC", "USDT"):
             whitelist = {"stake_currency": stake, "exchange": {"pair_whitelist": [f"BTC/{stake}"]}}
-            log = desk.backtest(spot, whitelist, **ONE)
+            log = user.backtest(spot, whitelist, **ONE)
     assert "0 trained, 1 reused" in log
-    assert len({record["fingerprint"] for record in desk.records()}) == 2
+    assert len({record["fingerprint"] for record in user.records()}) == 2
 
 
-def test_a_pair_list_with_a_wildcard_and_a_filter_trains_its_pairs(desk):
+def test_a_pair_list_with_a_wildcard_and_a_filter_trains_its_pairs(user):
     lists = [
         {"method": "StaticPairList"},
         {"method": "ShuffleFilter", "seed": 1, "shuffle_frequency": "candle"},
@@ -111,47 +111,47 @@ def test_a_pair_list_with_a_wildcard_and_a_filter_trains_its_pairs(desk):
         "exchange": {"pair_whitelist": [".*/USDT:USDT"], "pair_blacklist": [SOL]},
         "pairlists": lists,
     }
-    log = desk.backtest(changes, flags=("--enable-dynamic-pairlist",), **ONE)
+    log = user.backtest(changes, flags=("--enable-dynamic-pairlist",), **ONE)
     assert "Summary  2 pairs, 2 windows" in log
-    assert set(desk.trades()["pair"]) == {BTC, ETH}
+    assert set(user.trades()["pair"]) == {BTC, ETH}
 
 
-def test_a_frame_past_the_limit_is_refused_before_it_is_built(desk):
+def test_a_frame_past_the_limit_is_refused_before_it_is_built(user):
     wide = """
     def feature_engineering_expand_basic(self, dataframe, **kwargs):
         return dataframe.assign(**{f"%-{n}": 1.0 for n in range(50)})
     """
-    desk.write_strategy(source=STRATEGY + wide)
-    log = desk.backtest(
+    user.write_strategy(source=STRATEGY + wide)
+    log = user.backtest(
         {"freqai": {"feature_parameters": {"include_shifted_candles": 9999}}}, status=2
     )
     assert re.search(r"1,7\d\d candles by 500,000 features, which needs about \d+ GB", log)
 
 
-def test_a_full_disk_is_named_and_earlier_agents_are_intact(desk):
-    desk.backtest(**ONE)
-    before = {path: path.read_bytes() for path in desk.model_files()}
-    log = desk.backtest(
-        desk.write_model("    pass", FULL_DISK), agents=1, timerange="20240320-20240330", status=2
+def test_a_full_disk_is_named_and_earlier_agents_are_intact(user):
+    user.backtest(**ONE)
+    before = {path: path.read_bytes() for path in user.model_files()}
+    log = user.backtest(
+        user.write_model("    pass", FULL_DISK), agents=1, timerange="20240320-20240330", status=2
     )
     assert (
         "Training BTC/USDT:USDT up to 2024-03-20 failed. [Errno 28] No space left on device" in log
     )
-    assert {path: path.read_bytes() for path in desk.model_files()} == before
-    assert list(desk.models.rglob("*.partial")) == []
+    assert {path: path.read_bytes() for path in user.model_files()} == before
+    assert list(user.models.rglob("*.partial")) == []
 
 
-def test_a_feature_that_holds_the_next_candle_trips_the_alarm(desk):
-    desk.write_strategy('dataframe["%-peek"] = dataframe["close"].pct_change().shift(-1)')
-    assert re.search(r"WARNING.* too good to be true.* whether %-peek holds", desk.backtest(**ONE))
+def test_a_feature_that_holds_the_next_candle_trips_the_alarm(user):
+    user.write_strategy('dataframe["%-peek"] = dataframe["close"].pct_change().shift(-1)')
+    assert re.search(r"WARNING.* too good to be true.* whether %-peek holds", user.backtest(**ONE))
 
 
-def test_a_long_backtest_logs_a_line_for_each_window_and_tables_only_when_verbose(desk):
+def test_a_long_backtest_logs_a_line_for_each_window_and_tables_only_when_verbose(user):
     short = {"freqai": {"backtest_period_days": 1}}
-    log = desk.backtest(short, train_cycles=1, **ONE)
+    log = user.backtest(short, train_cycles=1, **ONE)
     assert len(re.findall(r"window \d+/10: (edge|promising|no edge), ", log)) == 10
     assert "Feature importance  BTC" not in log
     assert (
-        desk.backtest(short, train_cycles=1, flags=["-v"], **ONE).count("Feature importance  BTC")
+        user.backtest(short, train_cycles=1, flags=["-v"], **ONE).count("Feature importance  BTC")
         == 10
     )

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from freqai_ppo.replay.folder import write_pair
-from tests.desk import BTC, STRATEGY, generate
+from harness.user_dir import BTC, STRATEGY, generate
 
 ONE = {"timerange": "20240310-20240320", "agents": 1}
 DOCS = Path(__file__).parents[2] / "docs"
@@ -19,98 +19,98 @@ def example(page, name):
     return re.search(rf"(?s)<!-- {name} -->\n```\w+\n(.*?)```", text)[1]
 
 
-def write(desk, folder, text):
+def write(user, folder, text):
     name = re.search(r"^class (\w+)", text, re.MULTILINE)[1]
-    (desk.user_data / folder).mkdir(exist_ok=True)
-    (desk.user_data / folder / f"{name}.py").write_text(text, "utf-8")
+    (user.user_data / folder).mkdir(exist_ok=True)
+    (user.user_data / folder / f"{name}.py").write_text(text, "utf-8")
     return {"strategy" if folder == "strategies" else "freqaimodel": name}
 
 
-def test_an_edited_reward_retrains_and_nothing_is_deleted(desk):
-    desk.write_strategy('dataframe["risk"] = np.log(dataframe["close"]).diff().rolling(24).std()')
+def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
+    user.write_strategy('dataframe["risk"] = np.log(dataframe["close"]).diff().rolling(24).std()')
     text = example("rewards.md", "vectorised")
-    desk.backtest(write(desk, "freqaimodels", text), **ONE)
-    (before,), (record,) = desk.model_files(), desk.records()
+    user.backtest(write(user, "freqaimodels", text), **ONE)
+    (before,), (record,) = user.model_files(), user.records()
     assert record["validation"]["verdict"] == "edge"
 
-    assert "0 trained, 1 reused" in desk.backtest(
-        write(desk, "freqaimodels", f"# A note\n{text}"), **ONE
+    assert "0 trained, 1 reused" in user.backtest(
+        write(user, "freqaimodels", f"# A note\n{text}"), **ONE
     )
-    log = desk.backtest(write(desk, "freqaimodels", text.replace("0.02", "0.15")), **ONE)
+    log = user.backtest(write(user, "freqaimodels", text.replace("0.02", "0.15")), **ONE)
     assert "retraining, since the reward changed." in log
-    assert before in desk.model_files()
-    assert desk.records()[0]["validation"]["long"] < record["validation"]["long"]
+    assert before in user.model_files()
+    assert user.records()[0]["validation"]["long"] < record["validation"]["long"]
 
-    text = desk.ours("compare", "ppo~1", "ppo")
+    text = user.ours("compare", "ppo~1", "ppo")
     earned = float(re.search(r"B  ppo +(\S+)%", text)[1])
     assert f"Log return {earned:+.1f}%" in log
     assert "after 2 trials" in log
 
 
-def test_a_shipped_reward_is_one_line(desk):
-    desk.backtest(write(desk, "freqaimodels", example("rewards.md", "shipped")), **ONE)
-    assert desk.records()[0]["validation"]["verdict"] == "edge"
+def test_a_shipped_reward_is_one_line(user):
+    user.backtest(write(user, "freqaimodels", example("rewards.md", "shipped")), **ONE)
+    assert user.records()[0]["validation"]["verdict"] == "edge"
 
 
-def test_moving_from_the_stock_learner_as_the_guide_says(desk):
+def test_moving_from_the_stock_learner_as_the_guide_says(user):
     stock_strategy, stock_model = (
         example("switching.md", f"stock {x}") for x in ("strategy", "model")
     )
-    log = desk.backtest(write(desk, "strategies", stock_strategy), status=2, **ONE)
+    log = user.backtest(write(user, "strategies", stock_strategy), status=2, **ONE)
     assert len(re.findall(r"MyStrategy.py:\d+: .*&-action", log)) == 3
 
-    strategy = write(desk, "strategies", example("switching.md", "new strategy"))
+    strategy = write(user, "strategies", example("switching.md", "new strategy"))
     half_moved = stock_model.replace("(ReinforcementLearner)", "(PPOModel)")
-    model = write(desk, "freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
-    log = desk.backtest(strategy, model, status=2, **ONE)
+    model = write(user, "freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
+    log = user.backtest(strategy, model, status=2, **ONE)
     assert "Make it a subclass of freqai_ppo.MarketEnv" in log
     assert re.search(r"MyModel.py:\d+: class MyRLEnv\(Base5ActionRLEnv\)", log)
-    assert not desk.model_files()
+    assert not user.model_files()
 
-    model = write(desk, "freqaimodels", example("switching.md", "new model"))
+    model = write(user, "freqaimodels", example("switching.md", "new model"))
     stock_keys = {"max_trade_duration_candles": 300, "model_reward_parameters": {"rr": 2}}
     outliers = {
         "freqai": {"feature_parameters": {"DI_threshold": 0.9, "use_SVM_to_remove_outliers": True}}
     }
-    log = desk.backtest(strategy, model, outliers, train_cycles=23, **stock_keys, **ONE)
+    log = user.backtest(strategy, model, outliers, train_cycles=23, **stock_keys, **ONE)
     assert "MyRLEnv steps one candle at a time" in log
     assert log.count("has no effect") == 4
     assert "WARNING" not in log
-    assert desk.records()[0]["settings"]["rollouts"] == "subprocess"
-    assert len(desk.trades()) > 5
+    assert user.records()[0]["settings"]["rollouts"] == "subprocess"
+    assert len(user.trades()) > 5
 
 
-def test_an_entry_filter_a_stop_loss_and_a_stake_on_top(desk):
-    log = desk.backtest(write(desk, "strategies", example("switching.md", "own rules")), **ONE)
-    trades = desk.trades()
+def test_an_entry_filter_a_stop_loss_and_a_stake_on_top(user):
+    log = user.backtest(write(user, "strategies", example("switching.md", "own rules")), **ONE)
+    trades = user.trades()
     assert (trades["open_date"] - pd.Timedelta(hours=1)).dt.day_of_week.max() == 4
     assert set(trades["stop_loss_ratio"]) == {-0.03}
     assert set(trades["stake_amount"].round()) == {500}
-    assert desk.records()[0]["costs"]["stoploss"] == -0.03
+    assert user.records()[0]["costs"]["stoploss"] == -0.03
     assert "WARNING" not in log
 
 
-def test_rules_that_the_agent_cannot_know_get_one_warning(desk):
-    log = desk.backtest({"minimal_roi": {"0": 0.01}, "trailing_stop": True}, train_cycles=1, **ONE)
+def test_rules_that_the_agent_cannot_know_get_one_warning(user):
+    log = user.backtest({"minimal_roi": {"0": 0.01}, "trailing_stop": True}, train_cycles=1, **ONE)
     assert log.count("trained and judged without minimal_roi, trailing_stop.") == 1
 
 
-def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(desk):
-    (desk.user_data / "my_hooks.py").write_text(example("importance.md", "hook"))
+def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user):
+    (user.user_data / "my_hooks.py").write_text(example("importance.md", "hook"))
     body = """
     def tell(training):
         print("told", training.reused, len(training.training_frame))
 
     hooks = [lambda training: 1 / 0, tell]
     """
-    model = desk.write_model(body)
-    log = desk.backtest(model, hooks=["my_hooks.py:save_actions"], **ONE)
+    model = user.write_model(body)
+    log = user.backtest(model, hooks=["my_hooks.py:save_actions"], **ONE)
     assert "the hook <lambda> failed" in log
     assert "told False 900" in log
-    saved = pd.read_csv(desk.model_files()[0].with_name("actions.csv"))
+    saved = pd.read_csv(user.model_files()[0].with_name("actions.csv"))
     assert (len(saved), set(saved["if_flat"]) >= {1, 2}) == (300, True)
 
-    log = desk.backtest(hooks=["my_hooks.py:missing"], status=2, **ONE)
+    log = user.backtest(hooks=["my_hooks.py:missing"], status=2, **ONE)
     assert "has no function missing" in log
 
 
@@ -122,15 +122,15 @@ def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(de
         ("0.0", "It must be (16,), like step.log_return"),
     ],
 )
-def test_a_broken_reward_is_named_before_any_training(desk, reward, message):
-    log = desk.backtest(
-        desk.write_model(f"    def reward(step):\n        return {reward}"), status=2
+def test_a_broken_reward_is_named_before_any_training(user, reward, message):
+    log = user.backtest(
+        user.write_model(f"    def reward(step):\n        return {reward}"), status=2
     )
     assert "Your reward fails on a trial run" in log
     assert message in log
 
 
-def test_an_environment_that_fails_in_its_subprocess_shows_its_own_traceback(desk):
+def test_an_environment_that_fails_in_its_subprocess_shows_its_own_traceback(user):
     body = """
     class MyRLEnv(freqai_ppo.MarketEnv):
         steps = 0
@@ -139,23 +139,23 @@ def test_an_environment_that_fails_in_its_subprocess_shows_its_own_traceback(des
             self.steps += 1
             return 1 / (self.steps < 3300)
     """
-    log = desk.backtest(desk.write_model(body), status=2, **ONE)
+    log = user.backtest(user.write_model(body), status=2, **ONE)
     assert re.search(r"(?s)Own.py.*in calculate_reward.*ZeroDivisionError", log)
 
 
-def test_continual_learning_goes_on_in_order_and_is_reused(desk):
+def test_continual_learning_goes_on_in_order_and_is_reused(user):
     continual = {"freqai": {"continual_learning": True}}
-    desk.backtest(continual, agents=1, cpu_count=2)
-    first, second = desk.records()
+    user.backtest(continual, agents=1, cpu_count=2)
+    first, second = user.records()
     assert second["agents"][0]["curve"][0][1] > 0.7 * second["validation"]["log_return"] > 0
     assert (
         first["fingerprint_parts"]["the agent before"]
         != second["fingerprint_parts"]["the agent before"]
     )
-    assert "0 trained, 2 reused" in desk.backtest(continual, agents=1)
+    assert "0 trained, 2 reused" in user.backtest(continual, agents=1)
 
 
-def test_hyperopt_runs_on_two_jobs(desk):
+def test_hyperopt_runs_on_two_jobs(user):
     knob = """
     from freqtrade.strategy import DecimalParameter
     least = DecimalParameter(0.3, 0.99, default=0.5, space="buy")
@@ -166,35 +166,35 @@ def test_hyperopt_runs_on_two_jobs(desk):
         dataframe.loc[unsure, ["enter_long", "enter_short"]] = 0
         return dataframe
     """
-    desk.write_strategy(source=STRATEGY + knob)
-    desk.configure(agents=1)
+    user.write_strategy(source=STRATEGY + knob)
+    user.configure(agents=1)
     flags = ("-j", 2, "-e", 4, "--spaces", "buy", "--hyperopt-loss", "OnlyProfitHyperOptLoss")
-    log = desk.freqtrade("hyperopt", *desk.dates(ONE["timerange"]), *flags)
+    log = user.freqtrade("hyperopt", *user.dates(ONE["timerange"]), *flags)
     assert log.count("Feature importance  BTC") == 1
     assert '"least":' in log
 
 
-def test_freqtrades_listing_analysis_and_detail_timeframe_work(desk):
-    desk.datadir = generate(desk.folder / "detail", [BTC], "15m", 4 * 2000)
-    fine = pd.read_feather(desk.datadir / "futures" / "BTC_USDT_USDT-15m-futures.feather")
+def test_freqtrades_listing_analysis_and_detail_timeframe_work(user):
+    user.datadir = generate(user.folder / "detail", [BTC], "15m", 4 * 2000)
+    fine = pd.read_feather(user.datadir / "futures" / "BTC_USDT_USDT-15m-futures.feather")
     how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
-    write_pair(desk.datadir, BTC, "1h", fine.resample("1h", on="date").agg(how).reset_index())
-    desk.write_strategy(source=STRATEGY.replace("diff(12)", "diff(2)"))
-    desk.backtest(flags=("--export", "signals"), **ONE)
-    plain = desk.trades()
+    write_pair(user.datadir, BTC, "1h", fine.resample("1h", on="date").agg(how).reset_index())
+    user.write_strategy(source=STRATEGY.replace("diff(12)", "diff(2)"))
+    user.backtest(flags=("--export", "signals"), **ONE)
+    plain = user.trades()
     assert re.search(
-        r"edge +│ +\d+", desk.freqtrade("backtesting-analysis", "--analysis-groups", 1)
+        r"edge +│ +\d+", user.freqtrade("backtesting-analysis", "--analysis-groups", 1)
     )
-    desk.backtest(flags=("--timeframe-detail", "15m"), **ONE)
+    user.backtest(flags=("--timeframe-detail", "15m"), **ONE)
     columns = ["open_date", "close_date", "profit_ratio"]
-    pd.testing.assert_frame_equal(desk.trades()[columns], plain[columns])
-    assert re.search(r"PPOMultiproc.* OK", desk.freqtrade("list-freqaimodels"))
+    pd.testing.assert_frame_equal(user.trades()[columns], plain[columns])
+    assert re.search(r"PPOMultiproc.* OK", user.freqtrade("list-freqaimodels"))
 
 
-def test_a_config_with_comments_trailing_commas_and_windows_line_ends_is_the_same_config(desk):
-    desk.backtest(**ONE)
-    path = desk.folder / "config.json"
+def test_a_config_with_comments_trailing_commas_and_windows_line_ends_is_the_same_config(user):
+    user.backtest(**ONE)
+    path = user.folder / "config.json"
     text = path.read_text().replace('"agents": 1,', '"agents": 1, // one is enough')
     path.write_bytes(text.replace("\n}", ",\n}").replace("\n", "\r\n").encode())
     assert b"enough\r\n" in path.read_bytes()
-    assert "0 trained, 1 reused" in desk.freqtrade("backtesting", *desk.dates(ONE["timerange"]))
+    assert "0 trained, 1 reused" in user.freqtrade("backtesting", *user.dates(ONE["timerange"]))

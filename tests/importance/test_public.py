@@ -5,9 +5,9 @@ import pytest
 from stable_baselines3 import PPO
 
 from freqai_ppo import feature_importance
+from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.generated import planted_market
-from freqai_ppo.settings import Learning
 from tests.markets import rows_from, trained, window_from
 
 MARKET = planted_market(0, candles=4000, columns=5)
@@ -83,7 +83,7 @@ def test_any_sb3_model_is_a_policy(name):
 
 
 def test_an_agents_shortcut_equals_calling_it_on_the_whole_frame(pool):
-    learning = Learning(agents=1, conv_width=2)
+    learning = TrainConfig(agents=1, conv_width=2)
     agent = trained(
         pool, window_from(rows_from(MARKET.features, MARKET.opens, 2), 4000, learning), learning
     )

@@ -1,23 +1,23 @@
 import numpy as np
 import pytest
 
+from freqai_ppo.agent.record import Importance
 from freqai_ppo.importance.perturbations import shifted_rows
 from freqai_ppo.importance.pooled import pool
 from freqai_ppo.importance.scores import with_significance
 from freqai_ppo.market.candles import Inputs
-from freqai_ppo.report.record import Importance
-from tests.markets import random_market, random_network
+from tests.markets import random_market, random_policy
 
 
 @pytest.mark.parametrize("width", [1, 4])
 def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
     market = random_market(0, width=width, holes=0.02)
-    network, inputs = random_network(0, market), market.inputs
+    policy, inputs = random_policy(0, market), market.inputs
     values = inputs.values.copy()
     values[:, [0, 2]] = np.roll(values[:, [0, 2]], 50, axis=0)
-    rebuilt = network.table(Inputs(values, inputs.complete, width))
-    assert (rebuilt != network.table(inputs)).any()
-    np.testing.assert_array_equal(network.with_columns(inputs)([0, 2], values[:, [0, 2]]), rebuilt)
+    rebuilt = policy.table(Inputs(values, inputs.complete, width))
+    assert (rebuilt != policy.table(inputs)).any()
+    np.testing.assert_array_equal(policy.with_columns(inputs)([0, 2], values[:, [0, 2]]), rebuilt)
 
 
 def test_traded_rows_are_only_ever_replaced_by_earlier_complete_ones():

@@ -5,8 +5,8 @@ from stable_baselines3.common.env_checker import check_env
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
-from freqai_ppo.training.shaping import Shaping
-from tests.markets import random_market, random_network
+from freqai_ppo.training.reward_spec import RewardSpec
+from tests.markets import random_market, random_policy
 
 REWARDS = pytest.mark.parametrize("reward", ["per_candle", "on_close"])
 MARKETS = pytest.mark.parametrize(
@@ -70,10 +70,10 @@ def test_on_close_pays_nothing_while_a_trade_is_open():
 
 @MARKETS
 def test_the_action_table_is_the_network_on_the_environments_observations(market):
-    network = random_network(0, market)
-    table, env = network.table(market.inputs), MarketEnv(market)
+    policy = random_policy(0, market)
+    table, env = policy.table(market.inputs), MarketEnv(market)
     layer = np.array([env.step(0)[0] for _ in market.steps[1:]])
-    for weights, bias in zip(network.weights, network.biases, strict=True):
+    for weights, bias in zip(policy.weights, policy.biases, strict=True):
         logits = layer @ weights + bias
         layer = np.maximum(logits, 0)
     entries = table[market.steps[1:], 0]
@@ -86,15 +86,15 @@ def test_the_action_table_is_the_network_on_the_environments_observations(market
 def test_changing_later_candles_changes_no_earlier_action(width):
     market, other = random_market(0, width=width), random_market(1, width=width)
     other.inputs.values[: 150 + width - 1] = market.inputs.values[: 150 + width - 1]
-    network = random_network(0, market)
-    before, after = network.table(market.inputs), network.table(other.inputs)
+    policy = random_policy(0, market)
+    before, after = policy.table(market.inputs), policy.table(other.inputs)
     np.testing.assert_array_equal(before[:150], after[:150])
     assert (before[150:] != after[150:]).any()
 
 
 @MARKETS
 def test_stops_in_one_round_equal_stepping_through_the_table(market):
-    table = random_network(1, market).table(market.inputs)
+    table = random_policy(1, market).table(market.inputs)
     env, total = MarketEnv(market), 0.0
     observation, _ = env.reset()
     for candle in market.steps:
@@ -113,7 +113,7 @@ def test_a_users_reward_sees_the_same_steps_in_both_environments():
         return step.log_return
 
     batched = BatchedEnv(market, "per_candle", np.zeros(1, int), reward)
-    plain = Shaping(reward).plain(market, "per_candle")
+    plain = RewardSpec(reward).plain(market, "per_candle")
     for action in [1, 1, 2, 0, *np.random.default_rng(0).integers(0, 3, 40).repeat(4)]:
         batched.step(np.array([action]))
         plain.step(action)

@@ -3,19 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.performance import deflated_sharpe, performance, stretches
 from freqai_ppo.report.comparison import compare, comparison_text
-from freqai_ppo.report.performance import deflated_sharpe, performance, stretches
 from freqai_ppo.report.ranking import advice
-from freqai_ppo.report.record import Importance
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.tuning.overfitting import overfitting
-from tests.journals import CANDLES, journal_of, random_market, record_of
+from tests.track_records import CANDLES, random_market, record_of, track_of
 
 
 def judged(*market, **options):
-    journal = journal_of(*market, **options)
-    return performance(stretches(journal), journal.trials)
+    track = track_of(*market, **options)
+    return performance(stretches(track), track.trials)
 
 
 def test_a_trade_runs_across_windows_and_a_forbidden_window_is_flat():
@@ -72,7 +72,7 @@ def test_choosing_among_noise_overfits_half_the_time_and_a_real_lead_never():
 def test_compare_tells_skill_from_luck():
     positions, returns = random_market(0, skill=0.3)
     skilled, lucky, other = (
-        journal_of(p, returns) for p in (positions, random_market(1)[0], random_market(2)[0])
+        track_of(p, returns) for p in (positions, random_market(1)[0], random_market(2)[0])
     )
     assert comparison_text(lucky, skilled).startswith("B IS BETTER")
     assert comparison_text(skilled, lucky).startswith("B IS WORSE")
@@ -88,7 +88,7 @@ def test_compare_tells_skill_from_luck():
     assert compare(lucky, unsteady).seeds == pytest.approx(np.sqrt(10 * 0.5))
     assert comparison_text(lucky, unsteady).startswith("CANNOT TELL")
     with pytest.raises(UserError, match="no pair on the same dates"):
-        compare(lucky, journal_of(positions, returns, pair="C/D"))
+        compare(lucky, track_of(positions, returns, pair="C/D"))
 
 
 def test_advice_drops_only_what_no_window_relied_on():
@@ -107,14 +107,14 @@ def test_advice_drops_only_what_no_window_relied_on():
             ],
         }
 
-    journal = journal_of(*random_market(0, windows=2), [window(0), window(0.1)])
-    assert [line.strip() for line in advice(journal)[1:]] == [
+    track = track_of(*random_market(0, windows=2), [window(0), window(0.1)])
+    assert [line.strip() for line in advice(track)[1:]] == [
         "delete, or list in exclude_features (8 columns become 2): idle",
         "include_timeframes: remove 4h",
         "include_shifted_candles: 2 -> 1",
     ]
     constant = [{"indicator": [Importance("a"), Importance("b")]}]
-    assert advice(journal_of(*random_market(0, windows=1), constant)) == []
+    assert advice(track_of(*random_market(0, windows=1), constant)) == []
 
 
 def relying_on(name, reliance=0.4, **validation):

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from freqai_ppo.config.settings import TrainConfig, read_settings
+from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.rewards import holding_cost
-from freqai_ppo.settings import Learning, read_settings
 from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.plan import starvation
-from freqai_ppo.training.scaling import fit_scaling
-from freqai_ppo.training.shaping import Shaping
+from freqai_ppo.training.reward_spec import RewardSpec
 from tests.markets import (
+    evaluator_of,
     random_market,
-    random_network,
-    reviewer_of,
+    random_policy,
     rows_from,
     trained,
     window_from,
@@ -30,9 +30,9 @@ def learn(pool, seed, rows, columns, freqai=None, **options):
     everything = rows_from(market.features, market.opens, learning.conv_width)
     window = window_from(everything, rows, learning)
     agent = trained(pool, window, learning, **options)
-    record = reviewer_of(agent).validated(agent, window.validation, window.training.features)
-    later = window.terms.market(everything.cut(rows, rows + UNSEEN), agent.scaling)
-    share = market.share_of_best(later.play(agent.network.table(later.inputs)).exposure, rows)
+    record = evaluator_of(agent).validated(agent, window.validation, window.training.features)
+    later = window.spec.market(everything.cut(rows, rows + UNSEEN), agent.scaling)
+    share = market.share_of_best(later.play(agent.policy.table(later.inputs)).exposure, rows)
     ranked = [entry.feature for entry in record.importance]
     ranks = [ranked.index(f"%-f{column}") for column in market.planted]
     return share, ranks, replace(agent, record=record)
@@ -66,20 +66,20 @@ def test_importance_names_the_users_columns_behind_pca_and_conv_width(pool):
 @pytest.mark.parametrize(
     ("learning", "rows", "advice"),
     [
-        (Learning(train_cycles=5), 1000, "only 5 updates on 1000 rows"),
-        (Learning(ppo={"learning_rate": 0.00025}), 5000, "Remove learning_rate"),
+        (TrainConfig(train_cycles=5), 1000, "only 5 updates on 1000 rows"),
+        (TrainConfig(ppo={"learning_rate": 0.00025}), 5000, "Remove learning_rate"),
     ],
 )
 def test_settings_that_starve_the_agent_draw_a_warning(learning, rows, advice):
     assert advice in starvation(learning, rows)
-    assert starvation(Learning(), rows) is None
+    assert starvation(TrainConfig(), rows) is None
 
 
 def test_a_users_reward_changes_the_policy_but_not_what_it_is_judged_by(pool):
     one = {"rl_config": {"agents": 1}}
     plain = learn(pool, 0, 4000, 8, one)[2].record.validation
-    scaled = learn(pool, 0, 4000, 8, one, shaping=Shaping(lambda step: 1024 * step.log_return))
-    renting = learn(pool, 0, 4000, 8, one, shaping=Shaping(holding_cost(0.0003)))[
+    scaled = learn(pool, 0, 4000, 8, one, shaping=RewardSpec(lambda step: 1024 * step.log_return))
+    renting = learn(pool, 0, 4000, 8, one, shaping=RewardSpec(holding_cost(0.0003)))[
         2
     ].record.validation
     assert scaled[2].record.validation == plain
@@ -99,11 +99,11 @@ def test_a_warm_start_keeps_what_was_learnt(pool):
 
 def test_a_rescaled_network_is_the_same_policy():
     market = random_market(0, width=3)
-    network, features = random_network(0, market), 10 + market.inputs.values * [1, 50, 0.01, 3]
+    policy, features = random_policy(0, market), 10 + market.inputs.values * [1, 50, 0.01, 3]
     old, new = fit_scaling(features[:100], pca=False), fit_scaling(features[50:] * 1.001, pca=False)
-    moved = network.rescaled(old, new, 3).table(new.inputs(features, 3))
-    np.testing.assert_array_equal(moved, network.table(old.inputs(features, 3)))
-    assert (moved != network.table(new.inputs(features, 3))).any()
+    moved = policy.rescaled(old, new, 3).table(new.inputs(features, 3))
+    np.testing.assert_array_equal(moved, policy.table(old.inputs(features, 3)))
+    assert (moved != policy.table(new.inputs(features, 3))).any()
 
 
 @pytest.mark.parametrize("use_sde", [True, False])
@@ -113,22 +113,22 @@ def test_a_sized_agent_learns_and_takes_part_positions(pool, use_sde):
     assert share > 0.3  # of what the full stake could earn
     assert ranks[0] == 0
     inputs = agent.inputs(planted_market(1, candles=500, columns=8).features)
-    assert len(np.unique(agent.network.table(inputs)[:, 0])) >= 5
+    assert len(np.unique(agent.policy.table(inputs)[:, 0])) >= 5
 
 
 def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
     market = planted_market(0, candles=8000 + UNSEEN, columns=16)
     rows = rows_from(market.features, market.opens)
-    window = window_from(rows, 8000, Learning())
-    model = fit_baseline(window.training, window.terms)
+    window = window_from(rows, 8000, TrainConfig())
+    model = fit_baseline(window.training, window.spec)
     gains = model.booster.feature_importance("gain")
     assert set(np.argsort(-gains)[:2]) == set(market.planted[:2])
     assert (
-        market.share_of_best(model.play(rows.cut(8000, 8000 + UNSEEN), window.terms).exposure, 8000)
+        market.share_of_best(model.play(rows.cut(8000, 8000 + UNSEEN), window.spec).exposure, 8000)
         > 0.6
     )
 
     rows.features[6000:], market.opens[6000:] = 0, 1
-    again = fit_baseline(window_from(rows, 8000, Learning()).training, window.terms)
+    again = fit_baseline(window_from(rows, 8000, TrainConfig()).training, window.spec)
     assert again.booster.model_to_string() == model.booster.model_to_string()
     assert (again.enter, again.leave) == (model.enter, model.leave)

@@ -12,17 +12,17 @@ from freqtrade.exceptions import FreqtradeException
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import table_of
+from freqai_ppo.data.window import MarketSpec, PairData, make_window, rows_of
 from freqai_ppo.errors import TrainingError, UserError
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.bot.history import History
-from freqai_ppo.freqai.bot.predictions import PredictionLog
-from freqai_ppo.freqai.columns import table_of
+from freqai_ppo.freqai.history import History
 from freqai_ppo.freqai.workshop import Order
-from freqai_ppo.journals import Journals
-from freqai_ppo.report.text import duration
 from freqai_ppo.report.window_table import change_of_lead, message
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.window import Rows, Terms, make_window, rows_of
+from freqai_ppo.storage.prediction_log import PredictionLog
+from freqai_ppo.storage.track_store import TrackStore
+from freqai_ppo.text import duration
 
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
@@ -37,7 +37,7 @@ IDLE_WORKERS = 1  # hours between retrains from which workers are not kept waiti
 class Seat:
     """One pair's place in the bot."""
 
-    terms: Terms
+    spec: MarketSpec
     now: datetime  # when its latest candle closed
     agent: Agent | None = None  # the one that trades
     before: Agent | None = None  # the last that was trained, even if it no longer fits
@@ -53,7 +53,7 @@ class Retraining:
         self.seats: dict[str, Seat] = {}
         self._model, self._strategy, self._log = model, strategy, log
         self._history = History(strategy)
-        self._journals = Journals(model.full_path)
+        self._tracks = TrackStore(model.full_path)
         self._woken, self._stopping = threading.Event(), False
         self._thread = threading.Thread(
             target=self._work, name="freqai-ppo-retraining", daemon=True
@@ -90,7 +90,7 @@ class Retraining:
     def _is_due(self, seat: Seat) -> bool:
         if (
             time.time() < seat.not_before
-            or seat.terms.pair not in self._strategy.dp.current_whitelist()
+            or seat.spec.pair not in self._strategy.dp.current_whitelist()
         ):
             return False
         if seat.stale or not seat.agent:
@@ -112,7 +112,7 @@ class Retraining:
             seat.failures, seat.not_before = seat.failures + 1, time.time() + pause
             logger.error(
                 "%s: retraining failed, and is tried again in %s. %s %s",
-                seat.terms.pair,
+                seat.spec.pair,
                 duration(pause),
                 "The last agent goes on trading." if seat.agent else "It has no agent meanwhile.",
                 error,
@@ -123,7 +123,7 @@ class Retraining:
             gc.collect()  # else memory creeps with each retrain
 
     def _retrain(self, seat: Seat) -> None:
-        model, workshop, pair, end = self._model, self._model.workshop, seat.terms.pair, seat.now
+        model, workshop, pair, end = self._model, self._model.workshop, seat.spec.pair, seat.now
         period = timedelta(days=model.freqai_info["train_period_days"])
         traded_from = self._traded_from(seat)
         since = min(end - period, (traded_from or end) - period / 2)
@@ -139,7 +139,7 @@ class Retraining:
         seat.reviewed = end
         if model.frozen:
             return
-        window = make_window(rows, end - period, end, seat.terms, model.settings.learning)
+        window = make_window(rows, end - period, end, seat.spec, model.settings.learning)
         workshop.check(window)
         agent = model.fit(
             {"order": Order(window, "", workshop.continuable(seat.before, window))}, dk
@@ -156,22 +156,24 @@ class Retraining:
         """The first candle that the bot has predicted on and that is not yet in its journal."""
         if not seat.agent:
             return None
-        pair = seat.terms.pair
+        pair = seat.spec.pair
         seat.reviewed = (
-            seat.reviewed or self._journals.bot_until(pair) or seat.agent.record.window.end
+            seat.reviewed or self._tracks.bot_until(pair) or seat.agent.record.window.end
         )
         first = self._log.first_prediction(pair, seat.reviewed.timestamp())
         return None if first is None else datetime.fromtimestamp(first, UTC)
 
-    def _review(self, seat: Seat, agent: Agent, rows: Rows, start: datetime, end: datetime) -> None:
-        pair, levels = seat.terms.pair, seat.terms.levels
+    def _review(
+        self, seat: Seat, agent: Agent, rows: PairData, start: datetime, end: datetime
+    ) -> None:
+        pair, levels = seat.spec.pair, seat.spec.levels
         try:
             table = table_of(self._log.at(pair, rows.between(start, end).dates.asi8), levels)
-            reviewer = self._model.features.reviewer(pair, agent.features)
-            traded = reviewer.traded(
-                agent, rows.in_order(agent.features), start, end, seat.terms.costs, table
+            evaluator = self._model.features.evaluator(pair, agent.features)
+            traded = evaluator.traded(
+                agent, rows.in_order(agent.features), start, end, seat.spec.costs, table
             )
-            path = self._journals.traded_path(pair, start, agent.record.fingerprint, bot=True)
+            path = self._tracks.traded_path(pair, start, agent.record.fingerprint, bot=True)
             write_atomically(
                 path, replace(traded, trade_when=self._model.settings.trade_when).to_bytes()
             )

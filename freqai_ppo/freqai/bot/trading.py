@@ -18,18 +18,18 @@ from freqtrade.strategy import IStrategy
 from numpy.typing import NDArray
 from pandas import DataFrame
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import EXPIRED, prediction_columns, predictions, with_predictions
+from freqai_ppo.data.window import feature_array, rows_of
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.bot.history import with_true_dates
-from freqai_ppo.freqai.bot.predictions import PredictionLog
 from freqai_ppo.freqai.bot.retraining import Retraining, Seat
-from freqai_ppo.freqai.columns import EXPIRED, prediction_columns, predictions, with_predictions
 from freqai_ppo.freqai.features import feature_frame, refuse_huge
-from freqai_ppo.freqai.terms import terms_of
+from freqai_ppo.freqai.history import with_true_dates
+from freqai_ppo.freqai.market import spec_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT
-from freqai_ppo.report.text import listed, moment
-from freqai_ppo.training.agent import Agent
-from freqai_ppo.training.fingerprint import changes, setup_parts
-from freqai_ppo.training.window import feature_array, rows_of
+from freqai_ppo.storage.fingerprint import changes, setup_parts
+from freqai_ppo.storage.prediction_log import PredictionLog
+from freqai_ppo.text import listed, moment
 
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
@@ -84,12 +84,12 @@ class Bot:
 
     def _seat(self, pair: str, frame: DataFrame, last: int) -> Seat:
         seat = self._retraining.seats.get(pair)
-        terms = seat.terms if seat else terms_of(pair, self._strategy, self._model.settings)
-        now = datetime.fromtimestamp(last + terms.candle_seconds, UTC)
+        spec = seat.spec if seat else spec_of(pair, self._strategy, self._model.settings)
+        now = datetime.fromtimestamp(last + spec.candle_seconds, UTC)
         if seat:
             seat.now = now
             return seat
-        seat = Seat(terms, now)
+        seat = Seat(spec, now)
         self._resume(seat, frame)
         self._retraining.seats[pair] = seat
         if not self._can_trade(seat) and _position(pair) != FLAT:
@@ -101,23 +101,23 @@ class Bot:
         return seat
 
     def _resume(self, seat: Seat, frame: DataFrame) -> None:
-        model, pair = self._model, seat.terms.pair
+        model, pair = self._model, seat.spec.pair
         learning, shaping = model.settings.learning, model.workshop.shaping
         names = model.features.names(pair, frame)
         days = model.freqai_info["train_period_days"]
-        refuse_huge(days * 86400 // seat.terms.candle_seconds, len(names), pair)
+        refuse_huge(days * 86400 // seat.spec.candle_seconds, len(names), pair)
         rows_of(frame.tail(1), names, 1, None, shaping.columns)  # refuses what is not numbers
         if model.frozen:
-            seat.agent = model.frozen.agent(seat.terms, names, seat.now)
+            seat.agent = model.frozen.agent(seat.spec, names, seat.now)
             return
         if not (agent := model.workshop.store.newest_agent(pair)):
             return
         seat.before = self._compared[pair] = agent
-        if misfit := agent.misfit(seat.terms, names, learning.conv_width):
+        if misfit := agent.misfit(seat.spec, names, learning.conv_width):
             logger.info("%s: retraining, since the stored agent does not fit: %s.", pair, misfit)
             return
         changed = changes(
-            agent.record.fingerprint_parts, setup_parts(seat.terms, names, learning, shaping)
+            agent.record.fingerprint_parts, setup_parts(seat.spec, names, learning, shaping)
         )
         if moved := self._drifted(agent, frame):
             changed = changed or f"the values of {listed(moved)}"
@@ -133,7 +133,7 @@ class Bot:
 
     def _decide(self, seat: Seat, frame: DataFrame, times: NDArray) -> tuple[NDArray, str | None]:
         """The last candle's prediction, and why the pair is idle if it is."""
-        pair, agent = seat.terms.pair, seat.agent
+        pair, agent = seat.spec.pair, seat.agent
         values = self._log.at(pair, times[-1:])
         # After a restart, what was decided on this candle stands.
         if values[0, -1] != 1:

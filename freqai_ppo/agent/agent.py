@@ -1,0 +1,78 @@
+"""A trained agent: all that it takes to turn a feature frame into an action table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame, Series
+
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.record import Record
+from freqai_ppo.data.scaling import Scaling
+from freqai_ppo.data.window import MarketSpec, feature_array, prices_of
+from freqai_ppo.errors import UserError
+from freqai_ppo.market.candles import Inputs, book
+from freqai_ppo.market.table import Table
+from freqai_ppo.text import listed
+
+DRIFT = 0.05  # standard deviations
+
+
+@dataclass(frozen=True)
+class Agent:
+    features: tuple[str, ...]
+    conv_width: int
+    scaling: Scaling
+    policy: MlpPolicy
+    record: Record
+    rivals: tuple[MlpPolicy, ...]  # the window's other agents
+    last_row: NDArray  # (columns,), the features of the window's last candle
+
+    def action_table(self, frame: DataFrame) -> Table:
+        """For each row, the position to take if flat, if long and if short."""
+        return self.policy.table(self._inputs(frame))
+
+    def observations(self, frame: DataFrame, position: int) -> NDArray:
+        """For each row, what the stock PPO model takes, while it holds this position."""
+        return self.policy.observations(self._inputs(frame).stacked, position)
+
+    def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
+        """What it earns after costs on a frame that has prices too, from a flat start.
+
+        `funding` is what a long pays for each coin (the rate times the mark price), by date.
+        """
+        table, prices = self.action_table(frame), prices_of(frame, funding)
+        return book(table, prices, self.record.costs, self.policy.levels).log_return
+
+    def inputs(self, features: NDArray) -> Inputs:
+        return self.scaling.inputs(features, self.conv_width)
+
+    def misfit(self, spec: MarketSpec, names: tuple[str, ...], conv_width: int) -> str:
+        """Why it cannot trade on these terms and features, if it cannot."""
+        sides = {2: "long only", 3: "long and short"}
+        pairs = {
+            "timeframe": (self.record.timeframe, spec.timeframe),
+            "trading mode": (self.record.trading_mode, spec.trading_mode),
+            "sides": (sides[self.policy.actions], sides[spec.actions]),
+            "sizing.levels": (self.policy.levels or "unset", spec.levels or "unset"),
+            "conv_width": (self.conv_width, conv_width),
+        }
+        found = [
+            f"its {name} is {old}, not {new}" for name, (old, new) in pairs.items() if old != new
+        ]
+        known, given = set(self.features), set(names)
+        if gone := [name for name in self.features if name not in given]:
+            found.append(f"the strategy lacks its features {listed(gone)}")
+        if added := [name for name in names if name not in known]:
+            found.append(f"it has not seen the features {listed(added)}")
+        return "; ".join(found)
+
+    def drifted(self, last_row: NDArray) -> list[str]:
+        """The features that have other values than they had in training, on the same candle."""
+        moved = np.abs(last_row - self.last_row) * self.scaling.gain > DRIFT
+        return [self.features[column] for column in np.flatnonzero(moved)]
+
+    def _inputs(self, frame: DataFrame) -> Inputs:
+        if missing := [name for name in self.features if name not in frame]:
+            raise UserError(f"The frame lacks features of this agent: {listed(missing)}.")
+        return self.inputs(feature_array(frame, self.features, self.conv_width))

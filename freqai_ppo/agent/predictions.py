@@ -1,0 +1,68 @@
+"""The prediction columns that pass from the model to the strategy."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame, concat
+
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.record import VERDICTS
+from freqai_ppo.market.candles import exposures
+from freqai_ppo.market.sized_table import positions_of, sides_of, steps_of
+
+ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
+CONFIDENCE = "&-confidence"
+VERDICT = "&-verdict"
+DO_PREDICT = "do_predict"
+EXPIRED = 2  # FreqAI's value of `do_predict`
+
+
+def size_column(steps: int) -> str:
+    """With sizing: the target exposure while this many steps are held, below zero if short."""
+    side = "long" if steps > 0 else "short"
+    return f"&-size_if_{side}_{abs(steps)}" if steps else "&-size_if_flat"
+
+
+def size_columns(levels: int) -> list[str]:
+    return [size_column(steps) for steps in steps_of(np.arange(2 * levels + 1))] if levels else []
+
+
+def labels(levels: int) -> list[str]:
+    return [*ACTIONS, CONFIDENCE, VERDICT, *size_columns(levels)]
+
+
+def prediction_columns(levels: int) -> list[str]:
+    return [*labels(levels), DO_PREDICT]
+
+
+def predictions(agent: Agent, features: NDArray) -> NDArray:
+    """For each candle, the values of `prediction_columns`. `features` has the rows before, too."""
+    inputs = agent.inputs(features)
+    table = agent.policy.table(inputs)
+    verdict = VERDICTS.index(agent.record.validation.verdict)
+    confidence = agent.policy.confidence(inputs, table)
+    return values_of(table, agent.policy.levels, confidence, verdict, inputs.usable)
+
+
+def values_of(table: NDArray, levels: int, *others: NDArray | float) -> NDArray:
+    """The others are the confidence, the verdict and `do_predict`."""
+    confidence, verdict, do_predict = (np.broadcast_to(other, len(table)) for other in others)
+    sizes = [exposures(levels)[table]] if levels else []
+    return np.column_stack(
+        [sides_of(table[:, :3]), confidence, verdict, *sizes, do_predict]
+    ).astype(float)
+
+
+def table_of(values: NDArray, levels: int) -> NDArray:
+    if not levels:
+        return values[:, : len(ACTIONS)].astype(np.int8)
+    return positions_of(np.rint(values[:, len(labels(0)) : -1] * levels).astype(int))
+
+
+def with_predictions(frame: DataFrame, values: NDArray, levels: int) -> DataFrame:
+    """The frame without its features, as FreqAI would return it."""
+    names = prediction_columns(levels)
+    stays = [
+        name not in names and (name[0] != "%" or name[:2] == "%%")
+        for name in frame.columns.tolist()
+    ]
+    return concat([frame.loc[:, stays], DataFrame(values, frame.index, names)], axis=1)

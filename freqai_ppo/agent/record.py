@@ -1,0 +1,155 @@
+"""The record of one training, as stored under `reports/`."""
+
+import json
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from freqai_ppo.config.catalogue import TRADE_WHEN
+from freqai_ppo.errors import UserError
+from freqai_ppo.market.prices import Costs
+
+VERSION = 1
+VERDICTS = ("no_edge", "promising", "edge")  # the index is the value of `&-verdict`
+MIN_TRADES = 5  # fewer is a bet on the market's direction
+SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Span:
+    start: datetime
+    split: datetime  # the first validation candle
+    end: datetime  # the first traded candle
+
+
+@dataclass(frozen=True)
+class Validation:
+    verdict: str
+    log_return: float  # after fees
+    luck: float  # what the best checkpoint would gross, on average, with nothing to find
+    p_value: float
+    buy_and_hold: float  # log return
+    sharpe: float
+    drawdown: float
+    trades: int
+    long: float  # share of the candles
+    short: float
+    checkpoints: int
+    trials: int  # of tuning, on these candles
+    detectable_sharpe: float  # the least yearly one that is called an edge four times in five
+    foresight: float  # the correlation of the position with the return that it earns
+
+    def may_trade(self, trade_when: str) -> bool:
+        return VERDICTS.index(self.verdict) >= TRADE_WHEN.index(trade_when)
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    log_return: float  # of its best checkpoint
+    curve: list[tuple[int, float]]  # steps and validation log return, at each evaluation
+
+
+@dataclass(frozen=True)
+class Importance:
+    """What changes when a column, or a group of them, no longer lines up with the candles."""
+
+    feature: str
+    reliance: float = 0.0  # share of the action table that changes
+    value: float = 0.0  # log return after costs that is lost
+    value_low: float = 0.0  # its 95% interval
+    value_high: float = 0.0
+    significant: bool = False
+    gross: float = 0.0  # the part of the value that is lost before costs
+    fees: float = 0.0  # the part that goes to fees and funding
+    error: float = 0.0  # the standard error of the value
+    gross_error: float = 0.0
+    direction: float = 0.0  # from -1 to 1: whether a high reading pushes short or long
+    agreement: float | None = None  # share of the window's agents that rely on it as well
+    columns: int = 1
+    strongest: str = ""  # a group's column with the most reliance
+
+
+Groups = dict[str, list[Importance]]  # by kind of group, such as "indicator"
+
+
+@dataclass(frozen=True)
+class Response:
+    feature: str
+    readings: list[float]  # in the feature's own unit
+    exposure: list[float]  # the mean position taken from flat at each, from -1 to 1
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """LightGBM on the same rows."""
+
+    log_return: float  # on the validation rows, after costs
+    trades: int
+    rounds: int
+    enter: float  # the predicted return that opens a trade
+    leave: float  # a trade is kept while the prediction in its favour is above this
+    gains: dict[str, float]  # by indicator, its share of the trees' gain; falling
+    booster: str  # its file, beside the record
+
+
+@dataclass
+class Record:
+    pair: str
+    mode: str  # backtest, dry_run or live
+    timeframe: str
+    trading_mode: str
+    costs: Costs
+    fingerprint: str
+    fingerprint_parts: dict[str, str]
+    settings: dict[str, Any]
+    steps: int  # trained on, over all agents
+    seconds: float  # from the first agent's start to the last one's end
+    window: Span
+    validation: Validation
+    agents: list[AgentResult]
+    importance: list[Importance] = field(default_factory=list)  # columns, by falling value
+    groups: Groups = field(default_factory=dict)
+    responses: list[Response] = field(default_factory=list)
+    importance_method: str = ""  # a digest of the settings that measured these
+    baseline: Baseline | None = None
+
+    def to_json(self) -> str:
+        return to_json({"version": VERSION, **vars(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Record":
+        data = json.loads(text)
+        check_version("record", data.pop("version"), VERSION)
+        data["costs"] = costs_from(data["costs"])
+        data["window"] = Span(**{k: datetime.fromisoformat(v) for k, v in data["window"].items()})
+        data["validation"] = Validation(**data["validation"])
+        data["agents"] = [AgentResult(**entry) for entry in data["agents"]]
+        data["importance"] = [Importance(**entry) for entry in data["importance"]]
+        data["groups"] = groups_from(data["groups"])
+        data["responses"] = [Response(**entry) for entry in data["responses"]]
+        data["baseline"] = data["baseline"] and Baseline(**data["baseline"])
+        return cls(**data)
+
+
+def to_json(data: Any) -> str:
+    def plain(value: Any) -> Any:
+        return value.isoformat() if isinstance(value, datetime) else vars(value)
+
+    return json.dumps(data, default=plain, allow_nan=False)
+
+
+def costs_from(data: dict[str, Any]) -> Costs:
+    costs = Costs(**data)
+    return replace(costs, liquidation=(costs.liquidation[0], costs.liquidation[1]))
+
+
+def groups_from(data: dict[str, list[dict[str, Any]]]) -> Groups:
+    return {kind: [Importance(**entry) for entry in entries] for kind, entries in data.items()}
+
+
+def check_version(kind: str, found: int, known: int) -> None:
+    if found > known:
+        raise UserError(
+            f"A stored {kind} has format version {found}, and this release reads up to {known}. "
+            "Upgrade freqai-ppo, or use another identifier."
+        )

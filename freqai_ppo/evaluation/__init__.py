@@ -1,0 +1,1 @@
+"""Judging positions: scores, the verdict, and the track record out of sample."""

@@ -1,0 +1,76 @@
+"""Whether the chosen checkpoint did better than picking the luckiest of them would."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freqai_ppo.agent.record import MIN_TRADES, SIGNIFICANCE, Validation
+from freqai_ppo.evaluation.metrics import score
+from freqai_ppo.market.ledger import Ledger, candle_returns
+
+DRAWS = 2000
+_CHUNK = 2048  # candles whose random signs are held at once
+_LEAST_Z, _POWER_Z = 1.645, 0.842  # the normal's quantiles at 95% and 80%
+
+
+def judge(
+    chosen: Ledger,
+    tried: Sequence[NDArray],
+    opens: NDArray,
+    *,
+    seed: int,
+    candles_a_year: float,
+    leverage: float = 1.0,
+    trials: int = 1,
+) -> Validation:
+    """`tried` holds the exposure of every checkpoint that the chosen one was compared with.
+
+    `trials` is how many such trainings, with other settings, were compared on these candles.
+    """
+    returns = candle_returns(opens)
+    exposure = np.stack([chosen.exposure, *tried])
+    # Demeaned positions earn nothing from a market that only rose or fell.
+    earned = np.stack([exposure, exposure - exposure.mean(axis=1, keepdims=True)])
+    earned *= leverage * returns
+    gross = earned[:, 0].sum(axis=1)  # (raw, demeaned)
+    null = np.sort(_best_by_luck(earned, seed))  # (raw, demeaned) by draw
+    # The chance that each draw is the best of `trials`, which are taken to be independent.
+    chances = np.diff((np.arange(DRAWS + 1) / DRAWS) ** trials)
+    luck = null @ chances
+    alone = (1 + (null >= gross[:, None] - 1e-9).sum(axis=1).max()) / (1 + DRAWS)
+    p_value = float(1 - (1 - alone) ** trials)
+
+    costs = gross[0] - chosen.log_return
+    verdict = "no_edge"
+    if chosen.trades >= MIN_TRADES and (gross - costs > luck).all():
+        verdict = "edge" if p_value <= SIGNIFICANCE else "promising"
+
+    hurdle = np.quantile(null[0], (1 - SIGNIFICANCE) ** (1 / trials))
+    z = max(hurdle / (np.linalg.norm(earned[0], axis=1).max() or 1), _LEAST_Z) + _POWER_Z
+    moves = np.linalg.norm(earned[1, 0]) > 1e-12
+    return Validation(
+        verdict=verdict,
+        p_value=p_value,
+        luck=float(luck[0]),
+        buy_and_hold=float(returns.sum()),
+        long=float((chosen.exposure > 0).mean()),
+        short=float((chosen.exposure < 0).mean()),
+        checkpoints=len(tried),
+        trials=trials,
+        detectable_sharpe=float(z * np.sqrt(candles_a_year / len(returns))),
+        foresight=float(np.corrcoef(chosen.exposure, returns)[0, 1]) if moves else 0.0,
+        **vars(score(chosen)),
+    )
+
+
+def _best_by_luck(earned: NDArray, seed: int) -> NDArray:
+    """The best checkpoint's gross return when each candle's direction is a coin toss."""
+    rng = np.random.default_rng(seed)
+    totals = np.zeros((*earned.shape[:-1], DRAWS))
+    for first in range(0, earned.shape[-1], _CHUNK):
+        part = earned[..., first : first + _CHUNK]
+        coins = rng.integers(0, 256, (part.shape[-1], DRAWS // 8), np.uint8)
+        signs = np.unpackbits(coins, axis=1) * 2.0 - 1
+        totals += (part.reshape(-1, part.shape[-1]) @ signs).reshape(totals.shape)
+    return totals.max(axis=1)

@@ -1,0 +1,111 @@
+"""Where agents and records lie under `models/<identifier>`."""
+
+import logging
+import re
+import shutil
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.record import Record
+from freqai_ppo.errors import DAMAGE
+from freqai_ppo.files import write_atomically
+from freqai_ppo.storage.agent_file import load_agent
+from freqai_ppo.storage.fingerprint import digest
+
+logger = logging.getLogger("freqai_ppo")
+
+_MODEL = "best_model.zip"
+
+
+class Store:
+    """One mode's files. A backtest and a bot never see each other's agents."""
+
+    def __init__(self, root: Path, *, bot: bool) -> None:
+        self.root = root
+        self.bot = bot
+        self._agents = root / ("bot" if bot else "backtest")
+
+    def agent_path(self, pair: str, end: datetime, fingerprint: str) -> Path:
+        return self._agents / file_name(pair) / f"{stamp(end)}_{fingerprint}" / _MODEL
+
+    def path_of(self, record: Record) -> Path:
+        return self.agent_path(record.pair, record.window.end, record.fingerprint)
+
+    def agent(self, path: Path) -> Agent | None:
+        """With its window's record, which is fuller than the one in its file."""
+        try:
+            agent = load_agent(path)
+        except FileNotFoundError:
+            return None
+        except (OSError, *DAMAGE) as error:
+            logger.warning("%s is damaged (%s), and will not be used.", path, error)
+            return None
+        record = self.record(agent.record.pair, agent.record.window.end)
+        if record and record.fingerprint == agent.record.fingerprint:
+            vars(agent.record).update(vars(record))
+        return agent
+
+    def newest_agent(self, pair: str) -> Agent | None:
+        """The latest that is sound."""
+        return next(filter(None, map(self.agent, reversed(self._models(pair)))), None)
+
+    def purge(self, pair: str, keep: int) -> None:
+        for path in self._models(pair)[:-keep] if keep else []:
+            shutil.rmtree(path.parent, ignore_errors=True)
+
+    def sweep(self) -> None:
+        """Remove what a kill left half written of this mode's agents."""
+        for path in self._agents.glob("*/*/.*.partial"):
+            path.unlink(missing_ok=True)
+            with suppress(OSError):  # it may hold an agent after all
+                path.parent.rmdir()
+
+    def record(self, pair: str, end: datetime) -> Record | None:
+        return self._read_record(self.record_path(pair, end))
+
+    def records(self, pair: str | None = None) -> list[Record]:
+        """The current record of each window, oldest first."""
+        paths = self.root.glob(f"reports/{file_name(pair) if pair else '*'}/*.json")
+        records = filter(None, map(self._read_record, paths))
+        return sorted(records, key=lambda record: (record.window.end, record.pair))
+
+    def save_record(self, record: Record) -> None:
+        """Write a window's record. Another training's record of that window is kept aside."""
+        path = self.record_path(record.pair, record.window.end)
+        old = self._read_record(path)
+        if path.exists() and not (old and old.fingerprint == record.fingerprint):
+            content = path.read_bytes()
+            name = f"{path.stem}_{old.fingerprint if old else digest(content.hex())}.json"
+            write_atomically(path.parent / "superseded" / name, content)
+        write_atomically(path, record.to_json().encode())
+
+    def record_path(self, pair: str, end: datetime) -> Path:
+        # A bot's window can end on the same candle as a backtest's.
+        name = f"{stamp(end)}{'_bot' if self.bot else ''}.json"
+        return self.root / "reports" / file_name(pair) / name
+
+    def _models(self, pair: str) -> list[Path]:
+        """Oldest first. After an edit, two can share a window."""
+        paths = self._agents.glob(f"{file_name(pair)}/*/{_MODEL}")
+        return sorted(
+            paths, key=lambda path: (path.parent.name.split("_")[0], path.stat().st_mtime)
+        )
+
+    def _read_record(self, path: Path) -> Record | None:
+        if path.stem.endswith("_bot") != self.bot:
+            return None
+        try:
+            return Record.from_json(path.read_bytes())
+        except (OSError, *DAMAGE):
+            return None
+
+
+def file_name(pair: str) -> str:
+    """As freqtrade names a pair's files, and never a path of its own."""
+    return re.sub(r"[^\w-]", "_", pair)
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"

@@ -1,0 +1,161 @@
+"""SB3's PPO with its two inner loops in NumPy. A test holds them to SB3's own."""
+
+import numpy as np
+from numpy.typing import NDArray
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.vec_env import VecEnv
+from torch import from_numpy
+
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.training.dense import Adam, Dense
+from freqai_ppo.training.plan import WARM_UP
+from freqai_ppo.training.shrinkage import Shrinkage
+from freqai_ppo.training.vec_env import VecMarketEnv
+
+
+class NumpyPPO(PPO):
+    """For discrete actions and a ReLU `MlpPolicy`, on the CPU."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        policy = self.policy
+        self.adam = Adam(list(policy.parameters()))
+        self.actor = Dense([*policy.mlp_extractor.policy_net, policy.action_net], self.adam)
+        self.critic = Dense([*policy.mlp_extractor.value_net, policy.value_net], self.adam)
+        self._rng = np.random.default_rng(self.seed)
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        rollout_buffer: RolloutBuffer,
+        n_rollout_steps: int,
+    ) -> bool:
+        if not isinstance(env, VecMarketEnv):
+            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+        callback.on_rollout_start()
+        buffer, episodes = rollout_buffer, np.arange(env.num_envs)
+        observations, starts = np.asarray(self._last_obs), np.asarray(self._last_episode_starts)
+        for step, chance in enumerate(self._rng.random((n_rollout_steps, env.num_envs))):
+            seen = self._kept(observations)
+            log_probs = _log_softmax(self.actor.forward(seen))
+            actions = (np.exp(log_probs[:-1]).cumsum(axis=0) < chance).sum(axis=0)
+            buffer.observations[step] = observations
+            buffer.actions[step, :, 0] = actions
+            buffer.log_probs[step] = log_probs[actions, episodes]
+            buffer.values[step] = self.critic.forward(seen)[0]
+            buffer.episode_starts[step] = starts
+            observations, buffer.rewards[step], starts = env.advance(actions)
+        buffer.full = True
+        buffer.compute_returns_and_advantage(
+            from_numpy(self.critic.forward(self._kept(observations))), starts
+        )
+        self._last_obs, self._last_episode_starts = observations, starts
+        self.num_timesteps += n_rollout_steps * env.num_envs
+        callback.on_rollout_end()
+        return True
+
+    def train(self) -> None:
+        buffer = self.rollout_buffer
+        size = buffer.buffer_size * buffer.n_envs
+        # SB3 numbers a rollout's steps episode by episode.
+        steps = np.arange(size).reshape(buffer.buffer_size, -1).T.ravel()
+        orders = (steps[np.random.permutation(size)] for _ in range(self.n_epochs))  # noqa: NPY002
+        starts = range(0, size, self.batch_size)
+        seen = self._kept(buffer.observations.reshape(size, -1))
+        figures = []
+        for batch in (order[i : i + self.batch_size] for order in orders for i in starts):
+            observations = seen.take(batch, axis=0)
+            divergence, entropy = self._actor_gradients(observations, batch)
+            figures.append((divergence, -entropy, self._critic_gradients(observations, batch)))
+            if self.target_kl is not None and divergence > 1.5 * self.target_kl:
+                break
+            self._step(self.lr_schedule(self._current_progress_remaining))
+        self._n_updates += self.n_epochs
+        names = ("approx_kl", "entropy_loss", "value_loss")
+        for name, value in zip(names, np.mean(figures, axis=0), strict=True):
+            self.logger.record(f"train/{name}", value)
+
+    def _step(self, rate: float) -> None:
+        self.adam.step(rate, self.max_grad_norm)
+
+    def _actor_gradients(self, observations: NDArray, batch: NDArray) -> tuple[float, float]:
+        """Of the clipped objective and the entropy bonus. Returns the divergence and entropy."""
+        buffer, rows = self.rollout_buffer, np.arange(len(batch))
+        actions = buffer.actions.ravel()[batch].astype(np.intp)
+        advantages = buffer.advantages.ravel()[batch]
+        if self.normalize_advantage and len(batch) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
+        log_probs = _log_softmax(self.actor.forward(observations))
+        probs = np.exp(log_probs)
+        entropy = -(probs * log_probs).sum(axis=0)
+        log_ratio = log_probs[actions, rows] - buffer.log_probs.ravel()[batch]
+        ratio = np.exp(log_ratio)
+        unclipped = np.sign(advantages) * (ratio - 1) <= self._now(self.clip_range)
+        pull = advantages * ratio * unclipped
+        error = probs * (pull + self.ent_coef * (log_probs + entropy))
+        error[actions, rows] -= pull
+        self.actor.backward(error / len(batch))
+        return float((ratio - 1 - log_ratio).mean()), float(entropy.mean())
+
+    def _critic_gradients(self, observations: NDArray, batch: NDArray) -> float:
+        """Of the squared error of the values, which it returns."""
+        buffer = self.rollout_buffer
+        values = self.critic.forward(observations)
+        error = miss = values - buffer.returns.ravel()[batch]
+        if self.clip_range_vf is not None:
+            limit, change = self._now(self.clip_range_vf), values - buffer.values.ravel()[batch]
+            miss = miss - change + np.clip(change, -limit, limit)
+            error = miss * (np.abs(change) <= limit)
+        self.critic.backward(error * (2 * self.vf_coef / len(batch)))
+        return float(np.square(miss).mean())
+
+    def _kept(self, observations: NDArray) -> NDArray:
+        kept = self.actor.kept
+        return (
+            observations if len(kept) == observations.shape[1] else observations.take(kept, axis=1)
+        )
+
+    def _now(self, schedule: object) -> float:
+        assert isinstance(schedule, FloatSchedule)
+        return schedule(self._current_progress_remaining)
+
+
+class ShrinkingPPO(NumpyPPO):
+    """The learner: its inputs shrink, and its learning rate falls evenly to zero."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        features = np.s_[:, : -len(self.actor.biases[-1])]
+        self._shrinkage = Shrinkage(
+            self.actor.weights[0][features], self.critic.weights[0][features]
+        )
+
+    def go_on_from(self, policy: MlpPolicy) -> None:
+        for layer, (weights, bias) in enumerate(zip(policy.weights, policy.biases, strict=True)):
+            self.actor.weights[layer][:], self.actor.biases[layer][:] = weights.T, bias
+
+    def train(self) -> None:
+        super().train()
+        kept = np.setdiff1d(self.actor.kept, self._shrinkage.after_update())
+        # Inputs that stay silent are dropped for good, which also saves their arithmetic.
+        if self.num_timesteps >= WARM_UP * self._total_timesteps and len(kept) < len(
+            self.actor.kept
+        ):
+            self.actor.keep(kept)
+            self.critic.keep(kept)
+            self.adam.forget_zeros()
+
+    def _step(self, rate: float) -> None:
+        before = self.num_timesteps - self.n_envs * self.n_steps
+        rate *= 1 - before / self._total_timesteps
+        super()._step(rate)
+        self._shrinkage.after_step(rate)
+
+
+def _log_softmax(logits: NDArray) -> NDArray:
+    logits -= logits.max(axis=0)
+    return logits - np.log(np.exp(logits).sum(axis=0))

@@ -1,0 +1,1 @@
+"""The one loop over windows, for backtests, bots and tuning."""

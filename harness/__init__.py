@@ -1,0 +1,1 @@
+"""The real freqtrade commands, offline, for the tests and the benchmarks."""

@@ -1,0 +1,59 @@
+"""Running the bot at a desk, and reading what it left."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
+
+from harness.user_dir import BTC, STRATEGY
+
+START = pd.Timestamp("2024-03-10", tz="UTC")
+HOUR = pd.Timedelta(hours=1)
+STOPPED = 130  # freqtrade's status after Ctrl-C or SIGTERM
+DAILY = {"freqai": {"live_retrain_hours": 24}}
+# An agent that is long exactly while this feature is 1: from 06:00 to 18:00, by the candle's date.
+BY_DAY = STRATEGY.replace(
+    "# more features",
+    'dataframe["%%-day"] = dataframe["date"].dt.hour.between(6, 17)\n        # more features',
+)
+DAY_TRADER = """
+    reward_columns = ["%%-day"]
+
+    def reward(step):
+        return -1.0 * (step.position != step.columns["%%-day"])
+"""
+
+
+def launch_bot(user, hours, *, end="stop", patient=True, extremes=False, usage=False, die=None):
+    """`hours` are those after START at which the bot finds a new candle."""
+    candles = [(START + hour * HOUR).timestamp() for hour in hours]
+    plan = {"end": end, "patient": patient, "extremes": extremes, "usage": usage, "die": die}
+    plan |= {"candles": candles, "datadir": str(user.datadir)}
+    (user.folder / "plan.json").write_text(json.dumps(plan))
+    user.launch("harness.driver", "plan.json")
+
+
+def run_bot(user, hours, status=STOPPED, **plan):
+    launch_bot(user, hours, **plan)
+    return user.wait(status)
+
+
+def bot_trades(user):
+    with closing(sqlite3.connect(user.folder / "trades.sqlite")) as database:
+        trades = pd.read_sql("select * from trades order by open_date, pair", database)
+    for column in ("open_date", "close_date"):
+        trades[column] = pd.to_datetime(trades[column], utc=True).dt.floor("h")
+    return trades.astype({"is_short": bool, "is_open": bool})
+
+
+def hours_of(trades):
+    """When each opened and closed, in hours after START."""
+    spans = trades[["open_date", "close_date"]].itertuples(index=False)
+    return [
+        tuple(None if pd.isna(d) else round((d - START) / HOUR) for d in span) for span in spans
+    ]
+
+
+def stored_predictions(user, pair=BTC):
+    return pd.read_pickle(user.models / "historic_predictions.pkl")[pair]

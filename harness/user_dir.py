@@ -1,0 +1,136 @@
+"""A user's folder, and the real `freqtrade` command run in it against the replay exchange."""
+
+import json
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+
+from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.market.generated import reverting_prices
+from freqai_ppo.replay.folder import candles_of, write_pair
+from harness.launcher import environment
+
+BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
+FIRST_CANDLE = pd.Timestamp("2024-01-01", tz="UTC")
+TIMERANGE = "20240310-20240330"  # two windows
+QUICK = {
+    "max_open_trades": 10,
+    "exchange": {"pair_whitelist": [BTC]},
+    "freqai": {
+        "train_period_days": 50,
+        "backtest_period_days": 10,
+        "activate_tensorboard": False,
+        "rl_config": {"agents": 2, "cpu_count": 1, "trade_when": "always"},
+    },
+}
+# Its features stay in the frame, and the frame is saved, so that a test sees what it traded on.
+STRATEGY = """
+import numpy as np
+from freqai_ppo import AgentStrategy
+
+class Mine(AgentStrategy):
+    startup_candle_count = 30
+
+    def feature_engineering_standard(self, dataframe, metadata, **kwargs):
+        dataframe["%%-momentum"] = np.log(dataframe["close"]).diff(12)
+        dataframe["%%-volume"] = np.log1p(dataframe["volume"])
+        dataframe["%%-hour"] = dataframe["date"].dt.hour
+        # more features
+        return dataframe
+
+    def populate_exit_trend(self, dataframe, metadata):
+        dataframe = super().populate_exit_trend(dataframe, metadata)
+        dataframe.to_pickle(self.config["user_data_dir"] / (metadata["pair"][:3] + ".pkl"))
+        return dataframe
+"""
+
+
+def generate(folder, pairs=(BTC, ETH), timeframe="1h", candles=2400, seed=0, start=FIRST_CANDLE):
+    for offset, pair in enumerate(pairs):
+        prices = reverting_prices(seed + offset, candles, correlation=0.45)
+        write_pair(folder, pair, timeframe, candles_of(prices, start, timeframe, 99 + offset))
+    return folder
+
+
+class UserDir:
+    def __init__(self, folder, exchange, datadir, launcher):
+        self.launcher, self.output = launcher, Path(folder) / "output.log"
+        self.folder, self.exchange, self.datadir = Path(folder), exchange, datadir
+        self.user_data = self.folder / "user_data"
+        self.models = self.user_data / "models" / "ppo"
+        self.write_strategy()
+
+    def write_strategy(self, more="", source=STRATEGY):
+        (self.user_data / "strategies").mkdir(parents=True, exist_ok=True)
+        text = source.replace("# more features", more)
+        (self.user_data / "strategies" / "Mine.py").write_text(text, "utf-8")
+
+    def configure(self, *changes, **rl_config):
+        own = {"strategy": "Mine", "freqai": {"rl_config": rl_config}}
+        config = merged(example_config(), self.exchange.config, QUICK, own, *changes)
+        write_config(self.folder / "config.json", config)
+
+    def write_model(self, body, imports=""):
+        """A model file of the user's own, as `Own`."""
+        (self.user_data / "freqaimodels").mkdir(exist_ok=True)
+        text = f"import freqai_ppo\n{imports}\n\nclass Own(freqai_ppo.PPOModel):\n{body}\n"
+        (self.user_data / "freqaimodels" / "Own.py").write_text(text, "utf-8")
+        return {"freqaimodel": "Own"}
+
+    def launch(self, module, *arguments):
+        self.output.write_text("")
+        self.launcher.start(self.folder, self.output, module, arguments)
+
+    def wait(self, status=0):
+        """Returns the log."""
+        found, log = self.launcher.wait(), self.output.read_text("utf-8")
+        assert found == status, log[-6000:]
+        return log
+
+    def freqtrade(self, command, *arguments, status=0):
+        self.launch("freqtrade", command, "-c", "config.json", *arguments)
+        return self.wait(status)
+
+    def ours(self, *arguments, status=0):
+        self.launch("freqai_ppo", *arguments)
+        return self.wait(status)
+
+    def dates(self, timerange=TIMERANGE):
+        return "-d", str(self.datadir), "--timerange", timerange
+
+    def backtest(self, *changes, timerange=TIMERANGE, status=0, flags=(), **rl_config):
+        self.configure(*changes, **rl_config)
+        return self.freqtrade("backtesting", *self.dates(timerange), *flags, status=status)
+
+    def start_backtest(self, timerange=TIMERANGE, env=None, **options):
+        """From a fresh interpreter, for a test of what the process itself does."""
+        command = [sys.executable, "-m", "freqtrade", "backtesting", "-c", "config.json"]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        env = environment() | (env or {})
+        # A test run in the background inherits an ignored SIGINT.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(
+            [*command, *self.dates(timerange)], cwd=self.folder, env=env, **options
+        )
+
+    def trades(self, pair=None, orders=False):
+        path = max((self.user_data / "backtest_results").glob("*.zip"))
+        with zipfile.ZipFile(path) as archive:
+            (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
+        trades = pd.DataFrame(result["trades"]).drop(columns=[] if orders else "orders")
+        for column in ("open_date", "close_date"):
+            trades[column] = pd.to_datetime(trades[column], utc=True)
+        return trades[trades["pair"] == pair] if pair else trades
+
+    def frame(self, pair=BTC):
+        return pd.read_pickle(self.user_data / f"{pair[:3]}.pkl")
+
+    def records(self):
+        return [json.loads(p.read_text()) for p in sorted(self.models.glob("reports/*/*.json"))]
+
+    def model_files(self, mode="backtest"):
+        return sorted(self.models.glob(f"{mode}/*/*/best_model.zip"))

@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.data.scaling import fit_scaling
+from freqai_ppo.data.window import TooEarlyError, feature_array
+from freqai_ppo.errors import UserError
+from tests.markets import rows_from, window_from
+
+
+def features(rows=400):
+    return np.random.default_rng(0).standard_normal((rows, 3))
+
+
+def window(values, **settings):
+    learning = TrainConfig(**settings)
+    return window_from(
+        rows_from(values, np.ones(len(values)), learning.conv_width), len(values), learning
+    )
+
+
+def test_validation_is_the_last_rows_and_looks_back_into_training():
+    values = features()
+    result = window(values, conv_width=3, test_size=100)
+    assert (len(result.training.dates), len(result.validation.dates)) == (298, 100)
+    np.testing.assert_allclose(result.validation.features, values[298:], rtol=1e-6)
+    assert result.validation.usable.all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_feature_without_values_is_named(bad):
+    values = features()
+    values[:, 1] = bad
+    with pytest.raises(UserError, match="%-f1 is NaN or infinite on 100%") as error:
+        window(values)
+    assert not isinstance(error.value, TooEarlyError)
+
+
+def test_a_history_that_has_just_begun_is_too_early():
+    values = features()
+    values[:350] = np.nan
+    with pytest.raises(TooEarlyError):
+        window(values)
+
+
+@pytest.mark.parametrize("width", [1, 10])
+def test_a_window_too_short_to_split_says_what_to_raise(width):
+    with pytest.raises(UserError, match="train_period_days"):
+        window(features(90), conv_width=width)
+
+
+def test_constant_features_alone_are_refused():
+    with pytest.raises(UserError, match=r"Every feature .* is constant"):
+        window(np.ones((400, 2)))
+
+
+def test_flags_and_whole_numbers_are_features_and_text_is_not():
+    frame = pd.DataFrame({"%-a": [True, False], "%-b": pd.array([3, None]), "%-c": ["up", "down"]})
+    np.testing.assert_array_equal(feature_array(frame, ("%-a", "%-b"), 1), [[1, 3], [0, np.nan]])
+    with pytest.raises(UserError, match="%-c is not one column of numbers"):
+        feature_array(frame, ("%-c",), 1)
+
+
+def test_scaling_standardises_clips_and_silences_constants():
+    values = features() * [1e-8, 1e6, 0] + [0, 5e6, 7]
+    scaling = fit_scaling(values, pca=False)
+    np.testing.assert_allclose(scaling.inputs(values, 1).values.std(axis=0), [1, 1, 0], atol=1e-5)
+    np.testing.assert_array_equal(
+        scaling.inputs(np.array([[1, -1e9, 8.0]]), 1).values, [[5, -5, 0]]
+    )
+
+
+def test_pca_merges_copies():
+    values = features()[:, [0, 0, 1]]
+    inputs = fit_scaling(values, pca=True).inputs(values, 1).values
+    np.testing.assert_allclose(np.cov(inputs.T), np.eye(2), atol=0.01)

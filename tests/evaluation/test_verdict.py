@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from freqai_ppo.evaluation.verdict import judge
+from freqai_ppo.market.ledger import play
+from freqai_ppo.market.prices import Costs, Prices
+
+CANDLES = 1000
+
+
+def best_of(tables, returns, fee=0.0, trials=1):
+    opens = 100 * np.exp(np.concatenate([[0, 0], returns[:-2].cumsum()]))
+    ledgers = [
+        play(np.repeat(table[:, None], 3, axis=1), Prices.from_opens(opens), Costs(fee))
+        for table in tables
+    ]
+    chosen = max(ledgers, key=lambda ledger: ledger.log_return)
+    return judge(
+        chosen,
+        [ledger.exposure for ledger in ledgers],
+        opens,
+        seed=0,
+        candles_a_year=4000,
+        trials=trials,
+    )
+
+
+def random_tables(rng, count, actions=3):
+    return rng.integers(0, actions, (count, CANDLES // 10)).repeat(10, axis=1)
+
+
+def test_the_luckiest_of_many_is_profitable_but_seldom_an_edge():
+    rng = np.random.default_rng(0)
+    results = [best_of(random_tables(rng, 20), rng.normal(0, 0.01, CANDLES)) for _ in range(60)]
+    assert all(result.log_return > 0 for result in results)
+    assert sum(result.verdict == "edge" for result in results) <= 6
+    assert np.mean([result.p_value for result in results]) == pytest.approx(0.55, abs=0.12)
+
+
+def test_luck_is_the_expected_maximum_of_the_checkpoints():
+    returns = np.random.default_rng(0).normal(0, 0.01, CANDLES)
+    always_long_or_short = [np.full(CANDLES, 1), np.full(CANDLES, 2)]
+    expected = np.sqrt(2 / np.pi) * np.linalg.norm(returns)  # the mean of a half-normal
+    assert best_of(always_long_or_short, returns).luck == pytest.approx(expected, rel=0.06)
+
+
+def test_real_timing_is_an_edge_unless_fees_eat_it():
+    rng = np.random.default_rng(0)
+    (table,) = random_tables(rng, 1)
+    returns = rng.normal(0, 0.01, CANDLES) + 0.002 * np.array([0, 1, -1])[table]
+    assert best_of([table], returns).verdict == "edge"
+    assert best_of([table], returns, fee=0.02).verdict == "no_edge"
+
+
+def test_a_rising_market_is_not_skill():
+    rng = np.random.default_rng(0)
+    results = [
+        best_of(random_tables(rng, 20, actions=2), rng.normal(0.003, 0.01, CANDLES))
+        for _ in range(20)
+    ]
+    assert all(result.log_return > result.luck for result in results)
+    assert sum(result.verdict == "edge" for result in results) <= 3
+
+
+def test_two_lucky_trades_are_not_an_edge():
+    table = np.repeat([1, 2], CANDLES // 2)
+    result = best_of([table], np.where(table == 1, 0.001, -0.001))
+    assert (result.verdict, result.trades) == ("no_edge", 2)
+    assert result.p_value < 0.05
+
+
+def test_tuning_trials_cost_as_much_as_that_many_checkpoints():
+    rng = np.random.default_rng(0)
+    tables, returns = random_tables(rng, 30), rng.normal(0, 0.01, CANDLES)
+    alone, tuned = best_of(tables[:1], returns), best_of(tables[:1], returns, trials=30)
+    assert tuned.luck == pytest.approx(best_of(tables, returns).luck, rel=0.12)
+    assert tuned.p_value == pytest.approx(1 - (1 - alone.p_value) ** 30)
+
+
+def test_the_detectable_sharpe_ratio_of_one_checkpoint_is_the_textbooks():
+    rng = np.random.default_rng(0)
+    result = best_of(random_tables(rng, 1), rng.normal(0, 0.01, CANDLES))
+    assert result.detectable_sharpe == pytest.approx((1.645 + 0.842) / np.sqrt(0.25), rel=0.05)

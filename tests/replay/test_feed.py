@@ -1,0 +1,44 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.replay.feed import CandleFeed
+from harness.user_dir import BTC, FIRST_CANDLE, generate
+
+FIRST = FIRST_CANDLE.timestamp()
+
+
+@pytest.fixture(scope="module")
+def stored(candles):
+    return pd.read_feather(candles / "BTC_USDT-1h.feather").set_index("date")
+
+
+def test_nothing_after_the_clock_is_shown_and_a_forming_candle_moves(candles, stored):
+    def last(hours):
+        return CandleFeed(candles, clock=lambda: FIRST + 3600 * hours).candles(
+            "BTCUSDT", "spot", 3600
+        )
+
+    assert len(last(5.1)) == 6
+    assert set(last(5.1)[-1, 1:5]) == {stored["open"].iloc[5]}
+    assert last(5.8)[-1, 2:4].tolist() == stored.iloc[5][["high", "low"]].tolist()
+    np.testing.assert_array_equal(last(6.1)[:-1, 1:], stored.head(6))
+
+
+def test_a_longer_timeframe_is_made_from_a_shorter_one(candles, stored):
+    how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
+    served = CandleFeed(candles).candles("BTCUSDT", "spot", 4 * 3600)
+    np.testing.assert_allclose(served[:, 1:], stored.resample("4h").agg(how))
+
+
+def test_a_long_tape_moves_by_whole_weeks(tmp_path):
+    feed = CandleFeed(generate(tmp_path, [BTC], candles=4000), clock=lambda: FIRST + 1e8)
+    shift = feed.shift_for(FIRST + 1e7)
+    assert shift % (7 * 86400) == 0
+    assert 0 <= shift - 9e7 < 7 * 86400
+
+
+def test_a_folder_without_candles_is_refused(tmp_path):
+    with pytest.raises(UserError, match="holds no candles"):
+        CandleFeed(tmp_path)

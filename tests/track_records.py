@@ -1,0 +1,59 @@
+"""Journals made by hand, whose truth is known."""
+
+from datetime import timedelta
+
+import numpy as np
+
+from freqai_ppo.agent.record import AgentResult, Record, Span, Validation
+from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
+from freqai_ppo.market.prices import Costs, Prices
+from tests.markets import START
+
+CANDLES = 200  # of a window
+
+
+def record_of(number=0, verdict="edge", fee=0.001, pair="A/B"):
+    end = START + timedelta(hours=number * CANDLES)
+    validation = Validation(verdict, 0.1, 0.05, 0.01, 0.0, 0.1, 0.02, 40, 0.5, 0.5, 6, 1, 5.0, 0.1)
+    agents = [AgentResult(0.1, [(1, 0.1)])]
+    return Record(
+        pair,
+        "backtest",
+        "1h",
+        "futures",
+        Costs(fee),
+        f"{number:016}",
+        {},
+        {},
+        1,
+        1.0,
+        Span(end, end, end),
+        validation,
+        agents,
+    )
+
+
+def track_of(positions, returns, groups=None, trials=1, **record):
+    """Position t earns return t."""
+    prices = Prices.from_opens(100 * np.exp(np.concatenate([[0, 0], np.cumsum(returns)])))
+    times = int(START.timestamp()) + 3600 * np.arange(len(prices.opens))
+    windows = []
+    for number, first in enumerate(range(0, len(positions), CANDLES)):
+        rows, table = (
+            np.s_[first : first + CANDLES + 2],
+            positions[first : first + CANDLES, None].repeat(3, axis=1),
+        )
+        found = groups[number] if groups else {}
+        windows.append(
+            OutOfSample(
+                record_of(number, **record), times[rows], prices[rows], table, 0, [0.0, 0.0], found
+            )
+        )
+    return TrackRecord("test", windows, "promising", trials=trials)
+
+
+def random_market(seed, windows=10, skill=0.0, drift=0.0, actions=3):
+    rng = np.random.default_rng(seed)
+    positions = rng.integers(0, actions, windows * CANDLES // 10).repeat(10)
+    noise = rng.standard_normal(len(positions))
+    return positions, 0.005 * (noise + drift + skill * np.array([0, 1, -1])[positions])

@@ -1,0 +1,60 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from freqai_ppo.errors import TrainingError
+from freqai_ppo.workers.pool import Pool
+from tests import tasks
+from tests.processes import wait_until_gone
+
+
+@pytest.fixture
+def pool():
+    pool = Pool(2)
+    yield pool
+    pool.close()
+
+
+def test_workers_are_reused_report_progress_and_may_print(pool):
+    heard = []
+    futures = [pool.submit(tasks.chatter, number, heard.append) for number in range(6)]
+    workers = {future.result() for future in futures}
+    assert sorted(heard) == list(range(6))
+    assert len(workers) <= 2
+    assert os.getpid() not in workers
+
+
+def test_an_error_in_a_worker_shows_its_own_traceback(pool):
+    with pytest.raises(TrainingError, match=r"(?s)tasks\.py.*in divide.*ZeroDivisionError"):
+        pool.submit(tasks.divide, 0, print).result()
+    assert pool.submit(tasks.divide, 4, print).result() == 0.25
+
+
+def test_a_killed_worker_is_named_and_replaced(pool):
+    with pytest.raises(TrainingError, match=r"died \(status -9\).*memory"):
+        pool.submit(tasks.hang, None, lambda pid: os.kill(pid, signal.SIGKILL)).result()
+    assert pool.submit(tasks.divide, 2, print).result() == 0.5
+
+
+def test_closing_ends_a_busy_worker(pool):
+    busy, workers = threading.Event(), []
+    pool.submit(tasks.hang, None, lambda pid: (workers.append(pid), busy.set()))
+    assert busy.wait(60)
+    pool.close()
+    assert not psutil.pid_exists(workers[0])
+
+
+def test_workers_end_when_their_parent_is_killed():
+    script = (
+        "from freqai_ppo.workers.pool import Pool; from tests import tasks;"
+        "Pool(1).submit(tasks.hang, None, lambda pid: print(pid, flush=True)).result()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    assert wait_until_gone([worker]) == []

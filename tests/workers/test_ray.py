@@ -1,0 +1,112 @@
+import os
+import signal
+import socket
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.errors import TrainingError
+from freqai_ppo.market.generated import planted_market
+from freqai_ppo.training.baseline import fit_baseline, fit_here
+from freqai_ppo.training.ray_baseline import fit_on_cluster
+from freqai_ppo.training.reward_spec import RewardSpec
+from freqai_ppo.workers.ray_pool import RayPool
+from harness.bots import run_bot, stored_predictions
+from harness.clusters import two_nodes
+from tests import tasks
+from tests.markets import rows_from, trained, window_from
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with two_nodes() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def ray_pool(cluster):
+    with closing(RayPool(cluster.address, 1)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def nobody():
+    """The address of a port of our own that takes no connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{closed.getsockname()[1]}"
+
+
+def test_a_backtest_on_ray_has_the_local_pools_trades_and_importances(user, cluster):
+    results = []
+    for identifier, where in (("ppo", {}), ("ray", {"ray_address": cluster.address})):
+        user.backtest({"freqai": {"identifier": identifier}}, **where)
+        user.models = user.models.with_name(identifier)
+        pooled = user.ours("importance", identifier, "--format", "json")
+        results.append((user.trades(), [r | {"seconds": 0} for r in user.records()], pooled))
+    pd.testing.assert_frame_equal(results[0][0], results[1][0], check_exact=True)
+    assert results[0][1:] == results[1][1:]
+
+
+def test_a_worker_killed_during_training_changes_no_result(ray_pool, tmp_path):
+    def dying_once(step):
+        step.memory["count"] = step.memory.get("count", 0) + 1
+        if step.memory["count"] == 250 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return step.log_return
+
+    market, learning = planted_market(0, candles=2000, columns=8), TrainConfig(agents=2)
+    window = window_from(rows_from(market.features, market.opens), 2000, learning)
+    hit, spared = (
+        trained(ray_pool, window, learning, shaping=RewardSpec(dying_once)) for _ in range(2)
+    )
+    assert (tmp_path / "died").exists()
+    assert (hit.record.validation, hit.record.agents) == (
+        spared.record.validation,
+        spared.record.agents,
+    )
+
+
+def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_pool):
+    market = planted_market(0, candles=6000, columns=8)
+    window = window_from(rows_from(market.features, market.opens), 6000, TrainConfig())
+    here, there = (
+        fit_baseline(window.training, window.spec, fit=fit)
+        for fit in (fit_here, partial(fit_on_cluster, ray_pool))
+    )
+    assert there.booster.num_trees() == here.booster.num_trees() > 10
+    assert (
+        np.corrcoef([m.booster.predict(window.validation.features) for m in (here, there)])[0, 1]
+        > 0.97
+    )
+
+
+def test_importance_takes_a_dataset_block_by_block(ray_pool):
+    table = ray_pool.drive(tasks.importance_of_a_dataset)
+    assert list(table.index[table["significant"]]) == ["signal"]
+    assert table.loc["signal", "reliance"] == pytest.approx(0.5, abs=0.05)
+    assert table.loc["noise", "reliance"] == 0
+
+
+def test_a_node_with_another_version_is_named(cluster):
+    with closing(RayPool(cluster.address, 1)) as pool:
+        pool.drive(tasks.claim_another_release)
+        with pytest.raises(TrainingError, match=r"this machine has 99\. Install the same version"):
+            pool.call(os.getpid)
+
+
+def test_a_cluster_that_does_not_answer_stops_a_backtest_but_not_a_bot(user, nobody):
+    assert f"The Ray cluster at {nobody} does not answer" in user.backtest(
+        ray_address=nobody, status=2
+    )
+    hourly = {"freqai": {"live_retrain_hours": 1}}
+    user.configure(hourly, agents=1)
+    run_bot(user, [0])
+    user.configure(hourly, agents=1, ray_address=nobody)
+    assert "The last agent goes on trading" in run_bot(user, [1, 2, 3])
+    assert stored_predictions(user)["do_predict"].tolist() == [0, 1, 1, 1]
