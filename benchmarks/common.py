@@ -45,9 +45,9 @@ class Trained:
         window = self.window
         return self.evaluator.validated(self.agent, window.validation, window.training.features)
 
-    def play(self, rows):
+    def simulate(self, rows):
         market = self.window.spec.market(rows, self.agent.scaling)
-        return market.play(self.agent.policy.table(market.inputs))
+        return market.simulate(self.agent.policy.table(market.inputs))
 
 
 def hour(candle):

@@ -30,7 +30,7 @@ class Policy(BaseEstimator):
         return self
 
     def score(self, features, targets):
-        return self.trained.play(
+        return self.trained.simulate(
             replace(self.trained.window.validation, features=features)
         ).log_return
 
@@ -142,7 +142,9 @@ def advice(pool):
         }
         kept = [column for column, name in enumerate(rows.names) if name not in dropped]
         fewer = rows_from(market.features[:, kept], market.opens)
-        later = (train(pool, r, 20_000).play(r.cut(20_000, 20_000 + UNSEEN)) for r in (rows, fewer))
+        later = (
+            train(pool, r, 20_000).simulate(r.cut(20_000, 20_000 + UNSEEN)) for r in (rows, fewer)
+        )
         before, after = (market.expected_profit(ledger.exposure, 20_000) for ledger in later)
         lost = len(set(market.planted) - set(kept))
         return seed, f"{len(dropped) - lost} of 61", lost, f"{after / before - 1:+.1%}"

@@ -63,10 +63,12 @@ class Case:
         """Its share, and its wall time."""
         began = time.perf_counter()
         trained = train(pool, self.rows, self.candles, learning, spec=self.spec)
-        return self.share(trained.play(self.later)), time.perf_counter() - began
+        return self.share(trained.simulate(self.later)), time.perf_counter() - began
 
     def lightgbm(self):
-        return self.share(fit_baseline(self.window.training, self.spec).play(self.later, self.spec))
+        return self.share(
+            fit_baseline(self.window.training, self.spec).simulate(self.later, self.spec)
+        )
 
 
 def stock_curve(task, _):
@@ -88,8 +90,8 @@ def stock_curve(task, _):
         model.learn(model.n_steps, reset_num_timesteps=False)
         spent += time.perf_counter() - began
         policy = policy_of(model.policy, training)
-        if (score := validation.play(policy.table(validation.inputs)).log_return) > best:
-            best, share = score, case.share(later.play(policy.table(later.inputs)))
+        if (score := validation.simulate(policy.table(validation.inputs)).log_return) > best:
+            best, share = score, case.share(later.simulate(policy.table(later.inputs)))
         curve.append((spent, share))
     return curve
 

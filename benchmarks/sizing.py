@@ -27,7 +27,7 @@ def varying_market(seed):
 
 def sharpe(pool, learning, seed):
     rows = varying_market(seed)
-    return score(train(pool, rows, ROWS, learning).play(rows.cut(ROWS, ROWS + UNSEEN))).sharpe
+    return score(train(pool, rows, ROWS, learning).simulate(rows.cut(ROWS, ROWS + UNSEEN))).sharpe
 
 
 def compared(pool):

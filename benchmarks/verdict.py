@@ -17,7 +17,7 @@ CHAIN = 5  # continual trainings, after one from scratch
 def _afresh(pool, kind, seed):
     rows = nothing_to_time(kind, seed, WINDOW + STEP)
     trained = train(pool, rows, WINDOW)
-    return [(trained.agent.record.validation, trained.play(rows.cut(WINDOW, WINDOW + STEP)))]
+    return [(trained.agent.record.validation, trained.simulate(rows.cut(WINDOW, WINDOW + STEP)))]
 
 
 def _continual(pool, kind, seed):
@@ -26,7 +26,7 @@ def _continual(pool, kind, seed):
         stop, learning = first + WINDOW, replace(DEFAULTS, continual=True)
         trained = train(pool, rows, stop, learning, first=first, before=agent)
         agent = trained.agent
-        results.append((agent.record.validation, trained.play(rows.cut(stop, stop + STEP))))
+        results.append((agent.record.validation, trained.simulate(rows.cut(stop, stop + STEP))))
     return results[1:]
 
 

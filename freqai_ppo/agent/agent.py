@@ -11,7 +11,8 @@ from freqai_ppo.agent.record import Record
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import MarketSpec, feature_array, prices_of
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import Inputs, book
+from freqai_ppo.market.candles import Inputs
+from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.table import Table
 from freqai_ppo.text import listed
 
@@ -42,7 +43,7 @@ class Agent:
         `funding` is what a long pays for each coin (the rate times the mark price), by date.
         """
         table, prices = self.action_table(frame), prices_of(frame, funding)
-        return book(table, prices, self.record.costs, self.policy.levels).log_return
+        return simulate(table, prices, self.record.costs, self.policy.levels).log_return
 
     def inputs(self, features: NDArray) -> Inputs:
         return self.scaling.inputs(features, self.conv_width)

@@ -6,8 +6,7 @@ from pandas import DataFrame, concat
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import VERDICTS
-from freqai_ppo.market.candles import exposures
-from freqai_ppo.market.sized_table import positions_of, sides_of, steps_of
+from freqai_ppo.market.sized_table import exposures, positions_of, sides_of, steps_of
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
 CONFIDENCE = "&-confidence"

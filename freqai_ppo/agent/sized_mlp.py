@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.mlp import MlpPolicy
-from freqai_ppo.market.candles import Inputs, exposures
-from freqai_ppo.market.sized_table import positions_of, settle_sized
+from freqai_ppo.market.candles import Inputs
+from freqai_ppo.market.sized_table import exposures, positions_of, settle_sized
 from freqai_ppo.market.table import FLAT, Table
 
 

@@ -11,8 +11,7 @@ from scipy import stats
 
 from freqai_ppo.agent.record import SIGNIFICANCE
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
-from freqai_ppo.market.candles import book
-from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, simulate
 from freqai_ppo.market.prices import Prices
 from freqai_ppo.market.timeframes import YEAR
 
@@ -165,7 +164,7 @@ def _stretch(run: Sequence[OutOfSample], track: TrackRecord) -> Stretch | None:
     table = np.concatenate([window.table * track.allowed(window) for window in run])
     table = np.pad(table, ((0, len(times) - len(table)), (0, 0)))
     costs = last.record.costs.booked
-    ledger = book(table, prices, costs, last.levels)
+    ledger = simulate(table, prices, costs, last.levels)
     return Stretch(last.record.pair, times, prices, ledger, costs.leverage)
 
 

@@ -15,8 +15,10 @@ from freqai_ppo.data.groups import Grouping
 from freqai_ppo.importance.perturbations import shifted_rows
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.scores import Conduct, by_value, score, with_significance
-from freqai_ppo.market.candles import Inputs, book, exposures
+from freqai_ppo.market.candles import Inputs
+from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.sized_table import exposures
 from freqai_ppo.market.table import FLAT
 
 _SLICES = ("timeframe", "period", "shift", "pair")  # too broad for agreement to say much
@@ -56,8 +58,10 @@ class Probe:
         if prices is None or costs is None:
             return conduct
         levels = self.policy.levels
-        earned = book(self.table, prices, costs, levels)
-        return replace(conduct, play=lambda t: book(t, prices, costs, levels), earned=earned)
+        earned = simulate(self.table, prices, costs, levels)
+        return replace(
+            conduct, simulate=lambda t: simulate(t, prices, costs, levels), earned=earned
+        )
 
     def exposure(self, table: NDArray) -> NDArray:
         return self._exposures[table[:, FLAT]]

@@ -16,8 +16,7 @@ from freqai_ppo.data.groups import Grouping, by_correlation, grouping
 from freqai_ppo.data.window import PairData
 from freqai_ppo.evaluation.track_record import OutOfSample
 from freqai_ppo.importance.agent import Probe, measure, responses
-from freqai_ppo.market.candles import book
-from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.storage.fingerprint import digest
 
@@ -84,7 +83,9 @@ class Evaluator:
         tables = [probe.table, *(Probe(agent, r, later.features).table for r in agent.rivals)]
         log_returns, groups = [0.0] * len(tables), Groups()
         if len(later.dates) > UNREWARDED:
-            log_returns = [book(t, later.prices, costs.booked, levels).log_return for t in tables]
+            log_returns = [
+                simulate(t, later.prices, costs.booked, levels).log_return for t in tables
+            ]
             groups = measure(
                 probe,
                 probe.conduct(later.prices, costs.booked),

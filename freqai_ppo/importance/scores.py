@@ -28,7 +28,7 @@ class Conduct:
     actions: NDArray  # (candles, ...)
     change: Callable[[NDArray, NDArray], float]  # from two such arrays to the reliance
     exposure: Callable[[NDArray], NDArray]  # (candles,), for the direction
-    play: Callable[[NDArray], Earnings] | None = None
+    simulate: Callable[[NDArray], Earnings] | None = None
     earned: Earnings | None = None
 
 
@@ -42,8 +42,8 @@ def score(conduct: Conduct, trials: Iterable[tuple[NDArray, NDArray | None]]) ->
         if moved is not None:
             pushed = conduct.exposure(actions) - true
             pulls += moved @ pushed, np.abs(moved) @ np.abs(pushed)
-        if conduct.play and conduct.earned:
-            other = conduct.play(actions) if reliance[-1] else conduct.earned
+        if conduct.simulate and conduct.earned:
+            other = conduct.simulate(actions) if reliance[-1] else conduct.earned
             gaps = np.array(
                 [conduct.earned.returns - other.returns, conduct.earned.gross - other.gross]
             )

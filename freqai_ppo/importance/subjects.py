@@ -1,7 +1,6 @@
 """Any policy, in the one shape that `feature_importance` works with."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +13,7 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.importance.agent import Probe
 from freqai_ppo.importance.perturbations import Perturbation
 from freqai_ppo.importance.scores import Conduct, Earnings
-from freqai_ppo.market.ledger import UNREWARDED, candle_returns, play
+from freqai_ppo.market.ledger import follow, simulate
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 
@@ -107,22 +106,11 @@ class CallableSubject:
         return np.where(first == SHORT, -1.0, first) if self._positions else first
 
 
-@dataclass(frozen=True)
-class _Held:
-    returns: NDArray
-    gross: NDArray
-
-
 def _bookkeeper(actions: NDArray, prices: Prices, costs: Costs) -> Callable[[NDArray], Earnings]:
-    def rebalanced(actions: NDArray) -> _Held:
-        exposure = actions[:-UNREWARDED, 0]
-        gross = exposure * candle_returns(prices.opens)
-        return _Held(gross - costs.per_order * np.abs(np.diff(exposure, prepend=0)), gross)
-
     if actions.dtype.kind == "f" and actions.shape[1] == 1:
-        return rebalanced
+        return lambda a: follow(a[:, 0], prices, costs.fee)
     if actions.shape[1] in (1, 3) and np.isin(actions, (FLAT, LONG, SHORT)).all():
-        return lambda a: play(np.broadcast_to(a.astype(np.int8), (len(a), 3)), prices, costs)
+        return lambda a: simulate(np.broadcast_to(a.astype(np.int8), (len(a), 3)), prices, costs)
     raise UserError(
         "With prices, the policy must give positions (0 flat, 1 long, 2 short), an action table "
         "of them, or one exposure as a float. Map its actions to those, or leave the prices out."

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.candles import Market, observe
-from freqai_ppo.market.ledger import hold, log_worth, profit_ratio
+from freqai_ppo.market.ledger import hold, log_worth, opened, profit_ratio
 from freqai_ppo.market.rewards import Reward, Step, checked
 from freqai_ppo.market.table import EXPOSURE, FLAT
 
@@ -44,9 +44,10 @@ class BatchedEnv:
         self._entered = np.where(changed, candle + 1, self._entered)
 
         side = EXPOSURE[actions]
-        growth, carried, forced = hold(side, self._entered, candle + 1, market.prices, costs)
+        trade = opened(side, self._entered, market.prices, costs)
+        growth, carried, forced = hold(trade, candle + 1, market.prices, costs)
         closed = done | forced
-        earned = log_worth(profit_ratio(side, growth, carried, costs, closed))
+        earned = log_worth(profit_ratio(trade, growth, carried, costs, closed))
         if not self._per_candle:
             earned *= closed
         rewards += earned - self._paid * ~changed
@@ -61,7 +62,7 @@ class BatchedEnv:
             )
             rewards = checked(self._own_reward(step), rewards.shape)
 
-        self._if_closed = log_worth(profit_ratio(side, growth, carried, costs, True)) * ~closed
+        self._if_closed = log_worth(profit_ratio(trade, growth, carried, costs, True)) * ~closed
         self._paid = earned * ~closed
         self._position = np.where(closed, FLAT, actions)
         self._step = (self._step + 1) % len(market.steps)

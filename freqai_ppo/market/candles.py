@@ -8,10 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from freqai_ppo.market.ledger import UNREWARDED, Ledger, play
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, simulate
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.sized_ledger import play_sized
-from freqai_ppo.market.sized_table import steps_of
 
 
 @dataclass(frozen=True)
@@ -61,17 +59,8 @@ class Market:
     def observation_size(self) -> int:
         return self.inputs.stacked.shape[1] + (1 if self.levels else self.actions)
 
-    def play(self, table: NDArray) -> Ledger:
-        return book(table, self.prices, self.costs, self.levels)
-
-
-def book(table: NDArray, prices: Prices, costs: Costs, levels: int) -> Ledger:
-    return (play_sized if levels else play)(table, prices, costs)
-
-
-def exposures(levels: int) -> NDArray:
-    """By position: the share of the stake that it holds, below zero for a short."""
-    return steps_of(np.arange(2 * max(levels, 1) + 1)) / max(levels, 1)
+    def simulate(self, table: NDArray) -> Ledger:
+        return simulate(table, self.prices, self.costs, self.levels)
 
 
 def observe(stacked: NDArray, positions: NDArray | int, actions: int) -> NDArray:

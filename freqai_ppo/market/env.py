@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from freqai_ppo.market.candles import Market, observe
-from freqai_ppo.market.ledger import hold, log_worth, profit_ratio
+from freqai_ppo.market.ledger import hold, log_worth, opened, profit_ratio
 from freqai_ppo.market.rewards import Step, checked
 from freqai_ppo.market.table import EXPOSURE, FLAT
 
@@ -78,13 +78,13 @@ class MarketEnv(gymnasium.Env):
     def _hold_through(self, candle: int, *, closing: bool) -> float:
         if self._position == FLAT:
             return 0.0
-        side, costs = EXPOSURE[self._position], self.market.costs
-        at = np.asarray(self._entered), np.asarray(candle)
-        growth, carried, forced = hold(side, *at, self.market.prices, costs)
+        prices, costs = self.market.prices, self.market.costs
+        trade = opened(EXPOSURE[self._position], self._entered, prices, costs)
+        growth, carried, forced = hold(trade, candle, prices, costs)
         closed = closing or bool(forced)
         if not (closed or self._per_candle):
             return 0.0
-        worth = float(log_worth(profit_ratio(side, growth, carried, costs, closed)))
+        worth = float(log_worth(profit_ratio(trade, growth, carried, costs, closed)))
         earned, self._paid = worth - self._paid, worth
         if closed:
             self._position, self._paid = FLAT, 0.0

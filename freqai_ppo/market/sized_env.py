@@ -6,12 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.candles import Market
-from freqai_ppo.market.ledger import candle_returns, log_worth
+from freqai_ppo.market.ledger import (
+    Trade,
+    candle_returns,
+    hold,
+    log_worth,
+    opened,
+    resized,
+    sized_ratio,
+)
 from freqai_ppo.market.rewards import Reward, Step, checked
 
 
 class SizedEnv:
-    """As `BatchedEnv`, with `play_sized`'s accounts. The last input is the exposure."""
+    """As `BatchedEnv`, with trades that grow and shrink. The last input is the exposure."""
 
     def __init__(
         self,
@@ -31,9 +39,9 @@ class SizedEnv:
     def reset(self) -> NDArray:
         self._step = self._starts
         self._size = np.zeros(len(self._starts), int)
-        # Each open trade's coins, mean price, stop, balance, funding mark, rewards and candles
-        self._trades = np.zeros((7, len(self._starts)))
-        self._if_closed = np.zeros(len(self._starts))
+        self._trades = np.ones((len(Trade._fields), len(self._starts)))
+        # What those trades would be worth if closed, what they have been paid, and their candles
+        self._if_closed, self._paid, self._duration = np.zeros((3, len(self._starts)))
         self._memory: dict[str, Any] = {}
         return self._observe()
 
@@ -44,50 +52,33 @@ class SizedEnv:
         # hold half the stake, whose noise drowns the signal.
         least = -1 if market.actions > 2 else 0
         target = np.rint(np.maximum(exposures.ravel(), least) * market.levels).astype(int)
-        coins, entry, stop, balance, funded_to, paid, duration = self._trades
 
         new = target * self._size <= 0
-        rewards = (self._if_closed - paid) * new
-        self._trades *= ~new
-        size, side, price = np.abs(self._size) * ~new, np.sign(target), prices.opens[candle]
-
-        more = np.abs(target) - size
-        each = np.where(
-            more > 0, costs.leverage / market.levels / price, coins / np.maximum(size, 1)
+        side, stake = np.sign(target), np.abs(target) / market.levels
+        for field, value in zip(
+            self._trades, opened(side, candle, prices, costs, stake), strict=True
+        ):
+            np.copyto(field, value, where=new)
+        more = ~new & (target != self._size)
+        self._trades[:, more] = resized(
+            Trade(*self._trades[:, more]), stake[more], candle[more], prices, costs
         )
-        ordered, bought = more * each, np.maximum(more, 0) * each
-        balance -= side * coins * (prices.paid_through[candle] - funded_to) * (more != 0)
-        balance -= (side * ordered + costs.per_order * np.abs(ordered)) * price
-        funded_to[:] = np.where(more != 0, prices.paid_before[candle], funded_to)
-        entry[:] = (entry * coins + price * bought) / np.maximum(coins + bought, 1e-300)
-        coins += ordered
-        duration += side != 0
-        own = entry * (1 - side * min(costs.stop, 1e9))
-        stop[:] = np.where(new, own, side * np.maximum(side * stop, side * own))
+        self._duration = self._duration * ~new + (side != 0)
 
-        worst = np.where(side > 0, prices.lows[candle], prices.highs[candle])
-        best = np.where(side > 0, prices.highs[candle], prices.lows[candle])
-        liquidation = entry * (1 - side * np.where(side > 0, *costs.liquidation))
-        level = np.where(side * (stop - worst) >= 0, stop, liquidation)
-        forced = (side * (level - worst) >= 0) & (side != 0)
-        level = np.where(side * (level - best) > 0, price, level)
-        mark = np.where(forced, level, prices.opens[candle + 1])
-
-        owed = prices.paid_through[candle + ~forced] - funded_to
-        profit, exit_fee = balance + side * coins * (mark - owed), costs.per_order * coins * mark
+        trade = Trade(*self._trades)
+        growth, carried, forced = hold(trade, candle, prices, costs)
         closed = done | forced
-        worth = log_worth(profit - exit_fee * closed)
-        rewards += worth - paid
+        worth = log_worth(sized_ratio(trade, growth, carried, costs, closed))
+        rewards = self._if_closed * new + worth - self._paid
         penalty = self._penalty * rewards**2
         if self._own_reward:
             columns = {name: values[candle - 1] for name, values in market.columns.items()}
             position, turnover = target / market.levels, np.abs(target - self._size) / market.levels
-            step = Step(rewards, position, turnover, duration.copy(), columns, self._memory)
+            step = Step(rewards, position, turnover, self._duration, columns, self._memory)
             rewards = checked(self._own_reward(step), rewards.shape)
 
-        paid[:] = worth
-        self._trades *= ~closed
-        self._if_closed = log_worth(profit - exit_fee) * ~closed
+        self._paid = worth * ~closed
+        self._if_closed = log_worth(sized_ratio(trade, growth, carried, costs, True)) * ~closed
         self._size = target * ~closed
         self._step = (self._step + 1) % len(market.steps)
         return self._observe(), rewards - penalty, done

@@ -3,10 +3,12 @@
 Position 2k - 1 is long k steps, and 2k is short k steps. With one step these are the three actions.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+from freqai_ppo.market.table import FLAT, LONG, SHORT, Positions, Table, settle
 
 
 def steps_of(positions: NDArray) -> NDArray:
@@ -21,6 +23,18 @@ def positions_of(steps: NDArray) -> NDArray:
 
 def sides_of(positions: NDArray) -> NDArray:
     return positions_of(np.sign(steps_of(positions)))
+
+
+@cache
+def exposures(levels: int) -> NDArray:
+    """By position: the share of the stake that it holds, below zero for a short."""
+    return steps_of(np.arange(2 * max(levels, 1) + 1)) / max(levels, 1)
+
+
+def walk_sized(table: Table) -> Positions:
+    """Follow a settled table from a flat start."""
+    position = FLAT
+    return np.array([position := row[position] for row in table.tolist()], np.int8)
 
 
 def settle_sized(table: NDArray) -> Table:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.data.window import MarketSpec, PairData
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, play
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, simulate
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 
 PARAMETERS = {
@@ -38,8 +38,8 @@ class PlainModel:
     enter: float
     leave: float
 
-    def play(self, rows: PairData, spec: MarketSpec) -> Ledger:
-        return _play(_predict(self.booster, rows), self.enter, self.leave, rows, spec)
+    def simulate(self, rows: PairData, spec: MarketSpec) -> Ledger:
+        return _simulate(_predict(self.booster, rows), self.enter, self.leave, rows, spec)
 
 
 def fit_here(
@@ -71,7 +71,9 @@ def fit_baseline(
     )
     predicted, cost = _predict(trial, late), spec.costs.per_order or 1e-5
     choices = [(enter * cost, leave * enter * cost) for enter in _ENTER for leave in _LEAVE]
-    enter, leave = max(choices, key=lambda c: _play(predicted, c[0], c[1], late, spec).log_return)
+    enter, leave = max(
+        choices, key=lambda c: _simulate(predicted, c[0], c[1], late, spec).log_return
+    )
     booster = fit(PARAMETERS, *_examples(training), categorical, max(trial.best_iteration, 1))
     return PlainModel(booster, enter, leave)
 
@@ -97,7 +99,7 @@ def _predict(booster: lightgbm.Booster, rows: PairData) -> NDArray:
     return np.asarray(booster.predict(rows.features[rows.width - 1 :], num_threads=1))
 
 
-def _play(
+def _simulate(
     predicted: NDArray, enter: float, leave: float, rows: PairData, spec: MarketSpec
 ) -> Ledger:
     if_flat = np.select(
@@ -106,4 +108,4 @@ def _play(
     if_long = np.where(predicted > leave, LONG, if_flat)
     if_short = np.where(predicted < -leave, SHORT, if_flat)
     table = np.column_stack([if_flat, if_long, if_short]) * rows.usable[:, None]
-    return play(table, rows.prices, spec.costs)
+    return simulate(table, rows.prices, spec.costs)

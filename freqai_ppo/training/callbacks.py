@@ -66,7 +66,7 @@ class BestModelCallback(EvalCallback):
         policy = policy_of(self.model.policy, self.validation)
         if not policy.is_finite:
             return
-        ledger = self.validation.play(policy.table(self.validation.inputs))
+        ledger = self.validation.simulate(policy.table(self.validation.inputs))
         result = score(ledger)
         self.curve.append((steps, result.log_return))
         self.last_mean_reward = result.log_return

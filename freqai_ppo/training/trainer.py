@@ -101,7 +101,7 @@ def choose_best(run: Run, outcomes: list[Outcome], mode: str = "backtest") -> Ag
     best, *rivals = _ranked(run, outcomes)
     split = window.validation.dates[0].to_pydatetime()
     validation = judge(
-        market.play(best.policy.table(market.inputs)),
+        market.simulate(best.policy.table(market.inputs)),
         [exposure for outcome in outcomes for exposure in outcome.tried],
         market.prices.opens,
         seed=seed_for(window, learning, "verdict"),

@@ -127,7 +127,7 @@ def train_baseline(training: Training) -> None:
     shares: Counter[str] = Counter()
     for column, gain in zip(columns, gains / (gains.sum() or 1), strict=True):
         shares.update({column.indicator: float(gain)})
-    ledger = model.play(window.validation, window.spec)
+    ledger = model.simulate(window.validation, window.spec)
     record.baseline = Baseline(
         log_return=ledger.log_return,
         trades=ledger.trades,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo.evaluation.verdict import judge
-from freqai_ppo.market.ledger import play
+from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.prices import Costs, Prices
 
 CANDLES = 1000
@@ -11,7 +11,7 @@ CANDLES = 1000
 def best_of(tables, returns, fee=0.0, trials=1):
     opens = 100 * np.exp(np.concatenate([[0, 0], returns[:-2].cumsum()]))
     ledgers = [
-        play(np.repeat(table[:, None], 3, axis=1), Prices.from_opens(opens), Costs(fee))
+        simulate(np.repeat(table[:, None], 3, axis=1), Prices.from_opens(opens), Costs(fee))
         for table in tables
     ]
     chosen = max(ledgers, key=lambda ledger: ledger.log_return)

@@ -78,12 +78,12 @@ def test_best_model_reproduces_its_score_in_a_new_process(first):
 import sys, numpy as np, pandas as pd
 from stable_baselines3 import PPO
 from freqai_ppo import load_agent
-from freqai_ppo.market.ledger import play
+from freqai_ppo.market.ledger import simulate
 from freqai_ppo.data.window import prices_of
 agent, model, frame = load_agent(sys.argv[1]), PPO.load(sys.argv[1]), pd.read_pickle(sys.argv[2])
 rows = frame[frame.date.between(agent.record.window.split, agent.record.window.end, "left")]
 table = [model.predict(agent.observations(rows, p), deterministic=True)[0] for p in range(3)]
-ledger = play(np.column_stack(table), prices_of(rows), agent.record.costs)
+ledger = simulate(np.column_stack(table), prices_of(rows), agent.record.costs)
 print(ledger.log_return, agent.log_return(rows))
 assert "freqai_ppo" not in repr(model.policy_kwargs)
 sum(p.sum() for p in model.policy.parameters()).backward()

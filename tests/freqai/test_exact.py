@@ -7,7 +7,7 @@ import pytest
 from freqai_ppo import load_agent
 from freqai_ppo.data.window import prices_of
 from freqai_ppo.evaluation.performance import stretches
-from freqai_ppo.market.candles import book
+from freqai_ppo.market.ledger import simulate
 from freqai_ppo.storage.track_store import TrackStore
 from harness.user_dir import BTC, ETH, STRATEGY
 
@@ -37,7 +37,9 @@ def expected(user, pair, funding=None, start=START, end=END):
         later = (frame["date"] >= agent.record.window.end).to_numpy()
         table[later] = agent.action_table(frame)[later]
     traded, costs = frame["date"].between(start, end).to_numpy(), agents[0].record.costs
-    ledger = book(table[traded], prices_of(frame[traded], funding), costs, agents[0].policy.levels)
+    ledger = simulate(
+        table[traded], prices_of(frame[traded], funding), costs, agents[0].policy.levels
+    )
     return ledger, frame["date"][traded].iloc[1:-1], costs
 
 

@@ -55,7 +55,7 @@ def test_rewards_sum_to_the_ledgers_log_return(market, reward, seed):
     table[~market.inputs.usable] = 0
     env = MarketEnv(market, reward)
     total = sum(env.step(table[candle, 0])[1] for candle in market.steps)
-    ledger = market.play(table)
+    ledger = market.simulate(table)
     assert ledger.trades > 5
     assert total == pytest.approx(ledger.log_return, abs=1e-10)
 
@@ -100,7 +100,7 @@ def test_stops_in_one_round_equal_stepping_through_the_table(market):
     for candle in market.steps:
         observation, reward, *_ = env.step(table[candle, observation[-market.actions :].argmax()])
         total += reward
-    assert total == pytest.approx(market.play(table).log_return, abs=1e-9)
+    assert total == pytest.approx(market.simulate(table).log_return, abs=1e-9)
 
 
 def test_a_users_reward_sees_the_same_steps_in_both_environments():

@@ -1,21 +1,18 @@
 import numpy as np
 import pytest
 
-from freqai_ppo.market.candles import exposures
-from freqai_ppo.market.ledger import play
+from freqai_ppo.market.ledger import follow, simulate
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.sized_env import SizedEnv
-from freqai_ppo.market.sized_ledger import play_sized
-from freqai_ppo.market.sized_table import positions_of, settle_sized, sides_of
+from freqai_ppo.market.sized_table import exposures, positions_of, settle_sized, sides_of
 from freqai_ppo.market.table import settle
 from tests.markets import random_market
 
 
 def test_a_trade_that_grows_and_shrinks_books_its_orders():
     table = positions_of(np.array([1, 2, 1, 0, 0, 0]))[:, None].repeat(5, axis=1)
-    ledger = play_sized(
-        table, Prices.from_opens(np.array([1.0, 100, 125, 150, 100, 1])), Costs(0.01)
-    )
+    prices = Prices.from_opens(np.array([1.0, 100, 125, 150, 100, 1]))
+    ledger = simulate(table, prices, Costs(0.01), levels=2)
     coins = 0.5 / 100 + 0.5 / 125
     assert ledger.exposure.tolist() == [0.5, 1, 0.5, 0]
     assert ledger.ratios == pytest.approx([0.99 * coins / 2 * (150 + 100) - 1.01])
@@ -24,11 +21,18 @@ def test_a_trade_that_grows_and_shrinks_books_its_orders():
 def test_with_one_level_it_trades_as_the_three_actions_do():
     market = random_market(0, stoploss=-0.02, funding=0.001)
     table = np.random.default_rng(0).integers(0, 3, (100, 3)).repeat(3, axis=0)
-    sized, plain = (book(table, market.prices, market.costs) for book in (play_sized, play))
+    sized, plain = (simulate(table, market.prices, market.costs, levels) for levels in (1, 0))
     np.testing.assert_array_equal(sized.positions, plain.positions)
     # freqtrade's ratio is over the stake and its fee.
     over = 1 + plain.exposure[plain.entries] * 0.001
     np.testing.assert_allclose(sized.ratios / over, plain.ratios, atol=1e-12)
+
+
+def test_any_exposure_is_booked_as_a_sized_trade():
+    prices = Prices.from_opens(np.array([1.0, 100, 125, 150, 100, 300, 1]))
+    ledger = follow(np.array([0.3, 0.7, 0.7, -0.1, 0, 0, 0]), prices, 0.01)
+    coins = 0.3 / 100 + 0.4 / 125
+    assert ledger.ratios == pytest.approx([0.99 * coins * 100 - 1.01 * 0.7, 0.1 * (0.99 - 3.03)])
 
 
 def test_every_size_of_a_side_shares_that_sides_signals():
@@ -46,4 +50,4 @@ def test_rewards_sum_to_the_ledgers_log_return(costs):
     table = (positions_of(steps) * market.inputs.usable)[:, None].repeat(9, axis=1)
     env = SizedEnv(market, np.zeros(1, int), risk_aversion=0)
     total = sum(env.step(exposures(4)[table[candle, :1]])[1].item() for candle in market.steps)
-    assert total == pytest.approx(market.play(table).log_return, abs=1e-10)
+    assert total == pytest.approx(market.simulate(table).log_return, abs=1e-10)

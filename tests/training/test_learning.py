@@ -32,7 +32,7 @@ def learn(pool, seed, rows, columns, freqai=None, **options):
     agent = trained(pool, window, learning, **options)
     record = evaluator_of(agent).validated(agent, window.validation, window.training.features)
     later = window.spec.market(everything.cut(rows, rows + UNSEEN), agent.scaling)
-    share = market.share_of_best(later.play(agent.policy.table(later.inputs)).exposure, rows)
+    share = market.share_of_best(later.simulate(agent.policy.table(later.inputs)).exposure, rows)
     ranked = [entry.feature for entry in record.importance]
     ranks = [ranked.index(f"%-f{column}") for column in market.planted]
     return share, ranks, replace(agent, record=record)
@@ -124,7 +124,9 @@ def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
     gains = model.booster.feature_importance("gain")
     assert set(np.argsort(-gains)[:2]) == set(market.planted[:2])
     assert (
-        market.share_of_best(model.play(rows.cut(8000, 8000 + UNSEEN), window.spec).exposure, 8000)
+        market.share_of_best(
+            model.simulate(rows.cut(8000, 8000 + UNSEEN), window.spec).exposure, 8000
+        )
         > 0.6
     )
 
