@@ -19,15 +19,15 @@ WIDE = """lags = {f"%-lag{n}": dataframe["close"].diff(1 + n % 25) for n in rang
         dataframe = dataframe.join(type(dataframe)(lags))"""
 STOPWATCH = """
 import time
-from freqai_ppo.freqai.bot.trading import Bot
+from freqai_ppo.live.trader import Trader
 
-def timed(*arguments, answer=Bot.answer):
+def timed(*arguments, answer=Trader.answer):
     began = time.perf_counter()
     result = answer(*arguments)
     print("Answered in", time.perf_counter() - began, flush=True)
     return result
 
-Bot.answer = timed  # all that follows FreqAI's own feature engineering
+Trader.answer = timed  # all that follows FreqAI's own feature engineering
 """
 
 

@@ -5,15 +5,16 @@ from contextlib import closing
 
 import numpy as np
 
-from benchmarks.common import DEFAULTS, FIRST_SEED, main, rows_from, show, train
+from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.workers.ray_pool import RayPool
 from harness.clusters import two_nodes
+from harness.generated import data_from
 
 
 def overhead(local):
     market = planted_market(FIRST_SEED, candles=4320, columns=12)
-    rows = rows_from(market.features, market.opens)
+    rows = data_from(market.features, market.opens)
 
     def core_seconds(pool):
         began = time.perf_counter()

@@ -4,30 +4,22 @@ import argparse
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import joblib
-import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.config.settings import ImportanceSettings, TrainConfig
-from freqai_ppo.data.columns import Naming
-from freqai_ppo.data.window import MarketSpec, PairData, Window, make_window
-from freqai_ppo.importance.evaluator import Evaluator
-from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.training.trainer import choose_best, start_run
+from freqai_ppo.data.window import Window
 from freqai_ppo.workers.pool import Pool
+from harness.generated import config_of, ledger_of, trained, window_from, with_importance
 
-START = pd.Timestamp("2024-01-01", tz="UTC")
-PAIR = "GEN/USDT:USDT"
 FIRST_SEED = 1000  # defaults were chosen on seeds below this
 CANDLES = Path(
     os.environ.get("FREQAI_PPO_CANDLES", Path(__file__).parents[2] / "shared" / "candles")
 )
-DEFAULTS = TrainConfig()
+DEFAULTS = config_of()
 
 
 @dataclass(frozen=True)
@@ -35,40 +27,17 @@ class Trained:
     agent: Agent
     window: Window
 
-    @property
-    def evaluator(self):
-        naming = Naming(timeframes=["1h"], periods=range(1, 100))
-        columns = [naming.parse(name, PAIR) for name in self.agent.features]
-        return Evaluator(columns, ImportanceSettings())
-
     def validated(self):
-        window = self.window
-        return self.evaluator.validated(self.agent, window.validation, window.training.features)
+        return with_importance(self.agent, self.window).record
 
-    def simulate(self, rows):
-        market = self.window.spec.market(rows, self.agent.scaling)
-        return market.simulate(self.agent.policy.table(market.inputs))
+    def simulate(self, data):
+        return ledger_of(self.agent, data)
 
 
-def hour(candle):
-    return START + pd.Timedelta(hours=candle)
-
-
-def rows_from(features, opens, names=None):
-    names = tuple(names or (f"%-f{i}" for i in range(features.shape[1])))
-    dates = pd.date_range(START, periods=len(opens), freq="h", unit="s")
-    return PairData(names, np.asarray(features, np.float32), dates, Prices.from_opens(opens))
-
-
-def spec_for(fee=0.0005, actions=3, levels=0):
-    return MarketSpec(PAIR, "1h", "futures", Costs(fee, stoploss=-0.2), actions, levels)
-
-
-def train(pool, rows, stop, learning=DEFAULTS, *, first=0, spec=None, before=None):
-    spec = spec or spec_for(levels=learning.levels)
-    window = make_window(rows, hour(first), hour(stop), spec, learning)
-    run = start_run(pool, window, learning, before=before)
-    return Trained(choose_best(run, run.outcomes()), window)
+def train(pool, data, stop, config=DEFAULTS, *, first=0, before=None):
+    data = replace(data, spec=replace(data.spec, levels=config.levels))
+    window = window_from(data, stop, config, first)
+    return Trained(trained(pool, window, before), window)
 
 
 def each(function: Callable, items: Iterable) -> list:

@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.inspection import permutation_importance
 
-from benchmarks.common import DEFAULTS, FIRST_SEED, PAIR, each, hour, main, rows_from, show, train
+from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo import feature_importance
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.importance.pooled import idle, pooled
 from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.market.generated import CLONE_CORRELATION, planted_market
-from freqai_ppo.report.ranking import idle, pooled
+from harness.generated import PAIR, data_from, evaluator_of, hour
 
 SEEDS = range(FIRST_SEED, FIRST_SEED + 100)
 UNSEEN = 10_000
@@ -31,7 +32,7 @@ class Policy(BaseEstimator):
 
     def score(self, features, targets):
         return self.trained.simulate(
-            replace(self.trained.window.validation, features=features)
+            replace(self.trained.window.validation.pairs[0], features=features)
         ).log_return
 
 
@@ -63,7 +64,7 @@ def _rates(title, findings):
 def planted(pool):
     def run(seed):
         market = planted_market(seed)
-        rows = rows_from(market.features, market.opens)
+        rows = data_from(market.features, market.opens)
         both = _significant(train(pool, rows, len(market.opens), replace(DEFAULTS, test_size=8000)))
         stronger, real = set(market.planted[:2]), set(market.planted)
         return [stronger <= found for found in both], [bool(found - real) for found in both]
@@ -79,7 +80,7 @@ def noise(pool):
             rows = nothing_to_time("random walk", seed, 4320)
         else:
             market = planted_market(seed, candles=4320, columns=16, correlation=0)
-            rows = rows_from(market.features, market.opens)
+            rows = data_from(market.features, market.opens)
         return [bool(found) for found in _significant(train(pool, rows, 4320))]
 
     kinds = {"16 noise features": False, "14 features of the prices": True}
@@ -102,7 +103,7 @@ def clones(pool):
         suffix = f"{PAIR.replace(':', '')}_1h"
         names = [f"%-i{column // 12}_{1 + column % 12}_{suffix}" for column in range(300)]
         order = rng.permutation(300)
-        rows = rows_from(features[:, order], market.opens, [names[column] for column in order])
+        rows = data_from(features[:, order], market.opens, [names[column] for column in order])
         trained = train(pool, rows, 4000)
         first = by_evidence(trained.validated().groups["indicator"])[0]
         summed = np.bincount(order // 12, _theirs(trained, 2).importances_mean)
@@ -119,7 +120,7 @@ def _track(pool, rows, window, step, windows):
         agent = replace(trained.agent, record=trained.validated())
         span = hour(stop), hour(stop + step)
         own = rows.cut(first, len(rows.dates))
-        traded.append(trained.evaluator.traded(agent, own, *span, trained.window.spec.costs))
+        traded.append(evaluator_of(agent).traded(agent, own, *span))
     return TrackRecord("", traded, "always")
 
 
@@ -136,12 +137,12 @@ def pooled_noise(pool):
 def advice(pool):
     def run(seed):
         market = planted_market(seed, candles=20_000 + UNSEEN)
-        rows = rows_from(market.features, market.opens)
+        rows = data_from(market.features, market.opens)
         dropped = {
             f"%-{r.entry.feature}" for r in idle(_track(pool, rows, 14_000, 2000, 3), "indicator")
         }
         kept = [column for column, name in enumerate(rows.names) if name not in dropped]
-        fewer = rows_from(market.features[:, kept], market.opens)
+        fewer = data_from(market.features[:, kept], market.opens)
         later = (
             train(pool, r, 20_000).simulate(r.cut(20_000, 20_000 + UNSEEN)) for r in (rows, fewer)
         )
@@ -155,11 +156,11 @@ def advice(pool):
 
 def speed(pool):
     market = planted_market(FIRST_SEED, columns=500)
-    trained = train(pool, rows_from(market.features, market.opens), 20_000)
+    trained = train(pool, data_from(market.features, market.opens), 20_000)
     policy, rng = trained.agent.policy, np.random.default_rng(0)
     noisy = policy.weights[0] + 0.01 * rng.standard_normal(policy.weights[0].shape, np.float32)
     dense = replace(policy, weights=(noisy, *policy.weights[1:]))
-    rows, frame = [], trained.window.validation.frame()
+    rows, frame = [], trained.window.validation.pairs[0].frame()
     for name, each_network in (("as trained", policy), ("with weight on every column", dense)):
         subject = replace(trained, agent=replace(trained.agent, policy=each_network))
         began = time.perf_counter()

@@ -7,24 +7,13 @@ import torch
 from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
 
-from benchmarks.common import (
-    DEFAULTS,
-    FIRST_SEED,
-    each,
-    hour,
-    main,
-    rows_from,
-    show,
-    spec_for,
-    train,
-)
-from freqai_ppo.data.scaling import fit_scaling
-from freqai_ppo.data.window import make_window
+from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.generated import planted_market
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.callbacks import policy_of
-from freqai_ppo.training.reward_spec import RewardSpec
+from harness.generated import data_from, window_from
 
 UNSEEN = 20_000
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
@@ -50,25 +39,23 @@ class Case:
     def __init__(self, seed, candles=20_000, **options):
         self.seed, self.candles = seed, candles
         self.market = planted_market(seed, candles=candles + UNSEEN, **options)
-        self.rows = rows_from(self.market.features, self.market.opens)
-        self.spec = spec_for(self.market.fee, self.market.actions)
-        self.window = make_window(self.rows, hour(0), hour(candles), self.spec, DEFAULTS)
+        market = self.market
+        self.rows = data_from(market.features, market.opens, fee=market.fee, actions=market.actions)
+        self.window = window_from(self.rows, candles, DEFAULTS)
         self.later = self.rows.cut(candles, candles + UNSEEN)
         self.best = self.market.expected_profit(self.market.best_exposure(candles), candles)
 
     def share(self, ledger):
         return self.market.expected_profit(ledger.exposure, self.candles) / self.best
 
-    def ours(self, pool, learning=DEFAULTS):
+    def ours(self, pool, config=DEFAULTS):
         """Its share, and its wall time."""
         began = time.perf_counter()
-        trained = train(pool, self.rows, self.candles, learning, spec=self.spec)
+        trained = train(pool, self.rows, self.candles, config)
         return self.share(trained.simulate(self.later)), time.perf_counter() - began
 
     def lightgbm(self):
-        return self.share(
-            fit_baseline(self.window.training, self.spec).simulate(self.later, self.spec)
-        )
+        return self.share(fit_baseline(*self.window.training).simulate(self.later))
 
 
 def stock_curve(task, _):
@@ -77,9 +64,8 @@ def stock_curve(task, _):
     After each update: the seconds so far, and the share of the best checkpoint on validation.
     """
     case, seconds = task
-    scaling = fit_scaling(case.window.training.features, pca=False)
-    parts = (case.window.training, case.window.validation, case.later)
-    training, validation, later = (case.spec.market(rows, scaling) for rows in parts)
+    parts = (*case.window.training, *case.window.validation, case.later)
+    training, validation, later = (data.market(case.window.scaling) for data in parts)
     gain = RewardSpec().gain(training, "per_candle")
     env = TransformReward(MarketEnv(training), lambda reward: gain * reward)
     policy = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}

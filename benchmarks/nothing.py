@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import CANDLES, require_candles, rows_from
+from benchmarks.common import CANDLES, require_candles
 from freqai_ppo.market.generated import clustered_noise
+from harness.generated import data_from
 
 KINDS = ("random walk", "with drift", "clustered volatility", "real returns, random signs")
 VOLATILITY = 0.006  # about BTC's, in an hour
@@ -25,7 +26,7 @@ def nothing_to_time(kind, seed, candles):
         returns = VOLATILITY * (rng.standard_normal(size) + drift)
     closes = pd.Series(100 * np.exp(returns.cumsum()))
     features = price_features(closes)[_WARM_UP:]
-    return rows_from(features.to_numpy(), closes.shift()[_WARM_UP:].to_numpy(), list(features))
+    return data_from(features.to_numpy(), closes.shift()[_WARM_UP:].to_numpy(), list(features))
 
 
 def price_features(closes):

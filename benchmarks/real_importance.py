@@ -11,7 +11,8 @@ from scipy.stats import spearmanr
 
 from benchmarks.commands import FUTURES, backtest, strategy, wide
 from benchmarks.common import CANDLES, FIRST_SEED, main, require_candles, show
-from freqai_ppo.report.ranking import pooled, reading
+from freqai_ppo.importance.pooled import pooled
+from freqai_ppo.report.ranking import reading
 
 YEAR = "20230101-20231227"
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)

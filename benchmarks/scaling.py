@@ -11,17 +11,16 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import peak_memory
-from benchmarks.common import DEFAULTS, FIRST_SEED, START, main, rows_from, show, spec_for, train
-from freqai_ppo.data.scaling import fit_scaling
-from freqai_ppo.data.window import rows_of
+from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
+from freqai_ppo.data.pair import pair_data
 from freqai_ppo.market.generated import planted_market
-from freqai_ppo.training.job import Job
-from freqai_ppo.training.member import train_member
+from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.workers.pool import Pool
+from harness.generated import START, data_from, spec_for, window_from
 
 _PARTS = {
     "networks, forward and back": ("forward", "backward"),
-    "environment": ("advance",),
+    "environment": ("step_wait",),
     "Adam and shrinkage": ("_step",),
     "evaluation": ("evaluate",),
 }
@@ -29,7 +28,7 @@ _PARTS = {
 
 def _rows(candles, columns=64):
     market = planted_market(FIRST_SEED, candles=candles, columns=columns)
-    return rows_from(market.features, market.opens)
+    return data_from(market.features, market.opens)
 
 
 def _warm(size):
@@ -49,7 +48,7 @@ def _measured(candles, columns, learning=DEFAULTS):
     with _warm(2) as pool, peak_memory(os.getpid(), every=0.25) as peaks:
         time.sleep(0.5)
         before, began = peaks[-1], time.perf_counter()
-        train(pool, rows_of(frame, names, 1), candles, learning).validated()
+        train(pool, pair_data(frame, spec_for(), names, 1), candles, learning).validated()
         return time.perf_counter() - began, peaks[-1] - before
 
 
@@ -91,11 +90,8 @@ def largest(_):
 
 
 def profile(_):
-    rows = _rows(20_000)
-    scaling = fit_scaling(rows.features, pca=False)
-    markets = (
-        spec_for().market(rows.cut(*span), scaling) for span in ((0, 15_000), (15_000, 20_000))
-    )
+    window = window_from(_rows(20_000), 20_000, DEFAULTS)
+    markets = (part.markets(window.scaling) for part in (window.training, window.validation))
     job, profiler = Job(*markets, DEFAULTS, 0), cProfile.Profile()
     train_member(job, lambda _: None)
     profiler.runcall(train_member, job, lambda _: None)

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, rows_from, show, train
-from freqai_ppo.config.settings import Sizing
+from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
+from freqai_ppo.config.keys import Sizing
 from freqai_ppo.evaluation.metrics import score
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.ledger import candle_returns
+from harness.generated import data_from
 
 ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
@@ -22,7 +23,7 @@ def varying_market(seed):
     expected = (market.drift * market.signal.path)[:-2]
     teller = np.delete(market.features, market.planted, axis=1)[:-2, 0]
     returns = expected + (candle_returns(market.opens) - expected) * np.exp(0.6 * teller - 0.36)
-    return rows_from(market.features, 100 * np.exp(np.concatenate([[0, 0], returns.cumsum()])))
+    return data_from(market.features, 100 * np.exp(np.concatenate([[0, 0], returns.cumsum()])))
 
 
 def sharpe(pool, learning, seed):

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.commands import SPOT, backtest, stock
 from benchmarks.common import main, show
 from freqai_ppo.agent.record import VERDICTS
-from freqai_ppo.config.catalogue import TRADE_WHEN
+from freqai_ppo.config.keys import TRADE_WHEN
 from freqai_ppo.evaluation.performance import performance, stretches
 from freqai_ppo.text import interval, percent
 

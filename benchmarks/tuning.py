@@ -4,15 +4,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.common import FIRST_SEED, hour, main, rows_from, show, spec_for
+from benchmarks.common import FIRST_SEED, main, show
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo.config.settings import read_settings
+from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.evaluation.performance import performance, stretches
 from freqai_ppo.market.generated import planted_market
 from freqai_ppo.text import percent
-from freqai_ppo.training.reward_spec import RewardSpec
-from freqai_ppo.tuning.folds import Fold
 from freqai_ppo.tuning.search import Budget, Search
+from harness.generated import data_from, fit_with, hour, loop_of
 
 WINDOW, STEP, FOLDS, TRIALS = 4000, 1500, 4, 12
 CANDLES = WINDOW + FOLDS * STEP
@@ -23,10 +23,11 @@ POOR = {"learning_rate": 0.00003, "ent_coef": 0.0, "gamma": 0.999}
 def _tuned(pool, rows, ppo):
     firsts = range(0, FOLDS * STEP, STEP)
     folds = [
-        Fold(rows, spec_for(), hour(f), hour(f + WINDOW), hour(f + WINDOW + STEP)) for f in firsts
+        (Panel(rows), Split(hour(f), hour(f + WINDOW), hour(f + WINDOW + STEP))) for f in firsts
     ]
     settings = read_settings({"rl_config": {"agents": 2}, "model_training_parameters": ppo})
-    search = Search(settings, RewardSpec(), pool)
+    loop = loop_of(pool, settings)
+    search = Search(loop, fit_with(loop.trainer))
     with tempfile.TemporaryDirectory() as folder:
         return search.run(folds, Path(folder), Budget(TRIALS)), search, folds
 
@@ -57,8 +58,8 @@ def from_poor_settings(pool):
     rows = []
     for seed in SEEDS:
         market = planted_market(seed, candles=CANDLES, columns=16)
-        result, search, folds = _tuned(pool, rows_from(market.features, market.opens), POOR)
-        defaults = replace(search.settings.learning, ppo={})
+        result, search, folds = _tuned(pool, data_from(market.features, market.opens), POOR)
+        defaults = replace(search.settings.training, ppo={})
         usual = _final(search.track(folds[-1:], defaults, 0.0, 1)).log_return[0]
         shares = (
             f"{_final(track).log_return[0] / usual:.0%}" for track in (result.yours, result.final)

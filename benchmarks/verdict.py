@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, rows_from, show, train
+from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from benchmarks.nothing import KINDS, nothing_to_time
 from freqai_ppo.market.generated import planted_market
+from harness.generated import data_from
 
 WINDOW, STEP = 4320, 720  # 180 and 30 days of hours
 TRAININGS = 50  # of each kind of market
@@ -58,7 +59,7 @@ def continual(pool):
 def power(pool):
     def verdict(correlation, seed):
         market = planted_market(seed, correlation=correlation)
-        trained = train(pool, rows_from(market.features, market.opens), len(market.opens))
+        trained = train(pool, data_from(market.features, market.opens), len(market.opens))
         return trained.agent.record.validation.verdict
 
     rows = []

@@ -1,11 +1,12 @@
-"""Writing files so that a crash leaves the old one or the new one, never half of either."""
-
 import os
+import re
 import threading
+from datetime import UTC, datetime
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
+    """A crash leaves the old file or the new one, never half of either."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
@@ -17,3 +18,18 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_name(pair: str) -> str:
+    """As freqtrade names a pair's files, and never a path of its own."""
+    return re.sub(r"[^\w-]", "_", pair)
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"
+
+
+def user_file(name: str, user_data: Path) -> Path:
+    """From the working folder, or else from user_data."""
+    inside = user_data / name
+    return inside if inside.exists() and not Path(name).exists() else Path(name)

@@ -37,7 +37,7 @@ class Driver:
 
     def pause(self, worker):
         if self.plan["patient"]:
-            self.await_training(worker.freqtrade.strategy.freqai._bot)
+            self.await_training(worker.freqtrade.strategy.freqai.trader)
         if self.plan["extremes"]:
             # Its hourly funding sums would double the time of 500 candles. The tape pays none.
             worker.freqtrade._schedule.clear()
@@ -57,9 +57,8 @@ class Driver:
         price = self.feed.price(trade.pair.split(":")[0].replace("/", ""), str(trade.trading_mode))
         return (price / trade.stop_loss - 1) * (-1 if trade.is_short else 1) < 0.001
 
-    def await_training(self, bot):
-        retraining = bot and bot._retraining
-        while retraining and any(map(retraining._is_due, list(retraining.seats.values()))):
+    def await_training(self, trader):
+        while trader and trader.scheduler.due():
             time.sleep(0.01)
 
     def note_usage(self):

@@ -1,4 +1,4 @@
-"""Journals made by hand, whose truth is known."""
+"""Track records made by hand, whose truth is known."""
 
 from datetime import timedelta
 
@@ -7,7 +7,7 @@ import numpy as np
 from freqai_ppo.agent.record import AgentResult, Record, Span, Validation
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.market.prices import Costs, Prices
-from tests.markets import START
+from harness.generated import START
 
 CANDLES = 200  # of a window
 
@@ -16,20 +16,9 @@ def record_of(number=0, verdict="edge", fee=0.001, pair="A/B"):
     end = START + timedelta(hours=number * CANDLES)
     validation = Validation(verdict, 0.1, 0.05, 0.01, 0.0, 0.1, 0.02, 40, 0.5, 0.5, 6, 1, 5.0, 0.1)
     agents = [AgentResult(0.1, [(1, 0.1)])]
+    span, costs = Span(end, end, end), Costs(fee)
     return Record(
-        pair,
-        "backtest",
-        "1h",
-        "futures",
-        Costs(fee),
-        f"{number:016}",
-        {},
-        {},
-        1,
-        1.0,
-        Span(end, end, end),
-        validation,
-        agents,
+        pair, "1h", "futures", costs, 1, 1.0, span, validation, agents, "backtest", f"{number:016}"
     )
 
 

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.agent.mlp import MlpPolicy
-from freqai_ppo.agent.record import Record
+from freqai_ppo.agent.predictions import values_of
+from freqai_ppo.agent.record import VERDICTS, Record
+from freqai_ppo.data.pair import MarketSpec, feature_array, prices_of
 from freqai_ppo.data.scaling import Scaling
-from freqai_ppo.data.window import MarketSpec, feature_array, prices_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
@@ -26,8 +27,22 @@ class Agent:
     scaling: Scaling
     policy: MlpPolicy
     record: Record
-    rivals: tuple[MlpPolicy, ...]  # the window's other agents
+    members: tuple[
+        MlpPolicy, ...
+    ]  # the best checkpoint of each of the window's PPO runs, best first
     last_row: NDArray  # (columns,), the features of the window's last candle
+
+    @property
+    def others(self) -> list[MlpPolicy]:
+        """The members that do not trade."""
+        return [member for member in self.members if member is not self.policy]
+
+    def predict(self, features: NDArray) -> NDArray:
+        """For each candle, its `prediction_columns`. `features` has the rows before, too."""
+        inputs, verdict = self.inputs(features), VERDICTS.index(self.record.validation.verdict)
+        table = self.policy.table(inputs)
+        confidence = self.policy.confidence(inputs, table)
+        return values_of(table, self.policy.levels, confidence, verdict, inputs.usable)
 
     def action_table(self, frame: DataFrame) -> Table:
         """For each row, the position to take if flat, if long and if short."""
@@ -49,7 +64,7 @@ class Agent:
         return self.scaling.inputs(features, self.conv_width)
 
     def misfit(self, spec: MarketSpec, names: tuple[str, ...], conv_width: int) -> str:
-        """Why it cannot trade on these terms and features, if it cannot."""
+        """Why it cannot trade in this market, on these features, if it cannot."""
         sides = {2: "long only", 3: "long and short"}
         pairs = {
             "timeframe": (self.record.timeframe, spec.timeframe),

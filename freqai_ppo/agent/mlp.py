@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.data.scaling import Scaling
+from freqai_ppo.hashing import digest
 from freqai_ppo.market.candles import Inputs, observe
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 
@@ -31,6 +32,10 @@ class MlpPolicy:
     @property
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.weights + self.biases)
+
+    @property
+    def key(self) -> str:
+        return digest(*self.weights, *self.biases)
 
     def table(self, inputs: Inputs) -> Table:
         return self._table(self._first_layer(inputs), inputs.usable)
@@ -62,7 +67,7 @@ class MlpPolicy:
 
         return table
 
-    def heard(self, width: int) -> NDArray:
+    def active(self, width: int) -> NDArray:
         """The columns that have any weight."""
         return np.flatnonzero(self._feature_weights(width).any(axis=(0, 2)))
 

@@ -4,8 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame, concat
 
-from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.market.sized_table import exposures, positions_of, sides_of, steps_of
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
@@ -31,15 +29,6 @@ def labels(levels: int) -> list[str]:
 
 def prediction_columns(levels: int) -> list[str]:
     return [*labels(levels), DO_PREDICT]
-
-
-def predictions(agent: Agent, features: NDArray) -> NDArray:
-    """For each candle, the values of `prediction_columns`. `features` has the rows before, too."""
-    inputs = agent.inputs(features)
-    table = agent.policy.table(inputs)
-    verdict = VERDICTS.index(agent.record.validation.verdict)
-    confidence = agent.policy.confidence(inputs, table)
-    return values_of(table, agent.policy.levels, confidence, verdict, inputs.usable)
 
 
 def values_of(table: NDArray, levels: int, *others: NDArray | float) -> NDArray:

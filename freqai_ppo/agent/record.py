@@ -1,15 +1,12 @@
-"""The record of one training, as stored under `reports/`."""
+"""The record of one training. `storage/formats.py` says how it is stored."""
 
-import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from freqai_ppo.config.catalogue import TRADE_WHEN
-from freqai_ppo.errors import UserError
+from freqai_ppo.config.keys import TRADE_WHEN
 from freqai_ppo.market.prices import Costs
 
-VERSION = 1
 VERDICTS = ("no_edge", "promising", "edge")  # the index is the value of `&-verdict`
 MIN_TRADES = 5  # fewer is a bet on the market's direction
 SIGNIFICANCE = 0.05
@@ -64,9 +61,10 @@ class Importance:
     error: float = 0.0  # the standard error of the value
     gross_error: float = 0.0
     direction: float = 0.0  # from -1 to 1: whether a high reading pushes short or long
-    agreement: float | None = None  # share of the window's agents that rely on it as well
+    agreement: float | None = None  # share of the window's members that rely on it as well
     columns: int = 1
     strongest: str = ""  # a group's column with the most reliance
+    repeats: dict[str, list[float]] = field(default_factory=dict, compare=False)  # not stored
 
 
 Groups = dict[str, list[Importance]]  # by kind of group, such as "indicator"
@@ -95,61 +93,22 @@ class Baseline:
 @dataclass
 class Record:
     pair: str
-    mode: str  # backtest, dry_run or live
     timeframe: str
     trading_mode: str
     costs: Costs
-    fingerprint: str
-    fingerprint_parts: dict[str, str]
-    settings: dict[str, Any]
-    steps: int  # trained on, over all agents
-    seconds: float  # from the first agent's start to the last one's end
+    steps: int  # trained on, over all members
+    seconds: float  # from the first member's start to the last one's end
     window: Span
     validation: Validation
-    agents: list[AgentResult]
+    agents: list[AgentResult]  # one for each member
+    # Added when the agent is stored
+    mode: str = ""  # backtest, dry_run or live
+    fingerprint: str = ""
+    fingerprint_parts: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    # Added by the hooks
     importance: list[Importance] = field(default_factory=list)  # columns, by falling value
     groups: Groups = field(default_factory=dict)
     responses: list[Response] = field(default_factory=list)
     importance_method: str = ""  # a digest of the settings that measured these
     baseline: Baseline | None = None
-
-    def to_json(self) -> str:
-        return to_json({"version": VERSION, **vars(self)})
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> "Record":
-        data = json.loads(text)
-        check_version("record", data.pop("version"), VERSION)
-        data["costs"] = costs_from(data["costs"])
-        data["window"] = Span(**{k: datetime.fromisoformat(v) for k, v in data["window"].items()})
-        data["validation"] = Validation(**data["validation"])
-        data["agents"] = [AgentResult(**entry) for entry in data["agents"]]
-        data["importance"] = [Importance(**entry) for entry in data["importance"]]
-        data["groups"] = groups_from(data["groups"])
-        data["responses"] = [Response(**entry) for entry in data["responses"]]
-        data["baseline"] = data["baseline"] and Baseline(**data["baseline"])
-        return cls(**data)
-
-
-def to_json(data: Any) -> str:
-    def plain(value: Any) -> Any:
-        return value.isoformat() if isinstance(value, datetime) else vars(value)
-
-    return json.dumps(data, default=plain, allow_nan=False)
-
-
-def costs_from(data: dict[str, Any]) -> Costs:
-    costs = Costs(**data)
-    return replace(costs, liquidation=(costs.liquidation[0], costs.liquidation[1]))
-
-
-def groups_from(data: dict[str, list[dict[str, Any]]]) -> Groups:
-    return {kind: [Importance(**entry) for entry in entries] for kind, entries in data.items()}
-
-
-def check_version(kind: str, found: int, known: int) -> None:
-    if found > known:
-        raise UserError(
-            f"A stored {kind} has format version {found}, and this release reads up to {known}. "
-            "Upgrade freqai-ppo, or use another identifier."
-        )

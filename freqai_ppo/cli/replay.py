@@ -13,8 +13,9 @@ from typing import Any
 
 from freqai_ppo.cli.example import merged, write_config
 from freqai_ppo.cli.places import config_paths, moment_of, user_config, user_data
-from freqai_ppo.config.settings import lookup
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
+from freqai_ppo.files import user_file
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.text import moment
@@ -83,15 +84,13 @@ def _isolation(config: dict[str, Any], own: Path, folder: Path) -> dict[str, Any
         name: {"enabled": False} for name in ("telegram", "webhook", "discord") if name in config
     }
 
-    def found(name: str) -> str:
-        return str(own / name) if (own / name).exists() and not Path(name).exists() else name
-
     rl_config: dict[str, Any] = {}
     if frozen := lookup(config, "freqai.rl_config.frozen"):
-        rl_config["frozen"] = found(frozen)
+        rl_config["frozen"] = str(user_file(frozen, own))
     if hooks := lookup(config, "freqai.rl_config.hooks"):
         rl_config["hooks"] = [
-            f"{found(place)}:{name}" for place, _, name in (h.rpartition(":") for h in hooks)
+            f"{user_file(place, own)}:{name}"
+            for place, _, name in (h.rpartition(":") for h in hooks)
         ]
     return changes | ({"freqai": {"rl_config": rl_config}} if rl_config else {})
 

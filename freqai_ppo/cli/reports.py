@@ -7,14 +7,14 @@ from argparse import Namespace
 from typing import Any
 
 from freqai_ppo.cli.places import track_of
-from freqai_ppo.config.settings import ImportanceSettings
+from freqai_ppo.config.keys import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
-from freqai_ppo.importance.pooled import Pooled
+from freqai_ppo.importance.pooled import Pooled, idle, kinds_of, pooled
 from freqai_ppo.report.comparison import comparison_text
 from freqai_ppo.report.page import track_page
-from freqai_ppo.report.ranking import advice, idle, kinds_of, pooled, pooled_table
+from freqai_ppo.report.ranking import advice, pooled_table
 from freqai_ppo.report.summary import summary, title
 from freqai_ppo.text import block, wrapped
 
@@ -36,7 +36,7 @@ def report(arguments: Namespace) -> None:
     track, folder = track_of(arguments, arguments.run)
     path = arguments.output or folder / ("report_bot.html" if arguments.bot else "report.html")
     write_atomically(path, track_page(track))
-    print(summary(track, ImportanceSettings.top), f"Report: {path.resolve()}", sep="\n")
+    print(summary(track, Importance().top), f"Report: {path.resolve()}", sep="\n")
 
 
 def compare(arguments: Namespace) -> None:

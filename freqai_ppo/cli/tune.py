@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from importlib.util import find_spec
 
-from freqai_ppo.config import rules
+from freqai_ppo.config.fields import Count, Positive, check
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.offline import backtest_config, loaded_folds, quieten_freqtrade
 
@@ -15,11 +15,11 @@ def tune(arguments: Namespace) -> None:
     from freqai_ppo.tuning.search import Budget, Search, result_text
 
     budget = Budget(
-        rules.check("--trials", arguments.trials, rules.whole(1)),
-        60 * rules.check("--minutes", arguments.minutes, rules.POSITIVE),
-        rules.check("--jobs", arguments.jobs, rules.whole(1)),
+        check("--trials", arguments.trials, Count),
+        60 * check("--minutes", arguments.minutes, Positive),
+        check("--jobs", arguments.jobs, Count),
     )
     quieten_freqtrade(logging.WARNING)
     with loaded_folds(backtest_config(arguments.freqtrade)) as (model, folds):
-        search = Search(model.settings, model.workshop.shaping, model.workshop.pool())
+        search = Search(model.loop, model.fitter())
         print(result_text(search.run(folds, model.full_path / "tuning", budget)))

@@ -1,16 +1,37 @@
-"""The JSON schema for editors and the settings page, made from the catalogue.
-
-`python -m freqai_ppo.config.schema docs` writes both.
-"""
+"""The JSON schema for editors and the settings page. `make docs` writes both."""
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from freqai_ppo.config.catalogue import BLOCKS, HONOURED, NO_EFFECT, SCRAMBLING, Key
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+from freqai_ppo.config.fields import Block, block_in, wants
+from freqai_ppo.config.keys import Freqai, FreqaiBlock
+from freqai_ppo.config.stock import NO_EFFECT, SCRAMBLING
 from freqai_ppo.files import write_atomically
+
+_INTRODUCTION = """# Settings
+
+<!-- Generated from freqai_ppo/config/keys.py by `make docs`. -->
+
+All keys are inside the config's `freqai` block, and none of ours is required. A wrong key or
+value stops the run before any training, with every mistake listed. For completion in an editor,
+point the config's `$schema` at [config.schema.json](config.schema.json), as `init` does."""
+
+
+def keys(block: type[Block] = Freqai, prefix: str = "") -> Iterator[tuple[str, str, FieldInfo]]:
+    """For each key: the path of its block if that is ours alone, its name there, and its field."""
+    for name, field in block.model_fields.items():
+        if inner := block_in(field):
+            yield from keys(inner, f"{prefix}{name}.")
+        elif issubclass(block, FreqaiBlock):
+            yield "", prefix + name, field
+        else:
+            yield prefix[:-1], name, field
 
 
 def json_schema() -> str:
@@ -20,17 +41,17 @@ def json_schema() -> str:
         "type": "object",
     }
 
-    def at(path: str) -> dict[str, Any]:
+    def at(*path: str) -> dict[str, Any]:
         node = root
-        for name in f"freqai.{path}".split("."):
+        for name in ".".join(["freqai", *filter(None, path)]).split("."):
             node = node.setdefault("properties", {}).setdefault(name, {})
         return node
 
-    keys = {f"{block}.{name}": key for block in BLOCKS for name, key in BLOCKS[block].items()}
-    for path, key in (keys | HONOURED).items():
-        at(path).update(key.rule.schema, description=f"{key.meaning} Default: {key.default}.")
-    for block in BLOCKS:
-        at(block).update(type="object", additionalProperties=False)
+    for block, name, field in keys():
+        rule = TypeAdapter(field.rebuild_annotation()).json_schema()
+        at(block, name).update(rule, description=f"{field.description} Default: {_default(field)}.")
+        if block:
+            at(block).update(type="object", additionalProperties=False)
     for path, reason in NO_EFFECT.items():
         at(path).update(description=f"No effect: {reason}.")
     for path in SCRAMBLING:
@@ -39,19 +60,13 @@ def json_schema() -> str:
 
 
 def settings_page() -> str:
-    lines = [
-        "# Settings",
-        "",
-        "<!-- Generated from freqai_ppo/catalogue.py by `make docs`. -->",
-        "",
-        "All keys are inside the config's `freqai` block, and none of ours is required. A wrong "
-        "key or\nvalue stops the run before any training. For completion in an editor, point the "
-        "config's `$schema`\nat [config.schema.json](config.schema.json); `freqai-ppo init` does "
-        "so.",
-    ]
-    for block, keys in BLOCKS.items():
-        lines += _table(f"`{block}`", keys)
-    lines += _table("FreqAI's keys that are honoured", HONOURED)
+    lines, last = [_INTRODUCTION], None
+    for block, name, field in keys():
+        if block != last:
+            title, last = f"`{block}`" if block else "FreqAI's keys that are honoured", block
+            lines += [f"\n## {title}\n", "| Key | Value | Default | Meaning |", "|---|---|---|---|"]
+        cells = (f"`{name}`", wants(field.metadata), _default(field), str(field.description))
+        lines.append(f"| {' | '.join(cells)} |".replace("<", "&lt;"))
     lines += ["", "## Stock keys without effect", "", "Each draws one line in the log.", ""]
     lines += ["| Key | Why |", "|---|---|"]
     lines += [f"| `{path}` | {reason} |" for path, reason in NO_EFFECT.items()]
@@ -59,19 +74,12 @@ def settings_page() -> str:
     return "\n".join([*lines, "", *(f"- `{path}`" for path in SCRAMBLING), ""])
 
 
-def _table(title: str, keys: Mapping[str, Key]) -> list[str]:
-    rows = [
-        f"| `{name}` | {key.rule.wants} | {key.default} | {key.meaning} |".replace("<", "&lt;")
-        for name, key in keys.items()
-    ]
-    return [
-        "",
-        f"## {title}",
-        "",
-        "| Key | Value | Default | Meaning |",
-        "|---|---|---|---|",
-        *rows,
-    ]
+def _default(field: FieldInfo) -> str:
+    extra: Any = field.json_schema_extra
+    cases = (f"{json.dumps(v)} with {case.replace('_', ' ')}" for case, v in extra["cases"].items())
+    return "; ".join(
+        [extra["unset"] if field.default is None else json.dumps(field.default), *cases]
+    )
 
 
 if __name__ == "__main__":

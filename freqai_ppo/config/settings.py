@@ -1,224 +1,149 @@
-"""The settings under `freqai`: their defaults, and the checks that run before any training."""
+"""Reading the `freqai` block: the checks before any training, and what its keys come to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import joblib
+from pydantic import ValidationError
 
-from freqai_ppo.config import rules
-from freqai_ppo.config.catalogue import BLOCKS, HONOURED, NO_EFFECT, SCRAMBLING, TRADE_WHEN
-from freqai_ppo.config.rules import check, check_block
+from freqai_ppo.config.fields import lookup, mistakes
+from freqai_ppo.config.keys import KEPT_AGENTS, Freqai, RLConfig, Sizing, Tuned
+from freqai_ppo.config.stock import NO_EFFECT, SCRAMBLING
 from freqai_ppo.errors import UserError
 
-
-@dataclass(frozen=True)
-class Tuned:
-    """How the settings were chosen, if by tuning."""
-
-    trials: int = 1
-    until: str = "9999-01-01"
-
-    def trials_at(self, moment: datetime) -> int:
-        """How many settings have been compared on the candles from this moment on."""
-        return self.trials if moment < datetime.fromisoformat(self.until).replace(tzinfo=UTC) else 1
-
-
-@dataclass(frozen=True)
-class Sizing:
-    levels: int = 4
-    risk_aversion: float = 0.1
-    use_sde: bool = True
-    log_std_init: float | None = None
-    full_std: bool = True
-    sde_sample_freq: int = 2
-    learn_noise: bool = False
+_NOISE = ("use_sde", "sde_sample_freq")  # SB3's own keys for gSDE, which belong to sizing here
+NOT_FOR_PPO = ("seed", "verbose", "device", "policy_kwargs", *_NOISE)
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     """Every setting that changes what an agent learns from its rows, or its verdict."""
 
-    agents: int = 4  # trained for each window; the best one trades
-    rollouts: str = "batched"
-    reward: str = "per_candle"
-    train_cycles: int | None = None  # passes over the training rows; None fits the rows
-    eval_cycles: float | None = None  # passes between evaluations
-    eval_metrics: tuple[str, ...] = ("log_return",)
-    net_arch: tuple[int, ...] = (32, 32)
-    conv_width: int = 1
-    test_size: float = 0.25  # the validation rows: a share, or a count
-    pca: bool = False
-    continual: bool = False
-    seed: int = 0
-    ppo: Mapping[str, Any] = field(default_factory=dict)  # the user's arguments for PPO
-    tuned: Tuned = field(default_factory=Tuned)
-    sizing: Sizing | None = None
+    agents: int
+    learner: str
+    rollouts: str
+    reward: str
+    train_cycles: int | None  # None fits the rows
+    eval_cycles: float | None
+    eval_metrics: tuple[str, ...]
+    net_arch: tuple[int, ...]
+    conv_width: int
+    test_size: float
+    pca: bool
+    continual: bool
+    seed: int
+    ppo: Mapping[str, Any]  # only the arguments that the user gave
+    tuned: Tuned
+    sizing: Sizing | None
 
     @property
     def levels(self) -> int:
         return self.sizing.levels if self.sizing else 0
 
-
-@dataclass(frozen=True)
-class ImportanceSettings:
-    repeats: int = 5  # perturbations of each feature
-    top: int = 10  # lines in the log's table
-    correlation: float | None = None
-    patterns: Mapping[str, list[str]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class BotSettings:
-    retrain_hours: float
-    expiration_hours: float  # 0 is never
-    keep: int  # agents for each pair; 0 is all
+    def trials_at(self, moment: datetime) -> int:
+        """How many settings tuning has compared on the candles from this moment on."""
+        seen = not self.tuned.until or f"{moment:%Y-%m-%d}" < self.tuned.until
+        return self.tuned.trials if seen else 1
 
 
 @dataclass(frozen=True)
 class Settings:
-    learning: TrainConfig
-    importance: ImportanceSettings
-    bot: BotSettings
+    freqai: Freqai
+    training: TrainConfig
     cpu_count: int
-    trade_when: str = "promising"
-    slippage: float = 0.0
-    exclude_features: tuple[str, ...] = ()
-    keep_features: tuple[str, ...] = ()
-    hooks: tuple[str, ...] = ()
-    frozen: str | None = None
-    baseline: bool = False
-    categorical_features: tuple[str, ...] = ()
-    ray_address: str | None = None
-    progress_bar: bool = True
-    drop_ohlc_from_features: bool = False
-    plot_features: int = 0
+
+    @property
+    def rl(self) -> RLConfig:
+        return self.freqai.rl_config
+
+    @property
+    def retrain_hours(self) -> float:
+        """FreqAI's default is no pause at all. This one makes the bot do what the backtest did."""
+        given, usual = self.freqai.live_retrain_hours, 24 * self.freqai.backtest_period_days
+        return min(usual, self.freqai.expiration_hours / 2 or usual) if given is None else given
+
+    @property
+    def kept_agents(self) -> int:
+        keep = self.freqai.purge_old_models
+        return KEPT_AGENTS if keep is True else int(keep)
 
 
-def read_settings(freqai: Mapping[str, Any], *, own_env: bool = False) -> Settings:
-    """Check the `freqai` block as the user wrote it, without freqtrade's own defaults."""
-    for path in SCRAMBLING:
-        if lookup(freqai, path):
-            raise UserError(
-                f"{path} is true. An agent must meet candles in their order, and be judged on "
-                "later ones. Set it to false."
-            )
-    stock = {
-        path.split(".")[-1]: check(path, value, key.rule)
-        for path, key in HONOURED.items()
-        if (value := lookup(freqai, path)) is not None
+def read_settings(written: Mapping[str, Any], *, own_env: bool = False) -> Settings:
+    """Check the `freqai` block as the user wrote it, and list every mistake at once."""
+    found = list(_conflicts(written, own_env))
+    try:
+        freqai = Freqai.model_validate(_in_effect(written))
+    except ValidationError as error:
+        found[:0] = dict.fromkeys(mistakes(error, Freqai, written))
+    if found:
+        heading = [f"The freqai settings have {len(found)} mistakes:"] * (len(found) > 1)
+        raise UserError("\n  ".join([*heading, *found]))
+
+    rl, ppo = freqai.rl_config, freqai.model_training_parameters.given()
+    rollouts = rl.value("rollouts", MyRLEnv=own_env)
+    noise = {key: ppo[key] for key in _NOISE if key in ppo}
+    training = TrainConfig(
+        agents=rl.value("agents", subprocess_rollouts=rollouts == "subprocess"),
+        learner=rl.learner,
+        rollouts=rollouts,
+        reward=rl.reward,
+        train_cycles=rl.train_cycles,
+        eval_cycles=rl.eval_cycles,
+        eval_metrics=rl.value("eval_metrics", sizing=rl.sizing),
+        net_arch=rl.net_arch,
+        conv_width=freqai.conv_width,
+        test_size=freqai.data_split_parameters.test_size,
+        pca=freqai.feature_parameters.principal_component_analysis,
+        continual=freqai.continual_learning,
+        seed=freqai.model_training_parameters.seed or 0,
+        ppo={key: value for key, value in ppo.items() if key not in NOT_FOR_PPO},
+        tuned=rl.tuned,
+        sizing=rl.sizing and Sizing(**noise | rl.sizing.given()),
+    )
+    return Settings(freqai, training, rl.cpu_count or joblib.cpu_count())
+
+
+def _in_effect(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Without the keys that have no effect, and the nulls among FreqAI's own."""
+    ours = prefix.startswith(("rl_config", "model_training_parameters"))
+    return {
+        key: _in_effect(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+        for key, value in block.items()
+        if f"{prefix}{key}" not in NO_EFFECT and (ours or value is not None)
     }
-    given = _block(freqai, "rl_config")
-    if own_env and given.setdefault("rollouts", "subprocess") != "subprocess":
-        raise UserError(
+
+
+def _conflicts(written: Mapping[str, Any], own_env: bool) -> Iterator[str]:
+    def at(path: str) -> Any:
+        return lookup(written, path)
+
+    for path in filter(at, SCRAMBLING):
+        yield (
+            f"{path} is true. An agent must meet candles in their order, and be judged on later "
+            "ones. Set it to false."
+        )
+    if own_env and at("rl_config.rollouts") == "batched":
+        yield (
             'rl_config.rollouts is "batched", which cannot run a MyRLEnv. Remove the setting, or '
             "write the reward as a vectorised `reward` function."
         )
-    if given.get("rollouts") == "subprocess":
-        given.setdefault("agents", 1)
-    given.setdefault("cpu_count", joblib.cpu_count())
-
-    ppo = _block(freqai, "model_training_parameters")
-    sizing = _sizing(freqai, given, ppo)
-    for harmless in ("verbose", "device", "policy_kwargs"):
-        ppo.pop(harmless, None)
-    learning = TrainConfig(
-        pca=stock.get("principal_component_analysis", False),
-        continual=stock.get("continual_learning", False),
-        seed=ppo.pop("seed", None) or 0,
-        ppo=ppo,
-        sizing=sizing,
-        tuned=Tuned(**_block(freqai, "rl_config.tuned")),
-        **_fields_of(TrainConfig, stock | given),
-    )
-    if learning.pca and learning.continual:
-        raise UserError(
+    if at("rl_config.sizing") is not None:
+        for other, used in (
+            ("a MyRLEnv", own_env),
+            ('rollouts "subprocess"', at("rl_config.rollouts") == "subprocess"),
+            ('reward "on_close"', at("rl_config.reward") == "on_close"),
+        ):
+            if used:
+                yield f"rl_config.sizing cannot be used with {other}. Remove one of the two."
+    elif at("model_training_parameters.use_sde") is True:
+        yield (
+            "model_training_parameters.use_sde is true, but gSDE needs continuous actions, and "
+            'this agent has three. Remove it, or add "sizing": {} to rl_config.'
+        )
+    if at("continual_learning") and at("feature_parameters.principal_component_analysis"):
+        yield (
             "continual_learning cannot be used with principal_component_analysis, whose "
             "components differ in each window. Turn one of them off."
         )
-    return Settings(
-        learning,
-        ImportanceSettings(**_block(freqai, "rl_config.importance")),
-        _bot_settings(stock),
-        plot_features=stock.get("plot_feature_importances", 0),
-        **_fields_of(Settings, given),
-    )
-
-
-def notes_on_unused(freqai: Mapping[str, Any]) -> list[str]:
-    """A line for each key that asks for something that does not happen here."""
-    # What these ask for when false is what does not happen.
-    asks = {"save_backtest_models": lambda value: value is False}
-    return [
-        f"{path} has no effect: {reason}."
-        for path, reason in NO_EFFECT.items()
-        if asks.get(path, bool)(lookup(freqai, path))
-    ]
-
-
-def least_verdict(freqai: Mapping[str, Any]) -> int:
-    """The lowest verdict that may trade."""
-    return TRADE_WHEN.index(lookup(freqai, "rl_config.trade_when") or Settings.trade_when)
-
-
-def sizing_levels(freqai: Mapping[str, Any]) -> int:
-    if lookup(freqai, "rl_config.sizing") is None:
-        return 0
-    return _block(freqai, "rl_config.sizing").get("levels", Sizing.levels)
-
-
-def lookup(block: Any, path: str) -> Any:
-    for key in path.split("."):
-        block = block.get(key) if isinstance(block, Mapping) else None
-    return block
-
-
-def _block(freqai: Mapping[str, Any], path: str) -> dict[str, Any]:
-    """A checked block's own settings, without the blocks inside it."""
-
-    def inside(paths: Mapping[str, Any]) -> list[str]:
-        return [name.removeprefix(f"{path}.") for name in paths if name.startswith(f"{path}.")]
-
-    known = {name: key.rule for name, key in BLOCKS[path].items()}
-    others = dict.fromkeys(inside(BLOCKS), rules.BLOCK)
-    others |= dict.fromkeys(inside(NO_EFFECT), rules.ANYTHING)
-    block = lookup(freqai, path)
-    given = check_block(path, {} if block is None else block, known | others)
-    return {k: tuple(v) if isinstance(v, list) else v for k, v in given.items() if k in known}
-
-
-def _sizing(freqai: Mapping[str, Any], given: dict[str, Any], ppo: dict[str, Any]) -> Sizing | None:
-    """It takes SB3's own keys for gSDE out of `ppo`, and its default metric goes into `given`."""
-    noise = {key: ppo.pop(key) for key in ("use_sde", "sde_sample_freq") if key in ppo}
-    if lookup(freqai, "rl_config.sizing") is None:
-        if noise.get("use_sde"):
-            raise UserError(
-                "model_training_parameters.use_sde is true, but gSDE needs continuous actions, and "
-                'this agent has three. Remove it, or add "sizing": {} to rl_config.'
-            )
-        return None
-    for key, value in (("rollouts", "subprocess"), ("reward", "on_close")):
-        if given.get(key) == value:
-            raise UserError(
-                f'rl_config.sizing cannot be used with {key} "{value}". Remove one of the two.'
-            )
-    # By log return, the largest size would always win.
-    given.setdefault("eval_metrics", ("sharpe",))
-    return Sizing(**noise | _block(freqai, "rl_config.sizing"))
-
-
-def _bot_settings(stock: Mapping[str, Any]) -> BotSettings:
-    expiration = stock.get("expiration_hours", 0)
-    # FreqAI's default is no pause at all. This one makes the bot do what the backtest did.
-    usual = 24 * stock.get("backtest_period_days", 7)
-    keep = stock.get("purge_old_models", True)
-    return BotSettings(
-        retrain_hours=stock.get("live_retrain_hours", min(usual, expiration / 2 or usual)),
-        expiration_hours=expiration,
-        keep=2 if keep is True else int(keep),
-    )
-
-
-def _fields_of(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    return {f.name: given[f.name] for f in fields(kind) if f.name in given}

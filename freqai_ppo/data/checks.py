@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.data.columns import Column
-from freqai_ppo.data.groups import correlations
+from freqai_ppo.data.groups import correlations, sampled
 from freqai_ppo.text import count, listed, printable
 
 LEVEL, COPY = 0.95, 0.98  # correlations: with the price, and with another indicator
@@ -16,8 +16,7 @@ LOST = 0.01  # the share of rows from which their loss is worth a line
 def check_features(features: NDArray, opens: NDArray, columns: Sequence[Column]) -> list[str]:
     """A line for each finding. `features` is (candles, columns)."""
     indicators = np.array([column.indicator for column in columns])
-    sample = np.s_[:: max(len(opens) // 2000, 1)]
-    alike = np.abs(correlations(np.column_stack([features[sample], opens[sample]])))
+    alike = np.abs(correlations(np.column_stack([sampled(features), sampled(opens)])))
     lines = []
 
     levels = np.isin(indicators, indicators[alike[-1, :-1] > LEVEL])
@@ -38,7 +37,7 @@ def check_features(features: NDArray, opens: NDArray, columns: Sequence[Column])
     ]
     if constant:
         lines.append(f"Constant, so ignored: {listed(constant)}.")
-    missing = ~np.isfinite(features[sample])
+    missing = ~np.isfinite(sampled(features))
     if (lost := missing.any(axis=1).mean()) >= LOST:
         worst = printable(columns[missing.sum(axis=0).argmax()].name)
         lines.append(f"{lost:.0%} of the rows are lost to NaN, most of all in {worst}.")

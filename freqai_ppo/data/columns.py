@@ -52,19 +52,19 @@ class Naming:
             if match:
                 stem, step, shift, timeframe = match.groups()
                 period = None if step == "gen" else int(step)
-                indicator = _indicator(stem.replace(text, "").replace(pair, ""), period, timeframe)
+                indicator = _indicator(stem.replace(text, "").replace(pair, ""), period)
                 role = OWN if pair == own else pair
                 key = name.replace(text, OWN) if pair == own else name
                 return Column(name, indicator, key, role, timeframe, period, int(shift or 0))
         text = own.replace(":", "")
-        return Column(name, _indicator(name.replace(text, ""), None, None), name.replace(text, OWN))
+        return Column(name, _indicator(name.replace(text, ""), None), name.replace(text, OWN))
 
 
 def _either(choices: Sequence[object]) -> str:
     return "|".join(re.escape(str(choice)) for choice in choices) or "(?!)"
 
 
-def _indicator(stem: str, period: int | None, timeframe: str | None) -> str:
+def _indicator(stem: str, period: int | None) -> str:
     name = re.sub(r"^%+[-_]*", "", stem)
     if period is not None:
         # People put the period, or the word, in the name themselves.

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from freqai_ppo.config.rules import suggestion
+from freqai_ppo.config.fields import suggestion
 from freqai_ppo.data.columns import Column, Naming
 from freqai_ppo.errors import UserError
 
 Members = dict[str, list[int]]  # by a group's name, its columns
 Grouping = dict[str, Members]  # by kind
 
-KINDS = ("indicator", "timeframe", "period", "shift", "pair", "correlation", "pattern", "column")
 _SAMPLE = 2000  # rows for correlations
 
 
@@ -34,9 +33,13 @@ def grouping(columns: Sequence[Column], patterns: Mapping[str, Sequence[str]]) -
     return groups
 
 
+def sampled(rows: NDArray) -> NDArray:
+    return rows[:: max(len(rows) // _SAMPLE, 1)]
+
+
 def correlations(features: NDArray) -> NDArray:
     """Between columns, on a sample of the complete rows. Zero for a constant one."""
-    rows = features[:: max(len(features) // _SAMPLE, 1)].astype(np.float64)
+    rows = sampled(features).astype(np.float64)
     rows = rows[np.isfinite(rows).all(axis=1)]
     if not len(rows):
         return np.zeros((features.shape[1],) * 2)

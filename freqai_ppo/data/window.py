@@ -1,26 +1,26 @@
-"""A pair's feature frame as arrays, and the window of it that one training uses."""
+"""A panel of pairs, and the window of it that one training uses, split by date."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
 from freqai_ppo.config.settings import TrainConfig
-from freqai_ppo.data.scaling import Scaling, complete_rows
+from freqai_ppo.data.pair import PairData
+from freqai_ppo.data.scaling import Scaling, complete_rows, fit_scaling
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import Market, usable_candles
-from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
-from freqai_ppo.market.timeframes import seconds_of
+from freqai_ppo.hashing import digest
+from freqai_ppo.market.candles import Markets
+from freqai_ppo.market.ledger import UNREWARDED
 
 MIN_TRAINING = 100  # usable candles
 MIN_VALIDATION = 20
-_CHUNK = 2**21  # values that are converted at once
+OPEN = datetime(9999, 1, 1, tzinfo=UTC)  # the end of a bot's trading, which nobody knows yet
 
 
 class TooEarlyError(UserError):
@@ -28,182 +28,119 @@ class TooEarlyError(UserError):
 
 
 @dataclass(frozen=True)
-class PairData:
-    """Consecutive candles, with the features of the `width - 1` rows before them."""
+class Split:
+    """The dates of one step of a walk-forward."""
 
-    names: tuple[str, ...]
-    features: NDArray  # (width - 1 + candles, columns), float32, unscaled, NaN where missing
-    dates: pd.DatetimeIndex  # (candles,), when each opens
-    prices: Prices
-    columns: Mapping[str, NDArray] = field(default_factory=dict)  # (candles,), for a user's reward
+    start: datetime  # its rows begin
+    end: datetime  # they end, and its agent begins to trade
+    until: datetime = OPEN  # it stops trading
+    label: str = ""  # for the log
 
-    @property
-    def width(self) -> int:
-        return len(self.features) - len(self.dates) + 1
+
+class Panel:
+    """The pairs that one agent learns from. Their columns mean the same, in the same order."""
+
+    def __init__(self, *pairs: PairData) -> None:
+        self.pairs = sorted(pairs, key=lambda data: data.spec.pair)
+        self.name = "+".join(data.spec.pair for data in self.pairs)
+
+    def __iter__(self) -> Iterator[PairData]:
+        return iter(self.pairs)
+
+    def trades_in(self, split: Split) -> bool:
+        return split.until == OPEN or any(d.before(split.end) < d.before(split.until) for d in self)
+
+    def window(self, split: Split, config: TrainConfig) -> "Window":
+        """The last dates validate, for every pair, so that none trains on another's later rows."""
+        inside = [data.between(split.start, split.end) for data in self]
+        begun = [d.cut(int(d.usable.argmax()), len(d.dates)) for d in inside if len(d.dates)]
+        times = np.unique(np.concatenate([data.dates.asi8 for data in begun or inside]))
+        size = config.test_size
+        held_out = math.ceil(size * len(times)) if size < 1 else int(size)
+        cut = datetime.fromtimestamp(times[-held_out:][0], UTC) if begun else split.end
+        training = [data.between(split.start, cut) for data in begun]
+        validation = [data.between(cut, split.end) for data in begun]
+        usable = [sum(data.usable.sum() for data in part) for part in (training, validation)]
+        if usable[0] < MIN_TRAINING or usable[1] < MIN_VALIDATION:
+            raise self._too_few(split, *usable)
+        for data in inside:
+            if not (priced := data.prices.opens > 0).all():
+                raise UserError(
+                    f"{data.spec.pair} has no opening price at {data.dates[priced.argmin()]}. "
+                    "Download its candles again."
+                )
+        window = Window(self.name, split, cut, config, _rewarded(training), _rewarded(validation))
+        features = window.training.features
+        complete = complete_rows(features)
+        if not any(np.ptp(column[complete]) for column in features.T):
+            raise UserError(
+                f"Every feature of {self.name} is constant from {split.start:%Y-%m-%d} to "
+                f"{split.end:%Y-%m-%d}. Add one that varies, in a feature_engineering_* method."
+            )
+        return window
 
     @cached_property
-    def usable(self) -> NDArray:
-        if not len(self.dates):
-            return np.zeros(0, bool)
-        return usable_candles(complete_rows(self.features), self.width)
+    def features(self) -> NDArray:  # (rows, columns), each pair's in turn
+        return _joined([data.features for data in self])
 
-    def cut(self, first: int, stop: int) -> "PairData":
-        features = self.features[first : stop + self.width - 1]
-        columns = {name: values[first:stop] for name, values in self.columns.items()}
-        return PairData(
-            self.names, features, self.dates[first:stop], self.prices[first:stop], columns
+    @cached_property
+    def usable_features(self) -> DataFrame:
+        """Of the candles that have them all. Where that is every candle, nothing is copied."""
+        rows = [(data.features[data.width - 1 :], data.usable) for data in self]
+        values = _joined([own if usable.all() else own[usable] for own, usable in rows])
+        values.flags.writeable = False
+        return DataFrame(values, columns=list(self.pairs[0].names), copy=False)
+
+    def markets(self, scaling: Scaling) -> Markets:
+        times = np.concatenate([data.dates.asi8[:-UNREWARDED] for data in self])
+        dates = np.unique(times, return_inverse=True)[1] if len(self.pairs) > 1 else None
+        return Markets(tuple(data.market(scaling) for data in self), dates)
+
+    def _too_few(self, split: Split, training: int, validation: int) -> UserError:
+        problem = (
+            f"{self.name} has {training} usable candles to train on and {validation} to validate "
+            f"on from {split.start:%Y-%m-%d} to {split.end:%Y-%m-%d}, and needs {MIN_TRAINING} and "
+            f"{MIN_VALIDATION}."
         )
-
-    def before(self, moment: datetime) -> int:
-        """How many candles open before this moment."""
-        return int(np.searchsorted(self.dates.asi8, moment.timestamp()))
-
-    def between(self, start: datetime, end: datetime) -> "PairData":
-        return self.cut(self.before(start), self.before(end))
-
-    def in_order(self, names: tuple[str, ...]) -> "PairData":
-        """The same features, in an agent's own order."""
-        if names == self.names:
-            return self
-        index = {name: column for column, name in enumerate(self.names)}
-        return replace(self, names=names, features=self.features[:, [index[n] for n in names]])
-
-    def frame(self) -> DataFrame:
-        """As users know it: the date, the prices and the features."""
-        frame = DataFrame(self.features[self.width - 1 :], columns=list(self.names), copy=True)
-        prices = {"open": self.prices.opens, "high": self.prices.highs, "low": self.prices.lows}
-        return pd.concat([DataFrame({"date": self.dates, **prices}), frame], axis=1)
+        data = max(self, key=lambda data: data.before(split.end) - data.before(split.start))
+        inside = data.between(split.start, split.end)
+        begins = data.dates[data.usable] if data.usable.any() else data.dates
+        if not len(inside.dates) or begins[0] > split.start:
+            return TooEarlyError(f"{problem} Download earlier candles, or raise train_period_days.")
+        missing = (~np.isfinite(inside.features[inside.width - 1 :])).mean(axis=0)
+        if missing.max() > 0:
+            return UserError(
+                f"{problem} {data.names[missing.argmax()]} is NaN or infinite on "
+                f"{missing.max():.0%} of them. Mend or delete that feature, or raise "
+                "startup_candle_count."
+            )
+        return UserError(f"{problem} Raise train_period_days, or change test_size.")
 
 
-def rows_of(
-    frame: DataFrame,
-    names: tuple[str, ...],
-    width: int,
-    funding: Series | None = None,
-    reward_columns: tuple[str, ...] = (),
-) -> PairData:
-    if missing := [name for name in reward_columns if name not in frame]:
-        raise UserError(
-            f"reward_columns names {missing[0]}, which the strategy does not make. Add it in "
-            "feature_engineering_standard, where names get no suffix."
-        )
-    columns = {name: feature_array(frame, (name,), 1)[:, 0] for name in reward_columns}
-    dates = pd.DatetimeIndex(frame["date"]).as_unit("s")
-    features = feature_array(frame, names, width)
-    return PairData(names, features, dates, prices_of(frame, funding), columns)
-
-
-def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
-    """`funding` is what a long pays for each coin, by date."""
-    plain = Prices.from_opens(frame["open"].to_numpy(float))
-    paid = plain.funding
-    if funding is not None and len(funding):
-        candles, times = (
-            pd.DatetimeIndex(d).as_unit("s").asi8 for d in (frame["date"], funding.index)
-        )
-        paid = funding_by_candle(candles, times, funding.to_numpy(float))
-    if "high" not in frame or "low" not in frame:
-        return Prices(plain.opens, plain.highs, plain.lows, paid)
-    return Prices(plain.opens, frame["high"].to_numpy(float), frame["low"].to_numpy(float), paid)
-
-
-def feature_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
-    """The named columns, behind `width - 1` rows of NaN."""
-    if frame.columns.has_duplicates:
-        for name in frame.columns[frame.columns.duplicated()].intersection(names):
-            raise UserError(f"The frame has two columns named {name}. Rename or delete one.")
-    features = np.full((width - 1 + len(frame), len(names)), np.nan, np.float32)
-    size = max(_CHUNK // max(len(frame), 1), 1)
-    for first in range(0, len(names), size):
-        features[width - 1 :, first : first + size] = _numbers(frame, names[first : first + size])
-    return features
-
-
-def _numbers(frame: DataFrame, names: tuple[str, ...]) -> NDArray:
-    try:
-        with np.errstate(over="ignore"):
-            if len(names) == 1:
-                return frame[names[0]].to_numpy(np.float32, na_value=np.nan)[:, None]
-            return frame[list(names)].to_numpy(np.float32)
-    except (TypeError, ValueError) as error:
-        if len(names) > 1:
-            return np.hstack([_numbers(frame, (name,)) for name in names])
-        raise UserError(
-            f"The feature {names[0]} is not one column of numbers ({error}). Encode it as "
-            'numbers, or take the "%" out of its name.'
-        ) from error
-
-
-@dataclass(frozen=True)
-class MarketSpec:
-    """How a pair is traded."""
-
-    pair: str
-    timeframe: str
-    trading_mode: str
-    costs: Costs
-    actions: int
-    levels: int = 0  # steps of size on each side, where positions are sized
-
-    def market(self, rows: PairData, scaling: Scaling) -> Market:
-        inputs = scaling.inputs(rows.features, rows.width)
-        return Market(inputs, rows.prices, self.costs, self.actions, rows.columns, self.levels)
-
-    @property
-    def candle_seconds(self) -> int:
-        return seconds_of(self.timeframe)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Window:
-    spec: MarketSpec
-    start: datetime
-    end: datetime  # where trading begins
-    training: PairData
-    validation: PairData
+    """All that one training needs: the rows, and how to learn from them."""
+
+    name: str  # the panel's
+    split: Split
+    validated_from: datetime
+    config: TrainConfig
+    training: Panel
+    validation: Panel
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return fit_scaling(self.training.features, pca=self.config.pca)
+
+    def seed(self, purpose: str | int) -> int:
+        """It depends on neither the order of pairs nor the number of cores."""
+        return int(digest(self.config.seed, self.name, self.split.end.timestamp(), purpose)[:7], 16)
 
 
-def make_window(
-    rows: PairData, start: datetime, end: datetime, spec: MarketSpec, learning: TrainConfig
-) -> Window:
-    inside = rows.between(start, end)
-    candles = len(inside.dates)
-    first = int(inside.usable.argmax()) if candles else 0
-    size = learning.test_size
-    held_out = math.ceil(size * (candles - first)) if size < 1 else int(size)
-    split = max(candles - held_out, first)
-    window = Window(spec, start, end, inside.cut(first, split), inside.cut(split, candles))
-    if (
-        window.training.usable.sum() < MIN_TRAINING
-        or window.validation.usable.sum() < MIN_VALIDATION
-    ):
-        raise _too_few(rows, inside, window)
-    if not (inside.prices.opens > 0).all():
-        day = inside.dates[np.argmin(inside.prices.opens > 0)]
-        raise UserError(f"{spec.pair} has no opening price at {day}. Download its candles again.")
-    complete = complete_rows(window.training.features)
-    if not any(np.ptp(column[complete]) for column in window.training.features.T):
-        raise UserError(
-            f"Every feature of {spec.pair} is constant from {start:%Y-%m-%d} to {end:%Y-%m-%d}. "
-            "Add one that varies, in a feature_engineering_* method."
-        )
-    return window
+def _rewarded(pairs: list[PairData]) -> Panel:
+    """A pair that is listed late, or delisted, may have nothing to give to one side of a split."""
+    return Panel(*(data for data in pairs if data.usable[:-UNREWARDED].any()))
 
 
-def _too_few(rows: PairData, inside: PairData, window: Window) -> UserError:
-    problem = (
-        f"{window.spec.pair} has {window.training.usable.sum()} usable candles to train on and "
-        f"{window.validation.usable.sum()} to validate on from {window.start:%Y-%m-%d} to "
-        f"{window.end:%Y-%m-%d}, and needs {MIN_TRAINING} and {MIN_VALIDATION}."
-    )
-    usable_dates = rows.dates[rows.usable]
-    begins = usable_dates if len(usable_dates) else rows.dates
-    if not len(inside.dates) or begins[0] > window.start:
-        return TooEarlyError(f"{problem} Download earlier candles, or raise train_period_days.")
-    missing = (~np.isfinite(inside.features[inside.width - 1 :])).mean(axis=0)
-    if missing.max() > 0:
-        return UserError(
-            f"{problem} {rows.names[missing.argmax()]} is NaN or infinite on {missing.max():.0%} "
-            "of them. Mend or delete that feature, or raise startup_candle_count."
-        )
-    return UserError(f"{problem} Raise train_period_days, or change test_size.")
+def _joined(arrays: list[NDArray]) -> NDArray:
+    return arrays[0][:] if len(arrays) == 1 else np.concatenate(arrays)

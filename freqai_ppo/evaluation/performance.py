@@ -1,4 +1,4 @@
-"""Judging a journal on the candles that it traded. Figures are means over its pairs."""
+"""Judging a track record on the candles that it traded. Figures are means over its pairs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

@@ -1,19 +1,17 @@
-"""What an agent did on the candles that followed its window, as stored under `traded/`."""
+"""What an agent did on the candles that followed its window."""
 
-import io
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.agent.record import Groups, Record, check_version, groups_from, to_json
+from freqai_ppo.agent.record import Groups, Record
+from freqai_ppo.data.pair import PairData
+from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Prices
 from freqai_ppo.market.timeframes import seconds_of
-
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class OutOfSample:
     prices: Prices
     table: NDArray  # (own candles, positions)
     levels: int
-    log_returns: list[float]  # after costs, from a flat start: its own, then its rivals'
+    log_returns: list[float]  # after costs, from a flat start: its own, then the other members'
     groups: Groups  # importance on these candles
     trade_when: str | None = None  # in a bot, where it can differ from one window to the next
 
@@ -38,39 +36,25 @@ class OutOfSample:
         last = self.times[len(self.table) - 1]
         return datetime.fromtimestamp(last + seconds_of(self.record.timeframe), UTC)
 
-    def to_bytes(self) -> bytes:
-        header = {
-            "version": VERSION,
-            "record": self.record.to_json(),
-            "levels": self.levels,
-            "log_returns": self.log_returns,
-            "groups": self.groups,
-            "trade_when": self.trade_when,
-        }
-        text = np.frombuffer(to_json(header).encode(), np.uint8)
-        content = io.BytesIO()
-        arrays = dict(zip(_PRICES, self.prices.arrays, strict=True))
-        np.savez_compressed(content, header=text, times=self.times, table=self.table, **arrays)  # type: ignore[arg-type]
-        return content.getvalue()
 
-    @classmethod
-    def from_bytes(cls, content: bytes) -> "OutOfSample":
-        arrays = np.load(io.BytesIO(content), allow_pickle=False)
-        header = json.loads(arrays["header"].tobytes())
-        check_version("traded window", header["version"], VERSION)
-        return cls(
-            record=Record.from_json(header["record"]),
-            times=arrays["times"],
-            prices=Prices(*(arrays[name] for name in _PRICES)),
-            table=arrays["table"],
-            levels=header["levels"],
-            log_returns=header["log_returns"],
-            groups=groups_from(header["groups"]),
-            trade_when=header["trade_when"],
-        )
+def out_of_sample(record: Record, data: PairData, table: NDArray, levels: int) -> OutOfSample:
+    """For a table that begins with these candles, at their costs. It measures no importance."""
+    data, costs = data.cut(0, len(table) + UNREWARDED), data.spec.costs
+    padded = np.pad(table, ((0, len(data.dates) - len(table)), (0, 0)))
+    earned = simulate(padded, data.prices, costs.booked, levels).log_return
+    record = replace(record, pair=data.spec.pair, costs=costs, importance=[])
+    table = np.array(table, np.int8)
+    return OutOfSample(record, data.dates.asi8, data.prices, table, levels, [earned], {})
 
 
-_PRICES = ("opens", "highs", "lows", "funding")
+@dataclass(frozen=True)
+class OpenStretch:
+    """What a bot has traded under since this candle. Its next retrain makes it an `OutOfSample`."""
+
+    since: datetime
+    record: Record  # with the costs that held
+    levels: int
+    trade_when: str
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whether the chosen checkpoint did better than picking the luckiest of them would."""
+"""The verdict: a sign-flip test of the maximum over a window's checkpoints."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.record import MIN_TRADES, SIGNIFICANCE, Validation
 from freqai_ppo.evaluation.metrics import score
+from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.ledger import Ledger, candle_returns
 
 DRAWS = 2000
@@ -17,22 +18,24 @@ _LEAST_Z, _POWER_Z = 1.645, 0.842  # the normal's quantiles at 95% and 80%
 def judge(
     chosen: Ledger,
     tried: Sequence[NDArray],
-    opens: NDArray,
+    markets: Markets,
     *,
     seed: int,
     candles_a_year: float,
-    leverage: float = 1.0,
     trials: int = 1,
 ) -> Validation:
     """`tried` holds the exposure of every checkpoint that the chosen one was compared with.
 
     `trials` is how many such trainings, with other settings, were compared on these candles.
     """
-    returns = candle_returns(opens)
+    parts = [candle_returns(market.prices.opens) for market in markets.each]
+    sizes, returns = [len(part) for part in parts], np.concatenate(parts)
     exposure = np.stack([chosen.exposure, *tried])
     # Demeaned positions earn nothing from a market that only rose or fell.
-    earned = np.stack([exposure, exposure - exposure.mean(axis=1, keepdims=True)])
-    earned *= leverage * returns
+    by_pair = np.split(exposure, np.cumsum(sizes)[:-1], axis=1)
+    earned = np.stack([exposure, np.hstack([e - e.mean(axis=1, keepdims=True) for e in by_pair])])
+    earned *= np.repeat([market.costs.leverage for market in markets.each], sizes) * returns
+    earned = markets.by_date(earned)  # one coin for each date, however many pairs it has
     gross = earned[:, 0].sum(axis=1)  # (raw, demeaned)
     null = np.sort(_best_by_luck(earned, seed))  # (raw, demeaned) by draw
     # The chance that each draw is the best of `trials`, which are taken to be independent.
@@ -53,12 +56,12 @@ def judge(
         verdict=verdict,
         p_value=p_value,
         luck=float(luck[0]),
-        buy_and_hold=float(returns.sum()),
+        buy_and_hold=float(markets.by_date(returns).sum()),
         long=float((chosen.exposure > 0).mean()),
         short=float((chosen.exposure < 0).mean()),
         checkpoints=len(tried),
         trials=trials,
-        detectable_sharpe=float(z * np.sqrt(candles_a_year / len(returns))),
+        detectable_sharpe=float(z * np.sqrt(candles_a_year / earned.shape[-1])),
         foresight=float(np.corrcoef(chosen.exposure, returns)[0, 1]) if moves else 0.0,
         **vars(score(chosen)),
     )

@@ -9,7 +9,8 @@ from freqtrade.config_schema import CONF_SCHEMA
 from freqtrade.constants import Config
 from freqtrade.exceptions import OperationalException
 
-from freqai_ppo.config.settings import Settings, notes_on_unused, read_settings
+from freqai_ppo.config.settings import Settings, read_settings
+from freqai_ppo.config.stock import notes_on_unused
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError
 from freqai_ppo.workers.ray_pool import require_ray
@@ -31,7 +32,7 @@ def load_settings(config: Config, *, own_env: bool = False) -> Settings:
             "feature_parameters.indicator_periods_candles is missing. FreqAI needs one period or "
             "more there, such as [12], even if no feature uses it."
         )
-    if settings.ray_address:
+    if settings.rl.ray_address:
         require_ray()
     for note in notes_on_unused(own):
         logger.info(note)

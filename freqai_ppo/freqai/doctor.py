@@ -18,22 +18,20 @@ from freqtrade.strategy import IStrategy
 from packaging.requirements import Requirement
 
 from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.pair import BYTES_A_VALUE, refuse_huge
 from freqai_ppo.data.window import MIN_TRAINING
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.config import load_settings
-from freqai_ppo.freqai.features import BYTES_A_VALUE, expected_columns, refuse_huge
-from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.features import expected_columns
 from freqai_ppo.freqai.market import stored_candles, unknown_rules
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
-from freqai_ppo.freqai.own_code import load_hook, refuse_stock_strategy, shaping_of, user_file
-from freqai_ppo.market.candles import Inputs, Market
-from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.freqai.own_code import refuse_stock_strategy
+from freqai_ppo.freqai.setup import load_setup
+from freqai_ppo.market.candles import Inputs, Market, Markets
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.timeframes import seconds_of
 from freqai_ppo.text import count, duration, moment
-from freqai_ppo.training.job import Job
-from freqai_ppo.training.member import train_member
+from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.training.plan import plan, starvation
 from freqai_ppo.workers.pool import Pool
 
@@ -89,13 +87,7 @@ def _settings(config: Config, strategy: IStrategy) -> Settings:
             "freqai_ppo.PPOModel. `freqai-ppo init` adds PPOMultiproc."
         )
     refuse_stock_strategy(strategy)
-    settings = load_settings(config, own_env=shaping_of(model).env is not MarketEnv)
-    for name in settings.hooks:
-        load_hook(name, config)
-    if settings.frozen:
-        frozen = Frozen(user_file(settings.frozen, config), settings)
-        frozen.check_market(config["timeframe"], str(config.get("trading_mode", "spot")))
-    return settings
+    return load_setup(model, config).settings
 
 
 def _span(config: Config) -> tuple[datetime, datetime, datetime]:
@@ -138,10 +130,10 @@ def _coverage(config: Config, strategy: IStrategy) -> Iterator[Finding]:
 
 
 def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Iterator[Finding]:
-    pairs, timeframe, learning = (
+    pairs, timeframe, training = (
         config["exchange"]["pair_whitelist"],
         config["timeframe"],
-        settings.learning,
+        settings.training,
     )
     stored = ((p, stored_candles(strategy, p, timeframe, config["candle_type_def"])) for p in pairs)
     if not (sample := next(((pair, frame) for pair, frame in stored if len(frame)), None)):
@@ -163,20 +155,20 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
         + " Make fewer, or lower rl_config.cpu_count."
         * (memory >= free),
     )
-    size = learning.test_size
+    size = training.test_size
     rows = round(window * (1 - size) if size < 1 else window - size)
     if rows < MIN_TRAINING:
         raise UserError(
             f"A window has {rows} training rows, and needs {MIN_TRAINING}. Raise train_period_days."
         )
-    if settings.frozen:
+    if settings.rl.frozen:
         return
-    if warning := starvation(learning, rows):
+    if warning := starvation(training, rows):
         yield Finding(NOTE, warning)
     windows = len(pairs) * math.ceil(
         (end - start) / timedelta(days=config["freqai"]["backtest_period_days"])
     )
-    steps = windows * learning.agents * plan(learning, rows).steps
+    steps = windows * training.agents * plan(training, rows).steps
     seconds = (
         START_SECONDS + OTHER_WORK * steps / _speed(settings, rows, columns) / settings.cpu_count
     )
@@ -189,18 +181,18 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
 
 def _speed(settings: Settings, rows: int, columns: int) -> float:
     """Steps a second on one core, from a short training on noise of the same shape."""
-    learning, rng = settings.learning, np.random.default_rng(0)
+    training, rng = settings.training, np.random.default_rng(0)
     rows = min(rows, 16_384)
-    learning = replace(
-        learning, train_cycles=math.ceil(_TRIAL_STEPS[learning.rollouts] / rows), eval_cycles=1e6
+    training = replace(
+        training, train_cycles=math.ceil(_TRIAL_STEPS[training.rollouts] / rows), eval_cycles=1e6
     )
-    values = rng.standard_normal((rows + learning.conv_width - 1, columns), np.float32)
-    inputs = Inputs(values, np.ones(len(values), bool), learning.conv_width)
+    values = rng.standard_normal((rows + training.conv_width - 1, columns), np.float32)
+    inputs = Inputs(values, np.ones(len(values), bool), training.conv_width)
     prices = Prices.from_opens(100 * np.exp(0.003 * rng.standard_normal(rows).cumsum()))
-    market = Market(inputs, prices, Costs(0.0005), 3, levels=learning.levels)
+    market = Markets((Market(inputs, prices, Costs(0.0005), 3, levels=training.levels),))
     with closing(Pool(1)) as pool:
         # The first run pays for imports.
         outcome = [
-            pool.submit(train_member, Job(market, market, learning, 0)).result() for _ in range(2)
+            pool.submit(train_member, Job(market, market, training, 0)).result() for _ in range(2)
         ][1]
     return outcome.steps / (outcome.ended - outcome.started)

@@ -10,7 +10,7 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Series
 
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.window import MarketSpec
+from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.prices import Costs
 
@@ -47,10 +47,10 @@ def spec_of(pair: str, strategy: IStrategy, settings: Settings) -> MarketSpec:
             long, short = (_liquidation(pair, exchange, stake, leverage, s) for s in (False, True))
             liquidation = long, short
     costs = Costs(
-        float(fee), float(settings.slippage), leverage, float(strategy.stoploss), liquidation
+        float(fee), float(settings.rl.slippage), leverage, float(strategy.stoploss), liquidation
     )
     actions = 3 if strategy.can_short and mode != "spot" else 2
-    return MarketSpec(pair, config["timeframe"], mode, costs, actions, settings.learning.levels)
+    return MarketSpec(pair, config["timeframe"], mode, costs, actions, settings.training.levels)
 
 
 def funding_series(strategy: IStrategy) -> list[tuple[str, CandleType]]:

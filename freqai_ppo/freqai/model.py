@@ -2,92 +2,112 @@
 
 import json
 import logging
+import time
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from freqtrade.enums import TRADE_MODES
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
+from freqtrade.loggers import error_console
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, concat
+from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import prediction_columns, with_predictions
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.selection import Features
+from freqai_ppo.data.window import Panel
+from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.backtest import Backtest
-from freqai_ppo.freqai.bot.trading import Bot
-from freqai_ppo.freqai.config import load_settings, naming_of, stopping_freqtrade
-from freqai_ppo.freqai.features import Features
-from freqai_ppo.freqai.frozen import Frozen
+from freqai_ppo.freqai.backtest import Backtest, load_pair, splits_of
+from freqai_ppo.freqai.config import naming_of, stopping_freqtrade
+from freqai_ppo.freqai.features import feature_frame
+from freqai_ppo.freqai.history import with_true_dates
+from freqai_ppo.freqai.host import FreqtradeHost, stop_bot
 from freqai_ppo.freqai.market import unknown_rules
-from freqai_ppo.freqai.own_code import load_hook, refuse_stock_strategy, shaping_of, user_file
-from freqai_ppo.freqai.workshop import Order, Workshop
+from freqai_ppo.freqai.own_code import refuse_stock_strategy
+from freqai_ppo.freqai.setup import load_setup
+from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
+from freqai_ppo.storage.prediction_log import with_recent
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
-from freqai_ppo.walkforward.hooks import Hook, built_in_hooks
+from freqai_ppo.training.trainer import Trainer, ranked, validate
+from freqai_ppo.walkforward.dictionary import window_of
+from freqai_ppo.walkforward.hooks import Hook
+from freqai_ppo.walkforward.loop import Fit, WalkForward, windows_at_once
+from freqai_ppo.workers.pool import Pool
+from freqai_ppo.workers.ray_pool import RayPool
 
 logger = logging.getLogger("freqai_ppo")
 
+BOT_NICENESS = 10
+
 
 class PPOModel(BaseReinforcementLearningModel):
-    """Trains several PPO agents on each window, and trades the best if its verdict allows.
+    """Trains several PPO members on each window, and trades the best if its verdict allows.
 
-    Both of FreqAI's loops are replaced, so the base class's `train` and `predict` are never called.
+    docs/architecture.md says which of FreqAI's methods it replaces, and why.
     """
 
-    # For a subclass to set: see docs/rewards.md and docs/importance.md.
+    # For a subclass to set, as is `fit`: see docs/customising.md.
     reward: ClassVar[Reward | None] = None
     reward_columns: ClassVar[Sequence[str]] = ()
     MyRLEnv = MarketEnv  # type: ignore[assignment]
+    callbacks: ClassVar[Sequence[BaseCallback]] = ()
     hooks: ClassVar[Sequence[Hook]] = ()
 
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
         with stopping_freqtrade():
-            shaping = shaping_of(type(self))
-            self.settings = settings = load_settings(config, own_env=shaping.env is not MarketEnv)
-            hooks = [*built_in_hooks(settings), *self.hooks]
-            hooks += [load_hook(name, config) for name in settings.hooks]
-            self.frozen = (
-                Frozen(user_file(settings.frozen, config), settings) if settings.frozen else None
-            )
-            if self.frozen:
-                self.frozen.check_market(
-                    config["timeframe"], str(config.get("trading_mode", "spot"))
-                )
+            setup = load_setup(type(self), config)
             repair(Path(config["user_data_dir"]) / "models" / config["freqai"]["identifier"])
             super().__init__(**kwargs)
+            if config.get("freqai_backtest_live_models"):
+                self.dd.historic_predictions = with_recent(
+                    self.full_path, self.dd.historic_predictions
+                )
         # The workers have the cores. Idle BLAS threads of this process would spin on them.
         threadpool_limits(1, "blas")
-        self.live = config.get("runmode") in TRADE_MODES
-        self.features = Features(settings, naming_of(config))
-        store = Store(self.full_path, bot=self.live)
-        mode = config["runmode"].value if self.live else "backtest"
-        self.workshop = Workshop(
-            settings, shaping, self.features, store, hooks, mode, self.activate_tensorboard
+        settings, self.live = setup.settings, config.get("runmode") in TRADE_MODES
+        self.trainer = Trainer(
+            partial(_new_pool, settings, BOT_NICENESS * self.live),
+            setup.reward,
+            setup.callbacks,
+            config["runmode"].value if self.live else "backtest",
+            self.full_path / "tensorboard" if settings.freqai.activate_tensorboard else None,
         )
-        self._backtest = Backtest(self)
-        self._bot: Bot | None = None
+        features, store = (
+            Features(settings.rl, naming_of(config)),
+            Store(self.full_path, bot=self.live),
+        )
+        self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
+        self.trader: Trader | None = None
+        self._frozen, self._console = (
+            setup.frozen,
+            error_console if settings.rl.progress_bar else None,
+        )
+        self._backtest = Backtest(self.loop, store, self._console)
         self._checked = False
         self._kept = DataFrame()
 
-    def check_strategy(self, strategy: IStrategy) -> None:
-        if not self._checked:
-            refuse_stock_strategy(strategy)
-            if warning := unknown_rules(strategy):
-                logger.warning(warning)
-            self._checked = True
-
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
-        order: Order = data_dictionary["order"]
-        agent = self.workshop.best_agent(order)
-        self.workshop.run_hooks(agent, order)
-        return agent
+        """Train one window. What it returns is stored and traded."""
+        window = window_of(data_dictionary)
+        members = self.trainer.train(window, data_dictionary["previous"])
+        policy = ranked(members, window)[0]
+        return validate(policy, window.scaling, members, window)
 
     def start(self, dataframe: DataFrame, metadata: dict, strategy: IStrategy) -> DataFrame:
+        """FreqAI calls one of the next two methods, and then drops every feature."""
         frame = super().start(dataframe, metadata, strategy)
         kept, self._kept = self._kept, DataFrame()
         if kept.empty:
@@ -97,22 +117,71 @@ class PPOModel(BaseReinforcementLearningModel):
     def start_backtesting(
         self, dataframe: DataFrame, metadata: dict, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> FreqaiDataKitchen:
-        with stopping_freqtrade():
+        backtest, levels = self._backtest, self.loop.settings.training.levels
+        with stopping_freqtrade(), backtest.one_pair(dk, strategy) as trains:
             self.check_strategy(strategy)
-            dk.return_dataframe, self._kept = self._backtest.predict(dataframe, dk, strategy)
+            frame, data = load_pair(dataframe, dk, strategy, self.loop)
+            frame, self._kept = (
+                dk.remove_features_from_df(frame),
+                self.loop.features.kept(dk.pair, frame),
+            )
+            if self._frozen:
+                agents = backtest.frozen(self._frozen, data, splits_of(dk))
+            elif trains:
+                folds = [(Panel(data), split) for split in splits_of(dk)]
+                agents = self.loop.walk(folds, self.fitter(), backtest.progress)
+            else:
+                agents = backtest.stored(data)
+            values = np.zeros((len(frame), len(prediction_columns(levels))))
+            with closing(agents):
+                for agent, split in agents:
+                    first, stop = data.before(split.end), data.before(split.until)
+                    values[first:stop] = agent.predict(
+                        data.cut(first, stop).in_order(agent.features).features
+                    )
+                    if trains:
+                        backtest.record(agent, data, split)
+        dk.return_dataframe = with_predictions(frame, values, levels)
         return dk
 
     def start_live(
         self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
     ) -> FreqaiDataKitchen:
-        self._bot = self._bot or Bot(self, strategy)
-        dk.return_dataframe, self._kept = self._bot.predict(dataframe, dk)
+        try:
+            self.check_strategy(strategy)
+            trader = self.trader = self.trader or self._new_trader(strategy)
+            frame = feature_frame(with_true_dates(dataframe), dk, strategy)
+            dk.return_dataframe, self._kept = trader.answer(dk.pair, frame)
+        except UserError as error:
+            stop_bot(error)
+        trader.scheduler.wake()  # only now, since that thread would compete for the interpreter
         return dk
 
+    def fitter(self) -> Fit:
+        """`fit` as the loop calls it. Windows overlap, so each gets a data kitchen of its own."""
+
+        def fit(data_dictionary: dict[str, Any]) -> Agent:
+            dk = FreqaiDataKitchen(self.config, self.live, data_dictionary["window"].name)
+            dk.data_dictionary, dk.label_list = (
+                data_dictionary,
+                list(data_dictionary["train_labels"]),
+            )
+            dk.training_features_list = list(data_dictionary["train_features"])
+            return self.fit(data_dictionary, dk)
+
+        return fit
+
+    def check_strategy(self, strategy: IStrategy) -> None:
+        if not self._checked:
+            refuse_stock_strategy(strategy)
+            if warning := unknown_rules(strategy):
+                logger.warning(warning)
+            self._checked = True
+
     def shutdown(self) -> None:
-        self.workshop.close()
-        if self._bot:
-            self._bot.stop()
+        self.trainer.close()
+        if self.trader:
+            self.trader.stop()
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
         write_atomically(self.dd.global_metadata_path, json.dumps(metadata).encode())
@@ -120,3 +189,18 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def unset_outlier_removal(self) -> None:
         """The settings have already said what does not apply, and why."""
+
+    def _new_trader(self, strategy: IStrategy) -> Trader:
+        host = FreqtradeHost(strategy, self.loop, self.fitter())
+        trader = Trader(self.loop, host, self.dd.historic_predictions, self._frozen)
+        self.dd.historic_predictions = {}
+        if "start_dry_live_date" not in self.metadata:
+            self.update_metadata(self.metadata | {"start_dry_live_date": int(time.time())})
+        trader.scheduler.start(self._console)
+        return trader
+
+
+def _new_pool(settings: Settings, niceness: int) -> Pool:
+    if settings.rl.ray_address:
+        return RayPool(settings.rl.ray_address, 1 + windows_at_once(settings))
+    return Pool(settings.cpu_count, niceness)

@@ -67,30 +67,25 @@ def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
     from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
     from freqtrade.optimize.backtesting import Backtesting
 
-    from freqai_ppo.data.window import TooEarlyError, make_window
-    from freqai_ppo.freqai.backtest import pair_rows, turns_of
-    from freqai_ppo.freqai.market import spec_of
+    from freqai_ppo.data.window import Panel, TooEarlyError
+    from freqai_ppo.freqai.backtest import load_pair, splits_of
     from freqai_ppo.freqai.model import PPOModel
-    from freqai_ppo.tuning.folds import Fold
 
+    config["freqai"]["activate_tensorboard"] = False
     with plain_errors():
         backtesting = Backtesting(config)
         strategy = backtesting.strategylist[0]
         backtesting._set_strategy(strategy)
         model, folds = strategy.freqai, []
-        if not isinstance(model, PPOModel) or model.frozen:
+        if not isinstance(model, PPOModel) or model.loop.settings.rl.frozen:
             raise UserError("Tuning needs --freqaimodel PPOMultiproc, and no rl_config.frozen.")
         for pair, candles in backtesting.load_bt_data()[0].items():
             dk = FreqaiDataKitchen(config, False, pair)
-            rows, spec = (
-                pair_rows(model, candles, dk, strategy)[1],
-                spec_of(pair, strategy, model.settings),
-            )
-            for turn in turns_of(dk):
+            panel = Panel(load_pair(candles, dk, strategy, model.loop)[1])
+            for split in filter(panel.trades_in, splits_of(dk)):
                 with suppress(TooEarlyError):
-                    if rows.before(turn.start) < rows.before(turn.until):
-                        make_window(rows, turn.since, turn.start, spec, model.settings.learning)
-                        folds.append(Fold(rows, spec, turn.since, turn.start, turn.until))
+                    panel.window(split, model.loop.settings.training)
+                    folds.append((panel, split))
     try:
         yield model, folds
     finally:

@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from freqtrade.constants import Config
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.files import user_file
+from freqai_ppo.hashing import digest
 from freqai_ppo.market.candles import Inputs, Market
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.storage.fingerprint import digest
-from freqai_ppo.training.reward_spec import RewardSpec
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.workers.sharing import dumps
 
 _STOCK_WORDS = ("&-action'", '&-action"', "Actions.", "Positions.", "ActionRLEnv")
 
 
-def shaping_of(model: type[Any]) -> RewardSpec:
+def reward_of(model: type[Any]) -> RewardSpec:
     function, env = model.reward, model.MyRLEnv
     if not (inspect.isclass(env) and issubclass(env, MarketEnv)):
         raise UserError(
@@ -38,23 +38,27 @@ def shaping_of(model: type[Any]) -> RewardSpec:
         raise UserError(f"{model.__name__} has both a reward and a MyRLEnv. Delete one.")
     if isinstance(model.reward_columns, str):
         raise UserError(f'reward_columns must be a list: ["{model.reward_columns}"].')
-    shaping = RewardSpec(function, env, tuple(model.reward_columns))
-    if not shaping.is_own:
+    reward = RewardSpec(function, env, tuple(model.reward_columns))
+    if not reward.is_own:
         return RewardSpec()
     # The text shows any edit to the file. The rewards show edits to what it imports.
-    file = _file_of(function or env)
-    text = ast.dump(ast.parse(file.read_bytes())) if file else ""
-    return replace(shaping, source=digest(text, _tried(shaping)))
+    return replace(reward, source=digest(source_of(function or env), _tried(reward)))
 
 
-def load_hook(name: str, config: Config) -> Hook:
+def source_of(code: Callable[..., Any]) -> str:
+    """The file that defines it, without its comments and layout."""
+    file = _file_of(code)
+    return ast.dump(ast.parse(file.read_bytes())) if file else ""
+
+
+def load_hook(name: str, user_data: Path) -> Hook:
     place, _, function = name.rpartition(":")
     problem = f'rl_config.hooks has "{name}"'
     if not place:
         raise UserError(f'{problem}. Write it as "file.py:function" or "module:function".')
     try:
         if place.endswith(".py"):
-            hook = runpy.run_path(str(user_file(place, config))).get(function)
+            hook = runpy.run_path(str(user_file(place, user_data))).get(function)
         else:
             hook = getattr(importlib.import_module(place), function, None)
     except Exception as error:
@@ -62,12 +66,6 @@ def load_hook(name: str, config: Config) -> Hook:
     if not callable(hook):
         raise UserError(f"{problem}, but {place} has no function {function}.")
     return hook
-
-
-def user_file(name: str, config: Config) -> Path:
-    """From the working folder, or else from user_data."""
-    inside = Path(config["user_data_dir"]) / name
-    return inside if inside.exists() and not Path(name).exists() else Path(name)
 
 
 def refuse_stock_strategy(strategy: IStrategy) -> None:
@@ -102,16 +100,16 @@ def _file_of(code: Callable[..., Any]) -> Path | None:
     return None
 
 
-def _tried(shaping: RewardSpec) -> np.ndarray:
+def _tried(reward: RewardSpec) -> np.ndarray:
     """Its rewards on a made-up market, which also shows before any training that it works."""
     rng = np.random.default_rng(0)
     inputs = Inputs(rng.standard_normal((300, 1), np.float32), np.ones(300, bool), 1)
     prices = Prices.from_opens(100 * np.exp(0.01 * rng.standard_normal(300).cumsum()))
-    columns = {name: rng.uniform(0.1, 1, 300) for name in shaping.columns}
+    columns = {name: rng.uniform(0.1, 1, 300) for name in reward.columns}
     try:
-        dumps(shaping)
+        dumps(reward)
         with np.errstate(all="ignore"):
-            return shaping.sample(Market(inputs, prices, Costs(0.001), 3, columns), "per_candle")
+            return reward.sample(Market(inputs, prices, Costs(0.001), 3, columns), "per_candle")
     except Exception as error:
         raise UserError(
             f"Your reward fails on a trial run. Nothing has been trained.\n{traceback.format_exc()}"

@@ -10,10 +10,12 @@ from freqtrade.exceptions import OperationalException
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
+from pydantic import ValidationError
 
 from freqai_ppo.agent.predictions import ACTIONS, CONFIDENCE, VERDICT, labels, size_column
 from freqai_ppo.agent.record import VERDICTS
-from freqai_ppo.config.settings import least_verdict, sizing_levels
+from freqai_ppo.config.fields import lookup
+from freqai_ppo.config.keys import TRADE_WHEN, RLConfig, Sizing
 from freqai_ppo.freqai.config import stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
@@ -60,8 +62,11 @@ class AgentStrategy(IStrategy):
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
-        with stopping_freqtrade():
-            self._stakes = Stakes(sizing_levels(config.get("freqai", {})))
+        try:
+            levels = Sizing.model_validate(lookup(config, "freqai.rl_config.sizing")).levels
+        except ValidationError:  # there is no sizing, or the model is about to list the mistakes
+            levels = 0
+        self._stakes = Stakes(levels)
         if self._stakes.levels:
             self.position_adjustment_enable = True
             sizes = {"Size if flat": {size_column(0): {"color": "#1f63b5"}}}
@@ -146,7 +151,8 @@ class AgentStrategy(IStrategy):
         return self._stakes.adjustment(self, trade, current_time) if self._stakes.levels else None
 
     def _allowed(self, dataframe: DataFrame) -> np.ndarray:
-        return dataframe[VERDICT].to_numpy() >= least_verdict(self.config["freqai"])
+        rule = lookup(self.config, "freqai.rl_config.trade_when") or RLConfig().trade_when
+        return dataframe[VERDICT].to_numpy() >= TRADE_WHEN.index(rule)
 
     def _table(self, dataframe: DataFrame) -> Table:
         trades = self._allowed(dataframe) & (dataframe["do_predict"].to_numpy() == 1)

@@ -1,8 +1,9 @@
 """Importance on a Ray Dataset, one stretch of rows at a time."""
 
 import pickle
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pandas import DataFrame
@@ -11,24 +12,21 @@ from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.scores import with_value
 
-if TYPE_CHECKING:
-    from freqai_ppo.importance.public import Request
-
 _LEAST_ROWS = 100
 
 
 def dataset_importance(
-    request: "Request", dataset: Any, prices: Any, seed: int
+    of_block: Callable[..., list[Importance]], dataset: Any, prices: Any, seed: int, fraction: float
 ) -> list[Importance]:
     """Each block is perturbed within itself, so no process ever holds more than one."""
     if not (prices is None or isinstance(prices, str)):
         raise UserError("With a Ray Dataset, prices must be the name of one of its columns.")
 
     def measure(block: DataFrame) -> dict[str, list[bytes]]:
-        if len(block) * request.fraction < _LEAST_ROWS:
+        if len(block) * fraction < _LEAST_ROWS:
             return {"result": [pickle.dumps((0, []))]}
         own_seed = seed + int(np.frombuffer(pickle.dumps(block.iloc[0].tolist()), np.uint8).sum())
-        return {"result": [pickle.dumps((len(block), request.measure(block, prices, own_seed)))]}
+        return {"result": [pickle.dumps((len(block), of_block(block, prices, own_seed)))]}
 
     rows = dataset.map_batches(measure, batch_size=None, batch_format="pandas").take_all()
     # Blocks come back in any order, and sums of floats depend on it.
@@ -45,6 +43,13 @@ def _joined(parts: tuple[Importance, ...], sizes: np.ndarray) -> Importance:
     weights = sizes * [part.reliance for part in parts]
     direction = weights @ [part.direction for part in parts] / (weights.sum() or 1)
     entry = replace(parts[0], reliance=weights.sum() / sizes.sum(), direction=float(direction))
+    repeats = {
+        figure: np.dot(
+            shares, np.broadcast_arrays(*(p.repeats.get(figure, 0) for p in parts))
+        ).tolist()
+        for figure, shares in (("reliance", sizes / sizes.sum()), ("value", np.ones(len(sizes))))
+        if any(part.repeats for part in parts)
+    }
     totals = np.sum([(part.value, part.gross) for part in parts], axis=0)
     variances = np.square([(part.error, part.gross_error) for part in parts]).sum(axis=0)
-    return with_value(entry, totals, variances)
+    return with_value(replace(entry, repeats=repeats), totals, variances)

@@ -1,6 +1,7 @@
-"""Ways to take a feature out of step with the candles."""
+"""What stands in for a feature while its importance is measured."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,22 +33,19 @@ BY_NAME: dict[str, Perturbation] = {
 }
 
 
-def shifted_rows(complete: NDArray, past: int, repeats: int, seed: int) -> list[NDArray]:
-    """For each repeat, the row that stands in for each row after the first `past`.
+def shifts(rows: int, earlier: int, repeats: int, seed: int) -> list[Perturbation]:
+    """Evenly spread shifts of this many rows, of which the `earlier` only lend their values.
 
-    With no past, that is a circular shift. With one, it is a lag into it: a circular shift shows
-    the policy later prices, and over many windows that passes for value.
+    With none, they are circular. With some, they are lags into them: a circular shift shows the
+    policy later prices, and over many windows that passes for value.
     """
     shares = (np.arange(repeats) + np.random.default_rng(seed).random(repeats)) / repeats
-    rows = np.flatnonzero(complete)
-    earlier = int(complete[:past].sum())
-    orders = []
-    for share in shares:
-        order = np.arange(len(complete))
-        if earlier:
-            lag = max(round(earlier * (_LEAST + (1 - _LEAST) * share)), 1)
-        else:
-            lag = round(len(rows) * (_LEAST + (1 - 2 * _LEAST) * share))
-        order[rows] = np.roll(rows, lag)
-        orders.append(order[past:])
-    return orders
+    if earlier:
+        lags = [max(round(earlier * (_LEAST + (1 - _LEAST) * share)), 1) for share in shares]
+    else:
+        lags = [round(rows * (_LEAST + (1 - 2 * _LEAST) * share)) for share in shares]
+    return [partial(_shifted, lag) for lag in lags]
+
+
+def _shifted(lag: int, values: NDArray, _: np.random.Generator) -> NDArray:
+    return np.roll(values, lag, axis=0)

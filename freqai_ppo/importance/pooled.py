@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from freqai_ppo.agent.record import Importance
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.scores import by_evidence, with_significance, with_value
 
 USED = 0.02  # the reliance from which an agent is said to use something
@@ -26,13 +27,32 @@ def pool(windows: Sequence[tuple[Hashable, Sequence[Importance]]], pairs: int) -
     for time, entries in windows:
         for entry in entries:
             found[entry.feature].append((time, entry))
-    pooled = with_significance([_pooled(parts, pairs) for parts in found.values()])
+    totals = with_significance([_pooled(parts, pairs) for parts in found.values()])
     results = []
-    for entry in by_evidence(pooled):
+    for entry in by_evidence(totals):
         reliances = [part.reliance for _, part in found[entry.feature]]
         used_in = sum(reliance >= USED for reliance in reliances)
         results.append(Pooled(entry, used_in, len(reliances), max(reliances)))
     return results
+
+
+def kinds_of(track: TrackRecord) -> list[str]:
+    return list(dict.fromkeys(kind for window in track.windows for kind in window.groups))
+
+
+def pooled(track: TrackRecord, kind: str) -> list[Pooled]:
+    windows = [(window.start, window.groups.get(kind, [])) for window in track.windows]
+    return pool(windows, len(track.pairs))
+
+
+def idle(track: TrackRecord, kind: str) -> list[Pooled]:
+    """What no window's agent used, on its validation rows or on those that it traded."""
+    validated = (entry for w in track.windows for entry in w.record.groups.get(kind, []))
+    used = {entry.feature for entry in validated if entry.reliance >= USED}
+    results = pooled(track, kind)
+    unused = [r for r in results if not r.used_in and r.entry.feature not in used]
+    # Agents that use nothing say nothing about what is worth having.
+    return unused if len(unused) < len(results) else []
 
 
 def _pooled(parts: Sequence[tuple[Hashable, Importance]], pairs: int) -> Importance:

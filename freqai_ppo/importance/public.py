@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import joblib
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Importance
-from freqai_ppo.config import rules
-from freqai_ppo.data.window import prices_of
+from freqai_ppo.config.fields import Count, between, check, number, one_of
+from freqai_ppo.data.pair import feature_array, prices_of
 from freqai_ppo.errors import UserError
+from freqai_ppo.importance.black_box import BlackBox
+from freqai_ppo.importance.dataset import dataset_importance
+from freqai_ppo.importance.engine import Subject, measure
 from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
-from freqai_ppo.importance.scores import by_evidence, score, with_significance
-from freqai_ppo.importance.subjects import AgentSubject, CallableSubject, Subject
+from freqai_ppo.importance.pruned import PrunedPolicy
+from freqai_ppo.importance.scores import by_evidence, with_significance
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.text import listed
 
@@ -53,25 +56,30 @@ def feature_importance(
         (rows, columns), and a NumPy generator.
 
     Returns a row for each feature or group: `reliance` and `direction`, and with prices `value`,
-    `value_low`, `value_high`, `significant`, `gross` and `fees`.
+    `value_low`, `value_high`, `significant`, `gross` and `fees`. Its `attrs["repeats"]` holds
+    each repeat's reliance and value, by feature.
     """
-    rules.check("repeats", repeats, rules.whole(1))
-    rules.check("fraction", fraction, rules.number("above 0, and 1 at most", lambda v: 0 < v <= 1))
+    repeats, seed = check("repeats", repeats, Count), int(seed)
+    fraction = check("fraction", fraction, number("above 0, and 1 at most", gt=0, le=1))
     if not callable(perturbation):
-        perturbation = BY_NAME[rules.check("perturbation", perturbation, rules.one_of(*BY_NAME))]
+        perturbation = BY_NAME[check("perturbation", perturbation, one_of(*BY_NAME))]
     costs = policy.record.costs if isinstance(policy, Agent) else Costs(0.0)
     if fee is not None:
-        costs = replace(costs, fee=rules.check("fee", float(fee), rules.between(0, 0.1)))
+        costs = replace(costs, fee=check("fee", float(fee), between(0, 0.1)))
     request = Request(policy, costs, groups, repeats, fraction, n_jobs, perturbation)
 
     if type(frame).__module__.startswith("ray.data"):
-        from freqai_ppo.importance.dataset import dataset_importance
-
-        entries = dataset_importance(request, frame, prices, seed)
+        entries = dataset_importance(request.measure, frame, prices, seed, fraction)
     else:
         entries = request.measure(DataFrame(frame), prices, seed)
-    table = DataFrame(map(asdict, by_evidence(with_significance(entries)))).set_index("feature")
-    return table[["reliance", "direction", *([] if prices is None else _WITH_PRICES)]]
+    entries = by_evidence(with_significance(entries))
+    table = DataFrame(map(vars, entries)).set_index("feature")
+    table = table[["reliance", "direction", *([] if prices is None else _WITH_PRICES)]]
+    table.attrs["repeats"] = {
+        figure: {entry.feature: entry.repeats.get(figure, [0.0] * repeats) for entry in entries}
+        for figure in table.columns.intersection(["reliance", "value"])
+    }
+    return table
 
 
 @dataclass(frozen=True)
@@ -94,8 +102,7 @@ class Request:
         if len(frame) < _MIN_ROWS or frame.columns.has_duplicates:
             raise UserError(f"The frame needs {_MIN_ROWS} rows or more, and no name twice.")
 
-        ours = isinstance(self.policy, Agent)
-        names = list(self.policy.features if ours else frame.columns)
+        names = list(self.policy.features if isinstance(self.policy, Agent) else frame.columns)
         _require(names, frame.columns.tolist())
         groups = self.groups or {name: [name] for name in names}
         _require([name for members in groups.values() for name in members], names)
@@ -103,23 +110,29 @@ class Request:
         tasks = [(name, [index[m] for m in members]) for name, members in groups.items()]
 
         def work(share: Sequence[tuple[str, list[int]]]) -> list[Importance]:
-            subject = (AgentSubject if ours else CallableSubject)(
-                self.policy, frame, market, self.costs
-            )
-            return [self._entry(subject, name, members, seed) for name, members in share]
+            subject, draws = self._subject(frame, market), [self._draw] * self.repeats
+            return [
+                replace(measure(subject, members, draws, seed), feature=name, columns=len(members))
+                for name, members in share
+            ]
 
         size = math.ceil(len(tasks) / joblib.effective_n_jobs(self.n_jobs))
         shares = (joblib.delayed(work)(tasks[i : i + size]) for i in range(0, len(tasks), size))
         done = joblib.Parallel(self.n_jobs, prefer="threads")(shares)
         return [entry for share in done for entry in share]
 
-    def _entry(self, subject: Subject, name: str, members: list[int], seed: int) -> Importance:
-        if not subject.hears(members):
-            return Importance(name, columns=len(members))
-        # Every group meets the same draws, whatever the order and the number of threads.
-        rng = np.random.default_rng(seed)
-        trials = (subject.trial(members, self.perturb, rng) for _ in range(self.repeats))
-        return replace(score(subject.conduct, trials), feature=name, columns=len(members))
+    def _subject(self, frame: DataFrame, prices: Prices | None) -> Subject:
+        if not isinstance(agent := self.policy, Agent):
+            return BlackBox(self.policy, frame, prices, self.costs)
+        features = feature_array(frame, agent.features, agent.conv_width)
+        pruned = PrunedPolicy(agent, agent.policy, features)
+        return pruned.priced(prices, self.costs) if prices else pruned
+
+    def _draw(self, values: NDArray, rng: np.random.Generator) -> NDArray:
+        other = np.asarray(self.perturb(values.copy(), rng))
+        if other.shape != values.shape:
+            raise UserError(f"The perturbation gave the shape {other.shape}, for {values.shape}.")
+        return other
 
 
 def _prices(prices: Any, rows: int) -> Prices:

@@ -21,15 +21,15 @@ class BatchedEnv:
         self._per_candle = reward == "per_candle"
         self._own_reward = own_reward
         self._stacked = market.inputs.stacked
-        self._starts = starts
+        self.starts = starts
         self.reset()
 
     def reset(self) -> NDArray:
-        self._step = self._starts
-        self._position = np.full(len(self._starts), FLAT)
-        self._entered = np.zeros(len(self._starts), int)  # the candles that open trades began on
+        self._step = self.starts
+        self._position = np.full(len(self.starts), FLAT)
+        self._entered = np.zeros(len(self.starts), int)  # the candles that open trades began on
         # What those trades would be worth if closed, and what they have been paid so far
-        self._if_closed, self._paid = np.zeros((2, len(self._starts)))
+        self._if_closed, self._paid = np.zeros((2, len(self.starts)))
         self._memory: dict[str, Any] = {}
         return self._observe()
 

@@ -1,8 +1,9 @@
 """A stretch of candles, as an agent meets it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -61,6 +62,36 @@ class Market:
 
     def simulate(self, table: NDArray) -> Ledger:
         return simulate(table, self.prices, self.costs, self.levels)
+
+
+@dataclass(frozen=True)
+class Markets:
+    """A panel's markets, at equal stakes. Pairs move together, so a date counts once."""
+
+    each: tuple[Market, ...]
+    dates: NDArray | None = None  # for each ledger row of each market in turn, its date's number
+
+    @property
+    def steps(self) -> int:
+        return sum(len(market.steps) for market in self.each)
+
+    def by_date(self, values: NDArray) -> NDArray:
+        """From (..., ledger rows) to the mean over pairs, (..., dates)."""
+        if self.dates is None:
+            return values
+        totals = np.zeros((*values.shape[:-1], self.dates.max() + 1))
+        np.add.at(totals.T, self.dates, values.T)
+        return totals / len(self.each)
+
+    def simulate(self, table_of: Callable[[Inputs], NDArray]) -> Ledger:
+        """Its returns are by date. Its other arrays hold each market's in turn."""
+        parts = [vars(market.simulate(table_of(market.inputs))) for market in self.each]
+        whole: dict[str, Any] = {
+            name: np.hstack([part[name] for part in parts]) for name in parts[0]
+        }
+        whole |= {name: self.by_date(whole[name]) for name in ("returns", "gross")}
+        whole["funding"] = whole["funding"].mean()
+        return Ledger(**whole)
 
 
 def observe(stacked: NDArray, positions: NDArray | int, actions: int) -> NDArray:

@@ -29,7 +29,7 @@ class SizedEnv:
         own_reward: Reward | None = None,
     ) -> None:
         self.market = market
-        self._starts = starts
+        self.starts = starts
         self._stacked = market.inputs.stacked
         self._own_reward = own_reward
         usual = market.costs.leverage * candle_returns(market.prices.opens)[market.steps].std()
@@ -37,11 +37,11 @@ class SizedEnv:
         self.reset()
 
     def reset(self) -> NDArray:
-        self._step = self._starts
-        self._size = np.zeros(len(self._starts), int)
-        self._trades = np.ones((len(Trade._fields), len(self._starts)))
+        self._step = self.starts
+        self._size = np.zeros(len(self.starts), int)
+        self._trades = np.ones((len(Trade._fields), len(self.starts)))
         # What those trades would be worth if closed, what they have been paid, and their candles
-        self._if_closed, self._paid, self._duration = np.zeros((3, len(self._starts)))
+        self._if_closed, self._paid, self._duration = np.zeros((3, len(self.starts)))
         self._memory: dict[str, Any] = {}
         return self._observe()
 

@@ -1,74 +1,10 @@
-"""Whether one run did better than another, on the candles that both traded."""
+"""What `compare` says."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
 
-import numpy as np
-from pandas import Series, concat
-from scipy import stats
-
-from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.performance import stretches
-from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
-from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.evaluation.comparison import compare
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.text import block, columns, count, interval, percent, wrapped
-
-
-@dataclass(frozen=True)
-class Comparison:
-    totals: tuple[float, float]  # log return, mean over pairs
-    margin: float  # half the width of the difference's 95% interval
-    seeds: float | None  # the standard deviation that other seeds alone would give the difference
-    windows: int
-    better: int  # of those, for the second run
-    worse: int
-
-    @property
-    def difference(self) -> float:
-        return self.totals[1] - self.totals[0]
-
-
-def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
-    """Paired by the first run's windows. Pairs move together, so one time counts once."""
-    series = _by_pair(first), _by_pair(second)
-    by_time: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    gaps, pairs, spans = [], set(), []
-    for window in first.windows:
-        pair, start, end = window.record.pair, window.times[0], window.times[len(window.table) - 1]
-        if all(pair in each for each in series):
-            both = [each[pair].loc[start:end] for each in series]
-            if all(map(len, both)):
-                shared = max(b.index[0] for b in both), min(b.index[-1] for b in both)
-                sums = np.array([b.loc[shared[0] : shared[1]].sum() for b in both])
-                by_time[start] += sums
-                gaps.append(sums[1] - sums[0])
-                pairs.add(pair)
-                spans.append((pair, *shared))
-    if not gaps:
-        raise UserError(
-            f"{first.name} and {second.name} traded no pair on the same dates. Backtest both with "
-            "one timerange."
-        )
-    sums = np.array(list(by_time.values())) / len(pairs)
-    margin = math.inf
-    if len(sums) > 1:
-        error = np.diff(sums).std(ddof=1) * math.sqrt(len(sums))
-        margin = float(stats.t.isf(0.025, len(sums) - 1) * error)
-
-    def shared_by_both(window: OutOfSample) -> bool:
-        return any(p == window.record.pair and a <= window.times[0] <= b for p, a, b in spans)
-
-    counted = [w for j in (first, second) for w in j.windows if j.allowed(w) and shared_by_both(w)]
-    variances = [np.var(w.log_returns, ddof=1) for w in counted if len(w.log_returns) > 1]
-    return Comparison(
-        totals=(float(sums[:, 0].sum()), float(sums[:, 1].sum())),
-        margin=margin,
-        seeds=math.sqrt(sum(variances)) / len(pairs) if variances else None,
-        windows=len(gaps),
-        better=sum(gap > 0 for gap in gaps),
-        worse=sum(gap < 0 for gap in gaps),
-    )
 
 
 def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
@@ -93,10 +29,3 @@ def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
         "pairs. Each edit that you try on the same dates is another chance for luck."
     )
     return block(answer, [*columns(rows, "<<"), *wrapped(tally)])
-
-
-def _by_pair(track: TrackRecord) -> dict[str, Series]:
-    parts = defaultdict(list)
-    for part in stretches(track):
-        parts[part.pair].append(Series(part.ledger.returns, part.times[:-UNREWARDED]))
-    return {pair: concat(series).sort_index() for pair, series in parts.items()}

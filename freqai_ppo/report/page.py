@@ -10,10 +10,11 @@ from plotly.offline import get_plotlyjs
 from freqai_ppo.agent.record import Record
 from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.importance.pooled import kinds_of, pooled
 from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.report import figures
 from freqai_ppo.report.figures import Figure
-from freqai_ppo.report.ranking import advice, kinds_of, pooled
+from freqai_ppo.report.ranking import advice
 from freqai_ppo.report.summary import luck_lines, pair_rows, result_lines, title, verdict_rows
 from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
 from freqai_ppo.text import moment, percent, printable

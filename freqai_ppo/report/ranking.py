@@ -1,8 +1,8 @@
-"""A journal's pooled importance, and the advice that follows from it."""
+"""A track record's pooled importance, and the advice that follows from it."""
 
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.importance.pooled import USED, Pooled, pool
+from freqai_ppo.importance.pooled import USED, Pooled, idle, pooled
 from freqai_ppo.text import columns, count, interval, listed, share_bar, wrapped
 
 _LISTS = {
@@ -10,15 +10,6 @@ _LISTS = {
     "timeframe": "include_timeframes",
     "pair": "include_corr_pairlist",
 }
-
-
-def kinds_of(track: TrackRecord) -> list[str]:
-    return list(dict.fromkeys(kind for window in track.windows for kind in window.groups))
-
-
-def pooled(track: TrackRecord, kind: str) -> list[Pooled]:
-    windows = [(window.start, window.groups.get(kind, [])) for window in track.windows]
-    return pool(windows, len(track.pairs))
 
 
 def reading(result: Pooled) -> str:
@@ -54,16 +45,6 @@ def pooled_table(track: TrackRecord, kind: str, top: int | None) -> list[str]:
     if rest := len(results) - len(used[:top]):
         lines.append(f"{rest} more, of which {len(results) - len(used)} changed no decision.")
     return lines
-
-
-def idle(track: TrackRecord, kind: str) -> list[Pooled]:
-    """What no window's agent used, on its validation rows or on those that it traded."""
-    validated = (entry for w in track.windows for entry in w.record.groups.get(kind, []))
-    used = {entry.feature for entry in validated if entry.reliance >= USED}
-    results = pooled(track, kind)
-    unused = [r for r in results if not r.used_in and r.entry.feature not in used]
-    # Agents that use nothing say nothing about what is worth having.
-    return unused if len(unused) < len(results) else []
 
 
 def advice(track: TrackRecord, most: int = 12) -> list[str]:

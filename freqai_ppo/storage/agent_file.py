@@ -5,22 +5,19 @@ model together with its scaling.
 """
 
 import io
-import json
 import zipfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.mlp import MlpPolicy
-from freqai_ppo.agent.record import Record, check_version
 from freqai_ppo.agent.sized_mlp import SizedMlpPolicy
 from freqai_ppo.data.scaling import Scaling
+from freqai_ppo.storage.formats import read_json, read_record, write_json, write_record
 
-VERSION = 1
-EXPORT_VERSION = 1
 _FOLDER = "agent"
 
 
@@ -41,8 +38,8 @@ def export(agents: Sequence[Agent]) -> bytes:
     """A file with one agent for each pair, and nothing of SB3's."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        header = {"version": EXPORT_VERSION, "pairs": [agent.record.pair for agent in agents]}
-        archive.writestr("export.json", json.dumps(header, indent=1))
+        pairs = [agent.record.pair for agent in agents]
+        archive.writestr("export.json", write_json("export", {"pairs": pairs}))
         for number, agent in enumerate(agents):
             _write(archive, f"{_FOLDER}{number}", agent)
     return content.getvalue()
@@ -50,48 +47,56 @@ def export(agents: Sequence[Agent]) -> bytes:
 
 def load_export(path: str | Path) -> dict[str, Agent]:
     with zipfile.ZipFile(path) as archive:
-        header = json.loads(archive.read("export.json"))
-        check_version("export", header["version"], EXPORT_VERSION)
+        header = read_json("export", archive.read("export.json"))
         return {pair: _read(archive, f"{_FOLDER}{n}") for n, pair in enumerate(header["pairs"])}
 
 
 def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
-    networks = (agent.policy, *agent.rivals)
-    arrays = {name: array for name, array in vars(agent.scaling).items() if array is not None}
-    for layer in range(len(agent.policy.weights)):
-        arrays[f"weights{layer}"] = np.stack([policy.weights[layer] for policy in networks])
-        arrays[f"biases{layer}"] = np.stack([policy.biases[layer] for policy in networks])
-    packed = io.BytesIO()
-    np.savez(packed, last_row=agent.last_row, **arrays)
-    header = {
-        "version": VERSION,
-        "features": agent.features,
-        "conv_width": agent.conv_width,
-        "layers": len(agent.policy.weights),
-        "network": {k: v for k, v in vars(agent.policy).items() if k not in ("weights", "biases")},
+    policy, scaling = agent.policy, agent.scaling
+    shapes = [weights.shape for weights in policy.weights]
+    alike = [other for other in agent.others if [w.shape for w in other.weights] == shapes]
+    arrays: dict[str, Any] = {
+        "mean": scaling.mean,
+        "gain": scaling.gain,
+        "last_row": agent.last_row,
     }
-    archive.writestr(f"{folder}/agent.json", json.dumps(header, indent=1))
-    archive.writestr(f"{folder}/record.json", agent.record.to_json())
+    if scaling.components is not None:
+        arrays["components"] = scaling.components
+    # Each array holds one layer of every member, the trading policy's first.
+    for layer in range(len(shapes)):
+        arrays[f"weights{layer}"] = np.stack([each.weights[layer] for each in (policy, *alike)])
+        arrays[f"biases{layer}"] = np.stack([each.biases[layer] for each in (policy, *alike)])
+    packed = io.BytesIO()
+    np.savez(packed, **arrays)
+    network = {"levels": policy.levels}
+    if isinstance(policy, SizedMlpPolicy):
+        network |= {"shorts": policy.shorts, "squashed": policy.squashed}
+    header = {"features": agent.features, "conv_width": agent.conv_width, "layers": len(shapes)}
+    archive.writestr(f"{folder}/agent.json", write_json("agent", header | {"network": network}))
+    archive.writestr(f"{folder}/record.json", write_record(agent.record))
     archive.writestr(f"{folder}/arrays.npz", packed.getvalue())
 
 
 def _read(archive: zipfile.ZipFile, folder: str) -> Agent:
-    header = json.loads(archive.read(f"{folder}/agent.json"))
-    check_version("agent", header["version"], VERSION)
+    header = read_json("agent", archive.read(f"{folder}/agent.json"))
     arrays = np.load(io.BytesIO(archive.read(f"{folder}/arrays.npz")), allow_pickle=False)
-    # Each array holds one layer of every agent, the winner's first.
     weights, biases = (
         zip(*(arrays[f"{kind}{layer}"] for layer in range(header["layers"])), strict=True)
         for kind in ("weights", "biases")
     )
-    kind = SizedMlpPolicy if header["network"]["levels"] else MlpPolicy
-    policy, *rivals = map(partial(kind, **header["network"]), weights, biases)
+    network = header["network"]
+    members = tuple(
+        SizedMlpPolicy(*layers, network["levels"], network["shorts"], network["squashed"])
+        if network["levels"]
+        else MlpPolicy(*layers)
+        for layers in zip(weights, biases, strict=True)
+    )
     return Agent(
         features=tuple(header["features"]),
         conv_width=header["conv_width"],
         scaling=Scaling(arrays["mean"], arrays["gain"], arrays.get("components")),
-        policy=policy,
-        record=Record.from_json(archive.read(f"{folder}/record.json")),
-        rivals=tuple(rivals),
+        policy=members[0],
+        record=read_record(archive.read(f"{folder}/record.json")),
+        members=members,
         last_row=arrays["last_row"],
     )

@@ -1,22 +1,48 @@
-"""What the bot predicted on each candle, in FreqAI's own file so that its tools can read it."""
+"""What the bot predicted on each candle, in FreqAI's own file so that its tools can read it.
 
+That file can only be written whole. So new rows are appended to a second file, until they are
+enough to pay for it.
+"""
+
+import os
 import pickle
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas import DataFrame
 
-from freqai_ppo.agent.predictions import prediction_columns, values_of
-from freqai_ppo.agent.record import check_version
+from freqai_ppo.agent.predictions import ACTIONS, prediction_columns, table_of, values_of
+from freqai_ppo.errors import DAMAGE
 from freqai_ppo.files import write_atomically
+from freqai_ppo.storage.formats import VERSIONS, check_version, read_json, write_json
 from freqai_ppo.storage.repair import BACKUP, PREDICTIONS
 
-VERSION = 1
-_VERSION_KEY = "freqai_ppo_version"
+RECENT = "historic_predictions.recent.jsonl"
+REWRITE_AT = 0.002  # the share of all rows that may wait in it
+_FORMAT, _VERSION_KEY = "prediction history", "freqai_ppo_version"
+
+
+def with_recent(folder: Path, stored: Mapping[str, DataFrame]) -> dict[str, DataFrame]:
+    """The frames of FreqAI's file, with the rows that have not reached it yet."""
+    for frame in stored.values():
+        check_version(_FORMAT, frame.attrs.get(_VERSION_KEY, 0))
+    frames = {pair: frame for pair, frame in stored.items() if "date_pred" in frame}
+    recent: dict[str, list[dict[str, Any]]] = {}
+    for line in (folder / RECENT).read_bytes().splitlines() if (folder / RECENT).exists() else []:
+        with suppress(*DAMAGE):  # a kill can cut a line
+            row = read_json(_FORMAT, line)
+            date = pd.Timestamp(row["time"], unit="s", tz="UTC").as_unit("ms")
+            recent.setdefault(row["pair"], []).append(row["values"] | {"date_pred": date})
+    for pair, rows in recent.items():
+        whole = pd.concat([frames.get(pair), DataFrame(rows)])
+        frames[pair] = whole.drop_duplicates("date_pred", keep="last", ignore_index=True)
+    return frames
 
 
 class PredictionLog:
@@ -25,24 +51,21 @@ class PredictionLog:
         # On a candle that the bot missed, every position stayed as it was.
         self._missed = values_of(np.arange(2 * max(levels, 1) + 1)[None], levels, 0, 0, 0)
         self._pairs: dict[str, tuple[NDArray, NDArray]] = {}  # Unix times, and their values
-        self._others: dict[str, DataFrame] = {}  # columns of another model's, by time
-        self._unsaved = False
+        self._others: dict[str, DataFrame] = {}  # columns that are not ours today, by time
+        self._unsaved: list[tuple[str, int, list[float]]] = []
+        self._waiting = np.inf if (folder / RECENT).exists() else 0  # rows in that file
         self._saving = threading.Lock()
-        for pair, frame in stored.items():
-            check_version("prediction history", frame.attrs.get(_VERSION_KEY, 0), VERSION)
-            if "date_pred" in frame:
-                self._load(pair, frame.dropna(subset="date_pred"))
+        for pair, frame in with_recent(folder, stored).items():
+            self._load(pair, frame.dropna(subset="date_pred"))
 
     def add(self, pair: str, times: NDArray, values: NDArray) -> None:
         """`values` are for the last of `times`, the candles that the bot holds."""
         known, table = self._pairs.get(pair, (times[:0], self._missed[:0]))
         earlier = np.searchsorted(known, times[-1])
-        missed = times[:-1][times[:-1] > known[earlier - 1]] if earlier else times[:0]
-        self._pairs[pair] = (
-            np.concatenate([known[:earlier], missed, times[-1:]]),
-            np.vstack([table[:earlier], self._missed.repeat(len(missed), axis=0), values]),
-        )
-        self._unsaved = True
+        times = times[times > known[earlier - 1]] if earlier else times[-1:]
+        values = np.vstack([self._missed.repeat(len(times) - 1, axis=0), values])
+        self._pairs[pair] = np.append(known[:earlier], times), np.vstack([table[:earlier], values])
+        self._unsaved += [(pair, *row) for row in zip(times.tolist(), values.tolist(), strict=True)]
 
     def at(self, pair: str, times: NDArray) -> NDArray:
         """Before the bot's first candle there is no prediction."""
@@ -55,35 +78,58 @@ class PredictionLog:
             values[~found & (times > known[0]) & (times < known[-1])] = self._missed
         return values
 
+    def table(self, pair: str, times: NDArray, levels: int) -> NDArray:
+        """The action table that the bot followed, while its sizing had this many levels."""
+        values = self.at(pair, times)
+        frame = self._joined(pair, times, values).reindex(columns=prediction_columns(levels))
+        table = table_of(frame.to_numpy(float, na_value=0), levels)
+        table[(values == self._missed).all(axis=1)] = np.arange(table.shape[1])
+        return table
+
     def first_prediction(self, pair: str, since: float) -> int | None:
         known, table = self._pairs.get(pair, (np.zeros(0), self._missed[:0]))
         times = known[(known >= since) & (table[:, -1] == 1)]
         return int(times[0]) if len(times) else None
 
-    def save(self) -> None:
+    def save(self, rewrite_at: float = REWRITE_AT) -> None:
+        """Rows that cannot be written stay unsaved, for the next call."""
         with self._saving:
-            if self._unsaved:
-                self._unsaved = False
-                content = pickle.dumps({pair: self._frame(pair) for pair in list(self._pairs)})
+            rows, pairs = list(self._unsaved), list(self._pairs)
+            waiting = self._waiting + len(rows)
+            if waiting > rewrite_at * sum(len(self._pairs[pair][0]) for pair in pairs):
+                content = pickle.dumps({pair: self._frame(pair) for pair in pairs})
                 for name in (PREDICTIONS, BACKUP):
                     write_atomically(self._folder / name, content)
+                (self._folder / RECENT).unlink(missing_ok=True)
+                waiting = 0
+            elif rows:
+                with (self._folder / RECENT).open("a", encoding="utf-8") as file:
+                    for pair, time, values in rows:
+                        named = dict(zip(self._names, values, strict=True))
+                        row = write_json(_FORMAT, {"pair": pair, "time": time, "values": named})
+                        file.write(f"\n{row}")  # never joined to a line that was cut
+                    file.flush()
+                    os.fsync(file.fileno())
+            self._waiting = waiting
+            del self._unsaved[: len(rows)]
 
     def _load(self, pair: str, frame: DataFrame) -> None:
         times = pd.DatetimeIndex(pd.to_datetime(frame["date_pred"], utc=True)).as_unit("s").asi8
         frame = frame.drop(columns="date_pred").set_axis(times).sort_index()
+        # A column that is newer than a row is zero there. Only without actions is a row not ours.
         values = frame.reindex(columns=self._names).to_numpy(float, na_value=0, copy=True)
-        if not set(self._names) <= set(frame):
-            values[:, -1] = 0  # another model's rows are no predictions of ours
+        values[frame.reindex(columns=ACTIONS).isna().any(axis=1), -1] = 0
         self._pairs[pair] = frame.index.to_numpy(), values
         if len((others := frame.drop(columns=self._names, errors="ignore")).columns):
             self._others[pair] = others
 
-    def _frame(self, pair: str) -> DataFrame:
-        times, values = self._pairs[pair]
+    def _joined(self, pair: str, times: NDArray, values: NDArray) -> DataFrame:
         frame = DataFrame(values, times, self._names)
-        if pair in self._others:
-            frame = frame.join(self._others[pair])
-        frame["date_pred"] = pd.to_datetime(times, unit="s", utc=True).as_unit("ms")
+        return frame.join(self._others[pair]) if pair in self._others else frame
+
+    def _frame(self, pair: str) -> DataFrame:
+        frame = self._joined(pair, *self._pairs[pair])
+        frame["date_pred"] = pd.to_datetime(frame.index, unit="s", utc=True).as_unit("ms")
         frame = frame.reset_index(drop=True)
-        frame.attrs[_VERSION_KEY] = VERSION
+        frame.attrs[_VERSION_KEY] = VERSIONS[_FORMAT]
         return frame

@@ -1,18 +1,19 @@
 """Where agents and records lie under `models/<identifier>`."""
 
 import logging
-import re
 import shutil
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Record
 from freqai_ppo.errors import DAMAGE
-from freqai_ppo.files import write_atomically
-from freqai_ppo.storage.agent_file import load_agent
-from freqai_ppo.storage.fingerprint import digest
+from freqai_ppo.files import file_name, stamp, write_atomically
+from freqai_ppo.hashing import digest
+from freqai_ppo.storage.agent_file import load_agent, with_agent
+from freqai_ppo.storage.formats import read_record, write_record
 
 logger = logging.getLogger("freqai_ppo")
 
@@ -44,8 +45,11 @@ class Store:
             return None
         record = self.record(agent.record.pair, agent.record.window.end)
         if record and record.fingerprint == agent.record.fingerprint:
-            vars(agent.record).update(vars(record))
+            return replace(agent, record=record)
         return agent
+
+    def save(self, agent: Agent, stock_model: bytes) -> None:
+        write_atomically(self.path_of(agent.record), with_agent(stock_model, agent))
 
     def newest_agent(self, pair: str) -> Agent | None:
         """The latest that is sound."""
@@ -79,7 +83,7 @@ class Store:
             content = path.read_bytes()
             name = f"{path.stem}_{old.fingerprint if old else digest(content.hex())}.json"
             write_atomically(path.parent / "superseded" / name, content)
-        write_atomically(path, record.to_json().encode())
+        write_atomically(path, write_record(record).encode())
 
     def record_path(self, pair: str, end: datetime) -> Path:
         # A bot's window can end on the same candle as a backtest's.
@@ -97,15 +101,6 @@ class Store:
         if path.stem.endswith("_bot") != self.bot:
             return None
         try:
-            return Record.from_json(path.read_bytes())
+            return read_record(path.read_bytes())
         except (OSError, *DAMAGE):
             return None
-
-
-def file_name(pair: str) -> str:
-    """As freqtrade names a pair's files, and never a path of its own."""
-    return re.sub(r"[^\w-]", "_", pair)
-
-
-def stamp(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"

@@ -1,21 +1,17 @@
 """Where traded windows lie under `models/<identifier>`, and which of them made each backtest."""
 
-import json
 import logging
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from freqai_ppo.agent.record import check_version
 from freqai_ppo.errors import DAMAGE, UserError
-from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
-from freqai_ppo.files import write_atomically
-from freqai_ppo.storage.store import file_name, stamp
+from freqai_ppo.evaluation.track_record import OpenStretch, OutOfSample, TrackRecord
+from freqai_ppo.files import file_name, stamp, write_atomically
+from freqai_ppo.storage import formats
 
 logger = logging.getLogger("freqai_ppo")
-
-VERSION = 1
 
 
 class TrackStore:
@@ -28,16 +24,28 @@ class TrackStore:
 
     def traded(self, path: Path) -> OutOfSample | None:
         try:
-            return OutOfSample.from_bytes(path.read_bytes())
+            return formats.read_traded(path.read_bytes())
         except (OSError, *DAMAGE):
             return None
+
+    def save_traded(self, path: Path, traded: OutOfSample) -> None:
+        write_atomically(path, formats.write_traded(traded))
+
+    def open_stretches(self, pair: str) -> list[OpenStretch]:
+        try:
+            return formats.read_open(self._open_path(pair).read_bytes())
+        except (OSError, *DAMAGE):
+            return []
+
+    def save_open(self, pair: str, stretches: Sequence[OpenStretch]) -> None:
+        write_atomically(self._open_path(pair), formats.write_open(stretches))
 
     def save_backtest(
         self, windows: dict[Path, OutOfSample], trade_when: str, checks: Sequence[str], tuning: int
     ) -> TrackRecord:
         """Add a run, unless it repeats the last."""
         run: dict[str, Any] = {
-            "version": VERSION,
+            "version": formats.VERSIONS["run"],
             "trade_when": trade_when,
             "checks": list(checks),
             "first": min(int(window.times[0]) for window in windows.values()),
@@ -47,11 +55,13 @@ class TrackStore:
         }
         paths = self._runs()
         earlier = [self._read(path) for path in paths]
-        others = {(r["trade_when"], *r["agents"]) for r in earlier if r and _is_rival(r, run)}
+        others = {(r["trade_when"], *r["agents"]) for r in earlier if r and _is_other_trial(r, run)}
         run["trials"] = len(others) + tuning
         if not earlier or earlier[-1] != run:
             number = int(paths[-1].stem) + 1 if paths else 1
-            write_atomically(self.root / "runs" / f"{number:04}.json", json.dumps(run).encode())
+            write_atomically(
+                self.root / "runs" / f"{number:04}.json", formats.write_json("run", run).encode()
+            )
         return TrackRecord(
             self.root.name, list(windows.values()), trade_when, checks, run["trials"]
         )
@@ -77,11 +87,13 @@ class TrackStore:
             )
         return TrackRecord(f"{self.root.name} (bot)", self._windows(paths), "always")
 
-    def bot_until(self, pair: str) -> datetime | None:
-        """When the last window that a bot has stored for this pair ended."""
+    def last_traded(self, pair: str) -> OutOfSample | None:
+        """The last window that a bot has stored for this pair."""
         paths = sorted(self.root.glob(f"traded/bot/{file_name(pair)}/*.npz"), reverse=True)
-        last = next(filter(None, map(self.traded, paths)), None)
-        return last.until if last else None
+        return next(filter(None, map(self.traded, paths)), None)
+
+    def _open_path(self, pair: str) -> Path:
+        return self.root / "traded" / "bot" / file_name(pair) / "open.json"
 
     def _windows(self, paths: Sequence[Path]) -> list[OutOfSample]:
         found = {path: self.traded(path) for path in paths}
@@ -97,14 +109,12 @@ class TrackStore:
 
     def _read(self, path: Path) -> dict[str, Any] | None:
         try:
-            run = json.loads(path.read_bytes())
-            check_version("run", run["version"], VERSION)
+            return formats.read_json("run", path.read_bytes())
         except DAMAGE:
             return None
-        return run
 
 
-def _is_rival(other: dict[str, Any], run: dict[str, Any]) -> bool:
+def _is_other_trial(other: dict[str, Any], run: dict[str, Any]) -> bool:
     """Another try on the same dates. A shorter or longer range of the same agents is none."""
     theirs, ours = set(other["agents"]), set(run["agents"])
     same = other["trade_when"] == run["trade_when"] and (theirs <= ours or ours <= theirs)

@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.data.window import MarketSpec, PairData
+from freqai_ppo.data.pair import PairData
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, simulate
 from freqai_ppo.market.table import FLAT, LONG, SHORT
@@ -38,8 +38,8 @@ class PlainModel:
     enter: float
     leave: float
 
-    def simulate(self, rows: PairData, spec: MarketSpec) -> Ledger:
-        return _simulate(_predict(self.booster, rows), self.enter, self.leave, rows, spec)
+    def simulate(self, data: PairData) -> Ledger:
+        return _simulate(_predict(self.booster, data), self.enter, self.leave, data)
 
 
 def fit_here(
@@ -49,63 +49,59 @@ def fit_here(
     categorical: list[int],
     rounds: int,
 ) -> lightgbm.Booster:
-    data = lightgbm.Dataset(features, labels, categorical_feature=categorical)
-    return lightgbm.train(parameters, data, rounds)
+    dataset = lightgbm.Dataset(features, labels, categorical_feature=categorical)
+    return lightgbm.train(parameters, dataset, rounds)
 
 
 def fit_baseline(
-    training: PairData, spec: MarketSpec, categorical: Sequence[int] = (), fit: Fit = fit_here
+    training: PairData, categorical: Sequence[int] = (), fit: Fit = fit_here
 ) -> PlainModel:
     """It is given no validation rows."""
     categorical = list(categorical)
     check_categories(training, categorical)
     split = round((1 - HELD_OUT) * len(training.dates))
     early, late = training.cut(0, split), training.cut(split, len(training.dates))
-    data = lightgbm.Dataset(*_examples(early), categorical_feature=categorical)
+    dataset = lightgbm.Dataset(*_examples(early), categorical_feature=categorical)
     trial = lightgbm.train(
         PARAMETERS,
-        data,
+        dataset,
         num_boost_round=1000,
-        valid_sets=[data.create_valid(*_examples(late))],
+        valid_sets=[dataset.create_valid(*_examples(late))],
         callbacks=[lightgbm.early_stopping(30, verbose=False)],
     )
-    predicted, cost = _predict(trial, late), spec.costs.per_order or 1e-5
+    predicted, cost = _predict(trial, late), training.spec.costs.per_order or 1e-5
     choices = [(enter * cost, leave * enter * cost) for enter in _ENTER for leave in _LEAVE]
-    enter, leave = max(
-        choices, key=lambda c: _simulate(predicted, c[0], c[1], late, spec).log_return
-    )
+    enter, leave = max(choices, key=lambda c: _simulate(predicted, c[0], c[1], late).log_return)
     booster = fit(PARAMETERS, *_examples(training), categorical, max(trial.best_iteration, 1))
     return PlainModel(booster, enter, leave)
 
 
-def check_categories(rows: PairData, categorical: Sequence[int]) -> None:
+def check_categories(data: PairData, categorical: Sequence[int]) -> None:
     for column in categorical:
-        values = rows.features[:, column]
+        values = data.features[:, column]
         values = values[np.isfinite(values)]
         if ((values < 0) | (values != np.round(values))).any():
             raise UserError(
-                f"rl_config.categorical_features names {rows.names[column]}, which holds other "
+                f"rl_config.categorical_features names {data.names[column]}, which holds other "
                 "values than whole numbers from 0 up. Encode it so, or take it off the list."
             )
 
 
-def _examples(rows: PairData) -> tuple[NDArray, NDArray]:
-    usable = rows.usable[:-UNREWARDED]
-    features = rows.features[rows.width - 1 : -UNREWARDED]
-    return features[usable], candle_returns(rows.prices.opens)[usable]
+def _examples(data: PairData) -> tuple[NDArray, NDArray]:
+    usable = data.usable[:-UNREWARDED]
+    features = data.features[data.width - 1 : -UNREWARDED]
+    return features[usable], candle_returns(data.prices.opens)[usable]
 
 
-def _predict(booster: lightgbm.Booster, rows: PairData) -> NDArray:
-    return np.asarray(booster.predict(rows.features[rows.width - 1 :], num_threads=1))
+def _predict(booster: lightgbm.Booster, data: PairData) -> NDArray:
+    return np.asarray(booster.predict(data.features[data.width - 1 :], num_threads=1))
 
 
-def _simulate(
-    predicted: NDArray, enter: float, leave: float, rows: PairData, spec: MarketSpec
-) -> Ledger:
+def _simulate(predicted: NDArray, enter: float, leave: float, data: PairData) -> Ledger:
     if_flat = np.select(
-        [predicted > enter, (predicted < -enter) & (spec.actions > 2)], [LONG, SHORT], FLAT
+        [predicted > enter, (predicted < -enter) & (data.spec.actions > 2)], [LONG, SHORT], FLAT
     )
     if_long = np.where(predicted > leave, LONG, if_flat)
     if_short = np.where(predicted < -leave, SHORT, if_flat)
-    table = np.column_stack([if_flat, if_long, if_short]) * rows.usable[:, None]
-    return simulate(table, rows.prices, spec.costs)
+    table = np.column_stack([if_flat, if_long, if_short]) * data.usable[:, None]
+    return simulate(table, data.prices, data.spec.costs)

@@ -1,87 +1,114 @@
-"""Scoring checkpoints on the validation rows, and keeping the best."""
+"""Scoring checkpoints on the validation rows, and keeping and saving the best."""
 
+import io
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv
 
 from freqai_ppo.agent.mlp import MlpPolicy
 from freqai_ppo.agent.sized_mlp import SizedMlpPolicy
-from freqai_ppo.evaluation.metrics import score
-from freqai_ppo.market.candles import Market
-from freqai_ppo.training.job import Checkpoint, Progress
-from freqai_ppo.training.vec_env import VecMarketEnv
+from freqai_ppo.evaluation.metrics import Score, score
+from freqai_ppo.market.candles import Market, Markets
+
+# SB3's own that read an EvalCallback's results, and so must be its children
+AFTER_EVALUATION = (sb3.StopTrainingOnRewardThreshold, sb3.StopTrainingOnNoModelImprovement)
 
 
-class BestModelCallback(EvalCallback):
-    """Scores the whole validation window every `eval_freq` steps, and at the end.
+@dataclass(frozen=True)
+class Status:
+    """What a member reports at each evaluation."""
 
-    `EvalCallback` itself counts vector steps and fires before the update, so that it never sees
-    the final weights. This one counts environment steps and fires after updates.
+    steps: int  # so far
+    score: Score
+    started: float  # Unix time
+    reported: float
 
-    Checkpoints of the first `warm_up` steps are scored but cannot win: they still lean on every
-    input, so one that leads does so by luck.
+
+@dataclass(frozen=True)
+class Checkpoint:
+    steps: int
+    score: Score
+    policy: MlpPolicy
+    key: str  # of the policy, as it was trained
+
+
+class BestModelCallback(sb3.EvalCallback):
+    """Scores the validation rows every `eval_freq` steps and at the end, and saves the best.
+
+    It scores the policy's action table on the ledger, which equals stepping `eval_env` and is far
+    quicker. `EvalCallback` itself counts vector steps and fires before the update, so that it never
+    sees the final weights. This one counts environment steps and fires after updates.
+
+    Checkpoints of the first `warm_up` steps are scored but cannot win, unless the run ends there:
+    they still lean on every input, so one that leads does so by luck.
     """
 
     def __init__(
         self,
-        validation: Market,
+        eval_env: VecEnv,
+        validation: Markets,
         metrics: Sequence[str],
-        eval_freq: int,
-        report: Callable[[Progress], None],
+        report: Callable[[Status], None],
         warm_up: float = 0,
+        **options: Any,
     ) -> None:
-        eval_env = VecMarketEnv(validation, "per_candle", np.zeros(1, int))
-        super().__init__(eval_env, eval_freq=eval_freq, verbose=0)
-        self.validation = validation
-        self.metrics = metrics
-        self.report = report
-        self.warm_up = warm_up
+        super().__init__(eval_env, verbose=0, **options)
+        self.validation, self.metrics = validation, metrics
+        self.report, self.warm_up = report, warm_up
         self.curve: list[tuple[int, float]] = []
-        self.best: Checkpoint | None = None
         self.tried: list[NDArray] = []  # every candidate's exposure: the verdict pays for each
-
-    def _init_callback(self) -> None:
-        """The base class would warn that the two environments differ in type."""
-        self._due = self.eval_freq
+        self.best: Checkpoint | None = None
+        self.best_model = b""  # the zip file that SB3 saves
+        self._due, self._going_on = self.eval_freq, True
 
     def _on_step(self) -> bool:
-        return True
+        return self._going_on
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps >= self._due:
-            self._due = (self.model.num_timesteps // self.eval_freq + 1) * self.eval_freq
+        if (steps := self.model.num_timesteps) >= self._due:
+            self._due = (steps // self.eval_freq + 1) * self.eval_freq
             self.evaluate()
+            self._going_on = steps < self.warm_up or self._on_event()
 
     def _on_training_end(self) -> None:
+        self.warm_up = 0
         self.evaluate()
         self.logger.dump(self.model.num_timesteps)
+        if self.best:
+            # Once, since saving takes as long as an update. A worker may be on another machine, so
+            # the file travels back with the member.
+            self.model.set_parameters(self._parameters)
+            content, steps = io.BytesIO(), self.model.num_timesteps
+            self.model.num_timesteps = self.best.steps
+            self.model.save(content, exclude=["_last_obs", "_last_episode_starts"])
+            self.best_model, self.model.num_timesteps = content.getvalue(), steps
 
     def evaluate(self) -> None:
-        steps = self.model.num_timesteps
-        policy = policy_of(self.model.policy, self.validation)
+        policy = policy_of(self.model.policy, self.validation.each[0])
         if not policy.is_finite:
             return
-        ledger = self.validation.simulate(policy.table(self.validation.inputs))
+        ledger, steps = self.validation.simulate(policy.table), self.model.num_timesteps
         result = score(ledger)
         self.curve.append((steps, result.log_return))
         self.last_mean_reward = result.log_return
         for name, value in vars(result).items():
             self.logger.record(f"eval/{name}", value)
-        self.report(Progress(steps, result, self.model.start_time / 1e9, time.time()))
+        self.report(Status(steps, result, self.model.start_time / 1e9, time.time()))
         if steps < self.warm_up:
             return
         self.tried.append(ledger.exposure.astype(np.float16))
         if self.best is None or result.improves_on(self.best.score, self.metrics):
-            state = {
-                name: value.numpy().copy() for name, value in self.model.policy.state_dict().items()
-            }
-            self.best = Checkpoint(steps, result, policy, state)
+            self.best = Checkpoint(steps, result, policy, policy.key)
             self.best_mean_reward = result.log_return
+            self._parameters = _copied(self.model.get_parameters())
 
 
 def actor_layers(policy: BasePolicy) -> list[torch.nn.Linear]:
@@ -98,3 +125,10 @@ def policy_of(policy: BasePolicy, market: Market) -> MlpPolicy:
             weights, biases, market.levels, market.actions > 2, policy.squash_output
         )
     return MlpPolicy(weights, biases)
+
+
+def _copied(state: Any) -> Any:
+    """`deepcopy` takes ten times as long over tensors."""
+    if isinstance(state, dict):
+        return {key: _copied(value) for key, value in state.items()}
+    return state.clone() if isinstance(state, torch.Tensor) else state

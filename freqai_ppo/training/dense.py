@@ -3,7 +3,8 @@
 At these sizes torch spends more time on dispatch and autograd than on arithmetic.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,32 +14,58 @@ BETAS, EPSILON = (0.9, 0.999), 1e-5  # as in SB3's Adam
 
 
 class Adam:
-    """Moves the parameters into one flat array, which torch goes on seeing."""
+    """A policy's optimiser. It moves the parameters into one flat array, which torch still sees.
 
-    def __init__(self, parameters: Sequence[torch.nn.Parameter]) -> None:
+    Its state has the form of torch's Adam, which takes its place in a model that is loaded.
+    """
+
+    def __init__(self, parameters: Iterable[torch.nn.Parameter], lr: float) -> None:
+        parameters = list(parameters)
+        self.param_groups: list[dict[str, Any]] = [
+            {"lr": lr, "betas": BETAS, "eps": EPSILON, "weight_decay": 0}
+        ]
         self.values = np.concatenate([p.detach().numpy().ravel() for p in parameters])
         self.gradient, self._mean, self._square = np.zeros((3, len(self.values)), np.float32)
         self._steps = 0
-        self._views = {}
+        self._views = {}  # by parameter, its part of the values, the gradient and both moments
         stops = np.cumsum([p.numel() for p in parameters])
         for parameter, stop in zip(parameters, stops, strict=True):
-            part = slice(stop - parameter.numel(), stop)
-            value, gradient = (
-                a[part].reshape(parameter.shape) for a in (self.values, self.gradient)
-            )
-            parameter.data = torch.from_numpy(value)
-            self._views[id(parameter)] = value, gradient
+            flat = (self.values, self.gradient, self._mean, self._square)
+            views = [a[stop - parameter.numel() : stop].reshape(parameter.shape) for a in flat]
+            parameter.data = torch.from_numpy(views[0])
+            self._views[id(parameter)] = views
 
-    def view(self, parameter: torch.Tensor) -> tuple[NDArray, NDArray]:
+    def state_dict(self) -> dict[str, Any]:
+        state = {
+            index: {
+                "step": self._steps,
+                "exp_avg": torch.tensor(mean),
+                "exp_avg_sq": torch.tensor(square),
+            }
+            for index, (_, _, mean, square) in enumerate(self._views.values())
+        }
+        return {"state": state, "param_groups": [self.param_groups[0] | {"params": list(state)}]}
+
+    def load_state_dict(self, saved: dict[str, Any], **_: object) -> None:
+        for (*_views, mean, square), state in zip(
+            self._views.values(), saved["state"].values(), strict=True
+        ):
+            self._steps, mean[:], square[:] = (
+                int(state["step"]),
+                state["exp_avg"].numpy(),
+                state["exp_avg_sq"].numpy(),
+            )
+
+    def view(self, parameter: torch.Tensor) -> list[NDArray]:
         """A parameter's values and its gradient."""
-        return self._views[id(parameter)]
+        return self._views[id(parameter)][:2]
 
     def forget_zeros(self) -> None:
         """Take the momentum from parameters that are zero, so that they can stay so."""
         self._mean[self.values == 0] = 0
 
     def step(self, rate: float, max_norm: float) -> None:
-        gradient = self.gradient
+        gradient, self.param_groups[0]["lr"] = self.gradient, rate
         gradient *= min(max_norm / (float(np.linalg.norm(gradient)) + 1e-6), 1.0)
         self._steps += 1
         self._mean += (1 - BETAS[0]) * (gradient - self._mean)

@@ -1,5 +1,7 @@
 """SB3's PPO with its two inner loops in NumPy. A test holds them to SB3's own."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3 import PPO
@@ -9,7 +11,6 @@ from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import from_numpy
 
-from freqai_ppo.agent.mlp import MlpPolicy
 from freqai_ppo.training.dense import Adam, Dense
 from freqai_ppo.training.plan import WARM_UP
 from freqai_ppo.training.shrinkage import Shrinkage
@@ -20,12 +21,17 @@ class NumpyPPO(PPO):
     """For discrete actions and a ReLU `MlpPolicy`, on the CPU."""
 
     def _setup_model(self) -> None:
+        stock = self.policy_kwargs  # what is saved, so that any PPO.load opens the model
+        self.policy_kwargs = stock | {"optimizer_class": Adam}
         super()._setup_model()
-        policy = self.policy
-        self.adam = Adam(list(policy.parameters()))
+        self.policy_kwargs, policy = stock, self.policy
+        self.adam = cast(Adam, policy.optimizer)
         self.actor = Dense([*policy.mlp_extractor.policy_net, policy.action_net], self.adam)
         self.critic = Dense([*policy.mlp_extractor.value_net, policy.value_net], self.adam)
         self._rng = np.random.default_rng(self.seed)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "adam", "actor", "critic", "_rng", "_shrinkage"]
 
     def collect_rollouts(
         self,
@@ -38,23 +44,26 @@ class NumpyPPO(PPO):
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
         callback.on_rollout_start()
         buffer, episodes = rollout_buffer, np.arange(env.num_envs)
-        observations, starts = np.asarray(self._last_obs), np.asarray(self._last_episode_starts)
-        for step, chance in enumerate(self._rng.random((n_rollout_steps, env.num_envs))):
-            seen = self._kept(observations)
-            log_probs = _log_softmax(self.actor.forward(seen))
-            actions = (np.exp(log_probs[:-1]).cumsum(axis=0) < chance).sum(axis=0)
-            buffer.observations[step] = observations
-            buffer.actions[step, :, 0] = actions
-            buffer.log_probs[step] = log_probs[actions, episodes]
-            buffer.values[step] = self.critic.forward(seen)[0]
-            buffer.episode_starts[step] = starts
-            observations, buffer.rewards[step], starts = env.advance(actions)
+        new_obs, dones = np.asarray(self._last_obs), np.asarray(self._last_episode_starts)
+        for n_steps, chance in enumerate(self._rng.random((n_rollout_steps, env.num_envs))):
+            seen = self._kept(new_obs)
+            odds = _log_softmax(self.actor.forward(seen))
+            buffer.observations[n_steps], buffer.episode_starts[n_steps] = new_obs, dones
+            actions = (np.exp(odds[:-1]).cumsum(axis=0) < chance).sum(axis=0)
+            buffer.actions[n_steps, :, 0] = actions
+            buffer.log_probs[n_steps] = log_probs = odds[actions, episodes]
+            buffer.values[n_steps] = values = self.critic.forward(seen)[0]
+            new_obs, rewards, dones, infos = env.step(actions)  # type: ignore[assignment]
+            self.num_timesteps += env.num_envs
+            callback.update_locals(locals())  # under SB3's own names
+            if not callback.on_step():
+                return False
+            buffer.rewards[n_steps] = rewards
+            self._last_obs, self._last_episode_starts = new_obs, dones
         buffer.full = True
         buffer.compute_returns_and_advantage(
-            from_numpy(self.critic.forward(self._kept(observations))), starts
+            from_numpy(self.critic.forward(self._kept(new_obs))), dones
         )
-        self._last_obs, self._last_episode_starts = observations, starts
-        self.num_timesteps += n_rollout_steps * env.num_envs
         callback.on_rollout_end()
         return True
 
@@ -125,7 +134,7 @@ class NumpyPPO(PPO):
 
 
 class ShrinkingPPO(NumpyPPO):
-    """The learner: its inputs shrink, and its learning rate falls evenly to zero."""
+    """The learner: with a group lasso on its inputs, and a learning rate that falls to zero."""
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -133,10 +142,6 @@ class ShrinkingPPO(NumpyPPO):
         self._shrinkage = Shrinkage(
             self.actor.weights[0][features], self.critic.weights[0][features]
         )
-
-    def go_on_from(self, policy: MlpPolicy) -> None:
-        for layer, (weights, bias) in enumerate(zip(policy.weights, policy.biases, strict=True)):
-            self.actor.weights[layer][:], self.actor.biases[layer][:] = weights.T, bias
 
     def train(self) -> None:
         super().train()

@@ -1,27 +1,15 @@
 """Fitting PPO's rollouts and budget to the rows at hand."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.config import keys
+from freqai_ppo.config.settings import NOT_FOR_PPO, TrainConfig
 from freqai_ppo.text import count
 
-# Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
-# some positions so seldom that their column of the action table goes untrained.
-PPO_DEFAULTS = {"n_epochs": 2, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.15}
-SIZED_DEFAULTS = {"ent_coef": 0.0}
-# gSDE's noise is a sum over the last layer, and at SB3's 0 it saturates the tanh.
-SDE_LOG_STD, GAUSSIAN_LOG_STD = -2.0, -1.0
-LEARNING_RATE = 0.007  # for layers of 32 units; wider ones get less
 ROLLOUT_RANGE = (1024, 8192)  # steps; within it, half of the rows
-BATCHED_STEPS = 8  # of each episode, in one rollout
-SIZED_STEPS = 16  # SB3 redraws gSDE's noise at each rollout, and each draw costs a fee
-SUBPROCESSES = 8  # fixed, so that no result depends on the number of cores
-BATCHES = 4  # in a rollout
-DEFAULT_CYCLES = 20
-MIN_UPDATES = 40  # of the default budget
-DEFAULT_EVALUATIONS = 10
+PLAIN_EPISODES = 8  # of subprocess rollouts
 WARM_UP = 0.5  # the share of a run before inputs are dropped and checkpoints may win
 
 
@@ -48,51 +36,45 @@ class Plan:
         return self.updates * self.ppo["n_epochs"] * batches * self.ppo["learning_rate"]
 
 
-def plan(learning: TrainConfig, rows: int) -> Plan:
+def plan(config: TrainConfig, rows: int) -> Plan:
+    parameters, sizing = keys.PPOParameters(**config.ppo), config.sizing
+    ppo = {
+        key: parameters.value(key, sizing=sizing) for key, _ in parameters if key not in NOT_FOR_PPO
+    }
     least, most = ROLLOUT_RANGE
     rollout = min(max(rows // 2, least), most)
-    if learning.rollouts == "subprocess":
-        episodes = SUBPROCESSES
-        n_steps = learning.ppo.get("n_steps", math.ceil(rollout / episodes))
+    episodes = math.ceil(rollout / ppo["n_steps"])
+    if config.rollouts == "subprocess":
+        episodes = PLAIN_EPISODES
+        ppo["n_steps"] = config.ppo.get("n_steps", math.ceil(rollout / episodes))
+    rollout = episodes * ppo["n_steps"]
+    ppo["batch_size"] = parameters.batch_size or math.ceil(rollout / keys.BATCHES)
+    narrow = math.sqrt(keys.LEARNING_RATE_UNITS / max(config.net_arch))
+    ppo["learning_rate"] = parameters.learning_rate or keys.LEARNING_RATE * narrow
+
+    updates = math.ceil((config.train_cycles or keys.CYCLES) * rows / rollout)
+    if config.train_cycles is None:
+        updates = max(updates, keys.MIN_UPDATES)
+    if config.eval_cycles is None:
+        eval_steps = math.ceil(updates / keys.EVALUATIONS) * rollout
     else:
-        n_steps = learning.ppo.get("n_steps", SIZED_STEPS if learning.sizing else BATCHED_STEPS)
-        episodes = math.ceil(rollout / n_steps)
-    rollout = episodes * n_steps
+        eval_steps = math.ceil(config.eval_cycles * rows)
 
-    updates = math.ceil((learning.train_cycles or DEFAULT_CYCLES) * rows / rollout)
-    if learning.train_cycles is None:
-        updates = max(updates, MIN_UPDATES)
-    if learning.eval_cycles is None:
-        eval_steps = math.ceil(updates / DEFAULT_EVALUATIONS) * rollout
-    else:
-        eval_steps = math.ceil(learning.eval_cycles * rows)
-
-    fitted: dict[str, Any] = {
-        "n_steps": n_steps,
-        "batch_size": math.ceil(rollout / BATCHES),
-        "learning_rate": LEARNING_RATE * math.sqrt(32 / max(learning.net_arch)),
-    }
-    policy: dict[str, Any] = {}
-    if sizing := learning.sizing:
-        fitted |= SIZED_DEFAULTS | {"use_sde": sizing.use_sde}
-        fitted["sde_sample_freq"] = sizing.sde_sample_freq
-        usual = SDE_LOG_STD if sizing.use_sde else GAUSSIAN_LOG_STD
-        policy["log_std_init"] = usual if sizing.log_std_init is None else sizing.log_std_init
-        if sizing.use_sde:
-            policy |= {"squash_output": True, "full_std": sizing.full_std}
-    return Plan(episodes, updates, eval_steps, PPO_DEFAULTS | fitted | dict(learning.ppo), policy)
+    policy: dict[str, Any] = {"net_arch": list(config.net_arch)}
+    if sizing:
+        ppo |= {"use_sde": sizing.use_sde, "sde_sample_freq": sizing.sde_sample_freq}
+        policy["log_std_init"] = sizing.value("log_std_init", gaussian_noise=not sizing.use_sde)
+        policy["squash_output"] = sizing.use_sde
+    return Plan(episodes, updates, eval_steps, ppo, policy)
 
 
-def starvation(learning: TrainConfig, rows: int) -> str | None:
+def starvation(config: TrainConfig, rows: int) -> str | None:
     """A warning, if the user's settings leave an agent far less training than the defaults."""
-    own, usual = (
-        plan(learning, rows),
-        plan(TrainConfig(net_arch=learning.net_arch, sizing=learning.sizing), rows),
-    )
-    if learning.train_cycles and own.updates < MIN_UPDATES / 2:
-        enough = math.ceil(MIN_UPDATES * own.rollout / rows)
+    own, usual = plan(config, rows), plan(replace(config, ppo={}, train_cycles=None), rows)
+    if config.train_cycles and own.updates < keys.MIN_UPDATES / 2:
+        enough = math.ceil(keys.MIN_UPDATES * own.rollout / rows)
         return (
-            f"rl_config.train_cycles {learning.train_cycles} gives an agent only "
+            f"rl_config.train_cycles {config.train_cycles} gives an agent only "
             f"{count(own.updates, 'update')} on {rows} rows, so it may learn little. Remove it, or "
             f"raise it to {enough}."
         )

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO
 
-from freqai_ppo.agent.mlp import MlpPolicy
 from freqai_ppo.training.callbacks import actor_layers
 from freqai_ppo.training.plan import WARM_UP
 from freqai_ppo.training.shrinkage import Shrinkage
@@ -24,10 +23,8 @@ class SizedPPO(PPO):
         self._dropped = np.zeros(0, int)
         self.policy.optimizer.register_step_post_hook(self._after_step)
 
-    def go_on_from(self, policy: MlpPolicy) -> None:
-        layers = zip(actor_layers(self.policy), policy.weights, policy.biases, strict=True)
-        for layer, weights, bias in layers:
-            layer.weight.detach().numpy()[:], layer.bias.detach().numpy()[:] = weights.T, bias
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_features", "_shrinkage", "_dropped"]
 
     def train(self) -> None:
         super().train()

@@ -1,150 +1,165 @@
-"""Training a window's agents side by side, and choosing the one that trades."""
+"""Training a window's members side by side, and judging the policy that is to trade."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from stable_baselines3.common.callbacks import BaseCallback
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.mlp import MlpPolicy
 from freqai_ppo.agent.record import AgentResult, Record, Span
-from freqai_ppo.config.settings import TrainConfig
-from freqai_ppo.data.scaling import Scaling, fit_scaling
+from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Window
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.evaluation.metrics import Score
 from freqai_ppo.evaluation.verdict import judge
+from freqai_ppo.files import file_name, stamp
+from freqai_ppo.market.candles import Markets
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.timeframes import YEAR
-from freqai_ppo.storage.agent_file import with_agent
-from freqai_ppo.storage.fingerprint import digest, seed_for, window_parts
-from freqai_ppo.training.job import Checkpoint, Job, Outcome, Progress
-from freqai_ppo.training.member import stock_model, train_member
+from freqai_ppo.training.callbacks import Status
+from freqai_ppo.training.member import Job, Member, train_member
 from freqai_ppo.training.plan import plan
-from freqai_ppo.training.reward_spec import RewardSpec
 from freqai_ppo.workers.pool import Pool
-
-_BUILT_IN = RewardSpec()
 
 
 @dataclass
 class Run:
-    """A window's agents, from the moment that they are queued."""
+    """How a window's training stands, for the thread that waits for it."""
 
-    window: Window
-    scaling: Scaling
-    parts: dict[str, str]  # of its fingerprint
-    pool: Pool
-    jobs: list[Job] = field(default_factory=list)
-    futures: list[Future] = field(default_factory=list)
-    steps: dict[int, int] = field(default_factory=dict)  # so far, by agent
-    latest: Score | None = None
-    started: float | None = None  # Unix time
-    reported: float = 0.0
+    total_steps: int = 0
+    statuses: dict[int, Status] = field(default_factory=dict)  # each member's latest
+    members: list[Member] = field(default_factory=list)  # once they are done
+    cancelled: bool = False
 
-    @property
-    def total_steps(self) -> int:
-        return sum(plan(job.learning, len(job.training.steps)).steps for job in self.jobs)
+    def note(self, member: int, status: Status) -> None:
+        self.statuses = self.statuses | {member: status}
 
-    def note(self, agent: int, progress: Progress) -> None:
-        self.steps = self.steps | {agent: progress.steps}
-        self.started = self.started or progress.started
-        self.reported = progress.reported
-        self.latest = progress.score
 
-    def outcomes(self, watch: Callable[["Run"], None] = lambda _: None) -> list[Outcome]:
-        """Wait for every agent, calling `watch` now and then. The first failure is raised."""
+@dataclass
+class Trainer:
+    """Several threads may train at once: their members share the workers."""
+
+    new_pool: Callable[[], Pool]
+    reward: RewardSpec = field(default_factory=RewardSpec)
+    callbacks: Sequence[BaseCallback] = ()
+    mode: str = "backtest"
+    tensorboard: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.runs: WeakKeyDictionary[Window, Run] = WeakKeyDictionary()
+        self._pool: Pool | None = None
+        self._lock, self._queueing = threading.Lock(), threading.Lock()
+        self._closed = False
+
+    def train(self, window: Window, previous: Agent | None = None) -> list[Member]:
+        """PPO for each seed. With a `previous` agent, each goes on from its policy."""
+        config, pool, run = window.config, self.pool(), self.runs.setdefault(window, Run())
+        start = None
+        if previous:
+            start = previous.policy.rescaled(previous.scaling, window.scaling, config.conv_width)
+        name = f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}"
+        logs = self.tensorboard and self.tensorboard / file_name(window.name.split("/")[0])
+        with self._queueing:  # the earlier window goes first
+            training, validation = (
+                _shared(part.markets(window.scaling), pool)
+                for part in (window.training, window.validation)
+            )
+            job = Job(
+                training, validation, config, 0, name, logs, self.reward, self.callbacks, start
+            )
+            jobs = [
+                replace(job, seed=window.seed(number), name=f"{name}_agent{number + 1}")
+                for number in range(config.agents)
+            ]
+            run.total_steps += config.agents * plan(config, training.steps).steps
+            futures = pool.submit_all(train_member, jobs, run.note)
         try:
-            while True:
-                done, waiting = wait(self.futures, 0.2, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                if not waiting:
-                    return [future.result() for future in self.futures]
-                if any(future.cancelled() for future in waiting):
-                    raise TrainingError("Training was stopped.")
-                watch(self)
+            members = _results(futures, run)
         finally:
-            for future in self.futures:
+            for future in futures:
                 future.cancel()
-            for market in (self.jobs[0].training, self.jobs[0].validation):
-                self.pool.release(market.inputs.values)
+            for market in (*training.each, *validation.each):
+                pool.release(market.inputs.values)
+        if not any(member.best for member in members):
+            raise TrainingError(
+                "Every member's weights became NaN. Lower model_training_parameters.learning_rate."
+            )
+        run.members += members
+        return members
+
+    def pool(self) -> Pool:
+        with self._lock:
+            if self._closed:
+                raise TrainingError("Training was stopped.")
+            self._pool = self._pool or self.new_pool()
+            return self._pool
+
+    def stop_workers(self) -> None:
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self.stop_workers()
 
 
-def start_run(
-    pool: Pool,
-    window: Window,
-    learning: TrainConfig,
-    shaping: RewardSpec = _BUILT_IN,
-    before: Agent | None = None,
-    tensorboard: Path | None = None,
-) -> Run:
-    """Queue a window's agents. They go on from the agent `before`, if there is one."""
-    scaling = fit_scaling(window.training.features, pca=learning.pca)
-    markets = (window.spec.market(rows, scaling) for rows in (window.training, window.validation))
-    training, validation = (
-        replace(m, inputs=replace(m.inputs, values=pool.share(m.inputs.values))) for m in markets
-    )
-    start = before.policy.rescaled(before.scaling, scaling, learning.conv_width) if before else None
-    parts = window_parts(window, learning, shaping, before.record.fingerprint if before else None)
-    run = Run(window, scaling, parts, pool)
-    for agent in range(learning.agents):
-        logs = tensorboard and tensorboard.with_name(f"{tensorboard.name}_agent{agent + 1}")
-        seed = seed_for(window, learning, agent)
-        run.jobs.append(Job(training, validation, learning, seed, logs, shaping, start))
-    run.futures = pool.submit_all(train_member, run.jobs, run.note)
-    return run
+def ranked(members: Sequence[Member], window: Window) -> tuple[MlpPolicy, ...]:
+    """Each member's best checkpoint, the best of them first."""
+    checkpoints, metric = [m.best for m in members if m.best], window.config.eval_metrics[0]
+    return tuple(c.policy for c in sorted(checkpoints, key=lambda c: -c.score.merit(metric)))
 
 
-def choose_best(run: Run, outcomes: list[Outcome], mode: str = "backtest") -> Agent:
-    """The judged winner."""
-    window, spec = run.window, run.window.spec
-    learning, market = run.jobs[0].learning, run.jobs[0].validation
-    best, *rivals = _ranked(run, outcomes)
-    split = window.validation.dates[0].to_pydatetime()
+def validate(
+    policy: MlpPolicy, scaling: Scaling, members: Sequence[Member], window: Window
+) -> Agent:
+    """The agent that trades this policy, with a verdict that pays for every checkpoint tried."""
+    data, markets = window.validation.pairs[0], window.validation.markets(scaling)
     validation = judge(
-        market.simulate(best.policy.table(market.inputs)),
-        [exposure for outcome in outcomes for exposure in outcome.tried],
-        market.prices.opens,
-        seed=seed_for(window, learning, "verdict"),
-        candles_a_year=YEAR / spec.candle_seconds,
-        leverage=spec.costs.leverage,
-        trials=learning.tuned.trials_at(split),
+        markets.simulate(policy.table),
+        [exposure for member in members for exposure in member.tried],
+        markets,
+        seed=window.seed("verdict"),
+        candles_a_year=YEAR / data.spec.candle_seconds,
+        trials=window.config.trials_at(window.validated_from),
     )
+    results = [AgentResult(m.best.score.log_return, m.curve) for m in members if m.best]
     record = Record(
-        pair=spec.pair,
-        mode=mode,
-        timeframe=spec.timeframe,
-        trading_mode=spec.trading_mode,
-        costs=spec.costs,
-        fingerprint=digest(run.parts),
-        fingerprint_parts=run.parts,
-        settings=asdict(learning),
-        steps=sum(outcome.steps for outcome in outcomes),
-        seconds=max(o.ended for o in outcomes) - min(o.started for o in outcomes),
-        window=Span(window.start, split, window.end),
+        pair=window.name,
+        timeframe=data.spec.timeframe,
+        trading_mode=data.spec.trading_mode,
+        costs=data.spec.costs,
+        steps=sum(member.steps for member in members),
+        seconds=max((a.ended - b.started for a in members for b in members), default=0.0),
+        window=Span(window.split.start, window.validated_from, window.split.end),
         validation=validation,
-        agents=[AgentResult(o.best.score.log_return, o.curve) for o in outcomes if o.best],
+        agents=results or [AgentResult(validation.log_return, [(0, validation.log_return)])],
     )
-    return Agent(
-        features=window.training.names,
-        conv_width=learning.conv_width,
-        scaling=run.scaling,
-        policy=best.policy,
-        record=record,
-        rivals=tuple(rival.policy for rival in rivals),
-        last_row=window.validation.features[-1].copy(),
+    last_row = data.features[-1].copy()
+    return Agent(data.names, data.width, scaling, policy, record, ranked(members, window), last_row)
+
+
+def _shared(markets: Markets, pool: Pool) -> Markets:
+    """With their inputs in files that every worker maps."""
+    each = (
+        replace(m, inputs=replace(m.inputs, values=pool.share(m.inputs.values)))
+        for m in markets.each
     )
+    return replace(markets, each=tuple(each))
 
 
-def best_model(run: Run, outcomes: list[Outcome], agent: Agent) -> bytes:
-    """The content of `best_model.zip`."""
-    return with_agent(stock_model(run.jobs[0], _ranked(run, outcomes)[0]), agent)
-
-
-def _ranked(run: Run, outcomes: list[Outcome]) -> list[Checkpoint]:
-    candidates = [outcome.best for outcome in outcomes if outcome.best]
-    if not candidates:
-        raise TrainingError(
-            "Every agent's weights turned to NaN. Lower model_training_parameters.learning_rate."
-        )
-    metric = run.jobs[0].learning.eval_metrics[0]
-    return sorted(candidates, key=lambda checkpoint: -checkpoint.score.merit(metric))
+def _results(futures: Sequence[Future], run: Run) -> list[Member]:
+    """The first failure is raised at once."""
+    while True:
+        done, waiting = wait(futures, 0.2, FIRST_EXCEPTION)
+        if run.cancelled or any(future.cancelled() for future in futures):
+            raise TrainingError("Training was stopped.")
+        for future in done:
+            future.result()
+        if not waiting:
+            return [future.result() for future in futures]

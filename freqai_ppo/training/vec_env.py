@@ -1,65 +1,80 @@
 """The environments, as stable-baselines3 wants them."""
 
-import multiprocessing
-import pickle
-import traceback
+from collections.abc import Sequence
 from functools import partial
+from operator import mul
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
+from gymnasium.wrappers import TransformReward
 from numpy.typing import NDArray
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.market.batched import BatchedEnv
-from freqai_ppo.market.candles import Market
+from freqai_ppo.market.candles import Market, Markets
 from freqai_ppo.market.env import observation_space
-from freqai_ppo.market.rewards import Reward
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.sized_env import SizedEnv
-from freqai_ppo.training.reward_spec import RewardSpec
-from freqai_ppo.workers.sharing import dumps
+
+
+def make_env(
+    markets: Markets, config: TrainConfig, reward: RewardSpec, episodes: int, seed: int
+) -> VecEnv:
+    """Its episodes are evenly spread, so that they visit every row of every pair equally often."""
+    starts = (np.arange(episodes) * markets.steps // episodes + seed) % markets.steps
+    parts = []
+    for market in markets.each:
+        if len(own := starts[(starts >= 0) & (starts < len(market.steps))]):
+            parts.append((market, own, reward.gain(market, config.reward)))
+        starts = starts - len(market.steps)
+
+    def plain(market: Market, start: int, gain: float) -> Env:
+        return TransformReward(reward.plain(market, config.reward, start), partial(mul, gain))
+
+    def batched(market: Market, starts: NDArray) -> BatchedEnv | SizedEnv:
+        if config.sizing:
+            return SizedEnv(market, starts, config.sizing.risk_aversion, reward.function)
+        return BatchedEnv(market, config.reward, starts, reward.function)
+
+    if config.rollouts == "subprocess":
+        # The worker is the subprocess: a step is too quick to pay for a further process's pipe.
+        return DummyVecEnv([partial(plain, m, s, gain) for m, own, gain in parts for s in own])
+    return VecMarketEnv([(batched(market, own), gain) for market, own, gain in parts])
 
 
 class VecMarketEnv(VecEnv):
-    """Batched episodes behind the `VecEnv` interface, with their rewards multiplied by `gain`."""
+    """Each market's batched episodes behind one `VecEnv`, with their rewards times their gain."""
 
     render_mode = None
 
-    def __init__(
-        self,
-        market: Market,
-        reward: str,
-        starts: NDArray,
-        gain: float = 1.0,
-        own_reward: Reward | None = None,
-        risk_aversion: float = 0.0,
-    ) -> None:
-        self._episodes: BatchedEnv | SizedEnv
-        actions: spaces.Space
-        if market.levels:
-            self._episodes = SizedEnv(market, starts, risk_aversion, own_reward)
-            actions = spaces.Box(-1.0, 1.0, (1,), np.float32)
-        else:
-            self._episodes = BatchedEnv(market, reward, starts, own_reward)
-            actions = spaces.Discrete(market.actions)
-        super().__init__(len(starts), observation_space(market), actions)
-        self._gain = gain
-        self._infos: list[dict[str, Any]] = [{} for _ in starts]
+    def __init__(self, parts: Sequence[tuple[BatchedEnv | SizedEnv, float]]) -> None:
+        self._parts, market = parts, parts[0][0].market
+        self._ends = np.cumsum([len(episodes.starts) for episodes, _ in parts]).tolist()
+        sized = spaces.Box(-1.0, 1.0, (1,), np.float32)
+        actions = sized if market.levels else spaces.Discrete(market.actions)
+        super().__init__(self._ends[-1], observation_space(market), actions)
+        self._infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
 
     def reset(self) -> NDArray:
-        return self._episodes.reset()
+        return np.concatenate([episodes.reset() for episodes, _ in self._parts])
 
     def step_async(self, actions: NDArray) -> None:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        return *self.advance(self._actions), self._infos
-
-    def advance(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        observations, rewards, done = self._episodes.step(actions)
-        return observations, (rewards * self._gain).astype(np.float32), done
+        results = []
+        for (episodes, gain), end in zip(self._parts, self._ends, strict=True):
+            observations, rewards, done = episodes.step(
+                self._actions[end - len(episodes.starts) : end]
+            )
+            results.append((observations, (rewards * gain).astype(np.float32), done))
+        if len(results) > 1:
+            observations, rewards, done = map(np.concatenate, zip(*results, strict=True))
+            return observations, rewards, done, self._infos
+        return *results[0], self._infos
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -75,39 +90,3 @@ class VecMarketEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
-
-
-class PlainVecEnv(SubprocVecEnv):
-    """One plain environment in a process of its own for each entry of `starts`."""
-
-    def __init__(
-        self, market: Market, reward: str, starts: NDArray, gain: float, shaping: RewardSpec
-    ) -> None:
-        if "forkserver" in multiprocessing.get_all_start_methods():
-            # Else each process of each window would spend seconds importing torch.
-            multiprocessing.set_forkserver_preload([__name__])
-        packed = dumps((shaping, market))
-        super().__init__([partial(_Episode, packed, reward, start, gain) for start in starts])
-
-    def step_wait(self) -> VecEnvStepReturn:
-        result = super().step_wait()
-        for info in result[3]:
-            if "error" in info:
-                raise RuntimeError(f"The environment raised an error:\n{info['error']}")
-        return result
-
-
-class _Episode(gymnasium.Wrapper):
-    """Scales rewards, and hands errors on: a process that died of one leaves only EOFError."""
-
-    def __init__(self, packed: bytes, reward: str, start: int, gain: float) -> None:
-        shaping, market = pickle.loads(packed)
-        super().__init__(shaping.plain(market, reward, start))
-        self._gain = gain
-
-    def step(self, action: int) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
-        try:
-            observation, reward, ended, cut, info = self.env.step(action)
-        except Exception:
-            return self.env.reset()[0], 0.0, False, False, {"error": traceback.format_exc()}
-        return observation, float(reward) * self._gain, ended, cut, info

@@ -4,8 +4,8 @@ import json
 import logging
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,21 +15,21 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from freqai_ppo.config.settings import Settings, TrainConfig, Tuned
+from freqai_ppo.config.keys import RLConfig, Tuned
+from freqai_ppo.config.settings import Settings, TrainConfig
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.performance import by_candle, stretches
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.report.summary import result_lines, title
-from freqai_ppo.storage.fingerprint import LEARNER, digest
+from freqai_ppo.storage.fingerprint import study_key
+from freqai_ppo.storage.formats import VERSIONS
 from freqai_ppo.text import block, count, percent
-from freqai_ppo.training.reward_spec import RewardSpec
-from freqai_ppo.tuning.folds import Fold, split_folds, walk
+from freqai_ppo.tuning.folds import Fold, by_date, split_folds
 from freqai_ppo.tuning.overfitting import BLOCKS, overfitting
-from freqai_ppo.workers.pool import Pool
+from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 logger = logging.getLogger("freqai_ppo")
 
-VERSION = 1  # of the study's file, in its name
 _PPO = ("learning_rate", "ent_coef", "gamma", "gae_lambda", "n_epochs")
 _YOURS, _DEFAULTS = "your settings", "the defaults"
 
@@ -53,9 +53,12 @@ class Result:
 
 @dataclass(frozen=True)
 class Search:
-    settings: Settings
-    shaping: RewardSpec
-    pool: Pool
+    loop: WalkForward
+    fit: Fit
+
+    @property
+    def settings(self) -> Settings:
+        return self.loop.settings
 
     def run(self, folds: Sequence[Fold], folder: Path, budget: Budget) -> Result:
         searched, final = split_folds(folds)
@@ -75,32 +78,31 @@ class Search:
         looks = sorted({*study.user_attrs.get("looks", []), best.number})
         study.set_user_attr("looks", looks)
 
-        until = final[0].start + timedelta(days=1) - timedelta(seconds=1)
-        tuned = Tuned(len(trials), f"{until:%Y-%m-%d}")
-        learning, slippage = self._chosen(best)
-        won = self.track(final, replace(learning, tuned=tuned), slippage, len(looks))
+        until = final[0][1].end + timedelta(days=1) - timedelta(seconds=1)
+        tuned = Tuned(trials=len(trials), until=f"{until:%Y-%m-%d}")
+        config, slippage = self._chosen(best)
+        won = self.track(final, replace(config, tuned=tuned), slippage, len(looks))
         yours = won if _kind(best) == _YOURS else self.track(final, *self._as_given(), 1)
         chance = overfitting(np.array([trial.user_attrs["blocks"] for trial in complete]))
-        return Result(trials, best, chance, won, yours, _fragment(learning, slippage, tuned))
+        return Result(trials, best, chance, won, yours, _fragment(config, slippage, tuned))
 
     def _study(self, folds: Sequence[Fold], folder: Path) -> optuna.Study:
         """Other candles, features or settings make another study."""
-        rows = {fold.spec.pair: fold.rows for fold in folds}.values()
-        key = digest(
-            (LEARNER, asdict(self.settings.learning), self.shaping.source),
-            [(asdict(fold.spec), str(fold.since), str(fold.until)) for fold in folds],
-            *(array for each in rows for array in (each.features, *each.prices.arrays)),
+        key = study_key(
+            folds, self.settings.training, self.loop.trainer.reward.source + self.loop.code
         )
         folder.mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = JournalStorage(JournalFileBackend(str(folder / f"study_v{VERSION}_{key}.log")))
+        storage = JournalStorage(
+            JournalFileBackend(str(folder / f"study_v{VERSIONS['study']}_{key}.log"))
+        )
         study = optuna.create_study(
             storage=storage, study_name="ppo", direction="maximize", load_if_exists=True
         )
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # of a run that was killed
             study.tell(trial.number, state=TrialState.FAIL)
         study.sampler = optuna.samplers.TPESampler(
-            seed=self.settings.learning.seed + len(study.trials)
+            seed=self.settings.training.seed + len(study.trials)
         )
         study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
         known = {
@@ -115,23 +117,20 @@ class Search:
 
     def _objective(self, trial: optuna.Trial, folds: Sequence[Fold], deadline: float) -> float:
         if not _kind(trial):
-            self._suggest(trial, folds[0].spec.costs.fee)
-        learning, slippage = self._chosen(trial)
+            self._suggest(trial, folds[0][0].pairs[0].spec.costs.fee)
         windows: list[OutOfSample] = []
-        turns = len({fold.start for fold in folds})
-        for turn, traded in enumerate(walk(folds, self.pool, learning, self.shaping, slippage)):
+        dates = len({split.end for _, split in folds})
+        for done, traded in enumerate(self._walk(folds, *self._chosen(trial)), 1):
             windows += traded
             # Without the verdict, which would keep most trials flat and alike.
             parts = stretches(TrackRecord("", windows, "always"))
             returns = (
                 by_candle(parts, lambda part: part.ledger.returns)[1] if parts else np.zeros(1)
             )
-            trial.report(float(returns.sum()), turn)
+            trial.report(float(returns.sum()), done - 1)
             late = time.monotonic() > deadline
-            if turn + 1 < turns and (late or (not _kind(trial) and trial.should_prune())):
-                logger.info(
-                    "Trial %d: stopped after %s.", trial.number + 1, count(turn + 1, "fold")
-                )
+            if done < dates and (late or (not _kind(trial) and trial.should_prune())):
+                logger.info("Trial %d: stopped after %s.", trial.number + 1, count(done, "fold"))
                 raise optuna.TrialPruned
         trial.set_user_attr(
             "blocks", [float(part.sum()) for part in np.array_split(returns, BLOCKS)]
@@ -139,8 +138,14 @@ class Search:
         logger.info("Trial %d: %s %s", trial.number + 1, percent(returns.sum()), _kind(trial) or "")
         return float(returns.sum())
 
+    def _walk(
+        self, folds: Sequence[Fold], config: TrainConfig, slippage: float
+    ) -> Iterator[list[OutOfSample]]:
+        loop = replace(self.loop, settings=replace(self.settings, training=config), store=None)
+        return by_date(loop, self.fit, folds, slippage)
+
     def _suggest(self, trial: optuna.Trial, fee: float) -> None:
-        sized = self.settings.learning.sizing is not None
+        sized = self.settings.training.sizing is not None
         trial.suggest_float("learning_rate", 0.001, 0.02, log=True)
         trial.suggest_float("ent_coef", 0.0, 0.02 if sized else 0.3)
         trial.suggest_float("gamma", 0.7, 0.99)
@@ -158,31 +163,29 @@ class Search:
         values: dict[str, Any] = {
             k: float(f"{v:.3g}") if type(v) is float else v for k, v in trial.params.items()
         }
-        learning, slippage = self._as_default()
-        learning = replace(
-            learning,
-            ppo={**learning.ppo, **{name: values[name] for name in _PPO}},
+        config, slippage = self._as_default()
+        config = replace(
+            config,
+            ppo={**config.ppo, **{name: values[name] for name in _PPO}},
             train_cycles=values["train_cycles"],
-            reward=values.get("reward", learning.reward),
+            reward=values.get("reward", config.reward),
         )
-        return learning, slippage + values["more_slippage"]
+        return config, slippage + values["more_slippage"]
 
     def _as_given(self) -> tuple[TrainConfig, float]:
-        return self.settings.learning, self.settings.slippage
+        return self.settings.training, self.settings.rl.slippage
 
     def _as_default(self) -> tuple[TrainConfig, float]:
-        own = self.settings.learning
+        own = self.settings.training
         return replace(
-            own, ppo={}, train_cycles=None, reward=TrainConfig.reward
-        ), self.settings.slippage
+            own, ppo={}, train_cycles=None, reward=RLConfig().reward
+        ), self.settings.rl.slippage
 
     def track(
-        self, folds: Sequence[Fold], learning: TrainConfig, slippage: float, trials: int
+        self, folds: Sequence[Fold], config: TrainConfig, slippage: float, trials: int
     ) -> TrackRecord:
-        windows = [
-            w for turn in walk(folds, self.pool, learning, self.shaping, slippage) for w in turn
-        ]
-        return TrackRecord("", windows, self.settings.trade_when, trials=trials)
+        windows = [window for some in self._walk(folds, config, slippage) for window in some]
+        return TrackRecord("", windows, self.settings.rl.trade_when, trials=trials)
 
 
 def result_text(result: Result) -> str:
@@ -206,11 +209,11 @@ def result_text(result: Result) -> str:
     return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"
 
 
-def _fragment(learning: TrainConfig, slippage: float, tuned: Tuned) -> dict[str, Any]:
-    rl_config = {"reward": learning.reward, "slippage": slippage, "tuned": asdict(tuned)}
-    if learning.train_cycles:
-        rl_config["train_cycles"] = learning.train_cycles
-    ppo = {"seed": learning.seed, **learning.ppo}
+def _fragment(config: TrainConfig, slippage: float, tuned: Tuned) -> dict[str, Any]:
+    rl_config = {"reward": config.reward, "slippage": slippage, "tuned": dict(tuned)}
+    if config.train_cycles:
+        rl_config["train_cycles"] = config.train_cycles
+    ppo = {"seed": config.seed, **config.ppo}
     return {"freqai": {"model_training_parameters": ppo, "rl_config": rl_config}}
 
 

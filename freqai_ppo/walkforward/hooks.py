@@ -3,21 +3,22 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from pandas import DataFrame
+from pandas import DataFrame, concat
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Baseline, Record
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.groups import matches
+from freqai_ppo.data.groups import sampled
+from freqai_ppo.data.selection import Features
 from freqai_ppo.data.window import Window
 from freqai_ppo.files import write_atomically
+from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.report.window_table import leak_warning, window_line, window_table
-from freqai_ppo.storage.fingerprint import digest
 from freqai_ppo.storage.store import Store
 from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
@@ -33,10 +34,9 @@ class Training:
     reused: bool  # whether a backtest found the agent stored
     _window: Window
     _settings: Settings
+    _features: Features
     _store: Store
-    _reviewer: Evaluator
     _pool: Callable[[], Pool]
-    _label: str  # which window this is, for the log
     _brief: bool = False  # one line in the log, and the table only with -v
 
     @property
@@ -51,46 +51,52 @@ class Training:
     @cached_property
     def training_frame(self) -> DataFrame:
         """`date`, `open`, `high`, `low`, and the features, unscaled."""
-        return self._window.training.frame()
+        return concat([data.frame() for data in self._window.training], ignore_index=True)
 
     @cached_property
     def validation_frame(self) -> DataFrame:
-        return self._window.validation.frame()
+        return concat([data.frame() for data in self._window.validation], ignore_index=True)
 
 
-Hook = Callable[[Training], None]
+Hook = Callable[[Training], object]  # a built-in one may return a fuller record
 
 
-def run_hooks(hooks: Sequence[Hook], training: Training) -> None:
+def run_hooks(hooks: Sequence[Hook], training: Training) -> Agent:
     for hook in hooks:
         try:
-            hook(training)
+            if isinstance(record := hook(training), Record):
+                training = replace(training, agent=replace(training.agent, record=record))
         except Exception:
             name = getattr(hook, "__name__", type(hook).__name__)
             logger.exception(
                 "%s: the hook %s failed. The agent is kept.", training.record.pair, name
             )
+    return training.agent
 
 
 def built_in_hooks(settings: Settings) -> list[Hook]:
-    baseline = [train_baseline] if settings.baseline else []
-    page = [plot_importance] if settings.plot_features else []
+    baseline = [train_baseline] if settings.rl.baseline else []
+    page = [plot_importance] if settings.freqai.feature_parameters.plot_feature_importances else []
     return [*baseline, report_importance, write_record, *page]
 
 
-def report_importance(training: Training) -> None:
-    record, settings = training.record, training._settings
-    evaluator, window = training._reviewer, training._window
+def report_importance(training: Training) -> Record:
+    record, settings, window = training.record, training._settings.rl, training._window
+    (data,) = window.validation
+    evaluator = Evaluator(
+        training._features.columns(data.spec.pair, data.names), settings.importance
+    )
     if record.importance_method != evaluator.method:
-        earlier = window.training.features[:: max(len(window.training.features) // 2000, 1)]
-        work = partial(evaluator.validated, training.agent, window.validation, earlier)
-        vars(record).update(vars(training._pool().call(work)))
+        earlier = sampled(window.training.features)
+        record = training._pool().call(partial(evaluator.validated, training.agent, data, earlier))
+    label = window.split.label + " (reused)" * training.reused
     if training._brief:
-        logger.info(window_line(record, training._label))
-    table = window_table(record, settings.trade_when, settings.importance.top, training._label)
+        logger.info(window_line(record, label))
+    table = window_table(record, settings.trade_when, settings.importance.top, label)
     logger.log(logging.DEBUG if training._brief else logging.INFO, table)
     if warning := leak_warning(record):
         logger.warning(warning)
+    return record
 
 
 def write_record(training: Training) -> None:
@@ -104,31 +110,36 @@ def plot_importance(training: Training) -> None:
     path = training._store.record_path(record.pair, record.window.end).with_suffix(".html")
     if not (script := path.with_name("plotly.min.js")).exists():
         write_atomically(script, plotly_script())
-    write_atomically(path, window_page(record, training._settings.plot_features))
+    top = training._settings.freqai.feature_parameters.plot_feature_importances
+    write_atomically(path, window_page(record, top))
 
 
-def train_baseline(training: Training) -> None:
+def train_baseline(training: Training) -> Record:
     from freqai_ppo.training.baseline import fit_baseline, fit_here
     from freqai_ppo.training.ray_baseline import fit_on_cluster
 
-    record, window, settings = training.record, training._window, training._settings
-    columns, wanted = training._reviewer.columns, settings.categorical_features
-    categorical = [i for i, c in enumerate(columns) if any(matches(name, c) for name in wanted)]
+    record, (data,), (later,) = (
+        training.record,
+        training._window.training,
+        training._window.validation,
+    )
+    columns = training._features.columns(data.spec.pair, data.names)
+    categorical = training._features.categorical(data.spec.pair, data.names)
     path = training._store.record_path(record.pair, record.window.end)
     path = path.with_name(f"{path.stem}_{digest(record.fingerprint, categorical)}.lightgbm.txt")
     if record.baseline and record.baseline.booster == path.name and path.exists():
-        return
+        return record
     pool = training._pool()
     fit = partial(fit_on_cluster, pool) if isinstance(pool, RayPool) else fit_here
-    model = fit_baseline(window.training, window.spec, categorical, fit)
+    model = fit_baseline(data, categorical, fit)
     write_atomically(path, model.booster.model_to_string().encode())
 
     gains = model.booster.feature_importance("gain")
     shares: Counter[str] = Counter()
     for column, gain in zip(columns, gains / (gains.sum() or 1), strict=True):
         shares.update({column.indicator: float(gain)})
-    ledger = model.simulate(window.validation, window.spec)
-    record.baseline = Baseline(
+    ledger = model.simulate(later)
+    baseline = Baseline(
         log_return=ledger.log_return,
         trades=ledger.trades,
         rounds=model.booster.num_trees(),
@@ -137,3 +148,4 @@ def train_baseline(training: Training) -> None:
         gains=dict(shares.most_common()),
         booster=path.name,
     )
+    return replace(record, baseline=baseline)

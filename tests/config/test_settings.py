@@ -1,17 +1,22 @@
 import json
 import os
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
 import pytest
 from freqtrade.config_schema import CONF_SCHEMA
 
-from freqai_ppo.cli.example import example_config
+from freqai_ppo.cli.example import example_config, merged
 from freqai_ppo.config import schema
-from freqai_ppo.config.catalogue import BLOCKS, HONOURED, NO_EFFECT, SCRAMBLING
-from freqai_ppo.config.settings import notes_on_unused, read_settings
+from freqai_ppo.config.settings import read_settings
+from freqai_ppo.config.stock import NO_EFFECT, SCRAMBLING, notes_on_unused
 from freqai_ppo.errors import UserError
+from freqai_ppo.training.plan import plan
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize(
@@ -66,10 +71,68 @@ def test_a_wrong_setting_is_named_with_its_fix(freqai, message):
         read_settings(freqai)
 
 
-def test_no_setting_is_required():
+def test_every_mistake_is_listed_at_once():
+    rl_config = {"agnets": 2, "net_arch": [0, "a"], "sizing": {"levels": 99}, "reward": "on_close"}
+    with pytest.raises(UserError) as error:
+        read_settings({"rl_config": rl_config, "conv_width": 0})
+    heading, *lines = str(error.value).split("\n  ")
+    assert heading == "The freqai settings have 5 mistakes:"
+    assert [line.split(". ")[0] for line in lines] == [
+        'rl_config.net_arch is [0, "a"]',
+        "rl_config.sizing.levels is 99",
+        "rl_config.agnets is not a setting",
+        "conv_width is 0",
+        'rl_config.sizing cannot be used with reward "on_close"',
+    ]
+
+
+def nested(path, value):
+    for key in reversed(path.split(".")):
+        value = {key: value}
+    return value
+
+
+def published_defaults():
+    """From the page that users read: each key's path, and the default that it states."""
+    page, block = (DOCS / "settings.md").read_text("utf-8").split("## Stock keys")[0], ""
+    for line in page.splitlines():
+        if line.startswith("## "):
+            block = f"{line[4:-1]}." if "`" in line else ""
+        elif row := re.match(r"\| `(\S+)` \| .*? \| (.*?)[;|]", line):
+            with suppress(json.JSONDecodeError):
+                yield block + row[1], json.loads(row[2])
+
+
+@pytest.mark.parametrize(("path", "default"), list(published_defaults()))
+def test_writing_out_a_published_default_changes_nothing(path, default):
+    def effect(freqai):
+        settings = read_settings(
+            merged({"rl_config": {"sizing": {}}} if "sizing" in path else {}, freqai)
+        )
+        training = replace(settings.training, ppo={}, sizing=None, tuned=None)
+        return settings.freqai.model_dump(), training, plan(settings.training, 5000)
+
+    assert effect(nested(path, default)) == effect({})
+
+
+def test_the_defaults_are_those_that_were_released():
     settings = read_settings({})
-    assert settings.learning.agents > 1
-    assert settings.trade_when == "promising"
+    assert len(list(published_defaults())) > 45
+    assert (settings.rl.trade_when, settings.rl.slippage, settings.rl.importance.repeats) == (
+        "promising",
+        0,
+        5,
+    )
+    schedule = plan(settings.training, 4096)
+    expected = {"n_steps": 8, "batch_size": 512, "n_epochs": 2, "learning_rate": 0.007}
+    expected |= {"gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.15, "clip_range": 0.2}
+    assert expected.items() <= schedule.ppo.items()
+    assert (schedule.episodes, schedule.updates, schedule.eval_steps) == (256, 40, 8192)
+    sized = read_settings({"rl_config": {"sizing": {"use_sde": False}}}).training
+    schedule = plan(sized, 4096)
+    assert (sized.eval_metrics, schedule.policy["log_std_init"]) == (("sharpe",), -1)
+    assert (schedule.ppo["n_steps"], schedule.ppo["ent_coef"]) == (16, 0)
+    assert read_settings({}, own_env=True).training.agents == 1
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -84,9 +147,7 @@ def test_cpu_count_defaults_to_the_cores_that_the_process_may_use():
 
 @pytest.mark.parametrize("path", NO_EFFECT)
 def test_a_stock_key_that_does_nothing_is_accepted_with_one_line(path):
-    freqai = path != "save_backtest_models"
-    for key in reversed(path.split(".")):
-        freqai = {key: freqai}
+    freqai = nested(path, path != "save_backtest_models")
     assert read_settings(freqai) == read_settings({})
     (note,) = notes_on_unused(freqai)
     assert note.startswith(f"{path} has no effect: ")
@@ -94,8 +155,8 @@ def test_a_stock_key_that_does_nothing_is_accepted_with_one_line(path):
 
 
 def test_every_key_of_freqtrades_schema_is_accounted_for():
-    known = {*HONOURED, *NO_EFFECT, *SCRAMBLING, "model_training_parameters"}
-    known |= {f"rl_config.{name}" for name in BLOCKS["rl_config"]}
+    known = {*NO_EFFECT, *SCRAMBLING, "model_training_parameters"}
+    known |= {f"{block}.{name}".lstrip(".") for block, name, _ in schema.keys()}  # noqa: SIM118
 
     def unknown(block, prefix):
         for name, rule in block["properties"].items():
@@ -114,8 +175,8 @@ def test_every_key_of_freqtrades_schema_is_accounted_for():
     ],
 )
 def test_a_bot_retrains_as_often_as_its_backtest_unless_told(freqai, hours, keep):
-    bot = read_settings(freqai).bot
-    assert (bot.retrain_hours, bot.keep) == (hours, keep)
+    settings = read_settings(freqai)
+    assert (settings.retrain_hours, settings.kept_agents) == (hours, keep)
 
 
 def test_the_schema_takes_the_example_and_refuses_a_typo():
@@ -127,6 +188,5 @@ def test_the_schema_takes_the_example_and_refuses_a_typo():
 
 
 def test_the_published_schema_and_settings_page_are_current():
-    docs = Path(__file__).parents[2] / "docs"
-    assert (docs / "config.schema.json").read_text("utf-8") == schema.json_schema(), "make docs"
-    assert (docs / "settings.md").read_text("utf-8") == schema.settings_page(), "make docs"
+    assert (DOCS / "config.schema.json").read_text("utf-8") == schema.json_schema(), "make docs"
+    assert (DOCS / "settings.md").read_text("utf-8") == schema.settings_page(), "make docs"

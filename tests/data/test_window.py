@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.data.pair import feature_array
 from freqai_ppo.data.scaling import fit_scaling
-from freqai_ppo.data.window import TooEarlyError, feature_array
+from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import UserError
-from tests.markets import rows_from, window_from
+from harness.generated import config_of, data_from, hour, window_from
 
 
 def features(rows=400):
@@ -14,18 +14,34 @@ def features(rows=400):
 
 
 def window(values, **settings):
-    learning = TrainConfig(**settings)
-    return window_from(
-        rows_from(values, np.ones(len(values)), learning.conv_width), len(values), learning
-    )
+    config = config_of(**settings)
+    data = data_from(values, np.ones(len(values)), width=config.conv_width)
+    return window_from(data, len(values), config)
 
 
 def test_validation_is_the_last_rows_and_looks_back_into_training():
     values = features()
     result = window(values, conv_width=3, test_size=100)
-    assert (len(result.training.dates), len(result.validation.dates)) == (298, 100)
-    np.testing.assert_allclose(result.validation.features, values[298:], rtol=1e-6)
-    assert result.validation.usable.all()
+    (training,), (validation,) = result.training, result.validation
+    assert (len(training.dates), len(validation.dates)) == (298, 100)
+    np.testing.assert_allclose(validation.features, values[298:], rtol=1e-6)
+    assert validation.usable.all()
+
+
+def test_a_panel_is_split_on_one_date_whenever_its_pairs_were_listed():
+    listed = {"C/X": 0, "A/X": 200, "B/X": 350, "D/X": 500}
+    pairs = [data_from(features(), np.ones(400), first=at, pair=p) for p, at in listed.items()]
+    result = Panel(*pairs).window(Split(hour(0), hour(400)), config_of())
+    spans = [
+        {data.spec.pair: (data.dates[0], data.dates[-1]) for data in part}
+        for part in (result.training, result.validation)
+    ]
+    assert spans[0] == {"A/X": (hour(200), hour(299)), "C/X": (hour(0), hour(299))}
+    assert spans[1] == {
+        "A/X": (hour(300), hour(399)),
+        "B/X": (hour(350), hour(399)),
+        "C/X": (hour(300), hour(399)),
+    }
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

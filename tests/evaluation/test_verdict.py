@@ -2,27 +2,20 @@ import numpy as np
 import pytest
 
 from freqai_ppo.evaluation.verdict import judge
-from freqai_ppo.market.ledger import simulate
+from freqai_ppo.market.candles import Market, Markets
 from freqai_ppo.market.prices import Costs, Prices
 
 CANDLES = 1000
 
 
-def best_of(tables, returns, fee=0.0, trials=1):
-    opens = 100 * np.exp(np.concatenate([[0, 0], returns[:-2].cumsum()]))
-    ledgers = [
-        simulate(np.repeat(table[:, None], 3, axis=1), Prices.from_opens(opens), Costs(fee))
-        for table in tables
-    ]
+def best_of(tables, returns, fee=0.0, trials=1, pairs=1):
+    prices = Prices.from_opens(100 * np.exp(np.concatenate([[0, 0], returns[:-2].cumsum()])))
+    dates = np.tile(np.arange(CANDLES - 2), pairs) if pairs > 1 else None
+    markets = Markets((Market(None, prices, Costs(fee), 3),) * pairs, dates)
+    ledgers = [markets.simulate(lambda _, t=t: np.repeat(t[:, None], 3, axis=1)) for t in tables]
     chosen = max(ledgers, key=lambda ledger: ledger.log_return)
-    return judge(
-        chosen,
-        [ledger.exposure for ledger in ledgers],
-        opens,
-        seed=0,
-        candles_a_year=4000,
-        trials=trials,
-    )
+    tried = [ledger.exposure for ledger in ledgers]
+    return judge(chosen, tried, markets, seed=0, candles_a_year=4000, trials=trials)
 
 
 def random_tables(rng, count, actions=3):
@@ -42,6 +35,15 @@ def test_luck_is_the_expected_maximum_of_the_checkpoints():
     always_long_or_short = [np.full(CANDLES, 1), np.full(CANDLES, 2)]
     expected = np.sqrt(2 / np.pi) * np.linalg.norm(returns)  # the mean of a half-normal
     assert best_of(always_long_or_short, returns).luck == pytest.approx(expected, rel=0.06)
+
+
+def test_ten_copies_of_a_pair_are_no_more_evidence_than_one():
+    rng = np.random.default_rng(0)
+    tables, returns = random_tables(rng, 5), rng.normal(0, 0.01, CANDLES)
+    one, ten = best_of(tables, returns), best_of(tables, returns, pairs=10)
+    for figure in ("log_return", "luck", "p_value", "detectable_sharpe", "buy_and_hold"):
+        assert getattr(ten, figure) == pytest.approx(getattr(one, figure))
+    assert ten.trades == 10 * one.trades
 
 
 def test_real_timing_is_an_edge_unless_fees_eat_it():

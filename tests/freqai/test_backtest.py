@@ -79,7 +79,7 @@ import sys, numpy as np, pandas as pd
 from stable_baselines3 import PPO
 from freqai_ppo import load_agent
 from freqai_ppo.market.ledger import simulate
-from freqai_ppo.data.window import prices_of
+from freqai_ppo.data.pair import prices_of
 agent, model, frame = load_agent(sys.argv[1]), PPO.load(sys.argv[1]), pd.read_pickle(sys.argv[2])
 rows = frame[frame.date.between(agent.record.window.split, agent.record.window.end, "left")]
 table = [model.predict(agent.observations(rows, p), deterministic=True)[0] for p in range(3)]

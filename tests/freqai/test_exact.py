@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
-from freqai_ppo.data.window import prices_of
+from freqai_ppo.data.pair import prices_of
 from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.storage.track_store import TrackStore

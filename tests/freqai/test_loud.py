@@ -40,13 +40,13 @@ def test_a_failed_training_exits_non_zero_and_stores_nothing(user):
     assert user.model_files() == user.records() == []
 
 
-@pytest.mark.parametrize(("rollouts", "processes"), [("batched", 2), ("subprocess", 16)])
-def test_ctrl_c_leaves_no_process_behind(user, rollouts, processes):
+@pytest.mark.parametrize("rollouts", ["batched", "subprocess"])
+def test_ctrl_c_leaves_no_process_behind(user, rollouts):
     user.configure(train_cycles=100_000, cpu_count=2, rollouts=rollouts)
     backtest = user.start_backtest(process_group=0)
     try:
         parent = psutil.Process(backtest.pid)
-        wait_for(lambda: len(parent.children(recursive=True)) >= processes, "the workers")
+        wait_for(lambda: len(parent.children(recursive=True)) >= 2, "the workers")
         children = parent.children(recursive=True)
     finally:
         os.killpg(backtest.pid, signal.SIGINT)

@@ -5,10 +5,9 @@ import pytest
 from stable_baselines3 import PPO
 
 from freqai_ppo import feature_importance
-from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.generated import planted_market
-from tests.markets import rows_from, trained, window_from
+from harness.generated import config_of, data_from, trained, window_from
 
 MARKET = planted_market(0, candles=4000, columns=5)
 FRAME = pd.DataFrame(MARKET.features, columns=[f"%-f{i}" for i in range(5)])
@@ -65,6 +64,15 @@ def test_a_shuffle_makes_fees_pass_for_value_and_that_is_still_not_significant()
     assert not row["significant"]
 
 
+def test_numpy_scalars_are_arguments_and_each_repeat_is_kept():
+    options = {"repeats": np.int64(3), "fraction": np.float32(0.5), "seed": np.int8(1)}
+    table = feature_importance(follow, FRAME, prices=MARKET.opens, fee=np.float64(0), **options)
+    for figure in ("reliance", "value"):
+        repeats = pd.DataFrame(table.attrs["repeats"][figure])
+        assert repeats[SIGNAL].nunique() == 3
+        np.testing.assert_allclose(repeats.mean()[table.index], table[figure])
+
+
 def test_threads_change_no_result_and_the_frame_is_untouched():
     frame = FRAME.assign(open=MARKET.opens, word="a")
     options = {"prices": "open", "groups": {"a": [SIGNAL, "word"], "b": [NOISE]}, "fraction": 0.5}
@@ -83,10 +91,8 @@ def test_any_sb3_model_is_a_policy(name):
 
 
 def test_an_agents_shortcut_equals_calling_it_on_the_whole_frame(pool):
-    learning = TrainConfig(agents=1, conv_width=2)
-    agent = trained(
-        pool, window_from(rows_from(MARKET.features, MARKET.opens, 2), 4000, learning), learning
-    )
+    data = data_from(MARKET.features, MARKET.opens, width=2)
+    agent = trained(pool, window_from(data, 4000, config_of(agents=1, conv_width=2)))
     options = {"prices": MARKET.opens, "fee": 0.0005}
     quick, plain = (feature_importance(p, FRAME, **options) for p in (agent, agent.action_table))
     pd.testing.assert_frame_equal(quick, plain, atol=0.01)

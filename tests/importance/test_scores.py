@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo.agent.record import Importance
-from freqai_ppo.importance.perturbations import shifted_rows
+from freqai_ppo.importance.perturbations import shifts
 from freqai_ppo.importance.pooled import pool
 from freqai_ppo.importance.scores import with_significance
 from freqai_ppo.market.candles import Inputs
@@ -20,13 +20,11 @@ def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
     np.testing.assert_array_equal(policy.with_columns(inputs)([0, 2], values[:, [0, 2]]), rebuilt)
 
 
-def test_traded_rows_are_only_ever_replaced_by_earlier_complete_ones():
-    complete = np.random.default_rng(0).random(400) > 0.1
-    for order in shifted_rows(complete, 100, repeats=5, seed=0):
-        own = np.arange(100, 400)[complete[100:]]
-        donors = order[complete[100:]]
-        assert (donors < own).all()
-        assert complete[donors].all()
+def test_traded_rows_are_only_ever_replaced_by_earlier_ones():
+    rows = np.arange(400)
+    donors = np.array([shift(rows, None)[100:] for shift in shifts(400, 100, repeats=5, seed=0)])
+    assert (donors < rows[100:]).all()
+    assert len(set(donors[:, 0])) == 5
 
 
 def entry(z, gross_z=None, reliance=0.1, name="a"):

@@ -4,8 +4,8 @@ from stable_baselines3.common.env_checker import check_env
 
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
-from freqai_ppo.training.reward_spec import RewardSpec
 from tests.markets import random_market, random_policy
 
 REWARDS = pytest.mark.parametrize("reward", ["per_candle", "on_close"])

@@ -1,26 +1,38 @@
+import io
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from stable_baselines3 import PPO
+from stable_baselines3.common import callbacks as sb3
 
-from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.evaluation.metrics import Score, score
 from freqai_ppo.market.ledger import Ledger
-from freqai_ppo.training.callbacks import BestModelCallback
-from freqai_ppo.training.job import Job
-from freqai_ppo.training.member import train_member
+from freqai_ppo.training.callbacks import BestModelCallback, policy_of
+from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.training.numpy_ppo import NumpyPPO
-from tests.markets import random_market
+from harness.generated import config_of
+from tests.markets import panel_of, random_market
 from tests.training.test_numpy_ppo import prepared
 
 ALL = ("log_return", "sharpe", "drawdown")
 BEST = Score(log_return=0.1, sharpe=0.02, drawdown=0.05, trades=9)
 
 
-def fit(rows=1026, **settings):
-    reports = []
-    job = Job(random_market(0, rows), random_market(1), TrainConfig(**settings), seed=0)
+def fit(*callbacks, rows=1026, **settings):
+    reports, markets = [], (panel_of(random_market(0, rows)), panel_of(random_market(1)))
+    job = Job(*markets, config_of(**settings), seed=0, name="one", callbacks=callbacks)
     return train_member(job, reports.append), reports
+
+
+class StopAt(sb3.BaseCallback):
+    def __init__(self, steps):
+        super().__init__()
+        self.steps = steps
+
+    def _on_step(self):
+        assert self.locals["rewards"].shape == self.locals["dones"].shape == (self.model.n_envs,)
+        return self.num_timesteps < self.steps
 
 
 @pytest.mark.parametrize(
@@ -56,7 +68,9 @@ def test_cycles_are_passes_over_the_training_rows():
 
 def test_a_policy_with_nan_never_wins():
     model, _ = prepared(NumpyPPO)
-    callback = BestModelCallback(random_market(1), ["drawdown"], 1, lambda _: None)
+    callback = BestModelCallback(
+        model.env, panel_of(random_market(1)), ["drawdown"], lambda _: None
+    )
     callback.init_callback(model)
     callback.evaluate()
     sound = callback.best
@@ -64,6 +78,42 @@ def test_a_policy_with_nan_never_wins():
     model.actor.weights[1][0, 0] = np.nan
     callback.evaluate()
     assert callback.best is sound
+
+
+@pytest.mark.parametrize("settings", [{}, {"rollouts": "subprocess"}, {"learner": "sb3"}], ids=str)
+def test_the_saved_model_is_the_best_checkpoint_and_not_the_last(settings):
+    options = {"train_cycles": 4, "eval_cycles": 1, "ppo": {"learning_rate": 0.1}}
+    member = next(
+        m
+        for m in (fit(**options, net_arch=(n,), **settings)[0] for n in range(4, 20))
+        if m.best.steps < m.steps
+    )
+    model = PPO.load(io.BytesIO(member.best_model))
+    assert policy_of(model.policy, random_market(1)).key == member.best.policy.key
+    assert model.num_timesteps == member.best.steps
+    assert int(model.policy.optimizer.state_dict()["state"][0]["step"]) == member.best.steps / 128
+    assert b"freqai_ppo" not in member.best_model
+
+
+@pytest.mark.parametrize(("learner", "kind"), [("numpy", "ShrinkingPPO"), ("sb3", "PPO")])
+def test_a_users_callback_stops_either_learner_and_what_it_has_learnt_stands(learner, kind):
+    class Named(StopAt):
+        def _on_training_start(self):
+            assert type(self.model).__name__ == kind
+
+    member, _ = fit(Named(2300), learner=learner)
+    assert member.steps == 2304  # the next step of all 128 episodes, long before the warm-up ends
+    assert member.best.steps == 2304
+
+
+def test_sb3s_own_callbacks_checkpoint_a_run_and_stop_it_after_an_evaluation(tmp_path):
+    checkpoints = sb3.CheckpointCallback(save_freq=16, save_path=str(tmp_path))
+    member, _ = fit(checkpoints, sb3.StopTrainingOnRewardThreshold(-9), train_cycles=10)
+    assert member.steps == 5 * 1024 + 128  # the first evaluation after the warm-up
+    saved = sorted(path.name for path in tmp_path.iterdir())
+    assert saved == ["rl_model_one_2048_steps.zip", "rl_model_one_4096_steps.zip"]
+    assert PPO.load(tmp_path / saved[1]).num_timesteps == 4096
+    assert checkpoints.n_calls == 0  # each member has copies of its own
 
 
 def test_an_agent_that_diverges_has_no_checkpoint():

@@ -1,41 +1,31 @@
 """Default settings on markets whose best policy is known, through the real pool."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from freqai_ppo.config.settings import TrainConfig, read_settings
+from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.market.generated import planted_market
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import holding_cost
 from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.plan import starvation
-from freqai_ppo.training.reward_spec import RewardSpec
-from tests.markets import (
-    evaluator_of,
-    random_market,
-    random_policy,
-    rows_from,
-    trained,
-    window_from,
-)
+from harness.generated import config_of, data_from, ledger_of, trained, window_from, with_importance
+from tests.markets import random_market, random_policy
 
 UNSEEN = 10_000
 
 
 def learn(pool, seed, rows, columns, freqai=None, **options):
-    learning = read_settings(freqai or {}).learning
+    config = read_settings(freqai or {}).training
     market = planted_market(seed, candles=rows + UNSEEN, columns=columns)
-    everything = rows_from(market.features, market.opens, learning.conv_width)
-    window = window_from(everything, rows, learning)
-    agent = trained(pool, window, learning, **options)
-    record = evaluator_of(agent).validated(agent, window.validation, window.training.features)
-    later = window.spec.market(everything.cut(rows, rows + UNSEEN), agent.scaling)
-    share = market.share_of_best(later.simulate(agent.policy.table(later.inputs)).exposure, rows)
-    ranked = [entry.feature for entry in record.importance]
+    data = data_from(market.features, market.opens, width=config.conv_width, levels=config.levels)
+    window = window_from(data, rows, config)
+    agent = with_importance(trained(pool, window, **options), window)
+    share = market.share_of_best(ledger_of(agent, data.cut(rows, rows + UNSEEN)).exposure, rows)
+    ranked = [entry.feature for entry in agent.record.importance]
     ranks = [ranked.index(f"%-f{column}") for column in market.planted]
-    return share, ranks, replace(agent, record=record)
+    return share, ranks, agent
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -64,22 +54,22 @@ def test_importance_names_the_users_columns_behind_pca_and_conv_width(pool):
 
 
 @pytest.mark.parametrize(
-    ("learning", "rows", "advice"),
+    ("config", "rows", "advice"),
     [
-        (TrainConfig(train_cycles=5), 1000, "only 5 updates on 1000 rows"),
-        (TrainConfig(ppo={"learning_rate": 0.00025}), 5000, "Remove learning_rate"),
+        (config_of(train_cycles=5), 1000, "only 5 updates on 1000 rows"),
+        (config_of(ppo={"learning_rate": 0.00025}), 5000, "Remove learning_rate"),
     ],
 )
-def test_settings_that_starve_the_agent_draw_a_warning(learning, rows, advice):
-    assert advice in starvation(learning, rows)
-    assert starvation(TrainConfig(), rows) is None
+def test_settings_that_starve_the_agent_draw_a_warning(config, rows, advice):
+    assert advice in starvation(config, rows)
+    assert starvation(config_of(), rows) is None
 
 
 def test_a_users_reward_changes_the_policy_but_not_what_it_is_judged_by(pool):
     one = {"rl_config": {"agents": 1}}
     plain = learn(pool, 0, 4000, 8, one)[2].record.validation
-    scaled = learn(pool, 0, 4000, 8, one, shaping=RewardSpec(lambda step: 1024 * step.log_return))
-    renting = learn(pool, 0, 4000, 8, one, shaping=RewardSpec(holding_cost(0.0003)))[
+    scaled = learn(pool, 0, 4000, 8, one, reward=RewardSpec(lambda step: 1024 * step.log_return))
+    renting = learn(pool, 0, 4000, 8, one, reward=RewardSpec(holding_cost(0.0003)))[
         2
     ].record.validation
     assert scaled[2].record.validation == plain
@@ -93,7 +83,7 @@ def test_a_warm_start_keeps_what_was_learnt(pool):
         "rl_config": {"train_cycles": 1},
         "model_training_parameters": {"learning_rate": 1e-7},
     }
-    assert learn(pool, 0, 4000, 8, barely, before=agent)[0] == pytest.approx(share, abs=0.02)
+    assert learn(pool, 0, 4000, 8, barely, previous=agent)[0] == pytest.approx(share, abs=0.02)
     assert learn(pool, 0, 4000, 8, barely)[0] < 0.3
 
 
@@ -118,19 +108,14 @@ def test_a_sized_agent_learns_and_takes_part_positions(pool, use_sde):
 
 def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
     market = planted_market(0, candles=8000 + UNSEEN, columns=16)
-    rows = rows_from(market.features, market.opens)
-    window = window_from(rows, 8000, TrainConfig())
-    model = fit_baseline(window.training, window.spec)
+    rows = data_from(market.features, market.opens)
+    window = window_from(rows, 8000, config_of())
+    model = fit_baseline(*window.training)
     gains = model.booster.feature_importance("gain")
     assert set(np.argsort(-gains)[:2]) == set(market.planted[:2])
-    assert (
-        market.share_of_best(
-            model.simulate(rows.cut(8000, 8000 + UNSEEN), window.spec).exposure, 8000
-        )
-        > 0.6
-    )
+    assert market.share_of_best(model.simulate(rows.cut(8000, 8000 + UNSEEN)).exposure, 8000) > 0.6
 
     rows.features[6000:], market.opens[6000:] = 0, 1
-    again = fit_baseline(window_from(rows, 8000, TrainConfig()).training, window.spec)
+    again = fit_baseline(*window_from(rows, 8000, config_of()).training)
     assert again.booster.model_to_string() == model.booster.model_to_string()
     assert (again.enter, again.leave) == (model.enter, model.leave)

@@ -5,6 +5,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.logger import Logger
 
+from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.training.numpy_ppo import NumpyPPO
 from freqai_ppo.training.vec_env import VecMarketEnv
 from tests.markets import random_market
@@ -12,7 +13,7 @@ from tests.markets import random_market
 
 def prepared(kind, actions=3, net_arch=(16, 8), **ppo):
     market = random_market(0, actions=actions, holes=0.05)
-    env = VecMarketEnv(market, "per_candle", np.arange(16) * 15, gain=100)
+    env = VecMarketEnv([(BatchedEnv(market, "per_candle", np.arange(16) * 15), 100)])
     policy = {"net_arch": list(net_arch), "activation_fn": torch.nn.ReLU}
     ppo = {"n_steps": 8, "batch_size": 32, "n_epochs": 3, "learning_rate": 0.01} | ppo
     model = kind("MlpPolicy", env, policy_kwargs=policy, seed=1, device="cpu", **ppo)
@@ -32,24 +33,28 @@ def prepared(kind, actions=3, net_arch=(16, 8), **ppo):
     ],
 )
 def test_updates_equal_sb3s_own_to_rounding(options):
-    (stock, callback), (tuned, _) = prepared(PPO, **options), prepared(NumpyPPO, **options)
+    (stock, callback), (fast, _) = prepared(PPO, **options), prepared(NumpyPPO, **options)
     before = stock.policy.parameters_to_vector()
     for update in range(3):
         stock.collect_rollouts(stock.env, callback, stock.rollout_buffer, stock.n_steps)
-        tuned.rollout_buffer = stock.rollout_buffer
-        for model in (tuned, stock):  # SB3 reorders the buffer, so it goes last
+        fast.rollout_buffer = stock.rollout_buffer
+        for model in (fast, stock):  # SB3 reorders the buffer, so it goes last
             np.random.seed(update)  # noqa: NPY002
             model.train()
     after = stock.policy.parameters_to_vector()
     assert np.abs(after - before).max() > 0.01
-    np.testing.assert_allclose(tuned.policy.parameters_to_vector(), after, atol=5e-5)
+    np.testing.assert_allclose(fast.policy.parameters_to_vector(), after, atol=5e-5)
+    ours, theirs = (model.policy.optimizer.state_dict()["state"] for model in (fast, stock))
+    for index, moments in theirs.items():
+        assert ours[index]["step"] == moments["step"]
+        np.testing.assert_allclose(ours[index]["exp_avg"], moments["exp_avg"], atol=1e-4)
 
 
 def test_rollout_holds_what_sb3_collects_from_the_same_actions():
-    (stock, stock_callback), (tuned, callback) = prepared(PPO), prepared(NumpyPPO)
+    (stock, stock_callback), (fast, callback) = prepared(PPO), prepared(NumpyPPO)
     for _ in range(3):
-        tuned.collect_rollouts(tuned.env, callback, tuned.rollout_buffer, tuned.n_steps)
-        taken = iter(torch.from_numpy(tuned.rollout_buffer.actions[..., 0]).long())
+        fast.collect_rollouts(fast.env, callback, fast.rollout_buffer, fast.n_steps)
+        taken = iter(torch.from_numpy(fast.rollout_buffer.actions[..., 0]).long())
         stock.policy.action_dist.sample = taken.__next__
         stock.collect_rollouts(stock.env, stock_callback, stock.rollout_buffer, stock.n_steps)
         for name in (
@@ -60,9 +65,9 @@ def test_rollout_holds_what_sb3_collects_from_the_same_actions():
             "advantages",
             "returns",
         ):
-            ours, theirs = (getattr(model.rollout_buffer, name) for model in (tuned, stock))
+            ours, theirs = (getattr(model.rollout_buffer, name) for model in (fast, stock))
             np.testing.assert_allclose(ours, theirs, atol=1e-5, err_msg=name)
-    assert tuned.num_timesteps == stock.num_timesteps
+    assert fast.num_timesteps == stock.num_timesteps
 
 
 def test_actions_are_drawn_with_the_policys_probabilities():

@@ -8,17 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.market.generated import planted_market
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.baseline import fit_baseline, fit_here
 from freqai_ppo.training.ray_baseline import fit_on_cluster
-from freqai_ppo.training.reward_spec import RewardSpec
 from freqai_ppo.workers.ray_pool import RayPool
 from harness.bots import run_bot, stored_predictions
 from harness.clusters import two_nodes
+from harness.generated import config_of, data_from, trained, window_from
 from tests import tasks
-from tests.markets import rows_from, trained, window_from
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +59,9 @@ def test_a_worker_killed_during_training_changes_no_result(ray_pool, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return step.log_return
 
-    market, learning = planted_market(0, candles=2000, columns=8), TrainConfig(agents=2)
-    window = window_from(rows_from(market.features, market.opens), 2000, learning)
-    hit, spared = (
-        trained(ray_pool, window, learning, shaping=RewardSpec(dying_once)) for _ in range(2)
-    )
+    market, learning = planted_market(0, candles=2000, columns=8), config_of(agents=2)
+    window = window_from(data_from(market.features, market.opens), 2000, learning)
+    hit, spared = (trained(ray_pool, window, reward=RewardSpec(dying_once)) for _ in range(2))
     assert (tmp_path / "died").exists()
     assert (hit.record.validation, hit.record.agents) == (
         spared.record.validation,
@@ -74,9 +71,9 @@ def test_a_worker_killed_during_training_changes_no_result(ray_pool, tmp_path):
 
 def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_pool):
     market = planted_market(0, candles=6000, columns=8)
-    window = window_from(rows_from(market.features, market.opens), 6000, TrainConfig())
+    window = window_from(data_from(market.features, market.opens), 6000, config_of())
     here, there = (
-        fit_baseline(window.training, window.spec, fit=fit)
+        fit_baseline(*window.training, fit=fit)
         for fit in (fit_here, partial(fit_on_cluster, ray_pool))
     )
     assert there.booster.num_trees() == here.booster.num_trees() > 10

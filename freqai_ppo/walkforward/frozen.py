@@ -6,7 +6,7 @@ from pathlib import Path
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.window import MarketSpec
+from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import DAMAGE, UserError
 from freqai_ppo.report.window_table import permission, verdict_sentence
 from freqai_ppo.storage.agent_file import load_export
@@ -40,7 +40,7 @@ class Frozen:
         """The one that trades this pair from `start` on."""
         if not (agent := self._agents.get(spec.pair)):
             raise self._refusal(f"it has agents for {listed(list(self._agents))}, not {spec.pair}")
-        if misfit := agent.misfit(spec, names, self._settings.learning.conv_width):
+        if misfit := agent.misfit(spec, names, self._settings.training.conv_width):
             raise self._refusal(misfit)
         record = agent.record
         logger.info(
@@ -48,7 +48,7 @@ class Frozen:
             spec.pair,
             moment(record.window.end),
             verdict_sentence(record.validation),
-            permission(record.validation, self._settings.trade_when),
+            permission(record.validation, self._settings.rl.trade_when),
         )
         if start < record.window.end:
             logger.warning(

@@ -1,0 +1,202 @@
+"""Every key under `freqai`: the one source of the defaults, the checks, the schema and the page."""
+# mypy: disable-error-code="valid-type"
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from freqai_ppo.config import fields as f
+from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
+
+TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
+
+# Defaults that are fitted to a window's rows start from these.
+CYCLES, MIN_UPDATES, EVALUATIONS, BATCHES = 20, 40, 10, 4
+LEARNING_RATE, LEARNING_RATE_UNITS = 0.007, 32
+KEPT_AGENTS = 2
+
+_SB3, _FREQAI = "As in SB3.", "As in FreqAI."
+
+
+class Importance(Block):
+    repeats: Count = setting(5, "Perturbations of each feature or group.")
+    top: Count = setting(10, "Lines in the log's tables.")
+    correlation: f.between(0.1, 1) = setting(
+        None, "Also group the columns that correlate at least this much."
+    )
+    patterns: Annotated[
+        dict[str, f.list_of(Text)], f.Wants("a block of names, each with a list of text")
+    ] = setting({}, 'Groups of your own: {"trend": ["adx", "*ema*"]}.')
+
+
+class Sizing(Block):
+    levels: f.whole(1, 20) = setting(4, "Steps from flat to the full stake, on each side.")
+    risk_aversion: NotNegative = setting(
+        0.1, "Penalises variance. The full stake pays from a Sharpe ratio of twice this a candle."
+    )
+    use_sde: Flag = setting(True, "Explore with gSDE. If false, with Gaussian noise.")
+    # gSDE's noise is a sum over the last layer, and at SB3's 0 it saturates the tanh.
+    log_std_init: f.between(-10, 2) = setting(-2.0, "The size of the noise.", gaussian_noise=-1.0)
+    full_std: Flag = setting(True, "Accepted. With one action it changes nothing.")
+    sde_sample_freq: f.whole(-1) = setting(2, "Steps between draws of the noise. -1 is a rollout.")
+    learn_noise: Flag = setting(False, "Whether PPO adjusts the size of the noise.")
+
+
+class Tuned(Block):
+    trials: Count = setting(1, "Settings that tuning compared. The verdict pays for them.")
+    until: f.Day = setting(None, "The day that tuning's candles end.")
+
+
+class RLConfig(Block):
+    trade_when: f.one_of(*TRADE_WHEN) = setting(
+        "promising", "The least verdict that may trade. Changing it needs no retraining."
+    )
+    agents: Count = setting(
+        4,
+        "PPO runs (members) for each window. The best on the validation rows trades.",
+        subprocess_rollouts=1,
+    )
+    cpu_count: Count = setting(
+        None, "Worker processes. Changes no result.", "the cores that the process may use"
+    )
+    learner: f.one_of("numpy", "sb3") = setting(
+        "numpy", "PPO in NumPy with a group lasso, or SB3's unmodified PPO as the reference."
+    )
+    train_cycles: Count = setting(
+        None,
+        "Passes over the training rows, by each member.",
+        f"{CYCLES}, and at least {MIN_UPDATES} updates",
+    )
+    eval_cycles: Positive = setting(None, "Passes between evaluations.", f"the run / {EVALUATIONS}")
+    eval_metrics: f.list_of(f.one_of("log_return", "sharpe", "drawdown")) = setting(
+        ("log_return",),
+        "A checkpoint wins if one improves and none worsens. Members rank by the first.",
+        sizing=("sharpe",),  # by log return, the largest size would always win
+    )
+    net_arch: f.list_of(Count) = setting((32, 32), "Units in each hidden layer.")
+    reward: f.one_of("per_candle", "on_close") = setting(
+        "per_candle", "Whether a trade's log return is paid as it accrues, or when it closes."
+    )
+    rollouts: f.one_of("batched", "subprocess") = setting(
+        "batched",
+        "Hundreds of episodes in NumPy, or eight Gymnasium environments in each worker process.",
+        MyRLEnv="subprocess",
+    )
+    slippage: f.between(0, 0.05) = setting(
+        0.0, "A further cost of each order, as a share of it, in training and in the verdict."
+    )
+    exclude_features: Names = setting(
+        (), "What the agent must not see, by the names that the tables print."
+    )
+    keep_features: Names = setting(
+        (), "Features to leave in the strategy's frame, for plots. Named likewise."
+    )
+    drop_ohlc_from_features: Flag = setting(
+        False, "Hide the stock learner's %-raw_open, high, low and close."
+    )
+    hooks: Names = setting(
+        (), 'Functions to call after each training: "file.py:name" or "module:name".'
+    )
+    frozen: Text = setting(None, "An exported file. Its agents trade, and nothing trains.")
+    baseline: Flag = setting(False, "Also train LightGBM on each window, to compare.")
+    categorical_features: Names = setting(
+        (), "Features of whole numbers that the baseline treats as categories."
+    )
+    ray_address: Text = setting(None, 'A Ray cluster to train on, such as "head:6379".')
+    progress_bar: Flag = setting(True, "A bar on a terminal, a few lines elsewhere.")
+    model_type: f.one_of("PPO") = setting("PPO", "Only PPO is offered.")
+    policy_type: f.one_of("MlpPolicy") = setting("MlpPolicy", "Only this policy is offered.")
+    importance: Importance = Importance()
+    sizing: Sizing = setting(None, "Sized positions.")
+    tuned: Tuned = Tuned()
+
+
+class PPOParameters(Block):
+    seed: f.optional(f.whole(0)) = setting(0, "Each member's seed derives from it.")
+    learning_rate: Positive = setting(
+        None,
+        'It falls evenly to zero, unless learner is "sb3".',
+        f"{LEARNING_RATE} at {LEARNING_RATE_UNITS} units, less if wider",
+    )
+    # SB3 redraws gSDE's noise at each rollout, and each draw costs a fee.
+    n_steps: Count = setting(8, "Steps of each batched episode in a rollout.", sizing=16)
+    batch_size: f.whole(2) = setting(None, _SB3, f"a rollout / {BATCHES}")
+    n_epochs: Count = setting(2, _SB3)
+    gamma: f.between(0, 1) = setting(0.9, f"{_SB3} It looks about 1 / (1 - gamma) candles on.")
+    gae_lambda: f.between(0, 1) = setting(0.8, _SB3)
+    # Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
+    # some positions so seldom that their column of the action table goes untrained.
+    ent_coef: NotNegative = setting(0.15, f"{_SB3} Much less stops learning early.", sizing=0.0)
+    clip_range: Positive = setting(0.2, _SB3)
+    clip_range_vf: f.optional(Positive) = setting(None, _SB3)
+    normalize_advantage: Flag = setting(True, _SB3)
+    vf_coef: NotNegative = setting(0.5, _SB3)
+    max_grad_norm: Positive = setting(0.5, _SB3)
+    target_kl: f.optional(Positive) = setting(None, _SB3)
+    stats_window_size: Count = setting(100, "Accepted. No episode statistics are kept.")
+    verbose: f.whole(0) = setting(0, "Accepted. Workers print nothing.")
+    device: f.one_of("cpu", "auto") = setting("cpu", "Training runs on the CPU.")
+    use_sde: Flag = setting(None, "Only with rl_config.sizing.", "as in sizing")
+    sde_sample_freq: f.whole(-1) = setting(None, "Only with rl_config.sizing.", "as in sizing")
+    policy_kwargs: Annotated[
+        dict[str, Any] | None,
+        Field(max_length=0),
+        f.Wants("left out: set the network in rl_config.net_arch"),
+    ] = setting(None, "The policy is a ReLU network.")
+
+
+class FreqaiBlock(Block):
+    """A block of FreqAI's, of which only some keys mean something here."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+def _share_or_count(size: float) -> float:
+    if size >= 1 and (size == 1 or not isinstance(size, int)):
+        raise ValueError
+    return size
+
+
+class SplitParameters(FreqaiBlock):
+    test_size: Annotated[
+        Positive,
+        AfterValidator(_share_or_count),
+        f.Wants("a share above 0 and below 1, such as 0.25, or a number of candles"),
+    ] = setting(0.25, "The validation rows, which choose and judge the agent: a window's last.")
+
+
+class FeatureParameters(FreqaiBlock):
+    include_timeframes: f.list_of(Text) = setting(None, _FREQAI, "required")
+    include_corr_pairlist: Names = setting(None, _FREQAI, "required")
+    indicator_periods_candles: f.list_of(Count) = setting(None, _FREQAI, "required")
+    include_shifted_candles: f.whole(0) = setting(0, _FREQAI)
+    principal_component_analysis: Flag = setting(
+        False, "Keeps 99.9% of the variance. Importance still names your columns."
+    )
+    plot_feature_importances: f.whole(0) = setting(
+        0, "A page beside each record, with this many features."
+    )
+
+
+class Freqai(FreqaiBlock):
+    rl_config: RLConfig = RLConfig()
+    model_training_parameters: PPOParameters = PPOParameters()
+    enabled: Flag = setting(None, _FREQAI, "required")
+    identifier: Text = setting(None, "The folder under user_data/models.", "required")
+    train_period_days: Count = setting(None, "A window's length, validation included.", "required")
+    backtest_period_days: Positive = setting(7, "How long a window's agent trades.")
+    live_retrain_hours: NotNegative = setting(
+        None,
+        "Between a bot's trainings. 0 trains after every candle.",
+        "backtest_period_days, or half of expiration_hours if that is less",
+    )
+    expiration_hours: NotNegative = setting(0, "A bot's older agent stays flat. 0 is never.")
+    purge_old_models: Annotated[Flag | f.whole(0), f.Wants("true, false or a whole number")] = (
+        setting(KEPT_AGENTS, "Agents that a bot keeps for each pair. 0 or false keeps all.")
+    )
+    conv_width: Count = setting(1, "Candles whose features the agent sees at once.")
+    continual_learning: Flag = setting(False, "Each window starts from the last one's agent.")
+    activate_tensorboard: Flag = setting(True, "Curves go to <identifier>/tensorboard.")
+    override_exchange_check: Flag = setting(False, _FREQAI)
+    data_split_parameters: SplitParameters = SplitParameters()
+    feature_parameters: FeatureParameters = FeatureParameters()

@@ -1,0 +1,162 @@
+"""A pair's feature frame as arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas import DataFrame, Series
+
+from freqai_ppo.data.scaling import Scaling, complete_rows
+from freqai_ppo.errors import UserError
+from freqai_ppo.market.candles import Market, usable_candles
+from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
+from freqai_ppo.market.timeframes import seconds_of
+
+MAX_VALUES = 500_000_000  # candles times columns, for one pair
+BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
+_CHUNK = 2**21  # values that are converted at once
+
+
+@dataclass(frozen=True)
+class MarketSpec:
+    """How a pair is traded."""
+
+    pair: str
+    timeframe: str
+    trading_mode: str
+    costs: Costs
+    actions: int
+    levels: int = 0  # steps of size on each side, where positions are sized
+
+    @property
+    def candle_seconds(self) -> int:
+        return seconds_of(self.timeframe)
+
+
+@dataclass(frozen=True)
+class PairData:
+    """Consecutive candles, with the features of the `width - 1` rows before them."""
+
+    spec: MarketSpec
+    names: tuple[str, ...]
+    features: NDArray  # (width - 1 + candles, columns), float32, unscaled, NaN where missing
+    dates: pd.DatetimeIndex  # (candles,), when each opens
+    prices: Prices
+    columns: Mapping[str, NDArray] = field(default_factory=dict)  # (candles,), for a user's reward
+
+    @property
+    def width(self) -> int:
+        return len(self.features) - len(self.dates) + 1
+
+    @cached_property
+    def usable(self) -> NDArray:
+        if not len(self.dates):
+            return np.zeros(0, bool)
+        return usable_candles(complete_rows(self.features), self.width)
+
+    def cut(self, first: int, stop: int) -> "PairData":
+        features = self.features[first : stop + self.width - 1]
+        columns = {name: values[first:stop] for name, values in self.columns.items()}
+        dates, prices = self.dates[first:stop], self.prices[first:stop]
+        return PairData(self.spec, self.names, features, dates, prices, columns)
+
+    def before(self, moment: datetime) -> int:
+        """How many candles open before this moment."""
+        return int(np.searchsorted(self.dates.asi8, moment.timestamp()))
+
+    def between(self, start: datetime, end: datetime) -> "PairData":
+        return self.cut(self.before(start), self.before(end))
+
+    def in_order(self, names: tuple[str, ...]) -> "PairData":
+        """The same features, in an agent's own order."""
+        if names == self.names:
+            return self
+        index = {name: column for column, name in enumerate(self.names)}
+        return replace(self, names=names, features=self.features[:, [index[n] for n in names]])
+
+    def at_costs(self, costs: Costs) -> "PairData":
+        return replace(self, spec=replace(self.spec, costs=costs))
+
+    def market(self, scaling: Scaling) -> Market:
+        spec, inputs = self.spec, scaling.inputs(self.features, self.width)
+        return Market(inputs, self.prices, spec.costs, spec.actions, self.columns, spec.levels)
+
+    def frame(self) -> DataFrame:
+        """As users know it: the date, the prices and the features."""
+        frame = DataFrame(self.features[self.width - 1 :], columns=list(self.names), copy=True)
+        prices = {"open": self.prices.opens, "high": self.prices.highs, "low": self.prices.lows}
+        return pd.concat([DataFrame({"date": self.dates, **prices}), frame], axis=1)
+
+
+def pair_data(
+    frame: DataFrame,
+    spec: MarketSpec,
+    names: tuple[str, ...],
+    width: int,
+    funding: Series | None = None,
+    reward_columns: tuple[str, ...] = (),
+) -> PairData:
+    if missing := [name for name in reward_columns if name not in frame]:
+        raise UserError(
+            f"reward_columns names {missing[0]}, which the strategy does not make. Add it in "
+            "feature_engineering_standard, where names get no suffix."
+        )
+    columns = {name: feature_array(frame, (name,), 1)[:, 0] for name in reward_columns}
+    dates = pd.DatetimeIndex(frame["date"]).as_unit("s")
+    features = feature_array(frame, names, width)
+    return PairData(spec, names, features, dates, prices_of(frame, funding), columns)
+
+
+def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
+    """`funding` is what a long pays for each coin, by date."""
+    plain = Prices.from_opens(frame["open"].to_numpy(float))
+    paid = plain.funding
+    if funding is not None and len(funding):
+        candles, times = (
+            pd.DatetimeIndex(d).as_unit("s").asi8 for d in (frame["date"], funding.index)
+        )
+        paid = funding_by_candle(candles, times, funding.to_numpy(float))
+    if "high" not in frame or "low" not in frame:
+        return Prices(plain.opens, plain.highs, plain.lows, paid)
+    return Prices(plain.opens, frame["high"].to_numpy(float), frame["low"].to_numpy(float), paid)
+
+
+def feature_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
+    """The named columns, behind `width - 1` rows of NaN."""
+    if frame.columns.has_duplicates:
+        for name in frame.columns[frame.columns.duplicated()].intersection(names):
+            raise UserError(f"The frame has two columns named {name}. Rename or delete one.")
+    features = np.full((width - 1 + len(frame), len(names)), np.nan, np.float32)
+    size = max(_CHUNK // max(len(frame), 1), 1)
+    for first in range(0, len(names), size):
+        features[width - 1 :, first : first + size] = _numbers(frame, names[first : first + size])
+    return features
+
+
+def _numbers(frame: DataFrame, names: tuple[str, ...]) -> NDArray:
+    try:
+        with np.errstate(over="ignore"):
+            if len(names) == 1:
+                return frame[names[0]].to_numpy(np.float32, na_value=np.nan)[:, None]
+            return frame[list(names)].to_numpy(np.float32)
+    except (TypeError, ValueError) as error:
+        if len(names) > 1:
+            return np.hstack([_numbers(frame, (name,)) for name in names])
+        raise UserError(
+            f"The feature {names[0]} is not one column of numbers ({error}). Encode it as "
+            'numbers, or take the "%" out of its name.'
+        ) from error
+
+
+def refuse_huge(candles: int, columns: int, pair: str) -> None:
+    if candles * columns > MAX_VALUES:
+        raise UserError(
+            f"{pair} would have {candles:,} candles by {columns:,} features, which needs about "
+            f"{candles * columns * BYTES_A_VALUE / 1e9:,.0f} GB of memory. The limit is "
+            f"{MAX_VALUES:,} values. Shorten the timerange or train_period_days, or make fewer "
+            "features."
+        )

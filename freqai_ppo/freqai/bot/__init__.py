@@ -1,1 +1,0 @@
-"""The path of `freqtrade trade`: predicting on each candle, and retraining in the background."""

@@ -1,0 +1,206 @@
+"""Predicting on each new candle.
+
+FreqAI's own path answers its first candle with zeros, so that a restart closes every trade.
+"""
+
+import logging
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas import DataFrame
+
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import EXPIRED, prediction_columns, with_predictions
+from freqai_ppo.data.pair import feature_array, pair_data, refuse_huge
+from freqai_ppo.errors import UserError
+from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.live.scheduler import Scheduler
+from freqai_ppo.live.state import Host, PairState
+from freqai_ppo.market.table import FLAT, SHORT
+from freqai_ppo.market.timeframes import seconds_of
+from freqai_ppo.storage.fingerprint import changes, setup_parts
+from freqai_ppo.storage.prediction_log import PredictionLog
+from freqai_ppo.storage.track_store import TrackStore
+from freqai_ppo.text import listed, moment
+from freqai_ppo.walkforward.frozen import Frozen
+from freqai_ppo.walkforward.loop import WalkForward
+
+logger = logging.getLogger("freqai_ppo")
+
+PATIENCE = 60  # seconds that a start waits for agents, where trades would else be closed
+
+
+class Trader:
+    def __init__(
+        self,
+        loop: WalkForward,
+        host: Host,
+        stored: Mapping[str, DataFrame],
+        frozen: Frozen | None = None,
+    ) -> None:
+        """`stored` is what FreqAI has read of the bot's earlier predictions."""
+        assert loop.store
+        self._loop, self._store, self._host, self._frozen = loop, loop.store, host, frozen
+        self._levels = loop.settings.training.levels
+        self._log = PredictionLog(self._store.root, stored, self._levels)
+        self._recorder = Recorder(loop, TrackStore(self._store.root), self._log)
+        self.scheduler = Scheduler(loop, host, self._log, self._recorder)
+        self._idle: dict[str, str | None] = {}  # by pair, the reason that was last logged
+        self._mistaken: set[str] = set()
+        self._compared: dict[str, Agent] = {}  # by pair, the agent whose inputs have been checked
+        self._patience = float(PATIENCE)
+        self._store.sweep()
+
+    def answer(self, pair: str, frame: DataFrame) -> tuple[DataFrame, DataFrame]:
+        """A pair's frame with the prediction columns, and the features that it is to keep.
+
+        A user's mistake makes the pair idle. It is raised only if it leaves the bot nothing to do.
+        """
+        times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
+        values, kept = np.zeros((1, len(prediction_columns(self._levels)))), DataFrame()
+        try:
+            values, reason = self._decide(self._state(pair, frame, int(times[-1])), frame, times)
+            kept = self._loop.features.kept(pair, frame)
+            self._mistaken.discard(pair)
+        except UserError as error:
+            self._mistaken.add(pair)
+            if self._mistaken.issuperset(self._host.whitelist()) and not self._host.has_trades():
+                raise
+            reason = str(error)
+        self._log.add(pair, times, values)
+        if reason != self._idle.get(pair) and reason:
+            level = logging.ERROR if pair in self._mistaken else logging.INFO
+            logger.log(level, "%s is idle: %s", pair, reason)
+        self._idle[pair] = reason
+        return with_predictions(frame, self._log.at(pair, times), self._levels), kept
+
+    def stop(self) -> None:
+        self.scheduler.stop()
+        self._log.save(rewrite_at=0)
+
+    def _state(self, pair: str, frame: DataFrame, last: int) -> PairState:
+        state = self.scheduler.pairs.get(pair)
+        spec = state.spec if state else self._host.spec(pair)
+        now = datetime.fromtimestamp(last + spec.candle_seconds, UTC)
+        if state:
+            state.now = now
+            return state
+        state = PairState(spec, now)
+        self._resume(state, frame)
+        known = state.previous or state.agent
+        self._recorder.resume(
+            pair, known.record if known else [None, *self._store.records(pair)][-1]
+        )
+        self.scheduler.pairs[pair] = state
+        if not self._can_trade(state) and self._host.position(pair) != FLAT:
+            logger.info("%s has an open trade, so the start waits for its new agent.", pair)
+            self.scheduler.wake()
+            began = time.monotonic()
+            state.settled.wait(self._patience)
+            self._patience = max(self._patience - (time.monotonic() - began), 0)
+        return state
+
+    def _resume(self, state: PairState, frame: DataFrame) -> None:
+        loop, spec, pair = self._loop, state.spec, state.spec.pair
+        config, reward = loop.settings.training, loop.trainer.reward
+        names, days = loop.features.names(pair, frame), loop.settings.freqai.train_period_days
+        refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
+        pair_data(
+            frame.tail(1), spec, names, 1, None, reward.columns
+        )  # refuses what is not numbers
+        if self._frozen:
+            state.agent = self._frozen.agent(spec, names, state.now)
+            return
+        if not (agent := self._store.newest_agent(pair)):
+            return
+        state.previous = agent
+        if misfit := agent.misfit(spec, names, config.conv_width):
+            logger.info("%s: retraining, since the stored agent does not fit: %s.", pair, misfit)
+            return
+        parts = setup_parts([spec], names, config, reward, loop.code)
+        changed = changes(agent.record.fingerprint_parts, parts)
+        if edited := self._edited(state, agent, _drifted(agent, frame)):
+            changed = changed or f"the values of {listed(edited)}"
+        elif agent.record.window.end > state.now:
+            changed = changed or "the clock"
+        else:
+            state.agent = agent
+        state.stale = bool(changed)
+        if changed:
+            logger.info("%s: retraining, since %s changed.", pair, changed)
+        else:
+            logger.info("%s: going on with the agent of %s.", pair, moment(agent.record.window.end))
+
+    def _edited(self, state: PairState, agent: Agent, moved: list[str]) -> list[str]:
+        """Of the features that moved, not those that only depend on where their history starts."""
+        if not moved:
+            return []
+        try:
+            data = self._host.load(state.spec, agent.record.window.start, agent.record.window.end)
+        except (UserError, OSError):
+            return moved
+        return agent.drifted(data.in_order(agent.features).features[-1])
+
+    def _decide(
+        self, state: PairState, frame: DataFrame, times: NDArray
+    ) -> tuple[NDArray, str | None]:
+        """The last candle's prediction, and why the pair is idle if it is."""
+        pair, agent = state.spec.pair, state.agent
+        values = self._log.at(pair, times[-1:])
+        # After a restart, what was decided on this candle stands.
+        if values[0, -1] != 1:
+            values = np.zeros_like(values)
+            if not agent:
+                return values, "no model yet. It trades from the candle after its first training."
+            if not self._can_trade(state):
+                values[0, -1] = EXPIRED
+                return values, "its model has expired (expiration_hours), and awaits a retrain."
+            self._compare(agent, frame)
+            self._recorder.note(state, agent, datetime.fromtimestamp(times[-1], UTC))
+            width = agent.conv_width
+            features = feature_array(frame.iloc[-width:], agent.features, width)[-width:]
+            values = agent.predict(features)
+            if values[0, -1] != 1:
+                missing = [agent.features[c] for c in np.flatnonzero(~np.isfinite(features).all(0))]
+                return values, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
+        rule = self._loop.settings.rl.trade_when
+        if agent and not agent.record.validation.may_trade(rule):
+            verdict = agent.record.validation.verdict.replace("_", " ")
+            return values, f'the verdict ({verdict}) forbids trading, as trade_when is "{rule}".'
+        # The database is slow to ask, and most rows have one answer for every position.
+        flat = values[0, : SHORT + 1] == FLAT
+        stays_flat = flat.all() or (flat.any() and flat[self._host.position(pair)])
+        return values, "the agent chooses flat." if stays_flat else None
+
+    def _can_trade(self, state: PairState) -> bool:
+        hours = self._loop.settings.freqai.expiration_hours
+        if not state.agent or not hours or self._frozen:
+            return bool(state.agent)
+        return state.now - state.agent.record.window.end <= timedelta(hours=hours)
+
+    def _compare(self, agent: Agent, frame: DataFrame) -> None:
+        """Warn, once for each agent, if the bot's inputs are not those that it was trained on."""
+        pair = agent.record.pair
+        if self._compared.get(pair) is not agent:
+            self._compared[pair] = agent
+            if moved := _drifted(agent, frame):
+                logger.warning(
+                    "%s: the bot has other values of %s than the training had, on the same candle. "
+                    "Such a feature depends on where the history starts, or on later candles.",
+                    pair,
+                    listed(moved),
+                )
+
+
+def _drifted(agent: Agent, frame: DataFrame) -> list[str]:
+    """The features whose values on the window's last candle are not those of the training."""
+    candle = timedelta(seconds=seconds_of(agent.record.timeframe))
+    row = int((frame["date"] < agent.record.window.end).sum()) - 1
+    # Early in the frame, indicators are still warming up.
+    if row < len(frame) // 2 or frame["date"].iat[-1] < agent.record.window.end - candle:
+        return []
+    return agent.drifted(feature_array(frame.iloc[row : row + 1], agent.features, 1)[0])

@@ -1,0 +1,166 @@
+"""The stored formats, key by key, so that no rename in the code can change a file.
+
+Reading skips a key that it does not know, and gives a missing one its default. So a key may be
+added within a version. Anything else needs a new version, and fixtures in `tests/formats`.
+"""
+
+import io
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+import numpy as np
+
+from freqai_ppo.agent.record import (
+    AgentResult,
+    Baseline,
+    Groups,
+    Importance,
+    Record,
+    Response,
+    Span,
+    Validation,
+)
+from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.track_record import OpenStretch, OutOfSample
+from freqai_ppo.market.prices import Costs, Prices
+
+T = TypeVar("T")
+
+VERSIONS = dict.fromkeys(
+    (
+        "record",
+        "agent",
+        "export",
+        "traded window",
+        "open stretch",
+        "run",
+        "prediction history",
+        "study",
+    ),
+    1,
+)
+
+# In their order in a file. After renaming an attribute, write "stored_key=attribute".
+_KEYS = {
+    Costs: "fee slippage leverage stoploss liquidation",
+    Span: "start split end",
+    Validation: "verdict log_return luck p_value buy_and_hold sharpe drawdown trades long short "
+    "checkpoints trials detectable_sharpe foresight",
+    AgentResult: "log_return curve",
+    Importance: "feature reliance value value_low value_high significant gross fees error "
+    "gross_error direction agreement columns strongest",
+    Response: "feature readings exposure",
+    Baseline: "log_return trades rounds enter leave gains booster",
+    Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings steps "
+    "seconds window validation agents importance groups responses importance_method baseline",
+}
+ATTRIBUTES = {
+    kind: {key.split("=")[0]: key.split("=")[-1] for key in keys.split()}
+    for kind, keys in _KEYS.items()
+}
+
+
+def check_version(kind: str, found: int) -> None:
+    if found > VERSIONS[kind]:
+        raise UserError(
+            f"A stored {kind} has format version {found}, and this release reads up to "
+            f"{VERSIONS[kind]}. Upgrade freqai-ppo, or use another identifier."
+        )
+
+
+def stored(value: Any) -> Any:
+    """The keys of one of the types above, as they are written."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return {key: getattr(value, name) for key, name in ATTRIBUTES[type(value)].items()}
+
+
+def write_json(kind: str, content: dict[str, Any]) -> str:
+    return json.dumps({"version": VERSIONS[kind], **content}, default=stored, allow_nan=False)
+
+
+def read_json(kind: str, text: str | bytes) -> dict[str, Any]:
+    content = json.loads(text)
+    check_version(kind, content["version"])
+    return content
+
+
+def write_record(record: Record) -> str:
+    return write_json("record", stored(record))
+
+
+def read_record(text: str | bytes) -> Record:
+    data = read_json("record", text)
+    data["costs"]["liquidation"] = tuple(data["costs"]["liquidation"])
+    data |= {
+        "costs": _made(Costs, data["costs"]),
+        "window": _made(
+            Span, {k: datetime.fromisoformat(data["window"][k]) for k in ATTRIBUTES[Span]}
+        ),
+        "validation": _made(Validation, data["validation"]),
+        "agents": [_made(AgentResult, entry) for entry in data["agents"]],
+        "importance": [_made(Importance, entry) for entry in data["importance"]],
+        "groups": _groups(data["groups"]),
+        "responses": [_made(Response, entry) for entry in data["responses"]],
+        "baseline": data["baseline"] and _made(Baseline, data["baseline"]),
+    }
+    return _made(Record, data)
+
+
+def write_traded(traded: OutOfSample) -> bytes:
+    header = {
+        "record": write_record(traded.record),
+        "levels": traded.levels,
+        "log_returns": traded.log_returns,
+        "groups": traded.groups,
+        "trade_when": traded.trade_when,
+    }
+    content, prices = io.BytesIO(), traded.prices
+    np.savez_compressed(
+        content,
+        header=np.frombuffer(write_json("traded window", header).encode(), np.uint8),
+        times=traded.times,
+        table=traded.table,
+        opens=prices.opens,
+        highs=prices.highs,
+        lows=prices.lows,
+        funding=prices.funding,
+    )
+    return content.getvalue()
+
+
+def read_traded(content: bytes) -> OutOfSample:
+    arrays = np.load(io.BytesIO(content), allow_pickle=False)
+    header = read_json("traded window", arrays["header"].tobytes())
+    return OutOfSample(
+        record=read_record(header["record"]),
+        times=arrays["times"],
+        prices=Prices(arrays["opens"], arrays["highs"], arrays["lows"], arrays["funding"]),
+        table=arrays["table"],
+        levels=header["levels"],
+        log_returns=header["log_returns"],
+        groups=_groups(header["groups"]),
+        trade_when=header["trade_when"],
+    )
+
+
+def write_open(stretches: Sequence[OpenStretch]) -> bytes:
+    rows = [(s.since, write_record(s.record), s.levels, s.trade_when) for s in stretches]
+    return write_json("open stretch", {"stretches": rows}).encode()
+
+
+def read_open(content: bytes) -> list[OpenStretch]:
+    return [
+        OpenStretch(datetime.fromisoformat(since), read_record(record), levels, trade_when)
+        for since, record, levels, trade_when, *_ in read_json("open stretch", content)["stretches"]
+    ]
+
+
+def _made(kind: type[T], data: dict[str, Any]) -> T:
+    return kind(**{name: data[key] for key, name in ATTRIBUTES[kind].items() if key in data})
+
+
+def _groups(data: dict[str, list[dict[str, Any]]]) -> Groups:
+    return {kind: [_made(Importance, entry) for entry in entries] for kind, entries in data.items()}

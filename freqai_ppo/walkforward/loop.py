@@ -1,0 +1,194 @@
+"""Walking forward: for each split, a window, then its stored or fitted agent, then the hooks."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.checks import check_features
+from freqai_ppo.data.selection import Features
+from freqai_ppo.data.window import Panel, Split, TooEarlyError, Window
+from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.hashing import digest
+from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.report.window_table import change_of_lead
+from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
+from freqai_ppo.storage.store import Store
+from freqai_ppo.text import block, moment, wrapped
+from freqai_ppo.training.plan import starvation
+from freqai_ppo.training.trainer import Run, Trainer, validate
+from freqai_ppo.walkforward.dictionary import dictionary_of
+from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
+from freqai_ppo.walkforward.progress import Progress
+
+logger = logging.getLogger("freqai_ppo")
+
+Fit = Callable[[dict[str, Any]], Agent]  # from a data_dictionary
+
+
+def windows_at_once(settings: Settings) -> int:
+    """Enough to keep every worker busy while this process runs the hooks."""
+    return 1 + math.ceil(settings.cpu_count / settings.training.agents)
+
+
+@dataclass
+class WalkForward:
+    settings: Settings
+    features: Features
+    trainer: Trainer
+    store: Store | None = None  # without one, as in tuning, nothing is reused, stored or reported
+    hooks: Sequence[Hook] = ()
+    code: str = ""  # a digest of the model's own `fit` and callbacks
+    checks: list[str] | None = None  # what was said of the first window's features
+
+    def walk(
+        self,
+        folds: Iterable[tuple[Panel, Split]],
+        fit: Fit,
+        progress: Progress | None = None,
+        previous: Mapping[str, Agent] | None = None,
+    ) -> Generator[tuple[Agent, Split], None, None]:
+        """Each fold's agent, in order. `previous` holds each panel's agent before the first.
+
+        Later windows are fitted in threads meanwhile, so that the workers never wait for a hook.
+        """
+        config, ahead = self.settings.training, windows_at_once(self.settings)
+        progress, last = progress or Progress(), dict(previous or {})
+        queue: deque[tuple[Window, Future[tuple[Agent, bool]]]] = deque()
+
+        def finished() -> tuple[Agent, Split]:
+            window, future = queue[0]
+            agent, reused = progress.wait(future, window, self.trainer.runs[window])
+            queue.popleft()
+            agent = self._reported(agent, reused, window, last.get(window.name), progress.brief)
+            last[window.name] = agent
+            return agent, window.split
+
+        threads = ThreadPoolExecutor(ahead, "freqai-ppo-fit")
+        try:
+            for panel, split in folds:
+                if not panel.trades_in(split):
+                    progress.skip(panel, split, "no candles to trade")
+                    continue
+                try:
+                    window = panel.window(split, config)
+                except TooEarlyError as error:
+                    progress.skip(panel, split, "too few candles yet, so it stays flat", error)
+                    continue
+                self._check(window)
+                while len(queue) >= ahead or (
+                    config.continual and any(other.name == window.name for other, _ in queue)
+                ):
+                    yield finished()
+                self.trainer.runs[window] = Run()
+                start = _continuable(last.get(window.name), window)
+                queue.append((window, threads.submit(self.step, window, start, fit)))
+            while queue:
+                yield finished()
+        finally:
+            for window, _ in queue:
+                self.trainer.runs[window].cancelled = True
+            threads.shutdown(cancel_futures=True)
+
+    def step(self, window: Window, previous: Agent | None, fit: Fit) -> tuple[Agent, bool]:
+        """The window's agent, and whether it was found stored."""
+        store, name, end = self.store, window.name, window.split.end
+        before = previous.record.fingerprint if previous else None
+        parts = window_parts(window, self.trainer.reward, self.code, before)
+        if store and not store.bot:  # a bot asks only for a window that it lacks
+            if agent := store.agent(store.agent_path(name, end, digest(parts))):
+                return agent, True
+            if (old := store.record(name, end)) and (why := changes(old.fingerprint_parts, parts)):
+                logger.info("%s %s: retraining, since %s changed.", name, window.split.label, why)
+        try:
+            agent, best_model = self._accepted(fit(dictionary_of(window, previous)), window)
+            record = replace(
+                agent.record,
+                mode=self.trainer.mode,
+                fingerprint=digest(parts),
+                fingerprint_parts=parts,
+                settings=stored_settings(window.config),
+            )
+            agent = replace(agent, record=record)
+            if store:
+                store.save(agent, best_model)
+        except (TrainingError, OSError) as error:
+            raise TrainingError(f"Training {name} up to {moment(end)} failed. {error}") from error
+        return agent, False
+
+    def _accepted(self, agent: object, window: Window) -> tuple[Agent, bytes]:
+        """What `fit` returned, with a verdict that is its own, and SB3's file of it if any."""
+        if not isinstance(agent, Agent) or not isinstance(agent.policy, MlpPolicy):
+            raise UserError(
+                f"fit returned a {type(getattr(agent, 'policy', agent)).__name__}, which cannot be "
+                "stored. Return what super().fit returns, or a copy: see docs/customising.md."
+            )
+        if misfit := _misfit(agent, window):
+            raise UserError(f"fit returned an agent that cannot trade {window.name}: {misfit}.")
+        members, key = self.trainer.runs.get(window, Run()).members, agent.policy.key
+        own = next((m for m in members if m.best and m.best.key == key), None)
+        score = own and own.best and agent.scaling is window.scaling and own.best.score
+        if not score or score.log_return != agent.record.validation.log_return:
+            agent = replace(
+                validate(agent.policy, agent.scaling, members, window), members=agent.members
+            )
+        return agent, own.best_model if own else b""
+
+    def _reported(
+        self, agent: Agent, reused: bool, window: Window, last: Agent | None, brief: bool
+    ) -> Agent:
+        if not self.store:
+            return agent
+        about = (self.settings, self.features, self.store, self.trainer.pool, brief)
+        agent = run_hooks(self.hooks, Training(agent, reused, window, *about))
+        if last and not brief and (note := change_of_lead(last.record, agent.record)):
+            logger.info(note)
+        return agent
+
+    def _check(self, window: Window) -> None:
+        """Say, once, what can be seen before any training."""
+        if self.checks is not None or not self.store:
+            return
+        data = window.training.pairs[0]
+        if categorical := self.features.categorical(data.spec.pair, data.names):
+            from freqai_ppo.training.baseline import check_categories
+
+            check_categories(data, categorical)
+        columns = self.features.columns(data.spec.pair, data.names)
+        self.checks = check_features(data.features[data.width - 1 :], data.prices.opens, columns)
+        lines = [part for line in self.checks for part in wrapped(line)] or ["Nothing stands out."]
+        logger.info(block(f"Feature check  {data.spec.pair}  {len(columns)} columns", lines))
+        if warning := starvation(window.config, len(window.training.usable_features)):
+            logger.warning(warning)
+        if self.trainer.reward.env is not MarketEnv:
+            logger.info(
+                "MyRLEnv steps one candle at a time, which trains tens of times slower than a "
+                "vectorised reward: see docs/rewards.md."
+            )
+
+
+def _misfit(agent: Agent, window: Window) -> str:
+    data = window.training.pairs[0]
+    reordered = "its features come in another order" * (agent.features != data.names)
+    return agent.misfit(data.spec, data.names, data.width) or reordered
+
+
+def _continuable(agent: Agent | None, window: Window) -> Agent | None:
+    """The agent that this window's members go on from, with `continual_learning`."""
+    if not (agent and window.config.continual):
+        return None
+    old, new = [len(bias) for bias in agent.policy.biases[:-1]], list(window.config.net_arch)
+    misfit = (
+        _misfit(agent, window)
+        or f"its net_arch is {old}, not {new}" * (old != new)
+        or "it was trained behind PCA" * (agent.scaling.components is not None)
+    )
+    if misfit:
+        logger.info("%s starts afresh, not from its last agent: %s.", window.name, misfit)
+    return None if misfit else agent
