@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.workers.ray_pool import RayPool
+from harness.arrays import data_from
 from harness.clusters import two_nodes
-from harness.generated import data_from
+from harness.planted import planted_market
 
 
 def overhead(local):

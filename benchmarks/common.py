@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.window import Window
 from freqai_ppo.workers.pool import Pool
-from harness.generated import config_of, ledger_of, trained, window_from, with_importance
+from harness.arrays import config_of, ledger_of, trained, window_from, with_importance
 
 FIRST_SEED = 1000  # defaults were chosen on seeds below this
 CANDLES = Path(

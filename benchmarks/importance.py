@@ -12,10 +12,10 @@ from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo import feature_importance
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import idle, pooled
-from freqai_ppo.importance.scores import by_evidence
-from freqai_ppo.market.generated import CLONE_CORRELATION, planted_market
-from harness.generated import PAIR, data_from, evaluator_of, hour
+from harness.arrays import PAIR, data_from, evaluator_of, hour
+from harness.planted import CLONE_CORRELATION, planted_market
 
 SEEDS = range(FIRST_SEED, FIRST_SEED + 100)
 UNSEEN = 10_000

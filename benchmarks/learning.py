@@ -9,11 +9,11 @@ from stable_baselines3 import PPO
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from freqai_ppo.market.env import MarketEnv
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.callbacks import policy_of
-from harness.generated import data_from, window_from
+from harness.arrays import data_from, window_from
+from harness.planted import planted_market
 
 UNSEEN = 20_000
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)

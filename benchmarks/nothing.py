@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import CANDLES, require_candles
-from freqai_ppo.market.generated import clustered_noise
-from harness.generated import data_from
+from harness.arrays import data_from
+from harness.planted import clustered_noise
 
 KINDS = ("random walk", "with drift", "clustered volatility", "real returns, random signs")
 VOLATILITY = 0.006  # about BTC's, in an hour

@@ -13,10 +13,10 @@ import pandas as pd
 from benchmarks.commands import peak_memory
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
 from freqai_ppo.data.pair import pair_data
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.workers.pool import Pool
-from harness.generated import START, data_from, spec_for, window_from
+from harness.arrays import START, data_from, spec_for, window_from
+from harness.planted import planted_market
 
 _PARTS = {
     "networks, forward and back": ("forward", "backward"),
@@ -92,7 +92,7 @@ def largest(_):
 def profile(_):
     window = window_from(_rows(20_000), 20_000, DEFAULTS)
     markets = (part.markets(window.scaling) for part in (window.training, window.validation))
-    job, profiler = Job(*markets, DEFAULTS, 0), cProfile.Profile()
+    job, profiler = Job(*markets, DEFAULTS), cProfile.Profile()
     train_member(job, lambda _: None)
     profiler.runcall(train_member, job, lambda _: None)
     spent = {}

@@ -7,10 +7,10 @@ import numpy as np
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from freqai_ppo.config.keys import Sizing
-from freqai_ppo.evaluation.metrics import score
-from freqai_ppo.market.generated import planted_market
+from freqai_ppo.evaluation.verdict import score
 from freqai_ppo.market.ledger import candle_returns
-from harness.generated import data_from
+from harness.arrays import data_from
+from harness.planted import planted_market
 
 ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)

@@ -9,10 +9,10 @@ from benchmarks.nothing import nothing_to_time
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.evaluation.performance import performance, stretches
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.text import percent
 from freqai_ppo.tuning.search import Budget, Search
-from harness.generated import data_from, fit_with, hour, loop_of
+from harness.arrays import data_from, fit_with, hour, loop_of
+from harness.planted import planted_market
 
 WINDOW, STEP, FOLDS, TRIALS = 4000, 1500, 4, 12
 CANDLES = WINDOW + FOLDS * STEP

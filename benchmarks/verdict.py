@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from benchmarks.nothing import KINDS, nothing_to_time
-from freqai_ppo.market.generated import planted_market
-from harness.generated import data_from
+from harness.arrays import data_from
+from harness.planted import planted_market
 
 WINDOW, STEP = 4320, 720  # 180 and 30 days of hours
 TRAININGS = 50  # of each kind of market

@@ -3,6 +3,7 @@
 Names load on first use, so that a worker or a notebook does not import freqtrade.
 """
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +15,6 @@ if TYPE_CHECKING:
     from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
     from freqai_ppo.storage.agent_file import load_agent
     from freqai_ppo.walkforward.hooks import Training
-
-__all__ = [
-    "AgentStrategy",
-    "MarketEnv",
-    "PPOModel",
-    "Step",
-    "Training",
-    "differential_sharpe",
-    "drawdown_penalty",
-    "feature_importance",
-    "holding_cost",
-    "load_agent",
-]
 
 _MODULES = {
     "AgentStrategy": "freqai.strategy",
@@ -40,6 +28,7 @@ _MODULES = {
     "holding_cost": "market.rewards",
     "load_agent": "storage.agent_file",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

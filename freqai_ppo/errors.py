@@ -1,5 +1,10 @@
+"""How the package tells of trouble: its errors, and its logger."""
+
+import logging
 import zipfile
 import zlib
+
+logger = logging.getLogger("freqai_ppo")
 
 # What reading a cut or foreign file raises.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, AttributeError)

@@ -10,8 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from freqai_ppo.cli.example import example_config, merged, write_config
-from freqai_ppo.market.generated import reverting_prices
-from freqai_ppo.replay.folder import candles_of, write_pair
+from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.launcher import environment
 
 BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"

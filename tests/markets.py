@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.market.candles import Inputs, Market, Markets
 from freqai_ppo.market.prices import Costs, Prices
 

@@ -20,9 +20,9 @@ def hang(_, report):
 
 
 def claim_another_release():
-    from freqai_ppo.workers import ray_driver as driver
+    from freqai_ppo.workers import ray_pool
 
-    driver.release = lambda: "99"
+    ray_pool.release = lambda: "99"
 
 
 def importance_of_a_dataset():
@@ -31,7 +31,7 @@ def importance_of_a_dataset():
     import ray
 
     from freqai_ppo import feature_importance
-    from freqai_ppo.market.generated import planted_market
+    from harness.planted import planted_market
 
     def block(batch):
         market = planted_market(int(batch["id"][0]), candles=2000, columns=4)

@@ -7,7 +7,7 @@ import numpy as np
 from freqai_ppo.agent.record import AgentResult, Record, Span, Validation
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.market.prices import Costs, Prices
-from harness.generated import START
+from harness.arrays import START
 
 CANDLES = 200  # of a window
 

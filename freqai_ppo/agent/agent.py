@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
-from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.predictions import values_of
 from freqai_ppo.agent.record import VERDICTS, Record
 from freqai_ppo.data.pair import MarketSpec, feature_array, prices_of
@@ -27,9 +27,7 @@ class Agent:
     scaling: Scaling
     policy: MlpPolicy
     record: Record
-    members: tuple[
-        MlpPolicy, ...
-    ]  # the best checkpoint of each of the window's PPO runs, best first
+    members: tuple[MlpPolicy, ...]  # each PPO run's best checkpoint, best first
     last_row: NDArray  # (columns,), the features of the window's last candle
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame, concat
 
-from freqai_ppo.market.sized_table import exposures, positions_of, sides_of, steps_of
+from freqai_ppo.market.table import exposures, positions_of, sides_of, steps_of
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
 CONFIDENCE = "&-confidence"
@@ -35,9 +35,8 @@ def values_of(table: NDArray, levels: int, *others: NDArray | float) -> NDArray:
     """The others are the confidence, the verdict and `do_predict`."""
     confidence, verdict, do_predict = (np.broadcast_to(other, len(table)) for other in others)
     sizes = [exposures(levels)[table]] if levels else []
-    return np.column_stack(
-        [sides_of(table[:, :3]), confidence, verdict, *sizes, do_predict]
-    ).astype(float)
+    columns = [sides_of(table[:, :3]), confidence, verdict, *sizes, do_predict]
+    return np.column_stack(columns).astype(float)
 
 
 def table_of(values: NDArray, levels: int) -> NDArray:
@@ -49,8 +48,5 @@ def table_of(values: NDArray, levels: int) -> NDArray:
 def with_predictions(frame: DataFrame, values: NDArray, levels: int) -> DataFrame:
     """The frame without its features, as FreqAI would return it."""
     names = prediction_columns(levels)
-    stays = [
-        name not in names and (name[0] != "%" or name[:2] == "%%")
-        for name in frame.columns.tolist()
-    ]
+    stays = [n not in names and (n[0] != "%" or n[:2] == "%%") for n in frame.columns.tolist()]
     return concat([frame.loc[:, stays], DataFrame(values, frame.index, names)], axis=1)

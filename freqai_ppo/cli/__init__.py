@@ -11,9 +11,7 @@ from freqai_ppo.errors import TrainingError, UserError
 
 _KINDS = ("indicator", "column", "timeframe", "period", "shift", "pair", "correlation", "pattern")
 _RUN = "an identifier or its folder; with ~1, the backtest before its last"
-_LIKE_BACKTESTING = (
-    "Other arguments are those of `freqtrade backtesting`, such as -c and --timerange."
-)
+_AS_BACKTEST = "Other arguments are those of `freqtrade backtesting`, such as -c and --timerange."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,21 +44,13 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--userdir", type=Path, default=Path("user_data"))
 
     command = add("demo", "demo.demo", "backtest two generated pairs, offline")
-    command.add_argument(
-        "--dry-run", action="store_true", help="run the bot instead, on 1m candles"
-    )
-    command.add_argument(
-        "--folder", type=Path, default=Path("user_data/demo"), help="for its files"
-    )
+    command.add_argument("--dry-run", action="store_true", help="run the bot, on 1m candles")
+    command.add_argument("--folder", type=Path, default=Path("user_data/demo"), help="its files")
 
     command = add("replay", "replay.replay", "rehearse the bot on stored candles, offline")
     command.add_argument("datadir", type=Path, help="such as user_data/data/binance")
-    command.add_argument(
-        "--start", help="the stored date that becomes now (default: the last tenth)"
-    )
-    command.add_argument(
-        "--serve", action="store_true", help="only serve, and print the bot's command"
-    )
+    command.add_argument("--start", help="the date that becomes now (default: the last tenth)")
+    command.add_argument("--serve", action="store_true", help="only print the bot's command")
     command.add_argument("--port", type=int, default=0, help="on loopback (default: a free one)")
     _add_config(command)
     command.set_defaults(freqtrade=[])
@@ -68,14 +58,14 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add("doctor", "doctor.doctor", "check a backtest before it runs")
     command.set_defaults(freqtrade=[])
-    command.epilog = _LIKE_BACKTESTING
+    command.epilog = _AS_BACKTEST
 
     command = add("tune", "tune.tune", "search PPO and reward settings")
     command.add_argument("--trials", type=int, default=30, help="in all, earlier runs included")
     command.add_argument("--minutes", type=float, default=60, help="the time budget of the search")
     command.add_argument("--jobs", type=int, default=2, help="trials at once")
     command.set_defaults(freqtrade=[])
-    command.epilog = _LIKE_BACKTESTING
+    command.epilog = _AS_BACKTEST
 
     command = _add_run(add("report", "reports.report", "print a run's summary, and write its page"))
     command.add_argument("-o", "--output", type=Path, help="default: report.html in its folder")

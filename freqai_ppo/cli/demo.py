@@ -9,9 +9,8 @@ import pandas as pd
 
 from freqai_ppo.cli.example import example_config, merged, write_config
 from freqai_ppo.cli.replay import run_freqtrade
-from freqai_ppo.market.generated import reverting_prices
 from freqai_ppo.replay.feed import CandleFeed
-from freqai_ppo.replay.folder import candles_of, write_pair
+from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.replay.server import ReplayExchange
 
 # freqtrade trades only futures that are in its own table of Binance's leverage tiers.

@@ -41,9 +41,8 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
     config = user_config(arguments)
     models = user_data(arguments, config) / "models"
     known = sorted(path.parent.name for path in models.glob(f"*/{_MARK}"))
-    name = (
-        name or config.get("freqai", {}).get("identifier") or (known[0] if len(known) == 1 else "")
-    )
+    only = known[0] if len(known) == 1 else ""
+    name = name or config.get("freqai", {}).get("identifier") or only
     if not name or not (models / name).is_dir():
         others = (
             f"Name one of: {', '.join(known)}." if known else "Run a backtest, or pass --userdir."

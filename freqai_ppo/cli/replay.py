@@ -24,11 +24,9 @@ from freqai_ppo.text import moment
 def replay(arguments: Namespace) -> int:
     feed = CandleFeed(arguments.datadir)
     first, last = feed.span
-    start = (
-        moment_of("--start", arguments.start).timestamp()
-        if arguments.start
-        else last - (last - first) / 10
-    )
+    start = last - (last - first) / 10
+    if arguments.start:
+        start = moment_of("--start", arguments.start).timestamp()
     if not first < start < last:
         raise UserError(f"--start must lie within the candles: {_date(first)} to {_date(last)}.")
     feed.shift = feed.shift_for(start)
@@ -39,10 +37,8 @@ def replay(arguments: Namespace) -> int:
 
     with ReplayExchange(feed, arguments.port) as exchange:
         included = {"add_config_files": [str(Path(path).resolve()) for path in paths]}
-        write_config(
-            folder / "config.json",
-            merged(included, exchange.config, _isolation(config, own, folder)),
-        )
+        isolated = merged(included, exchange.config, _isolation(config, own, folder))
+        write_config(folder / "config.json", isolated)
         command = ["trade", "--config", str(folder / "config.json"), *arguments.freqtrade]
         print(
             f"Serving {arguments.datadir} at {exchange.url}. It is now "
@@ -52,10 +48,8 @@ def replay(arguments: Namespace) -> int:
         if paths and not arguments.serve:
             return run_freqtrade(command)
         yours = [] if paths else ["--config", "YOUR_CONFIG"]
-        print(
-            f"Start the bot with: {shlex.join(['freqtrade', 'trade', *yours, *command[1:]])}",
-            flush=True,
-        )
+        line = shlex.join(["freqtrade", "trade", *yours, *command[1:]])
+        print(f"Start the bot with: {line}", flush=True)
         threading.Event().wait()
     return 0
 
@@ -88,10 +82,8 @@ def _isolation(config: dict[str, Any], own: Path, folder: Path) -> dict[str, Any
     if frozen := lookup(config, "freqai.rl_config.frozen"):
         rl_config["frozen"] = str(user_file(frozen, own))
     if hooks := lookup(config, "freqai.rl_config.hooks"):
-        rl_config["hooks"] = [
-            f"{user_file(place, own)}:{name}"
-            for place, _, name in (h.rpartition(":") for h in hooks)
-        ]
+        places = (hook.rpartition(":") for hook in hooks)
+        rl_config["hooks"] = [f"{user_file(place, own)}:{name}" for place, _, name in places]
     return changes | ({"freqai": {"rl_config": rl_config}} if rl_config else {})
 
 

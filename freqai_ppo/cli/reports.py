@@ -12,24 +12,14 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
 from freqai_ppo.importance.pooled import Pooled, idle, kinds_of, pooled
-from freqai_ppo.report.comparison import comparison_text
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.ranking import advice, pooled_table
-from freqai_ppo.report.summary import summary, title
+from freqai_ppo.report.summary import comparison_text, summary, title
 from freqai_ppo.text import block, wrapped
 
 _TOP_COLUMNS = 25
-_FIGURES = (
-    "columns",
-    "reliance",
-    "value",
-    "value_low",
-    "value_high",
-    "significant",
-    "gross",
-    "fees",
-    "direction",
-)
+_VALUE = ("value", "value_low", "value_high", "significant", "gross", "fees")
+_FIGURES = ("columns", "reliance", *_VALUE, "direction")
 
 
 def report(arguments: Namespace) -> None:
@@ -62,13 +52,8 @@ def importance(arguments: Namespace) -> None:
             _row(kind, result, result.entry.feature in unused) for result in pooled(track, kind)
         ]
     if arguments.format == "json":
-        content = {
-            "version": 1,
-            "importance": rows,
-            "advice": advice(track, 10**6),
-            "checks": track.checks,
-        }
-        print(json.dumps(content, indent=1, ensure_ascii=False))
+        notes = {"advice": advice(track, 10**6), "checks": track.checks}
+        print(json.dumps({"version": 1, "importance": rows, **notes}, indent=1, ensure_ascii=False))
     else:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(["kind", "feature", *_FIGURES, "used_in", "windows", "try_deleting"])

@@ -8,16 +8,8 @@ from datetime import date
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    Strict,
-    TypeAdapter,
-    ValidationError,
-    WrapValidator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Strict, ValidationError
 from pydantic.fields import FieldInfo
 
 from freqai_ppo.errors import UserError
@@ -40,7 +32,7 @@ def whole(least: int, most: int | None = None) -> Any:
 
 def number(text: str, **limits: Any) -> Any:
     # A fingerprint tells 1 from 1.0, so the value stays as it was written.
-    as_written = WrapValidator(lambda value, validate: (validate(value), value)[1])
+    as_written = pydantic.WrapValidator(lambda value, validate: (validate(value), value)[1])
     return Annotated[float, Strict(), Field(allow_inf_nan=False, **limits), as_written, Wants(text)]
 
 
@@ -120,7 +112,7 @@ def check(name: str, value: Any, kind: Any) -> Any:
     """For an argument of a function or a command."""
     value = value.item() if isinstance(value, np.generic) else value
     try:
-        return TypeAdapter(kind).validate_python(value)
+        return pydantic.TypeAdapter(kind).validate_python(value)
     except ValidationError:
         raise UserError(_wrong(name, value, wants(get_args(kind)))) from None
 

@@ -1,12 +1,23 @@
 """Every key under `freqai`: the one source of the defaults, the checks, the schema and the page."""
 # mypy: disable-error-code="valid-type"
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
 
 from freqai_ppo.config import fields as f
-from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
+from freqai_ppo.config.fields import (
+    Block,
+    Count,
+    Flag,
+    Names,
+    NotNegative,
+    Positive,
+    Text,
+    lookup,
+    setting,
+)
 
 TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
 
@@ -21,9 +32,7 @@ _SB3, _FREQAI = "As in SB3.", "As in FreqAI."
 class Importance(Block):
     repeats: Count = setting(5, "Perturbations of each feature or group.")
     top: Count = setting(10, "Lines in the log's tables.")
-    correlation: f.between(0.1, 1) = setting(
-        None, "Also group the columns that correlate at least this much."
-    )
+    correlation: f.between(0.1, 1) = setting(None, "Also group columns that correlate this much.")
     patterns: Annotated[
         dict[str, f.list_of(Text)], f.Wants("a block of names, each with a list of text")
     ] = setting({}, 'Groups of your own: {"trend": ["adx", "*ema*"]}.')
@@ -51,21 +60,13 @@ class RLConfig(Block):
     trade_when: f.one_of(*TRADE_WHEN) = setting(
         "promising", "The least verdict that may trade. Changing it needs no retraining."
     )
-    agents: Count = setting(
-        4,
-        "PPO runs (members) for each window. The best on the validation rows trades.",
-        subprocess_rollouts=1,
-    )
-    cpu_count: Count = setting(
-        None, "Worker processes. Changes no result.", "the cores that the process may use"
-    )
+    agents: Count = setting(4, "PPO runs for each window. The best trades.", subprocess_rollouts=1)
+    cpu_count: Count = setting(None, "Worker processes. Changes no result.", "the usable cores")
     learner: f.one_of("numpy", "sb3") = setting(
         "numpy", "PPO in NumPy with a group lasso, or SB3's unmodified PPO as the reference."
     )
     train_cycles: Count = setting(
-        None,
-        "Passes over the training rows, by each member.",
-        f"{CYCLES}, and at least {MIN_UPDATES} updates",
+        None, "Passes over the training rows.", f"{CYCLES}, and at least {MIN_UPDATES} updates"
     )
     eval_cycles: Positive = setting(None, "Passes between evaluations.", f"the run / {EVALUATIONS}")
     eval_metrics: f.list_of(f.one_of("log_return", "sharpe", "drawdown")) = setting(
@@ -85,22 +86,14 @@ class RLConfig(Block):
     slippage: f.between(0, 0.05) = setting(
         0.0, "A further cost of each order, as a share of it, in training and in the verdict."
     )
-    exclude_features: Names = setting(
-        (), "What the agent must not see, by the names that the tables print."
-    )
-    keep_features: Names = setting(
-        (), "Features to leave in the strategy's frame, for plots. Named likewise."
-    )
-    drop_ohlc_from_features: Flag = setting(
-        False, "Hide the stock learner's %-raw_open, high, low and close."
-    )
-    hooks: Names = setting(
-        (), 'Functions to call after each training: "file.py:name" or "module:name".'
-    )
+    exclude_features: Names = setting((), "What the agent must not see, as the tables name it.")
+    keep_features: Names = setting((), "What stays in the strategy's frame, for plots.")
+    drop_ohlc_from_features: Flag = setting(False, "Hide %-raw_open, high, low and close.")
+    hooks: Names = setting((), 'Called after each training: "file.py:name" or "module:name".')
     frozen: Text = setting(None, "An exported file. Its agents trade, and nothing trains.")
     baseline: Flag = setting(False, "Also train LightGBM on each window, to compare.")
     categorical_features: Names = setting(
-        (), "Features of whole numbers that the baseline treats as categories."
+        (), "Whole numbers that the baseline treats as categories."
     )
     ray_address: Text = setting(None, 'A Ray cluster to train on, such as "head:6379".')
     progress_bar: Flag = setting(True, "A bar on a terminal, a few lines elsewhere.")
@@ -173,9 +166,7 @@ class FeatureParameters(FreqaiBlock):
     principal_component_analysis: Flag = setting(
         False, "Keeps 99.9% of the variance. Importance still names your columns."
     )
-    plot_feature_importances: f.whole(0) = setting(
-        0, "A page beside each record, with this many features."
-    )
+    plot_feature_importances: f.whole(0) = setting(0, "Features on a page beside each record.")
 
 
 class Freqai(FreqaiBlock):
@@ -200,3 +191,49 @@ class Freqai(FreqaiBlock):
     override_exchange_check: Flag = setting(False, _FREQAI)
     data_split_parameters: SplitParameters = SplitParameters()
     feature_parameters: FeatureParameters = FeatureParameters()
+
+
+_NO_OUTLIERS = "dropping rows would close trades; inputs are clipped at 5 standard deviations"
+# Keys of the stock learners that change nothing here, and why.
+NO_EFFECT = {
+    "rl_config.model_reward_parameters": "the reward is log return after costs, or your own",
+    "rl_config.max_trade_duration_candles": "the agent decides how long to hold",
+    "rl_config.max_training_drawdown_pct": "windows are scored whole",
+    "rl_config.add_state_info": "the agent always sees its position, and no other state",
+    "rl_config.randomize_starting_position": "episodes always start all over the window",
+    "feature_parameters.label_period_candles": "there are no labels",
+    "feature_parameters.buffer_train_data_candles": "there are no labels that look ahead",
+    "feature_parameters.weight_factor": "every training row weighs the same",
+    "feature_parameters.noise_standard_deviation": "inputs are shrunk instead",
+    "feature_parameters.DI_threshold": _NO_OUTLIERS,
+    "feature_parameters.use_SVM_to_remove_outliers": _NO_OUTLIERS,
+    "feature_parameters.use_DBSCAN_to_remove_outliers": _NO_OUTLIERS,
+    "feature_parameters.svm_params": "no outliers are removed",
+    "feature_parameters.outlier_protection_percentage": "no outliers are removed",
+    "data_split_parameters.random_state": "the split is by time",
+    "fit_live_predictions_candles": "actions have no mean or spread",
+    "save_backtest_models": "agents are always stored, since a rerun predicts with them",
+    "write_metrics_to_disk": "each record holds its training's steps and seconds",
+    "data_kitchen_thread_count": "rl_config.cpu_count sets the cores",
+    "wait_for_training_iteration_on_reload": "a training is dropped at once, and begun again later",
+    "extra_returns_per_train": "the prediction columns are fixed",
+    "keras": "the model is not a Keras one",
+}
+
+# An agent must meet candles in their order, and be judged on later ones.
+SCRAMBLING = (
+    "data_split_parameters.shuffle",
+    "feature_parameters.shuffle_after_split",
+    "feature_parameters.reverse_train_test_order",
+)
+
+
+def notes_on_unused(freqai: Mapping[str, Any]) -> list[str]:
+    """A line for each key that asks for something that does not happen here."""
+    # What these ask for when false is what does not happen.
+    asks = {"save_backtest_models": lambda value: value is False}
+    return [
+        f"{path} has no effect: {reason}."
+        for path, reason in NO_EFFECT.items()
+        if asks.get(path, bool)(lookup(freqai, path))
+    ]

@@ -10,8 +10,7 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from freqai_ppo.config.fields import Block, block_in, wants
-from freqai_ppo.config.keys import Freqai, FreqaiBlock
-from freqai_ppo.config.stock import NO_EFFECT, SCRAMBLING
+from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, Freqai, FreqaiBlock
 from freqai_ppo.files import write_atomically
 
 _INTRODUCTION = """# Settings
@@ -77,9 +76,8 @@ def settings_page() -> str:
 def _default(field: FieldInfo) -> str:
     extra: Any = field.json_schema_extra
     cases = (f"{json.dumps(v)} with {case.replace('_', ' ')}" for case, v in extra["cases"].items())
-    return "; ".join(
-        [extra["unset"] if field.default is None else json.dumps(field.default), *cases]
-    )
+    usual = extra["unset"] if field.default is None else json.dumps(field.default)
+    return "; ".join([usual, *cases])
 
 
 if __name__ == "__main__":

@@ -9,8 +9,15 @@ import joblib
 from pydantic import ValidationError
 
 from freqai_ppo.config.fields import lookup, mistakes
-from freqai_ppo.config.keys import KEPT_AGENTS, Freqai, RLConfig, Sizing, Tuned
-from freqai_ppo.config.stock import NO_EFFECT, SCRAMBLING
+from freqai_ppo.config.keys import (
+    KEPT_AGENTS,
+    NO_EFFECT,
+    SCRAMBLING,
+    Freqai,
+    RLConfig,
+    Sizing,
+    Tuned,
+)
 from freqai_ppo.errors import UserError
 
 _NOISE = ("use_sde", "sde_sample_freq")  # SB3's own keys for gSDE, which belong to sizing here

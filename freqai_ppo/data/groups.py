@@ -1,21 +1,25 @@
-"""The groups of columns that are perturbed together."""
+"""Columns by the names that the tables print: their groups, and those that settings select."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import DataFrame
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from freqai_ppo.config.fields import suggestion
+from freqai_ppo.config.keys import RLConfig
 from freqai_ppo.data.columns import Column, Naming
 from freqai_ppo.errors import UserError
 
 Members = dict[str, list[int]]  # by a group's name, its columns
 Grouping = dict[str, Members]  # by kind
 
+_RAW_PRICES = ("%-raw_open", "%-raw_high", "%-raw_low", "%-raw_close")
 _SAMPLE = 2000  # rows for correlations
 
 
@@ -100,3 +104,52 @@ def _by(labels: Iterable[str | None]) -> Members:
         if label is not None:
             members[label].append(index)
     return dict(members)
+
+
+class Features:
+    """What the settings make of a frame's columns. A bot asks on every candle, so it remembers."""
+
+    def __init__(self, settings: RLConfig, naming: Naming) -> None:
+        self.settings, self._naming = settings, naming
+        self._nothing = DataFrame()
+        self._categorical: dict[str, set[str]] = {}  # by pair
+        self._chosen = cache(self._choose)
+        self.columns = cache(self._columns)
+
+    def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
+        """Those that the agent gets."""
+        return self._chosen(pair, tuple(frame.columns.tolist()))[0]
+
+    def kept(self, pair: str, frame: DataFrame) -> DataFrame:
+        """Those that stay in the strategy's frame."""
+        if not self.settings.keep_features:
+            return self._nothing
+        return frame[self._chosen(pair, tuple(frame.columns.tolist()))[1]]
+
+    def categorical(self, pair: str, names: tuple[str, ...]) -> list[int]:
+        """Which of its `names` the baseline treats as categories."""
+        return [n for n, name in enumerate(names) if name in self._categorical.get(pair, ())]
+
+    def _columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
+        return [self._naming.parse(name, pair) for name in names]
+
+    def _choose(self, pair: str, columns: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
+        settings, patterns = self.settings, self.settings.importance.patterns
+        made = [name for name in columns if "%" in name]
+        if not made:
+            raise UserError(
+                'The strategy makes no features. Add a column whose name starts with "%-" in one '
+                "of its feature_engineering_* methods."
+            )
+
+        def named(setting: str, wanted: Sequence[str]) -> set[str]:
+            return select(setting, wanted, made, pair, self._naming, patterns)
+
+        named("importance.patterns", list(patterns))
+        self._categorical[pair] = named("categorical_features", settings.categorical_features)
+        dropped = named("exclude_features", settings.exclude_features)
+        dropped.update(_RAW_PRICES if settings.drop_ohlc_from_features else ())
+        if not (names := tuple(name for name in made if name not in dropped)):
+            raise UserError("rl_config.exclude_features leaves no feature. Take one off the list.")
+        kept = named("keep_features", settings.keep_features)
+        return names, [name for name in made if name in kept]

@@ -12,9 +12,8 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import Market, usable_candles
+from freqai_ppo.market.candles import Market, seconds_of, usable_candles
 from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
-from freqai_ppo.market.timeframes import seconds_of
 
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32

@@ -1,10 +1,12 @@
-"""Whether one run did better than another, on the candles that both traded."""
+"""Whether one run, or the best of many, did better than luck would."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 from pandas import Series, concat
 from scipy import stats
 
@@ -12,6 +14,8 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.market.ledger import UNREWARDED
+
+BLOCKS = 12  # of consecutive candles, for `overfitting`
 
 
 @dataclass(frozen=True)
@@ -75,3 +79,20 @@ def _by_pair(track: TrackRecord) -> dict[str, Series]:
     for part in stretches(track):
         parts[part.pair].append(Series(part.ledger.returns, part.times[:-UNREWARDED]))
     return {pair: concat(series).sort_index() for pair, series in parts.items()}
+
+
+def overfitting(returns: NDArray) -> float | None:
+    """The probability of backtest overfitting, after Bailey, Borwein, López de Prado and Zhu.
+
+    It is how often the best trial on half of the blocks is in the worse half on the rest.
+    `returns` is (trials, blocks). About 0.5 says that the choice is luck.
+    """
+    trials, blocks = returns.shape
+    if trials < 2:
+        return None
+    halves = combinations(range(blocks), blocks // 2)
+    inside = np.array([np.isin(np.arange(blocks), half) for half in halves])
+    seen, unseen = inside @ returns.T, ~inside @ returns.T
+    chosen = unseen[np.arange(len(inside)), seen.argmax(axis=1)][:, None]
+    lead = np.sign(chosen - unseen).sum(axis=1)  # trials beaten, less those that beat it
+    return float(((lead < 0) + 0.5 * (lead == 0)).mean())

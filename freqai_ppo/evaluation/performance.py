@@ -11,9 +11,9 @@ from scipy import stats
 
 from freqai_ppo.agent.record import SIGNIFICANCE
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
+from freqai_ppo.market.candles import YEAR
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, simulate
 from freqai_ppo.market.prices import Prices
-from freqai_ppo.market.timeframes import YEAR
 
 BLOCKS = 120  # of consecutive candles, which the bootstrap draws
 DRAWS = 2000
@@ -89,15 +89,12 @@ def performance(parts: Sequence[Stretch], trials: int) -> Performance:
     orders = total(lambda p: p.leverage * np.abs(np.diff(p.ledger.exposure, prepend=0, append=0)))
     timed = total(lambda part: _timed(part, 0))
     shifted = net - timed + np.array([total(lambda p, s=s: _timed(p, s)) for s in _SHIFTS])  # type: ignore[misc]
-    _, timing = by_candle(
-        parts, lambda p: (p.ledger.exposure - p.ledger.exposure.mean()) * p.market
-    )
+    _, timing = by_candle(parts, lambda p: ((e := p.ledger.exposure) - e.mean()) * p.market)
+    fall = _drawdown(returns)
     return Performance(
         log_return=_range(net, drawn.sum(axis=1)),
         sharpe=_range(yearly * _sharpe(blocks), yearly * _sharpe(drawn)),
-        drawdown=_range(
-            _drawdown(returns), _drawdown(drawn) + _drawdown(returns) - _drawdown(blocks)
-        ),
+        drawdown=_range(fall, _drawdown(drawn) + fall - _drawdown(blocks)),
         gross=gross,
         fees=net - gross - funding,
         funding=funding,

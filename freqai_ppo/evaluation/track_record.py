@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.record import Groups, Record
 from freqai_ppo.data.pair import PairData
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Prices
-from freqai_ppo.market.timeframes import seconds_of
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A backtest around the loop: its pairs' data, its track record, and the summary that ends it."""
 
-import logging
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -16,12 +15,12 @@ from rich.console import Console
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import PairData, pair_data, refuse_huge
 from freqai_ppo.data.window import Panel, Split
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.track_record import OutOfSample
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.features import check_size, feature_frame
 from freqai_ppo.freqai.market import READ_ONLY, spec_of, stored_payments
-from freqai_ppo.importance.evaluator import Evaluator
+from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.summary import summary
@@ -32,8 +31,6 @@ from freqai_ppo.text import duration, listed, moment
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
-
-logger = logging.getLogger("freqai_ppo")
 
 Agents = Generator[tuple[Agent, Split], None, None]
 
@@ -67,9 +64,8 @@ class Backtest:
     def one_pair(self, dk: FreqaiDataKitchen, strategy: IStrategy) -> Iterator[bool]:
         """FreqAI calls once for each pair. It yields whether this is a backtest, and not a plot."""
         if trains := strategy.dp.runmode not in READ_ONLY:
-            self.progress.windows = len(dk.training_timeranges) * len(
-                strategy.dp.current_whitelist()
-            )
+            pairs = len(strategy.dp.current_whitelist())
+            self.progress.windows = pairs * len(dk.training_timeranges)
         try:
             yield trains
         except BaseException:
@@ -83,11 +79,8 @@ class Backtest:
         last = agent.record.window.end - timedelta(seconds=data.spec.candle_seconds)
         seen = data.between(last, agent.record.window.end).in_order(agent.features)
         # Only past the warm-up can a difference be blamed on the formula.
-        if (
-            len(seen.dates)
-            and last >= splits[0].start
-            and (moved := agent.drifted(seen.features[-1]))
-        ):
+        warm = len(seen.dates) and last >= splits[0].start
+        if warm and (moved := agent.drifted(seen.features[-1])):
             logger.warning(
                 "%s: %s had other values when the frozen agent was trained. Has a formula changed?",
                 data.spec.pair,
@@ -120,9 +113,7 @@ class Backtest:
         loop, pair = self._loop, data.spec.pair
         data = data.cut(data.before(split.start), data.before(split.until) + UNREWARDED)
         about = (data.in_order(agent.features), split.end, split.until)
-        evaluator = Evaluator(
-            loop.features.columns(pair, agent.features), loop.settings.rl.importance
-        )
+        evaluator = evaluator_of(loop.features, agent)
         key = traded_key(agent.record, evaluator.method, *about)
         path = self._tracks.traded_path(pair, split.end, key, bot=False)
         if not (traded := self._tracks.traded(path)):
@@ -143,9 +134,8 @@ class Backtest:
                 "The settings were tuned on candles up to %s, so earlier results flatter them.",
                 config.tuned.until or "an unknown day",
             )
-        track = self._tracks.save_backtest(
-            traded, settings.trade_when, self._loop.checks or [], tuning
-        )
+        checks = self._loop.checks or []
+        track = self._tracks.save_backtest(traded, settings.trade_when, checks, tuning)
         work = f"{progress.trained} trained, {len(traded) - progress.trained} reused"
         work = "a frozen agent" if settings.frozen else work
         took = f"{work}, in {duration(time.monotonic() - progress.began)}"

@@ -1,6 +1,5 @@
 """Reading freqtrade's config, before FreqAI's base classes do."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,13 +8,11 @@ from freqtrade.config_schema import CONF_SCHEMA
 from freqtrade.constants import Config
 from freqtrade.exceptions import OperationalException
 
+from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.settings import Settings, read_settings
-from freqai_ppo.config.stock import notes_on_unused
 from freqai_ppo.data.columns import Naming
-from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.workers.ray_pool import require_ray
-
-logger = logging.getLogger("freqai_ppo")
 
 # The base class indexes these, and freqtrade's schema fills them in only inside an `rl_config`.
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}

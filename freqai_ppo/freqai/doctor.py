@@ -26,10 +26,9 @@ from freqai_ppo.freqai.market import stored_candles, unknown_rules
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
 from freqai_ppo.freqai.own_code import refuse_stock_strategy
-from freqai_ppo.freqai.setup import load_setup
-from freqai_ppo.market.candles import Inputs, Market, Markets
+from freqai_ppo.freqai.setup import Setup
+from freqai_ppo.market.candles import Inputs, Market, Markets, seconds_of
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.timeframes import seconds_of
 from freqai_ppo.text import count, duration, moment
 from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.training.plan import plan, starvation
@@ -54,9 +53,8 @@ def examine(config: Config) -> Iterator[Finding]:
             strategy = StrategyResolver.load_strategy(config)
             validate_config_consistency(config)
         settings = _settings(config, strategy)
-        yield Finding(
-            OK, f"The config suits {strategy.get_strategy_name()} and {config['freqaimodel']}."
-        )
+        name = strategy.get_strategy_name()
+        yield Finding(OK, f"The config suits {name} and {config['freqaimodel']}.")
         if warning := unknown_rules(strategy):
             yield Finding(NOTE, warning)
         yield from _coverage(config, strategy)
@@ -87,7 +85,7 @@ def _settings(config: Config, strategy: IStrategy) -> Settings:
             "freqai_ppo.PPOModel. `freqai-ppo init` adds PPOMultiproc."
         )
     refuse_stock_strategy(strategy)
-    return load_setup(model, config).settings
+    return Setup(model, config).settings
 
 
 def _span(config: Config) -> tuple[datetime, datetime, datetime]:
@@ -122,19 +120,15 @@ def _coverage(config: Config, strategy: IStrategy) -> Iterator[Finding]:
                     f"run: {fix}{' --prepend' * (dates.iat[0] > start)}",
                 )
             else:
-                missing = round((end - start) / length) - int(
-                    dates.between(start, end, "left").sum()
-                )
+                present = int(dates.between(start, end, "left").sum())
+                missing = round((end - start) / length) - present
                 gaps = f", with {count(missing, 'candle')} missing" * (missing > 0)
                 yield Finding(NOTE if gaps else OK, f"{pair} {timeframe} covers it all{gaps}.")
 
 
 def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Iterator[Finding]:
-    pairs, timeframe, training = (
-        config["exchange"]["pair_whitelist"],
-        config["timeframe"],
-        settings.training,
-    )
+    pairs, timeframe = config["exchange"]["pair_whitelist"], config["timeframe"]
+    training = settings.training
     stored = ((p, stored_candles(strategy, p, timeframe, config["candle_type_def"])) for p in pairs)
     if not (sample := next(((pair, frame) for pair, frame in stored if len(frame)), None)):
         return
@@ -165,34 +159,27 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
         return
     if warning := starvation(training, rows):
         yield Finding(NOTE, warning)
-    windows = len(pairs) * math.ceil(
-        (end - start) / timedelta(days=config["freqai"]["backtest_period_days"])
-    )
+    period = timedelta(days=settings.freqai.backtest_period_days)
+    windows = len(pairs) * math.ceil((end - start) / period)
     steps = windows * training.agents * plan(training, rows).steps
-    seconds = (
-        START_SECONDS + OTHER_WORK * steps / _speed(settings, rows, columns) / settings.cpu_count
-    )
-    yield Finding(
-        OK,
-        f"{count(windows, 'window')} will take about {duration(seconds)} on "
-        f"{count(settings.cpu_count, 'core')}.",
-    )
+    speed = settings.cpu_count * _speed(settings, rows, columns)
+    time = duration(START_SECONDS + OTHER_WORK * steps / speed)
+    cores = count(settings.cpu_count, "core")
+    yield Finding(OK, f"{count(windows, 'window')} will take about {time} on {cores}.")
 
 
 def _speed(settings: Settings, rows: int, columns: int) -> float:
     """Steps a second on one core, from a short training on noise of the same shape."""
     training, rng = settings.training, np.random.default_rng(0)
     rows = min(rows, 16_384)
-    training = replace(
-        training, train_cycles=math.ceil(_TRIAL_STEPS[training.rollouts] / rows), eval_cycles=1e6
-    )
+    cycles = math.ceil(_TRIAL_STEPS[training.rollouts] / rows)
+    training = replace(training, train_cycles=cycles, eval_cycles=1e6)
     values = rng.standard_normal((rows + training.conv_width - 1, columns), np.float32)
     inputs = Inputs(values, np.ones(len(values), bool), training.conv_width)
     prices = Prices.from_opens(100 * np.exp(0.003 * rng.standard_normal(rows).cumsum()))
     market = Markets((Market(inputs, prices, Costs(0.0005), 3, levels=training.levels),))
     with closing(Pool(1)) as pool:
         # The first run pays for imports.
-        outcome = [
-            pool.submit(train_member, Job(market, market, training, 0)).result() for _ in range(2)
-        ][1]
+        for _ in range(2):
+            outcome = pool.submit(train_member, Job(market, market, training)).result()
     return outcome.steps / (outcome.ended - outcome.started)

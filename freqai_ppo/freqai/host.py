@@ -1,27 +1,30 @@
-"""What a bot needs of freqtrade."""
+"""What a bot needs of freqtrade, and the candles that it trains on: those on disk, carried on."""
 
 import atexit
 import logging
 import os
 import threading
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NoReturn
 
+import pandas as pd
+from freqtrade.data.converter import clean_ohlcv_dataframe
+from freqtrade.enums import CandleType
 from freqtrade.exceptions import FreqtradeException
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
+from pandas import DataFrame, Series
 
 from freqai_ppo.agent.record import Record
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
-from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.history import History
-from freqai_ppo.freqai.market import spec_of
+from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.market import exchange_of, funding_series, payments, spec_of, stored_candles
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 from freqai_ppo.report.window_table import message
 from freqai_ppo.walkforward.loop import Fit, WalkForward
-
-logger = logging.getLogger("freqai_ppo")
 
 
 class FreqtradeHost:
@@ -65,3 +68,82 @@ def stop_bot(error: UserError) -> NoReturn:
     atexit.register(os._exit, 2)
     atexit.register(logging.shutdown)  # the last to be registered runs first
     raise SystemExit
+
+
+class History:
+    def __init__(self, strategy: IStrategy) -> None:
+        self._strategy = strategy
+        # By pair, timeframe and kind: the date that they were wanted from, and the candles
+        self._held: dict[tuple[str, str, CandleType], tuple[datetime, DataFrame]] = {}
+
+    def feature_frame(self, dk: FreqaiDataKitchen, start: datetime, end: datetime) -> DataFrame:
+        config = self._strategy.config
+        parameters, kind = config["freqai"]["feature_parameters"], config["candle_type_def"]
+        # Every timeframe warms up for as many of its own candles as in a backtest.
+        warm_up = max(config["startup_candle_count"], *parameters["indicator_periods_candles"])
+
+        def frames(pair: str) -> dict[str, DataFrame]:
+            found = {}
+            for timeframe in parameters["include_timeframes"]:
+                since = start - timedelta(seconds=warm_up * seconds_of(timeframe))
+                candles = self._candles(pair, timeframe, kind, since, end)
+                if candles.empty:
+                    raise TooEarlyError(f"The exchange has no {timeframe} candles of {pair} yet.")
+                found[timeframe] = clean_ohlcv_dataframe(
+                    candles, timeframe, pair, fill_missing=True, drop_incomplete=False
+                )
+            return found
+
+        others = {p: frames(p) for p in parameters["include_corr_pairlist"] if p != dk.pair}
+        return dk.use_strategy_to_populate_indicators(
+            self._strategy, corr_dataframes=others, base_dataframes=frames(dk.pair), pair=dk.pair
+        )
+
+    def payments(self, pair: str, start: datetime, end: datetime) -> Series | None:
+        series = funding_series(self._strategy)
+        return payments(self._strategy, [self._candles(pair, *each, start, end) for each in series])
+
+    def _candles(
+        self, pair: str, timeframe: str, kind: CandleType, start: datetime, end: datetime
+    ) -> DataFrame:
+        """Those from `start` on that have closed by `end`."""
+        key, length = (pair, timeframe, kind), timedelta(seconds=seconds_of(timeframe))
+        since, held = self._held.get(key) or (None, stored_candles(self._strategy, *key))
+        if since is None and len(held):
+            since = held["date"].iat[0] - length
+        if since is None or start < since:
+            held = _joined(held, self._download(*key, start))
+        recent = self._strategy.dp.ohlcv(pair, timeframe, candle_type=kind)
+        reach = held["date"].iat[-1] + length if len(held) else start
+        # The bot holds only its last few hundred candles, and neither mark prices nor funding.
+        if reach < (end - length if recent.empty else recent["date"].iat[0]):
+            held = _joined(held, self._download(*key, max(reach - length, start)))
+        held = _joined(held, recent)
+        # A correlated pair is asked for by several pairs, whose windows need not begin together.
+        keep = start - (end - start)
+        held = held[held["date"] >= keep] if len(held) else held
+        self._held[key] = max(min(since or start, start), keep), held
+        if held.empty:
+            return held
+        return held[(held["date"] >= start) & (held["date"] + length <= end)].reset_index(drop=True)
+
+    def _download(self, pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
+        exchange = exchange_of(self._strategy)
+        return exchange.get_historic_ohlcv(pair, timeframe, int(1000 * since.timestamp()), kind)
+
+
+def with_true_dates(candles: DataFrame) -> DataFrame:
+    """Once a live candle has been joined on, `date` can be a column of objects."""
+    if candles["date"].dtype != object:
+        return candles
+    return candles.assign(date=pd.to_datetime(candles["date"], utc=True))
+
+
+def _joined(earlier: DataFrame, later: DataFrame) -> DataFrame:
+    if earlier.empty or later.empty:
+        return earlier if later.empty else with_true_dates(later)
+    shared = earlier.columns.intersection(later.columns)
+    parts = [with_true_dates(part[shared]) for part in (earlier, later)]
+    parts = [part.assign(date=part["date"].dt.as_unit("ms")) for part in parts]
+    joined = pd.concat(parts).drop_duplicates("date", keep="last")
+    return joined.sort_values("date", ignore_index=True)

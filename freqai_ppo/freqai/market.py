@@ -1,6 +1,5 @@
 """How freqtrade will trade a pair: what the agent is told, and what it cannot be."""
 
-import logging
 from datetime import UTC, datetime
 
 from freqtrade.data.history import get_datahandler
@@ -11,10 +10,8 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.market.prices import Costs
-
-logger = logging.getLogger("freqai_ppo")
 
 # These must not train, and have neither a pair list nor leverage tiers.
 READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
@@ -40,15 +37,13 @@ def spec_of(pair: str, strategy: IStrategy, settings: Settings) -> MarketSpec:
     if mode != "spot":
         stake = config["stake_amount"] if config["stake_amount"] != "unlimited" else 1000.0
         tiers = strategy.dp.runmode not in READ_ONLY
-        leverage = _leverage(
-            pair, strategy, exchange.get_max_leverage(pair, stake) if tiers else _NEVER
-        )
+        most = exchange.get_max_leverage(pair, stake) if tiers else _NEVER
+        leverage = _leverage(pair, strategy, most)
         if tiers and str(config.get("margin_mode")) == "isolated":
             long, short = (_liquidation(pair, exchange, stake, leverage, s) for s in (False, True))
             liquidation = long, short
-    costs = Costs(
-        float(fee), float(settings.rl.slippage), leverage, float(strategy.stoploss), liquidation
-    )
+    slippage, stoploss = float(settings.rl.slippage), float(strategy.stoploss)
+    costs = Costs(float(fee), slippage, leverage, stoploss, liquidation)
     actions = 3 if strategy.can_short and mode != "spot" else 2
     return MarketSpec(pair, config["timeframe"], mode, costs, actions, settings.training.levels)
 
@@ -73,10 +68,8 @@ def payments(strategy: IStrategy, series: list[DataFrame]) -> Series | None:
     """What a long pays for each coin, by date, from the candles of `funding_series`."""
     if not series or series[1].empty:
         return None
-    rates, marks = series
-    both = Exchange.combine_funding_and_mark(
-        rates, marks, strategy.config.get("futures_funding_rate")
-    )
+    rate = strategy.config.get("futures_funding_rate")
+    both = Exchange.combine_funding_and_mark(series[0], series[1], rate)
     return (both["open_fund"] * both["open_mark"]).set_axis(both["date"]).dropna()
 
 

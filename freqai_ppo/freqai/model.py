@@ -1,7 +1,6 @@
 """The FreqAI model."""
 
 import json
-import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -22,18 +21,17 @@ from threadpoolctl import threadpool_limits
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import prediction_columns, with_predictions
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.selection import Features
+from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Panel
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest, load_pair, splits_of
 from freqai_ppo.freqai.config import naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import feature_frame
-from freqai_ppo.freqai.history import with_true_dates
-from freqai_ppo.freqai.host import FreqtradeHost, stop_bot
+from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
 from freqai_ppo.freqai.market import unknown_rules
 from freqai_ppo.freqai.own_code import refuse_stock_strategy
-from freqai_ppo.freqai.setup import load_setup
+from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
@@ -46,8 +44,6 @@ from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.walkforward.loop import Fit, WalkForward, windows_at_once
 from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
-
-logger = logging.getLogger("freqai_ppo")
 
 BOT_NICENESS = 10
 
@@ -68,13 +64,12 @@ class PPOModel(BaseReinforcementLearningModel):
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
         with stopping_freqtrade():
-            setup = load_setup(type(self), config)
+            setup = Setup(type(self), config)
             repair(Path(config["user_data_dir"]) / "models" / config["freqai"]["identifier"])
             super().__init__(**kwargs)
             if config.get("freqai_backtest_live_models"):
-                self.dd.historic_predictions = with_recent(
-                    self.full_path, self.dd.historic_predictions
-                )
+                stored = self.dd.historic_predictions
+                self.dd.historic_predictions = with_recent(self.full_path, stored)
         # The workers have the cores. Idle BLAS threads of this process would spin on them.
         threadpool_limits(1, "blas")
         settings, self.live = setup.settings, config.get("runmode") in TRADE_MODES
@@ -85,19 +80,13 @@ class PPOModel(BaseReinforcementLearningModel):
             config["runmode"].value if self.live else "backtest",
             self.full_path / "tensorboard" if settings.freqai.activate_tensorboard else None,
         )
-        features, store = (
-            Features(settings.rl, naming_of(config)),
-            Store(self.full_path, bot=self.live),
-        )
+        features = Features(settings.rl, naming_of(config))
+        store = Store(self.full_path, bot=self.live)
         self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
         self.trader: Trader | None = None
-        self._frozen, self._console = (
-            setup.frozen,
-            error_console if settings.rl.progress_bar else None,
-        )
+        self._console = error_console if settings.rl.progress_bar else None
         self._backtest = Backtest(self.loop, store, self._console)
-        self._checked = False
-        self._kept = DataFrame()
+        self._frozen, self._checked, self._kept = setup.frozen, False, DataFrame()
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""
@@ -121,10 +110,8 @@ class PPOModel(BaseReinforcementLearningModel):
         with stopping_freqtrade(), backtest.one_pair(dk, strategy) as trains:
             self.check_strategy(strategy)
             frame, data = load_pair(dataframe, dk, strategy, self.loop)
-            frame, self._kept = (
-                dk.remove_features_from_df(frame),
-                self.loop.features.kept(dk.pair, frame),
-            )
+            self._kept = self.loop.features.kept(dk.pair, frame)
+            frame = dk.remove_features_from_df(frame)
             if self._frozen:
                 agents = backtest.frozen(self._frozen, data, splits_of(dk))
             elif trains:
@@ -136,9 +123,8 @@ class PPOModel(BaseReinforcementLearningModel):
             with closing(agents):
                 for agent, split in agents:
                     first, stop = data.before(split.end), data.before(split.until)
-                    values[first:stop] = agent.predict(
-                        data.cut(first, stop).in_order(agent.features).features
-                    )
+                    traded = data.cut(first, stop).in_order(agent.features)
+                    values[first:stop] = agent.predict(traded.features)
                     if trains:
                         backtest.record(agent, data, split)
         dk.return_dataframe = with_predictions(frame, values, levels)
@@ -162,10 +148,7 @@ class PPOModel(BaseReinforcementLearningModel):
 
         def fit(data_dictionary: dict[str, Any]) -> Agent:
             dk = FreqaiDataKitchen(self.config, self.live, data_dictionary["window"].name)
-            dk.data_dictionary, dk.label_list = (
-                data_dictionary,
-                list(data_dictionary["train_labels"]),
-            )
+            dk.data_dictionary = data_dictionary
             dk.training_features_list = list(data_dictionary["train_features"])
             return self.fit(data_dictionary, dk)
 

@@ -1,45 +1,99 @@
-"""All that is checked before a run starts, for the model and the doctor alike."""
+"""What a model class and its config come to, with the checks of what the class overrides."""
 
-from dataclasses import dataclass
+import inspect
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from freqtrade.constants import Config
+from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
 from stable_baselines3.common.callbacks import BaseCallback
 
-from freqai_ppo.config.settings import Settings
+from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
 from freqai_ppo.freqai.config import load_settings
-from freqai_ppo.freqai.overrides import callbacks_of, code_digest, refuse_unused
-from freqai_ppo.freqai.own_code import load_hook, reward_of
+from freqai_ppo.freqai.own_code import load_hook, reward_of, source_of
+from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
-from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.walkforward.frozen import Frozen
-from freqai_ppo.walkforward.hooks import Hook, built_in_hooks
+from freqai_ppo.walkforward.hooks import built_in_hooks
+from freqai_ppo.workers.sharing import dumps
+
+CALLED = {
+    *("fit", "start", "start_backtesting", "start_live", "shutdown", "clean_up", "assert_config"),
+    *("start_backtesting_from_historic_predictions", "set_full_path", "_set_train_queue"),
+    *("inference_timer", "update_metadata", "unset_outlier_removal", "__init__", "__getstate__"),
+}
+# By a word in the name of a base method, what does its job here
+_INSTEAD = {
+    "env": "set `reward` or `MyRLEnv`",
+    "pipeline": "transform features in the strategy, or set rl_config.exclude_features",
+    "cleaning": "transform features in the strategy, or set rl_config.exclude_features",
+    "ohlc": "set rl_config.drop_ohlc_from_features",
+    "predict": "override the strategy's populate_entry_trend, or return another agent from `fit`",
+    "stop": "override `shutdown`",
+    "": "override `fit`, or add a hook",
+}
 
 
-@dataclass(frozen=True)
+def refuse_unused(model: type[Any]) -> None:
+    base = dict(inspect.getmembers(BaseReinforcementLearningModel, inspect.isfunction))
+    lines = []
+    for kind in _own(model):
+        for name in sorted(base.keys() & vars(kind).keys() - CALLED):
+            fix = next(fix for word, fix in _INSTEAD.items() if word in name)
+            lines.append(f"{kind.__name__}.{name} is never called here. Delete it, and {fix}")
+    if lines:
+        raise UserError(".\n".join([*lines, "See docs/customising.md."]))
+
+
+def callbacks_of(model: type[Any]) -> list[BaseCallback]:
+    try:
+        callbacks: list[Any] = [c() if inspect.isclass(c) else c for c in model.callbacks]
+        if others := [entry for entry in callbacks if not isinstance(entry, BaseCallback)]:
+            raise TypeError(f"{others[0]!r} is no BaseCallback")
+        dumps(callbacks)
+    except Exception as error:
+        raise UserError(
+            f"{model.__name__}.callbacks cannot be used: {error}. It must be a list of SB3 "
+            "callbacks that can be pickled, such as [CheckpointCallback(1000, 'checkpoints')]."
+        ) from error
+    return callbacks
+
+
+def code_digest(model: type[Any], callbacks: list[BaseCallback]) -> str:
+    """Both decide what is stored, so an edit to either must retrain. Empty without them."""
+    fits = [source_of(inspect.unwrap(kind.fit)) for kind in _own(model) if "fit" in vars(kind)]
+    return digest(fits, _described(callbacks)) if fits or callbacks else ""
+
+
+def _own(model: type[Any]) -> list[type[Any]]:
+    return list(takewhile(lambda k: not k.__module__.startswith("freqai_ppo."), model.__mro__))
+
+
+def _described(value: object) -> object:
+    """A callback's class and plain arguments."""
+    if isinstance(value, list | tuple):
+        return list(map(_described, value))
+    if not isinstance(value, BaseCallback):
+        return value if isinstance(value, str | int | float) else None
+    kind = type(value)
+    source = "" if kind.__module__.startswith("stable_baselines3.") else source_of(kind)
+    arguments = {name: _described(each) for name, each in vars(value).items() if name != "parent"}
+    return kind.__qualname__, source, arguments
+
+
 class Setup:
-    settings: Settings
-    reward: RewardSpec
-    callbacks: list[BaseCallback]
-    hooks: list[Hook]
-    code: str
-    frozen: Frozen | None
+    """All that is checked before a run starts, for the model and the doctor alike."""
 
-
-def load_setup(model: type[Any], config: Config) -> Setup:
-    reward, callbacks, user_data = (
-        reward_of(model),
-        callbacks_of(model),
-        Path(config["user_data_dir"]),
-    )
-    refuse_unused(model)
-    settings = load_settings(config, own_env=reward.env is not MarketEnv)
-    hooks = [*built_in_hooks(settings), *model.hooks]
-    hooks += [load_hook(name, user_data) for name in settings.rl.hooks]
-    frozen = None
-    if settings.rl.frozen:
-        frozen = Frozen(user_file(settings.rl.frozen, user_data), settings)
-        frozen.check_market(config["timeframe"], str(config.get("trading_mode", "spot")))
-    return Setup(settings, reward, callbacks, hooks, code_digest(model, callbacks), frozen)
+    def __init__(self, model: type[Any], config: Config) -> None:
+        self.reward, self.callbacks = reward_of(model), callbacks_of(model)
+        refuse_unused(model)
+        self.code = code_digest(model, self.callbacks)
+        self.settings = settings = load_settings(config, own_env=self.reward.env is not MarketEnv)
+        user_data, self.frozen = Path(config["user_data_dir"]), None
+        self.hooks = [*built_in_hooks(settings), *model.hooks]
+        self.hooks += [load_hook(name, user_data) for name in settings.rl.hooks]
+        if settings.rl.frozen:
+            self.frozen = Frozen(user_file(settings.rl.frozen, user_data), settings)
+            self.frozen.check_market(config["timeframe"], str(config.get("trading_mode", "spot")))

@@ -1,15 +1,13 @@
 """Carrying out an agent's target exposures with freqtrade's stake callbacks."""
 
-import logging
 from datetime import datetime, timedelta
 
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.agent.predictions import size_column
-from freqai_ppo.market.timeframes import seconds_of
-
-logger = logging.getLogger("freqai_ppo")
+from freqai_ppo.errors import logger
+from freqai_ppo.market.candles import seconds_of
 
 _FULL_STAKE = "freqai_ppo_full_stake"
 

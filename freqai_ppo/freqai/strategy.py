@@ -1,6 +1,5 @@
 """The strategy that carries out an agent's action table."""
 
-import logging
 from datetime import datetime
 from typing import Any
 
@@ -16,13 +15,12 @@ from freqai_ppo.agent.predictions import ACTIONS, CONFIDENCE, VERDICT, labels, s
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import TRADE_WHEN, RLConfig, Sizing
+from freqai_ppo.errors import logger
 from freqai_ppo.freqai.config import stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
-from freqai_ppo.market.timeframes import seconds_of
 from freqai_ppo.text import moment
-
-logger = logging.getLogger("freqai_ppo")
 
 NO_PREDICTION = "no_prediction"
 LATEST_ENTRY = 300  # seconds into a candle
@@ -124,11 +122,8 @@ class AgentStrategy(IStrategy):
         **kwargs: Any,
     ) -> bool:
         if exit_reason == NO_PREDICTION:
-            logger.info(
-                "%s: closing the trade at %s, as the last candle has no prediction.",
-                pair,
-                moment(current_time),
-            )
+            text = "%s: closing the trade at %s, as the last candle has no prediction."
+            logger.info(text, pair, moment(current_time))
         return True
 
     def custom_stake_amount(

@@ -10,7 +10,7 @@ from pandas import DataFrame
 
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
-from freqai_ppo.importance.scores import with_value
+from freqai_ppo.importance.engine import with_value
 
 _LEAST_ROWS = 100
 
@@ -30,9 +30,8 @@ def dataset_importance(
 
     rows = dataset.map_batches(measure, batch_size=None, batch_format="pandas").take_all()
     # Blocks come back in any order, and sums of floats depend on it.
-    blocks = [
-        block for block in map(pickle.loads, sorted(row["result"] for row in rows)) if block[0]
-    ]
+    results = map(pickle.loads, sorted(row["result"] for row in rows))
+    blocks = [block for block in results if block[0]]
     if not blocks:
         raise UserError(f"The dataset's blocks have under {_LEAST_ROWS} rows each. Repartition it.")
     sizes = np.array([size for size, _ in blocks])

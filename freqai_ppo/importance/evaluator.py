@@ -12,15 +12,14 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Groups, Importance, Record, Response
 from freqai_ppo.config import keys
 from freqai_ppo.data.columns import Column
-from freqai_ppo.data.groups import Grouping, by_correlation, grouping
+from freqai_ppo.data.groups import Features, Grouping, by_correlation, grouping
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.evaluation.track_record import OutOfSample, out_of_sample
 from freqai_ppo.hashing import digest
-from freqai_ppo.importance.engine import measure
+from freqai_ppo.importance.engine import by_value, measure, with_significance
 from freqai_ppo.importance.perturbations import shifts
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.pruned import PrunedPolicy
-from freqai_ppo.importance.scores import by_value, with_significance
 from freqai_ppo.market.ledger import UNREWARDED, simulate
 
 METHOD = 1  # raise this when the same agent and rows would give other figures
@@ -47,10 +46,9 @@ class Evaluator:
     def validated(self, agent: Agent, data: PairData, earlier: NDArray) -> Record:
         """The agent's record, with importance on these rows. `earlier` are training features."""
         record = agent.record
-        own, *others = (
-            PrunedPolicy(agent, p, data.features) for p in (agent.policy, *agent.others)
-        )
-        seed = int(record.fingerprint[:8] or "0", 16)
+        own = PrunedPolicy(agent, agent.policy, data.features)
+        others = [PrunedPolicy(agent, other, data.features) for other in agent.others]
+        seed = int(record.fingerprint[:8], 16)
         groups = self._rank(own.priced(data.prices, record.costs), earlier, seed, others)
         if record.validation.verdict != "edge":
             # A lucky winner flatters whatever it used.
@@ -74,12 +72,8 @@ class Evaluator:
     ) -> OutOfSample:
         """`data` begins earlier than `start`. `table` is what a bot really chose."""
         first, stop = data.before(start), data.before(until)
-        data, costs, levels = (
-            data.cut(0, stop + UNREWARDED),
-            data.spec.costs.booked,
-            agent.policy.levels,
-        )
-        later = data.cut(first, len(data.dates))
+        data, levels = data.cut(0, stop + UNREWARDED), agent.policy.levels
+        later, costs = data.cut(first, len(data.dates)), data.spec.costs.booked
         own = PrunedPolicy(agent, agent.policy, data.features, past=first)
         table = own.actions[: stop - first] if table is None else table
         traded = out_of_sample(agent.record, later, table, levels)
@@ -128,6 +122,11 @@ class Evaluator:
     @cached_property
     def _grouping(self) -> Grouping:
         return grouping(self.columns, self.settings.patterns)
+
+
+def evaluator_of(features: Features, agent: Agent) -> Evaluator:
+    columns = features.columns(agent.record.pair, agent.features)
+    return Evaluator(columns, features.settings.importance)
 
 
 def _responses(

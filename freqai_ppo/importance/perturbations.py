@@ -26,11 +26,7 @@ def shuffle(values: NDArray, rng: np.random.Generator) -> NDArray:
     return rng.permutation(values)
 
 
-BY_NAME: dict[str, Perturbation] = {
-    "circular_shift": circular_shift,
-    "block_shuffle": block_shuffle,
-    "shuffle": shuffle,
-}
+BY_NAME = {kind.__name__: kind for kind in (circular_shift, block_shuffle, shuffle)}
 
 
 def shifts(rows: int, earlier: int, repeats: int, seed: int) -> list[Perturbation]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.importance.scores import by_evidence, with_significance, with_value
+from freqai_ppo.importance.engine import by_evidence, with_significance, with_value
 
 USED = 0.02  # the reliance from which an agent is said to use something
 

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.data.scaling import complete_rows
 from freqai_ppo.importance.engine import Subject, Trial
 from freqai_ppo.importance.perturbations import Perturbation
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.sized_table import exposures
-from freqai_ppo.market.table import FLAT
+from freqai_ppo.market.table import FLAT, exposures
 
 
 class PrunedPolicy(Subject):
@@ -48,14 +47,12 @@ class PrunedPolicy(Subject):
     def trials(
         self, columns: Sequence[int], draws: Sequence[Perturbation], rng: np.random.Generator
     ) -> Iterator[Trial]:
-        own = np.array([self.own[column] for column in columns])
+        at, own = np.array(columns), np.array([self.own[column] for column in columns])
         raw, true = self._raw[:, own], self.inputs.values[:, own]
         rows = np.s_[:] if self.inputs.complete.all() else self.inputs.complete
         for draw in draws:
             values = np.zeros_like(true)
-            values[rows] = self._scaling.standardised(
-                draw(raw, rng)[self.earlier :], np.array(columns)
-            )
+            values[rows] = self._scaling.standardised(draw(raw, rng)[self.earlier :], at)
             moved = (values - true)[self.inputs.width - 1 :, 0] if len(own) == 1 else None
             yield self.table_with(own, values), moved
 

@@ -17,10 +17,9 @@ from freqai_ppo.data.pair import feature_array, prices_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
 from freqai_ppo.importance.dataset import dataset_importance
-from freqai_ppo.importance.engine import Subject, measure
+from freqai_ppo.importance.engine import Subject, by_evidence, measure, with_significance
 from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
 from freqai_ppo.importance.pruned import PrunedPolicy
-from freqai_ppo.importance.scores import by_evidence, with_significance
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.text import listed
 

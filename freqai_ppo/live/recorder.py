@@ -1,21 +1,18 @@
 """A bot's track record: what it chose on each candle, at the costs and permission of the time."""
 
-import logging
 import threading
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Record
-from freqai_ppo.data.pair import PairData
+from freqai_ppo.data.pair import MarketSpec, PairData
+from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.track_record import OpenStretch, out_of_sample
-from freqai_ppo.importance.evaluator import Evaluator
-from freqai_ppo.live.state import PairState
+from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.walkforward.loop import WalkForward
-
-logger = logging.getLogger("freqai_ppo")
 
 
 class Recorder:
@@ -34,13 +31,12 @@ class Recorder:
             if first := self._log.first_prediction(pair, since.timestamp()):
                 levels = (latest.settings["sizing"] or {}).get("levels", 0)
                 rule = (last and last.trade_when) or self._settings.trade_when
-                self._keep(
-                    pair, [OpenStretch(datetime.fromtimestamp(first, UTC), latest, levels, rule)]
-                )
+                since = datetime.fromtimestamp(first, UTC)
+                self._keep(pair, [OpenStretch(since, latest, levels, rule)])
 
-    def note(self, state: PairState, agent: Agent, candle: datetime) -> None:
+    def note(self, spec: MarketSpec, agent: Agent, candle: datetime) -> None:
         """This agent decides on this candle."""
-        pair, costs, rule = state.spec.pair, state.spec.costs, self._settings.trade_when
+        pair, costs, rule = spec.pair, spec.costs, self._settings.trade_when
         with self._lock:
             known = self._open[pair]
             terms = [(s.record.fingerprint, s.record.costs, s.trade_when) for s in known[-1:]]
@@ -52,13 +48,13 @@ class Recorder:
         """The first candle that is not yet in the track record."""
         return self._open[pair][0].since if self._open[pair] else None
 
-    def close(self, state: PairState, data: PairData, end: datetime) -> None:
+    def close(self, agent: Agent | None, data: PairData, end: datetime) -> None:
         """Add the candles up to `end`. If that fails, they stay open for the next time."""
-        pair = state.spec.pair
+        pair = data.spec.pair
         begun = [stretch for stretch in self._open[pair] if stretch.since < end]
         try:
             for stretch, until in zip(begun, [*(s.since for s in begun[1:]), end], strict=False):
-                self._store(stretch, state.agent, data.at_costs(stretch.record.costs), until)
+                self._store(stretch, agent, data.at_costs(stretch.record.costs), until)
         except Exception:
             logger.exception("%s: its last window cannot be measured. Retraining goes on.", pair)
             return
@@ -71,15 +67,11 @@ class Recorder:
     ) -> None:
         record, start, pair = stretch.record, stretch.since, data.spec.pair
         if record.timeframe != data.spec.timeframe:
-            logger.warning(
-                "%s: its trading on %s candles is left out of its record.", pair, record.timeframe
-            )
+            logger.warning("%s: what it traded on another timeframe is not recorded.", pair)
         elif len(times := data.between(start, until).dates.asi8):
             table = self._log.table(pair, times, stretch.levels)
             if agent and agent.record.fingerprint == record.fingerprint:
-                evaluator = Evaluator(
-                    self._features.columns(pair, agent.features), self._settings.importance
-                )
+                evaluator = evaluator_of(self._features, agent)
                 traded = evaluator.traded(agent, data.in_order(agent.features), start, until, table)
             else:  # that agent is gone, so what it relied on cannot be measured
                 later = data.cut(data.before(start), len(data.dates))
@@ -92,6 +84,4 @@ class Recorder:
         try:
             self._tracks.save_open(pair, stretches)
         except OSError as error:
-            logger.warning(
-                "%s: its track record cannot be saved: %s. Trading goes on.", pair, error
-            )
+            logger.warning("%s: its track record cannot be saved, for now: %s", pair, error)

@@ -1,27 +1,54 @@
 """Keeping each pair's agent fresh, in a background thread."""
 
 import gc
-import logging
 import threading
 import time
 from contextlib import suppress
-from datetime import timedelta
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Protocol
 
 from rich.console import Console
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.record import Record
+from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Panel, Split
-from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.live.recorder import Recorder
-from freqai_ppo.live.state import Host, PairState
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.text import duration
-from freqai_ppo.walkforward.loop import WalkForward
+from freqai_ppo.walkforward.loop import Fit, WalkForward
 from freqai_ppo.walkforward.progress import Progress
-
-logger = logging.getLogger("freqai_ppo")
 
 FIRST_PAUSE, LONGEST_PAUSE = 60, 3600  # seconds after a failure, doubling
 IDLE_WORKERS = 1  # hours between retrains from which workers are not kept waiting
+
+
+@dataclass
+class PairState:
+    spec: MarketSpec
+    now: datetime  # when its latest candle closed
+    agent: Agent | None = None  # the one that trades
+    previous: Agent | None = None  # the last that was trained, even if it no longer fits
+    stale: bool = False  # whether something has changed since
+    recorded: datetime | None = None  # when its track record was last brought up to date
+    failures: int = 0
+    not_before: float = 0.0  # Unix time
+    settled: threading.Event = field(default_factory=threading.Event)  # a training has ended
+
+
+class Host(Protocol):
+    """What a bot needs of the program that it runs in: see `freqai/host.py`."""
+
+    fit: Fit
+
+    def whitelist(self) -> list[str]: ...
+    def spec(self, pair: str) -> MarketSpec: ...
+    def position(self, pair: str) -> int: ...
+    def has_trades(self) -> bool: ...
+    def load(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData: ...
+    def announce(self, record: Record) -> None: ...
 
 
 class Scheduler:
@@ -33,17 +60,13 @@ class Scheduler:
         self._settings, self._frozen = loop.settings, bool(loop.settings.rl.frozen)
         self._console: Console | None = None
         self._woken, self._stopping = threading.Event(), False
+        self.wake = self._woken.set
         self._trouble = ""  # what was last said of a failure outside a retrain
-        self._thread = threading.Thread(
-            target=self._work, name="freqai-ppo-retraining", daemon=True
-        )
+        self._thread = threading.Thread(target=self._work, name="retraining", daemon=True)
 
     def start(self, console: Console | None = None) -> None:
         self._console = console
         self._thread.start()
-
-    def wake(self) -> None:
-        self._woken.set()
 
     def stop(self) -> None:
         self._stopping = True
@@ -52,9 +75,7 @@ class Scheduler:
 
     def due(self) -> list[PairState]:
         """The pairs that await a retrain, those without an agent first."""
-        listed = [
-            state for pair, state in list(self.pairs.items()) if pair in self._host.whitelist()
-        ]
+        listed = [self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs]
         return sorted(filter(self._is_due, listed), key=lambda state: state.agent is not None)
 
     def run_due(self) -> None:
@@ -71,9 +92,7 @@ class Scheduler:
             self._trouble = ""
         except Exception as error:
             if self._trouble != (trouble := f"{type(error).__name__} {error.args[:2]}"):
-                logger.warning(
-                    "Saving predictions, or scheduling, failed: %s. Trading goes on.", error
-                )
+                logger.warning("Background work failed, and is tried again: %r", error)
             self._trouble = trouble
 
     def _work(self) -> None:
@@ -121,14 +140,12 @@ class Scheduler:
             # them, since a feature may depend on where its history starts.
             start = since - (end - split.start) / 2
             traded = data if start >= split.start else self._host.load(state.spec, start, end)
-            self._recorder.close(state, traded.between(min(start, split.start), end), end)
+            self._recorder.close(state.agent, traded.between(min(start, split.start), end), end)
         state.recorded = end
         if self._frozen:
             return
-        progress, previous = (
-            Progress(self._console),
-            {pair: state.previous} if state.previous else {},
-        )
+        progress = Progress(self._console)
+        previous = {pair: state.previous} if state.previous else {}
         for agent, _ in self._loop.walk([(Panel(data), split)], self._host.fit, progress, previous):
             state.agent, state.previous, state.stale = agent, agent, False
             if store := self._loop.store:

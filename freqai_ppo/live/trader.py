@@ -16,20 +16,17 @@ from pandas import DataFrame
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import EXPIRED, prediction_columns, with_predictions
 from freqai_ppo.data.pair import feature_array, pair_data, refuse_huge
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.live.recorder import Recorder
-from freqai_ppo.live.scheduler import Scheduler
-from freqai_ppo.live.state import Host, PairState
+from freqai_ppo.live.scheduler import Host, PairState, Scheduler
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, SHORT
-from freqai_ppo.market.timeframes import seconds_of
 from freqai_ppo.storage.fingerprint import changes, setup_parts
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import listed, moment
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
-
-logger = logging.getLogger("freqai_ppo")
 
 PATIENCE = 60  # seconds that a start waits for agents, where trades would else be closed
 
@@ -92,9 +89,8 @@ class Trader:
         state = PairState(spec, now)
         self._resume(state, frame)
         known = state.previous or state.agent
-        self._recorder.resume(
-            pair, known.record if known else [None, *self._store.records(pair)][-1]
-        )
+        records = [known.record] if known else self._store.records(pair)
+        self._recorder.resume(pair, records[-1] if records else None)
         self.scheduler.pairs[pair] = state
         if not self._can_trade(state) and self._host.position(pair) != FLAT:
             logger.info("%s has an open trade, so the start waits for its new agent.", pair)
@@ -109,9 +105,7 @@ class Trader:
         config, reward = loop.settings.training, loop.trainer.reward
         names, days = loop.features.names(pair, frame), loop.settings.freqai.train_period_days
         refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
-        pair_data(
-            frame.tail(1), spec, names, 1, None, reward.columns
-        )  # refuses what is not numbers
+        pair_data(frame.tail(1), spec, names, 1, None, reward.columns)  # only numbers pass
         if self._frozen:
             state.agent = self._frozen.agent(spec, names, state.now)
             return
@@ -160,7 +154,7 @@ class Trader:
                 values[0, -1] = EXPIRED
                 return values, "its model has expired (expiration_hours), and awaits a retrain."
             self._compare(agent, frame)
-            self._recorder.note(state, agent, datetime.fromtimestamp(times[-1], UTC))
+            self._recorder.note(state.spec, agent, datetime.fromtimestamp(times[-1], UTC))
             width = agent.conv_width
             features = feature_array(frame.iloc[-width:], agent.features, width)[-width:]
             values = agent.predict(features)

@@ -12,6 +12,13 @@ from numpy.typing import NDArray
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, simulate
 from freqai_ppo.market.prices import Costs, Prices
 
+YEAR = 365 * 86400  # seconds
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "M": 2592000}
+
+
+def seconds_of(timeframe: str) -> int:
+    return int(timeframe[:-1]) * _UNITS[timeframe[-1]]
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -86,9 +93,7 @@ class Markets:
     def simulate(self, table_of: Callable[[Inputs], NDArray]) -> Ledger:
         """Its returns are by date. Its other arrays hold each market's in turn."""
         parts = [vars(market.simulate(table_of(market.inputs))) for market in self.each]
-        whole: dict[str, Any] = {
-            name: np.hstack([part[name] for part in parts]) for name in parts[0]
-        }
+        whole: Any = {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
         whole |= {name: self.by_date(whole[name]) for name in ("returns", "gross")}
         whole["funding"] = whole["funding"].mean()
         return Ledger(**whole)

@@ -7,8 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.sized_table import exposures, settle_sized, walk_sized
-from freqai_ppo.market.table import FLAT, Positions, settle, walk_settled
+from freqai_ppo.market.table import (
+    FLAT,
+    Positions,
+    exposures,
+    settle,
+    settle_sized,
+    walk_settled,
+    walk_sized,
+)
 
 # A candle's action fills at the next open and earns until the open after that.
 UNREWARDED = 2
@@ -57,10 +64,8 @@ def opened(side: Any, candle: Any, prices: Prices, costs: Costs, stake: Any = 1.
 def resized(trade: Trade, stake: Any, candle: Any, prices: Prices, costs: Costs) -> Trade:
     """After an order at this candle's open. The stop follows the mean price, but only tightens."""
     side, price = trade.side, prices.opens[candle]
-    growth, carried = (
-        price / trade.entry,
-        (prices.paid_through[candle] - trade.funded) / trade.entry,
-    )
+    growth = price / trade.entry
+    carried = (prices.paid_through[candle] - trade.funded) / trade.entry
     sold = (trade.stake - stake) * (trade.stake > stake)
     kept = trade.stake - sold
     entry = stake / (kept / trade.entry + (stake - kept) / price)

@@ -5,10 +5,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from freqai_ppo.market.timeframes import seconds_of
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.replay.feed import CandleFeed, NotInFeedError
 
 _KINDS = {"api": "spot", "fapi": "futures", "dapi": "inverse"}
+_SAPI = ("sapi", "sapiV2", "sapiV3", "sapiV4")
 # Every API that ccxt knows, so that no request can reach the real exchange.
 _APIS = {
     "api/v3": ("public", "private", "v1"),
@@ -17,16 +18,7 @@ _APIS = {
         *("fapiPrivate", "fapiPrivateV2", "fapiPrivateV3"),
     ),
     "dapi/v1": ("dapiPublic", "dapiPrivate", "dapiPrivateV2", "dapiData"),
-    "other/v1": (
-        "sapi",
-        "sapiV2",
-        "sapiV3",
-        "sapiV4",
-        "eapiPublic",
-        "eapiPrivate",
-        "papi",
-        "papiV2",
-    ),
+    "other/v1": (*_SAPI, "eapiPublic", "eapiPrivate", "papi", "papiV2"),
 }
 _FILTERS = [
     {"filterType": "PRICE_FILTER", "minPrice": "1e-10", "maxPrice": "1e9", "tickSize": "1e-10"},
@@ -86,16 +78,9 @@ def _ticker(feed: CandleFeed, symbol: str, kind: str) -> dict[str, Any]:
 
 
 def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
-    market = {
-        "symbol": base + quote,
-        "status": "TRADING",
-        "baseAsset": base,
-        "quoteAsset": quote,
-        "filters": _FILTERS,
-    }
-    return (
-        market if kind == "spot" else market | {"contractType": "PERPETUAL", "marginAsset": quote}
-    )
+    names = {"symbol": base + quote, "baseAsset": base, "quoteAsset": quote}
+    contract = {} if kind == "spot" else {"contractType": "PERPETUAL", "marginAsset": quote}
+    return {**names, "status": "TRADING", "filters": _FILTERS, **contract}
 
 
 def _klines(feed: CandleFeed, kind: str, query: Mapping[str, str]) -> list[list]:

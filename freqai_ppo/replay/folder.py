@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.files import write_atomically
-from freqai_ppo.market.timeframes import seconds_of
+from freqai_ppo.market.candles import seconds_of
 
 COLUMNS = ["date", "open", "high", "low", "close", "volume"]
 _NAME = re.compile(
@@ -45,6 +45,20 @@ def candle_files(folder: Path) -> list[CandleFile]:
         for path in paths
         if (m := _NAME.fullmatch(path.name))
     ]
+
+
+def reverting_prices(
+    seed: int, candles: int, *, correlation: float, volatility: float = 0.003, lookback: int = 12
+) -> NDArray:
+    """Prices whose next return leans against the last `lookback`; at correlation 0, a random walk.
+
+    The result is (candles + 1,): candle t opens at price t and closes at price t + 1.
+    """
+    returns = volatility * np.random.default_rng(seed).standard_normal(candles)
+    pull = correlation / np.sqrt(lookback)
+    for candle in range(lookback, candles):
+        returns[candle] -= pull * returns[candle - lookback : candle].sum()
+    return 100 * np.exp(np.concatenate([[0.0], returns.cumsum()]))
 
 
 def candles_of(prices: NDArray, start: pd.Timestamp, timeframe: str, seed: int) -> DataFrame:

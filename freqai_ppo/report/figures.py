@@ -16,6 +16,7 @@ from freqai_ppo.text import moment, printable
 Figure = dict[str, Any]
 
 BLUE, GREEN, AMBER, RED, GREY = "#1f63b5", "#1b8a5a", "#e3a72f", "#c9403a", "#9aa3ad"
+_VALUE = "profit lost without it"
 _POINTS = 2500  # of a line
 
 
@@ -97,11 +98,7 @@ def importance(entries: Sequence[Importance]) -> Figure:
         showlegend=False,
         yaxis={"type": "category", "autorange": "reversed"},
         xaxis={"domain": [0, 0.38], "tickformat": ".0%", "title": {"text": "decisions changed"}},
-        xaxis2={
-            "domain": [0.45, 1],
-            "tickformat": ".0%",
-            "title": {"text": "profit lost without it"},
-        },
+        xaxis2={"domain": [0.45, 1], "tickformat": ".0%", "title": {"text": _VALUE}},
     )
 
 
@@ -129,12 +126,8 @@ def over_time(track: TrackRecord, names: Sequence[str]) -> Figure:
 
 def learning(record: Record) -> Figure:
     traces = [
-        {
-            "name": f"agent {number}",
-            "x": [s for s, _ in agent.curve],
-            "y": [r for _, r in agent.curve],
-        }
-        for number, agent in enumerate(record.agents, 1)
+        {"name": f"agent {n}", "x": [s for s, _ in a.curve], "y": [r for _, r in a.curve]}
+        for n, a in enumerate(record.agents, 1)
     ]
     ends = [0, max(agent.curve[-1][0] for agent in record.agents)]
     luck = {"name": "luck alone", "mode": "lines", "line": {"color": "#333", "dash": "dash"}}
@@ -163,10 +156,8 @@ def _figure(traces: Sequence[Any], height: int = 320, **layout: Any) -> Figure:
         layout[axis] = {"automargin": True} | layout.get(axis, {})
     margin = {"l": 60, "r": 20, "t": 30, "b": 45}
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
-    return {
-        "data": traces,
-        "layout": {"height": height, "margin": margin, "legend": legend, **layout},
-    }
+    layout = {"height": height, "margin": margin, "legend": legend, **layout}
+    return {"data": traces, "layout": layout}
 
 
 def _line(name: str, times: NDArray, values: NDArray, line: dict[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from plotly.offline import get_plotlyjs
 from freqai_ppo.agent.record import Record
 from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import kinds_of, pooled
-from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.report import figures
 from freqai_ppo.report.figures import Figure
 from freqai_ppo.report.ranking import advice
@@ -34,18 +34,10 @@ class Section:
 def track_page(track: TrackRecord) -> bytes:
     parts = stretches(track)
     lead, *details = result_lines(track, parts)
-    sections = [
-        Section(
-            "Result", details, pair_rows(track, parts), [figures.equity(parts)] if parts else []
-        ),
-        Section(
-            "Verdicts",
-            luck_lines(track),
-            verdict_rows(track, parts),
-            [figures.verdicts(track)],
-        ),
-        *_importance(track),
-    ]
+    equity = [figures.equity(parts)] if parts else []
+    verdicts = (luck_lines(track), verdict_rows(track, parts), [figures.verdicts(track)])
+    result = Section("Result", details, pair_rows(track, parts), equity)
+    sections = [result, Section("Verdicts", *verdicts), *_importance(track)]
     if tips := [*advice(track, most=1000), *track.checks]:
         sections.append(Section("Advice", tips))
     for number, pair in enumerate(track.pairs):
@@ -63,12 +55,9 @@ def window_page(record: Record, top: int) -> bytes:
     """It needs `plotly.min.js` beside it: one copy serves all of a pair's windows."""
     entries = [entry for entry in by_evidence(record.importance) if entry.reliance][:top]
     note = "On the validation rows." if entries else "No feature changes a decision."
-    sections = [
-        Section(
-            "Feature importance", [note], figures=[figures.importance(entries)] if entries else []
-        ),
-        *_agent(record, "The agent", folded=False),
-    ]
+    shown = [figures.importance(entries)] if entries else []
+    sections = [Section("Feature importance", [note], figures=shown)]
+    sections += _agent(record, "The agent", folded=False)
     name, lead = printable(record.pair), verdict_sentence(record.validation)
     return _page(name, f"trades from {moment(record.window.end)}", lead, sections, whole=False)
 

@@ -73,7 +73,5 @@ def advice(track: TrackRecord, most: int = 12) -> list[str]:
         return []
     windows = count(len(track.windows), "window")
     title = f"Try next, and check it on later dates. These changed under {USED:.0%} of decisions in"
-    return [
-        *wrapped(f"{title} each of {windows}:"),
-        *(f"  {p}" for line in lines for p in wrapped(line)),
-    ]
+    tips = [f"  {part}" for line in lines for part in wrapped(line)]
+    return wrapped(f"{title} each of {windows}:") + tips

@@ -1,25 +1,22 @@
-"""What is said of a whole backtest, or of a bot's life so far."""
+"""What is said of a whole backtest, of a bot's life so far, or of two runs side by side."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
+from freqai_ppo.evaluation.comparison import compare
 from freqai_ppo.evaluation.performance import Performance, Stretch, foretold, performance, stretches
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.report.ranking import advice, pooled_table
-from freqai_ppo.text import block, columns, count, interval, moment, percent
+from freqai_ppo.text import block, columns, count, interval, moment, percent, wrapped
 
 
 def summary(track: TrackRecord, top: int, *notes: str) -> str:
     parts = stretches(track)
-    lines = [
-        *notes,
-        *result_lines(track, parts),
-        "",
-        *columns(verdict_rows(track, parts), "<>><"),
-        *luck_lines(track),
-    ]
+    lines = [*notes, *result_lines(track, parts), ""]
+    lines += [*columns(verdict_rows(track, parts), "<>><"), *luck_lines(track)]
     if len(track.pairs) > 1:
         lines += ["", *columns(pair_rows(track, parts), "<>>>><>")]
     lines += ["", "Feature importance, pooled over the traded windows"]
@@ -112,3 +109,27 @@ def _entries(window: OutOfSample, parts: Sequence[Stretch]) -> int:
     own = window.times[: len(window.table)]
     opened = (part.times[part.ledger.entries] for part in parts if part.pair == window.record.pair)
     return sum(int(((times >= own[0]) & (times <= own[-1])).sum()) for times in opened)
+
+
+def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
+    result = compare(first, second)
+    gap, margin = result.difference, result.margin
+    if not result.better + result.worse:
+        answer = "NO DIFFERENCE: they earned the same in every window."
+    elif abs(gap) > max(margin, 2 * (result.seeds or 0)):
+        answer = f"B IS {'BETTER' if gap > 0 else 'WORSE'} on these dates."
+    else:
+        answer = "CANNOT TELL: luck or another seed could give this difference."
+    known = math.isfinite(margin)
+    rows = [
+        (f"A  {first.name}", percent(result.totals[0])),
+        (f"B  {second.name}", percent(result.totals[1])),
+        ("B - A", interval(gap, gap - margin, gap + margin) if known else percent(gap)),
+        ("seeds alone", "unknown" if result.seeds is None else f"±{result.seeds:.1%}"),
+    ]
+    tally = (
+        f"B is ahead in {result.better} and behind in {result.worse} of "
+        f"{count(result.windows, 'window')}. Figures are log returns after costs, as means of the "
+        "pairs. Each edit that you try on the same dates is another chance for luck."
+    )
+    return block(answer, [*columns(rows, "<<"), *wrapped(tally)])

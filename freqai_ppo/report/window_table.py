@@ -3,22 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from freqai_ppo import text
 from freqai_ppo.agent.record import MIN_TRADES, Baseline, Importance, Record, Validation
+from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import USED
-from freqai_ppo.importance.scores import by_evidence
 from freqai_ppo.report.ranking import push
-from freqai_ppo.text import (
-    block,
-    columns,
-    count,
-    interval,
-    listed,
-    moment,
-    percent,
-    printable,
-    share_bar,
-    wrapped,
-)
+from freqai_ppo.text import count, listed, moment, percent, printable, wrapped
 
 FEW_TRADES = 30
 # No honest feature gives positions that follow the coming returns this closely.
@@ -42,7 +32,7 @@ def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
     ]
     if record.baseline:
         lines += ["", *baseline_lines(record, record.baseline)]
-    return block(f"Feature importance  {printable(record.pair)}  {label}".rstrip(), lines)
+    return text.block(f"Feature importance  {printable(record.pair)}  {label}".rstrip(), lines)
 
 
 def window_line(record: Record, label: str) -> str:
@@ -58,12 +48,12 @@ def window_line(record: Record, label: str) -> str:
 def message(record: Record, trade_when: str, *, markdown: bool) -> str:
     """For Telegram, which reads Markdown, or a webhook."""
     result = record.validation
-    text = (
+    said = (
         f"{printable(record.pair)} retrained. {verdict_sentence(result)} "
         f"{permission(result, trade_when)}\nValidation {percent(result.log_return)}, luck "
         f"{percent(result.luck)}. Top features: {listed(leading(record)) or 'none'}."
     )
-    return re.sub(r"([_*`\[])", r"\\\1", text) if markdown else text
+    return re.sub(r"([_*`\[])", r"\\\1", said) if markdown else said
 
 
 def leading(record: Record) -> list[str]:
@@ -130,7 +120,7 @@ def _ranking(record: Record, top: int) -> list[str]:
     if trades < MIN_TRADES:
         uses = listed(leading(record)) or "nothing much"
         return wrapped(f"{count(trades, 'trade')} cannot rank features. The agent uses {uses}.")
-    lines = columns(_rows(used[:top], len(record.agents)), "<><<<><")
+    lines = text.columns(_rows(used[:top], len(record.agents)), "<><<<><")
     rest = []
     if len(used) > top:
         rest.append(f"{len(used) - top} more, under {max(e.reliance for e in used[top:]):.0%}.")
@@ -144,24 +134,12 @@ def _ranking(record: Record, top: int) -> list[str]:
     return [*lines, *wrapped(" ".join(rest))]
 
 
-def _rows(entries: Sequence[Importance], agents: int) -> list[tuple[str, ...]]:
-    strongest = "strongest" if any(entry.strongest for entry in entries) else ""
-    rows: list[tuple[str, ...]] = [
-        ("indicator", "columns", "reliance", "value (profit lost)", "high is", "agents", strongest)
-    ]
-    for entry in entries:
-        agree = "" if entry.agreement is None else f"{round(entry.agreement * agents)}/{agents}"
-        value = interval(entry.value, entry.value_low, entry.value_high) + "*" * entry.significant
-        reliance = share_bar(entry.reliance)
-        rows.append(
-            (
-                entry.feature,
-                str(entry.columns),
-                reliance,
-                value,
-                push(entry),
-                agree,
-                entry.strongest,
-            )
-        )
+def _rows(entries: Sequence[Importance], agents: int) -> Sequence[Sequence[str]]:
+    best = "strongest" if any(entry.strongest for entry in entries) else ""
+    rows = [("indicator", "columns", "reliance", "value (profit lost)", "high is", "agents", best)]
+    for e in entries:
+        agree = "" if e.agreement is None else f"{round(e.agreement * agents)}/{agents}"
+        value = text.interval(e.value, e.value_low, e.value_high) + "*" * e.significant
+        bar = text.share_bar(e.reliance)
+        rows.append((e.feature, str(e.columns), bar, value, push(e), agree, e.strongest))
     return rows

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.mlp import MlpPolicy
-from freqai_ppo.agent.sized_mlp import SizedMlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.storage.formats import read_json, read_record, write_json, write_record
 
@@ -55,11 +54,7 @@ def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
     policy, scaling = agent.policy, agent.scaling
     shapes = [weights.shape for weights in policy.weights]
     alike = [other for other in agent.others if [w.shape for w in other.weights] == shapes]
-    arrays: dict[str, Any] = {
-        "mean": scaling.mean,
-        "gain": scaling.gain,
-        "last_row": agent.last_row,
-    }
+    arrays: dict[str, Any] = {"mean": scaling.mean, "gain": scaling.gain}
     if scaling.components is not None:
         arrays["components"] = scaling.components
     # Each array holds one layer of every member, the trading policy's first.
@@ -67,7 +62,7 @@ def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
         arrays[f"weights{layer}"] = np.stack([each.weights[layer] for each in (policy, *alike)])
         arrays[f"biases{layer}"] = np.stack([each.biases[layer] for each in (policy, *alike)])
     packed = io.BytesIO()
-    np.savez(packed, **arrays)
+    np.savez(packed, last_row=agent.last_row, **arrays)
     network = {"levels": policy.levels}
     if isinstance(policy, SizedMlpPolicy):
         network |= {"shorts": policy.shorts, "squashed": policy.squashed}

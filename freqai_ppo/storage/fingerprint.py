@@ -54,22 +54,17 @@ def stored_settings(config: TrainConfig) -> dict[str, Any]:
 
 
 def setup_parts(
-    specs: Sequence[MarketSpec],
-    names: Sequence[str],
-    config: TrainConfig,
-    reward: RewardSpec,
-    code: str,
+    specs: list[MarketSpec], names: tuple, config: TrainConfig, reward: RewardSpec, code: str
 ) -> dict[str, str]:
     """What holds for every window. `code` is a digest of a model's own `fit` and callbacks."""
     settings, costs = stored_settings(config), [spec.costs for spec in specs]
+    risks = [(c.stoploss, c.leverage, c.liquidation) for c in costs]
     return {
         "the learner": digest(LEARNER),
         "the market": digest(*((s.pair, s.timeframe, s.trading_mode, s.actions) for s in specs)),
         "the fee": digest(*(c.fee for c in costs)),
         "the slippage": digest(*(c.slippage for c in costs)),
-        "the stop-loss or the leverage": digest(
-            *((c.stoploss, c.leverage, c.liquidation) for c in costs)
-        ),
+        "the stop-loss or the leverage": digest(*risks),
         "the seed": digest(settings.pop("seed")),
         "the settings": digest(settings),
         "the reward": digest((reward.source, reward.columns)),
@@ -115,10 +110,6 @@ def study_key(folds: Sequence[tuple[Panel, Split]], config: TrainConfig, source:
     pairs = {data.spec.pair: data for panel, _ in folds for data in panel}.values()
     return digest(
         (LEARNER, stored_settings(config), source),
-        [
-            (market(d.spec), str(split.start), str(split.until))
-            for panel, split in folds
-            for d in panel
-        ],
+        [(market(d.spec), str(s.start), str(s.until)) for panel, s in folds for d in panel],
         *(array for data in pairs for array in (data.features, *data.prices.arrays)),
     )

@@ -6,56 +6,38 @@ added within a version. Anything else needs a new version, and fixtures in `test
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from freqai_ppo.agent.record import (
-    AgentResult,
-    Baseline,
-    Groups,
-    Importance,
-    Record,
-    Response,
-    Span,
-    Validation,
-)
-from freqai_ppo.errors import UserError
+from freqai_ppo.agent import record as rec
+from freqai_ppo.errors import DAMAGE, UserError
 from freqai_ppo.evaluation.track_record import OpenStretch, OutOfSample
 from freqai_ppo.market.prices import Costs, Prices
 
 T = TypeVar("T")
 
-VERSIONS = dict.fromkeys(
-    (
-        "record",
-        "agent",
-        "export",
-        "traded window",
-        "open stretch",
-        "run",
-        "prediction history",
-        "study",
-    ),
-    1,
-)
+VERSIONS = {"record": 1, "agent": 1, "export": 1, "traded window": 1, "open stretch": 1, "run": 1}
+VERSIONS |= {"prediction history": 1, "study": 1}
 
 # In their order in a file. After renaming an attribute, write "stored_key=attribute".
 _KEYS = {
     Costs: "fee slippage leverage stoploss liquidation",
-    Span: "start split end",
-    Validation: "verdict log_return luck p_value buy_and_hold sharpe drawdown trades long short "
-    "checkpoints trials detectable_sharpe foresight",
-    AgentResult: "log_return curve",
-    Importance: "feature reliance value value_low value_high significant gross fees error "
+    rec.Span: "start split end",
+    rec.Validation: "verdict log_return luck p_value buy_and_hold sharpe drawdown trades long "
+    "short checkpoints trials detectable_sharpe foresight",
+    rec.AgentResult: "log_return curve",
+    rec.Importance: "feature reliance value value_low value_high significant gross fees error "
     "gross_error direction agreement columns strongest",
-    Response: "feature readings exposure",
-    Baseline: "log_return trades rounds enter leave gains booster",
-    Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings steps "
-    "seconds window validation agents importance groups responses importance_method baseline",
+    rec.Response: "feature readings exposure",
+    rec.Baseline: "log_return trades rounds enter leave gains booster",
+    rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
+    "steps seconds window validation agents importance groups responses importance_method baseline",
 }
+_PRICES = ("opens", "highs", "lows", "funding")
 ATTRIBUTES = {
     kind: {key.split("=")[0]: key.split("=")[-1] for key in keys.split()}
     for kind, keys in _KEYS.items()
@@ -87,26 +69,25 @@ def read_json(kind: str, text: str | bytes) -> dict[str, Any]:
     return content
 
 
-def write_record(record: Record) -> str:
+def write_record(record: rec.Record) -> str:
     return write_json("record", stored(record))
 
 
-def read_record(text: str | bytes) -> Record:
+def read_record(text: str | bytes) -> rec.Record:
     data = read_json("record", text)
     data["costs"]["liquidation"] = tuple(data["costs"]["liquidation"])
+    window = {key: datetime.fromisoformat(data["window"][key]) for key in ATTRIBUTES[rec.Span]}
     data |= {
         "costs": _made(Costs, data["costs"]),
-        "window": _made(
-            Span, {k: datetime.fromisoformat(data["window"][k]) for k in ATTRIBUTES[Span]}
-        ),
-        "validation": _made(Validation, data["validation"]),
-        "agents": [_made(AgentResult, entry) for entry in data["agents"]],
-        "importance": [_made(Importance, entry) for entry in data["importance"]],
+        "window": _made(rec.Span, window),
+        "validation": _made(rec.Validation, data["validation"]),
+        "agents": [_made(rec.AgentResult, entry) for entry in data["agents"]],
+        "importance": [_made(rec.Importance, entry) for entry in data["importance"]],
         "groups": _groups(data["groups"]),
-        "responses": [_made(Response, entry) for entry in data["responses"]],
-        "baseline": data["baseline"] and _made(Baseline, data["baseline"]),
+        "responses": [_made(rec.Response, entry) for entry in data["responses"]],
+        "baseline": data["baseline"] and _made(rec.Baseline, data["baseline"]),
     }
-    return _made(Record, data)
+    return _made(rec.Record, data)
 
 
 def write_traded(traded: OutOfSample) -> bytes:
@@ -117,17 +98,10 @@ def write_traded(traded: OutOfSample) -> bytes:
         "groups": traded.groups,
         "trade_when": traded.trade_when,
     }
-    content, prices = io.BytesIO(), traded.prices
-    np.savez_compressed(
-        content,
-        header=np.frombuffer(write_json("traded window", header).encode(), np.uint8),
-        times=traded.times,
-        table=traded.table,
-        opens=prices.opens,
-        highs=prices.highs,
-        lows=prices.lows,
-        funding=prices.funding,
-    )
+    text = np.frombuffer(write_json("traded window", header).encode(), np.uint8)
+    prices: dict[str, Any] = dict(zip(_PRICES, traded.prices.arrays, strict=True))
+    content = io.BytesIO()
+    np.savez_compressed(content, header=text, times=traded.times, table=traded.table, **prices)
     return content.getvalue()
 
 
@@ -137,7 +111,7 @@ def read_traded(content: bytes) -> OutOfSample:
     return OutOfSample(
         record=read_record(header["record"]),
         times=arrays["times"],
-        prices=Prices(arrays["opens"], arrays["highs"], arrays["lows"], arrays["funding"]),
+        prices=Prices(*(arrays[name] for name in _PRICES)),
         table=arrays["table"],
         levels=header["levels"],
         log_returns=header["log_returns"],
@@ -158,9 +132,19 @@ def read_open(content: bytes) -> list[OpenStretch]:
     ]
 
 
+def readable(path: Path, read: Callable[[bytes], T]) -> T | None:
+    """None for a file that is missing or damaged."""
+    try:
+        return read(path.read_bytes())
+    except (OSError, *DAMAGE):
+        return None
+
+
 def _made(kind: type[T], data: dict[str, Any]) -> T:
     return kind(**{name: data[key] for key, name in ATTRIBUTES[kind].items() if key in data})
 
 
-def _groups(data: dict[str, list[dict[str, Any]]]) -> Groups:
-    return {kind: [_made(Importance, entry) for entry in entries] for kind, entries in data.items()}
+def _groups(data: dict[str, list[dict[str, Any]]]) -> rec.Groups:
+    return {
+        kind: [_made(rec.Importance, entry) for entry in entries] for kind, entries in data.items()
+    }

@@ -1,15 +1,13 @@
 """FreqAI writes its files in place, and cannot start on one that a crash has cut."""
 
 import json
-import logging
 import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from freqai_ppo.errors import logger
 from freqai_ppo.files import write_atomically
-
-logger = logging.getLogger("freqai_ppo")
 
 PREDICTIONS = "historic_predictions.pkl"
 BACKUP = "historic_predictions.backup.pkl"
@@ -39,8 +37,7 @@ def _is_damaged(path: Path, load: Callable[[bytes], Any]) -> bool:
 
 
 def _set_aside(path: Path, consequence: str) -> None:
-    kept = path.with_name(
-        f"{path.name}.damaged{len(list(path.parent.glob(f'{path.name}.dam*'))) or ''}"
-    )
+    earlier = len(list(path.parent.glob(f"{path.name}.dam*")))
+    kept = path.with_name(f"{path.name}.damaged{earlier or ''}")
     path.replace(kept)
     logger.warning("%s is damaged, and is now %s. %s.", path, kept.name, consequence)

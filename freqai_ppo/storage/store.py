@@ -1,6 +1,5 @@
 """Where agents and records lie under `models/<identifier>`."""
 
-import logging
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -9,13 +8,11 @@ from pathlib import Path
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Record
-from freqai_ppo.errors import DAMAGE
+from freqai_ppo.errors import DAMAGE, logger
 from freqai_ppo.files import file_name, stamp, write_atomically
 from freqai_ppo.hashing import digest
 from freqai_ppo.storage.agent_file import load_agent, with_agent
-from freqai_ppo.storage.formats import read_record, write_record
-
-logger = logging.getLogger("freqai_ppo")
+from freqai_ppo.storage.formats import read_record, readable, write_record
 
 _MODEL = "best_model.zip"
 
@@ -93,14 +90,7 @@ class Store:
     def _models(self, pair: str) -> list[Path]:
         """Oldest first. After an edit, two can share a window."""
         paths = self._agents.glob(f"{file_name(pair)}/*/{_MODEL}")
-        return sorted(
-            paths, key=lambda path: (path.parent.name.split("_")[0], path.stat().st_mtime)
-        )
+        return sorted(paths, key=lambda p: (p.parent.name.split("_")[0], p.stat().st_mtime))
 
     def _read_record(self, path: Path) -> Record | None:
-        if path.stem.endswith("_bot") != self.bot:
-            return None
-        try:
-            return read_record(path.read_bytes())
-        except (OSError, *DAMAGE):
-            return None
+        return readable(path, read_record) if path.stem.endswith("_bot") == self.bot else None

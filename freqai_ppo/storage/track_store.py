@@ -1,17 +1,14 @@
 """Where traded windows lie under `models/<identifier>`, and which of them made each backtest."""
 
-import logging
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from freqai_ppo.errors import DAMAGE, UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.track_record import OpenStretch, OutOfSample, TrackRecord
 from freqai_ppo.files import file_name, stamp, write_atomically
 from freqai_ppo.storage import formats
-
-logger = logging.getLogger("freqai_ppo")
 
 
 class TrackStore:
@@ -23,19 +20,13 @@ class TrackStore:
         return folder / f"{stamp(start)}_{key}.npz"
 
     def traded(self, path: Path) -> OutOfSample | None:
-        try:
-            return formats.read_traded(path.read_bytes())
-        except (OSError, *DAMAGE):
-            return None
+        return formats.readable(path, formats.read_traded)
 
     def save_traded(self, path: Path, traded: OutOfSample) -> None:
         write_atomically(path, formats.write_traded(traded))
 
     def open_stretches(self, pair: str) -> list[OpenStretch]:
-        try:
-            return formats.read_open(self._open_path(pair).read_bytes())
-        except (OSError, *DAMAGE):
-            return []
+        return formats.readable(self._open_path(pair), formats.read_open) or []
 
     def save_open(self, pair: str, stretches: Sequence[OpenStretch]) -> None:
         write_atomically(self._open_path(pair), formats.write_open(stretches))
@@ -59,12 +50,9 @@ class TrackStore:
         run["trials"] = len(others) + tuning
         if not earlier or earlier[-1] != run:
             number = int(paths[-1].stem) + 1 if paths else 1
-            write_atomically(
-                self.root / "runs" / f"{number:04}.json", formats.write_json("run", run).encode()
-            )
-        return TrackRecord(
-            self.root.name, list(windows.values()), trade_when, checks, run["trials"]
-        )
+            content = formats.write_json("run", run).encode()
+            write_atomically(self.root / "runs" / f"{number:04}.json", content)
+        return TrackRecord(self.root.name, [*windows.values()], trade_when, checks, run["trials"])
 
     def backtest(self, back: int = 0) -> TrackRecord:
         """The last backtest, or one this many before it."""
@@ -108,10 +96,7 @@ class TrackStore:
         return sorted(paths, key=lambda path: int(path.stem))
 
     def _read(self, path: Path) -> dict[str, Any] | None:
-        try:
-            return formats.read_json("run", path.read_bytes())
-        except DAMAGE:
-            return None
+        return formats.readable(path, lambda content: formats.read_json("run", content))
 
 
 def _is_other_trial(other: dict[str, Any], run: dict[str, Any]) -> bool:

@@ -1,7 +1,9 @@
 """A plain model on the same rows: LightGBM predicts the coming return, and thresholds trade it."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import lightgbm
@@ -12,6 +14,7 @@ from freqai_ppo.data.pair import PairData
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, simulate
 from freqai_ppo.market.table import FLAT, LONG, SHORT
+from freqai_ppo.workers.ray_pool import RayPool
 
 PARAMETERS = {
     "objective": "l2",
@@ -24,6 +27,7 @@ PARAMETERS = {
     "num_threads": 1,
     "verbosity": -1,
 }
+RAY_WORKERS = 2
 HELD_OUT = 0.3  # of the training rows: they choose the number of trees and the thresholds
 _ENTER = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # times the cost of an order
 _LEAVE = (-1.0, -0.5, 0.0, 0.5)  # times the threshold to enter
@@ -105,3 +109,43 @@ def _simulate(predicted: NDArray, enter: float, leave: float, data: PairData) ->
     if_short = np.where(predicted < -leave, SHORT, if_flat)
     table = np.column_stack([if_flat, if_long, if_short]) * data.usable[:, None]
     return simulate(table, data.prices, data.spec.costs)
+
+
+def fit_on_cluster(pool: RayPool, *arguments: Any) -> lightgbm.Booster:
+    """As `fit_here`, data-parallel with Ray Train."""
+    return lightgbm.Booster(model_str=pool.drive(partial(_fit, *arguments)))
+
+
+def _fit(
+    parameters: dict[str, Any],
+    features: NDArray,
+    labels: NDArray,
+    categorical: list[int],
+    rounds: int,
+) -> str:
+    import ray
+    from ray.train import RunConfig, ScalingConfig, get_context
+    from ray.train.lightgbm import LightGBMTrainer, get_network_params
+    from ray.util.queue import Queue
+
+    workers = min(RAY_WORKERS, int(ray.cluster_resources()["CPU"]))
+    shards = [ray.put((features[n::workers], labels[n::workers])) for n in range(workers)]
+    # Ray Train's own checkpoints need a folder that every node can write to.
+    returned = Queue(actor_options={"num_cpus": 0})
+
+    def train() -> None:
+        rank = get_context().get_world_rank()
+        own_features, own_labels = map(np.array, ray.get(shards[rank]))
+        data = lightgbm.Dataset(own_features, own_labels, categorical_feature=categorical)
+        parallel = {"tree_learner": "data", "pre_partition": True} | get_network_params()
+        booster = lightgbm.train(parameters | parallel, data, rounds)
+        if rank == 0:
+            returned.put(booster.model_to_string())
+
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            scaling, run = ScalingConfig(num_workers=workers), RunConfig(storage_path=folder)
+            LightGBMTrainer(train, scaling_config=scaling, run_config=run).fit()
+        return returned.get(timeout=60)
+    finally:
+        returned.shutdown()

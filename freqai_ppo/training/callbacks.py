@@ -13,13 +13,9 @@ from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
-from freqai_ppo.agent.mlp import MlpPolicy
-from freqai_ppo.agent.sized_mlp import SizedMlpPolicy
-from freqai_ppo.evaluation.metrics import Score, score
+from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
+from freqai_ppo.evaluation.verdict import Score, score
 from freqai_ppo.market.candles import Market, Markets
-
-# SB3's own that read an EvalCallback's results, and so must be its children
-AFTER_EVALUATION = (sb3.StopTrainingOnRewardThreshold, sb3.StopTrainingOnNoModelImprovement)
 
 
 @dataclass(frozen=True)
@@ -121,9 +117,8 @@ def policy_of(policy: BasePolicy, market: Market) -> MlpPolicy:
     weights = tuple(layer.weight.detach().numpy().T.copy() for layer in layers)
     biases = tuple(layer.bias.detach().numpy().copy() for layer in layers)
     if market.levels:
-        return SizedMlpPolicy(
-            weights, biases, market.levels, market.actions > 2, policy.squash_output
-        )
+        shorts = market.actions > 2
+        return SizedMlpPolicy(weights, biases, market.levels, shorts, policy.squash_output)
     return MlpPolicy(weights, biases)
 
 

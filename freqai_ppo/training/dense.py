@@ -21,9 +21,7 @@ class Adam:
 
     def __init__(self, parameters: Iterable[torch.nn.Parameter], lr: float) -> None:
         parameters = list(parameters)
-        self.param_groups: list[dict[str, Any]] = [
-            {"lr": lr, "betas": BETAS, "eps": EPSILON, "weight_decay": 0}
-        ]
+        self.param_groups: Any = [{"lr": lr, "betas": BETAS, "eps": EPSILON, "weight_decay": 0}]
         self.values = np.concatenate([p.detach().numpy().ravel() for p in parameters])
         self.gradient, self._mean, self._square = np.zeros((3, len(self.values)), np.float32)
         self._steps = 0
@@ -37,24 +35,16 @@ class Adam:
 
     def state_dict(self) -> dict[str, Any]:
         state = {
-            index: {
-                "step": self._steps,
-                "exp_avg": torch.tensor(mean),
-                "exp_avg_sq": torch.tensor(square),
-            }
-            for index, (_, _, mean, square) in enumerate(self._views.values())
+            n: {"step": self._steps, "exp_avg": torch.tensor(m), "exp_avg_sq": torch.tensor(s)}
+            for n, (_, _, m, s) in enumerate(self._views.values())
         }
         return {"state": state, "param_groups": [self.param_groups[0] | {"params": list(state)}]}
 
     def load_state_dict(self, saved: dict[str, Any], **_: object) -> None:
-        for (*_views, mean, square), state in zip(
-            self._views.values(), saved["state"].values(), strict=True
-        ):
-            self._steps, mean[:], square[:] = (
-                int(state["step"]),
-                state["exp_avg"].numpy(),
-                state["exp_avg_sq"].numpy(),
-            )
+        for index, (*_views, mean, square) in enumerate(self._views.values()):
+            state = saved["state"][index]
+            mean[:], square[:] = state["exp_avg"].numpy(), state["exp_avg_sq"].numpy()
+            self._steps = int(state["step"])
 
     def view(self, parameter: torch.Tensor) -> list[NDArray]:
         """A parameter's values and its gradient."""

@@ -12,26 +12,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, CheckpointCallback
+from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
-from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.callbacks import (
-    AFTER_EVALUATION,
-    BestModelCallback,
-    Checkpoint,
-    Status,
-    actor_layers,
-    policy_of,
-)
-from freqai_ppo.training.numpy_ppo import ShrinkingPPO
+from freqai_ppo.training.callbacks import BestModelCallback, Checkpoint, Status, actor_layers
+from freqai_ppo.training.lasso import ShrinkingPPO, SizedPPO
 from freqai_ppo.training.plan import WARM_UP, Plan, plan
-from freqai_ppo.training.sized_ppo import SizedPPO
 from freqai_ppo.training.vec_env import make_env
+
+# SB3's own that read an EvalCallback's results, and so must be its children
+_AFTER_EVALUATION = (sb3.StopTrainingOnRewardThreshold, sb3.StopTrainingOnNoModelImprovement)
 
 
 @dataclass(frozen=True)
@@ -39,12 +34,12 @@ class Job:
     training: Markets
     validation: Markets
     config: TrainConfig
-    seed: int
-    name: str = ""  # sets its files apart from those of other pairs, windows and members
-    tensorboard: Path | None = None
     reward: RewardSpec = field(default_factory=RewardSpec)
-    callbacks: Sequence[BaseCallback] = ()  # the user's
+    callbacks: Sequence[sb3.BaseCallback] = ()  # the user's
     start: MlpPolicy | None = None  # the policy to go on from, in this job's scaling
+    tensorboard: Path | None = None
+    seed: int = 0
+    name: str = ""  # sets its files apart from those of other pairs, windows and members
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,9 @@ class Member:
 def train_member(job: Job, report: Callable[[Status], None]) -> Member:
     started, config, own = time.time(), job.config, deepcopy(list(job.callbacks))
     schedule = plan(config, job.training.steps)
-    for callback in (each for each in own if isinstance(each, CheckpointCallback)):
+    for callback in (each for each in own if isinstance(each, sb3.CheckpointCallback)):
         callback.name_prefix += f"_{job.name}"
+    children = [callback for callback in own if isinstance(callback, _AFTER_EVALUATION)]
     evaluation = BestModelCallback(
         make_env(job.validation, config, RewardSpec(), 1, 0),
         job.validation,
@@ -70,9 +66,9 @@ def train_member(job: Job, report: Callable[[Status], None]) -> Member:
         report,
         warm_up=0 if config.learner == "sb3" else WARM_UP * schedule.steps,
         eval_freq=schedule.eval_steps,
-        callback_after_eval=CallbackList([c for c in own if isinstance(c, AFTER_EVALUATION)]),
+        callback_after_eval=sb3.CallbackList([*children]),
     )
-    callbacks = CallbackList([*(c for c in own if not isinstance(c, AFTER_EVALUATION)), evaluation])
+    callbacks = sb3.CallbackList([*(c for c in own if c not in children), evaluation])
     writers = [TensorBoardOutputFormat(str(job.tensorboard / job.name))] if job.tensorboard else []
     with (
         closing(make_env(job.training, config, job.reward, schedule.episodes, job.seed)) as env,
@@ -85,7 +81,7 @@ def train_member(job: Job, report: Callable[[Status], None]) -> Member:
             model.learn(schedule.steps, callbacks)
         except ValueError:
             # torch refuses to sample from NaN. The checkpoints from before that still stand.
-            if policy_of(model.policy, job.training.each[0]).is_finite:
+            if np.isfinite(model.policy.parameters_to_vector()).all():
                 raise
             callbacks.on_training_end()
     found = evaluation.best, evaluation.best_model, evaluation.tried, evaluation.curve
@@ -97,9 +93,7 @@ def _learner(env: VecEnv, job: Job, schedule: Plan) -> PPO:
     kind = PPO if job.config.learner == "sb3" else SizedPPO if sizing else ShrinkingPPO
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-        model = kind(
-            "MlpPolicy", env, policy_kwargs=policy, seed=job.seed, device="cpu", **schedule.ppo
-        )
+        model = kind("MlpPolicy", env, policy_kwargs=policy, seed=job.seed, **schedule.ppo)
     if sizing:
         model.policy.log_std.requires_grad_(sizing.learn_noise)
     if start := job.start:

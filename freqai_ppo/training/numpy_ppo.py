@@ -12,8 +12,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import from_numpy
 
 from freqai_ppo.training.dense import Adam, Dense
-from freqai_ppo.training.plan import WARM_UP
-from freqai_ppo.training.shrinkage import Shrinkage
 from freqai_ppo.training.vec_env import VecMarketEnv
 
 
@@ -61,9 +59,8 @@ class NumpyPPO(PPO):
             buffer.rewards[n_steps] = rewards
             self._last_obs, self._last_episode_starts = new_obs, dones
         buffer.full = True
-        buffer.compute_returns_and_advantage(
-            from_numpy(self.critic.forward(self._kept(new_obs))), dones
-        )
+        last_values = from_numpy(self.critic.forward(self._kept(new_obs)))
+        buffer.compute_returns_and_advantage(last_values, dones)
         callback.on_rollout_end()
         return True
 
@@ -122,43 +119,13 @@ class NumpyPPO(PPO):
         self.critic.backward(error * (2 * self.vf_coef / len(batch)))
         return float(np.square(miss).mean())
 
-    def _kept(self, observations: NDArray) -> NDArray:
+    def _kept(self, rows: NDArray) -> NDArray:
         kept = self.actor.kept
-        return (
-            observations if len(kept) == observations.shape[1] else observations.take(kept, axis=1)
-        )
+        return rows if len(kept) == rows.shape[1] else rows.take(kept, axis=1)
 
     def _now(self, schedule: object) -> float:
         assert isinstance(schedule, FloatSchedule)
         return schedule(self._current_progress_remaining)
-
-
-class ShrinkingPPO(NumpyPPO):
-    """The learner: with a group lasso on its inputs, and a learning rate that falls to zero."""
-
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        features = np.s_[:, : -len(self.actor.biases[-1])]
-        self._shrinkage = Shrinkage(
-            self.actor.weights[0][features], self.critic.weights[0][features]
-        )
-
-    def train(self) -> None:
-        super().train()
-        kept = np.setdiff1d(self.actor.kept, self._shrinkage.after_update())
-        # Inputs that stay silent are dropped for good, which also saves their arithmetic.
-        if self.num_timesteps >= WARM_UP * self._total_timesteps and len(kept) < len(
-            self.actor.kept
-        ):
-            self.actor.keep(kept)
-            self.critic.keep(kept)
-            self.adam.forget_zeros()
-
-    def _step(self, rate: float) -> None:
-        before = self.num_timesteps - self.n_envs * self.n_steps
-        rate *= 1 - before / self._total_timesteps
-        super()._step(rate)
-        self._shrinkage.after_step(rate)
 
 
 def _log_softmax(logits: NDArray) -> NDArray:

@@ -38,9 +38,7 @@ class Plan:
 
 def plan(config: TrainConfig, rows: int) -> Plan:
     parameters, sizing = keys.PPOParameters(**config.ppo), config.sizing
-    ppo = {
-        key: parameters.value(key, sizing=sizing) for key, _ in parameters if key not in NOT_FOR_PPO
-    }
+    ppo = {k: parameters.value(k, sizing=sizing) for k, _ in parameters if k not in NOT_FOR_PPO}
     least, most = ROLLOUT_RANGE
     rollout = min(max(rows // 2, least), most)
     episodes = math.ceil(rollout / ppo["n_steps"])
@@ -65,7 +63,7 @@ def plan(config: TrainConfig, rows: int) -> Plan:
         ppo |= {"use_sde": sizing.use_sde, "sde_sample_freq": sizing.sde_sample_freq}
         policy["log_std_init"] = sizing.value("log_std_init", gaussian_noise=not sizing.use_sde)
         policy["squash_output"] = sizing.use_sde
-    return Plan(episodes, updates, eval_steps, ppo, policy)
+    return Plan(episodes, updates, eval_steps, ppo | {"device": "cpu"}, policy)
 
 
 def starvation(config: TrainConfig, rows: int) -> str | None:

@@ -10,16 +10,15 @@ from weakref import WeakKeyDictionary
 from stable_baselines3.common.callbacks import BaseCallback
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.record import AgentResult, Record, Span
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Window
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.evaluation.verdict import judge
 from freqai_ppo.files import file_name, stamp
-from freqai_ppo.market.candles import Markets
+from freqai_ppo.market.candles import YEAR, Markets
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.market.timeframes import YEAR
 from freqai_ppo.training.callbacks import Status
 from freqai_ppo.training.member import Job, Member, train_member
 from freqai_ppo.training.plan import plan
@@ -64,17 +63,10 @@ class Trainer:
         name = f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}"
         logs = self.tensorboard and self.tensorboard / file_name(window.name.split("/")[0])
         with self._queueing:  # the earlier window goes first
-            training, validation = (
-                _shared(part.markets(window.scaling), pool)
-                for part in (window.training, window.validation)
-            )
-            job = Job(
-                training, validation, config, 0, name, logs, self.reward, self.callbacks, start
-            )
-            jobs = [
-                replace(job, seed=window.seed(number), name=f"{name}_agent{number + 1}")
-                for number in range(config.agents)
-            ]
+            training = _shared(window.training.markets(window.scaling), pool)
+            validation = _shared(window.validation.markets(window.scaling), pool)
+            job = (training, validation, config, self.reward, self.callbacks, start, logs)
+            jobs = [Job(*job, window.seed(n), f"{name}_agent{n + 1}") for n in range(config.agents)]
             run.total_steps += config.agents * plan(config, training.steps).steps
             futures = pool.submit_all(train_member, jobs, run.note)
         try:
@@ -146,10 +138,8 @@ def validate(
 
 def _shared(markets: Markets, pool: Pool) -> Markets:
     """With their inputs in files that every worker maps."""
-    each = (
-        replace(m, inputs=replace(m.inputs, values=pool.share(m.inputs.values)))
-        for m in markets.each
-    )
+    shared = [replace(m.inputs, values=pool.share(m.inputs.values)) for m in markets.each]
+    each = (replace(m, inputs=inputs) for m, inputs in zip(markets.each, shared, strict=True))
     return replace(markets, each=tuple(each))
 
 

@@ -13,11 +13,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from freqai_ppo.config.settings import TrainConfig
-from freqai_ppo.market.batched import BatchedEnv
+from freqai_ppo.market.batched import BatchedEnv, SizedEnv
 from freqai_ppo.market.candles import Market, Markets
 from freqai_ppo.market.env import observation_space
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.market.sized_env import SizedEnv
 
 
 def make_env(
@@ -67,9 +66,8 @@ class VecMarketEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         results = []
         for (episodes, gain), end in zip(self._parts, self._ends, strict=True):
-            observations, rewards, done = episodes.step(
-                self._actions[end - len(episodes.starts) : end]
-            )
+            actions = self._actions[end - len(episodes.starts) : end]
+            observations, rewards, done = episodes.step(actions)
             results.append((observations, (rewards * gain).astype(np.float32), done))
         if len(results) > 1:
             observations, rewards, done = map(np.concatenate, zip(*results, strict=True))

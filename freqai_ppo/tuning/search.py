@@ -1,7 +1,6 @@
 """An Optuna study of the settings, judged on a final period that no trial saw."""
 
 import json
-import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from freqai_ppo.config.keys import RLConfig, Tuned
 from freqai_ppo.config.settings import Settings, TrainConfig
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
+from freqai_ppo.evaluation.comparison import BLOCKS, overfitting
 from freqai_ppo.evaluation.performance import by_candle, stretches
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.report.summary import result_lines, title
@@ -25,10 +25,7 @@ from freqai_ppo.storage.fingerprint import study_key
 from freqai_ppo.storage.formats import VERSIONS
 from freqai_ppo.text import block, count, percent
 from freqai_ppo.tuning.folds import Fold, by_date, split_folds
-from freqai_ppo.tuning.overfitting import BLOCKS, overfitting
 from freqai_ppo.walkforward.loop import Fit, WalkForward
-
-logger = logging.getLogger("freqai_ppo")
 
 _PPO = ("learning_rate", "ent_coef", "gamma", "gae_lambda", "n_epochs")
 _YOURS, _DEFAULTS = "your settings", "the defaults"
@@ -88,26 +85,19 @@ class Search:
 
     def _study(self, folds: Sequence[Fold], folder: Path) -> optuna.Study:
         """Other candles, features or settings make another study."""
-        key = study_key(
-            folds, self.settings.training, self.loop.trainer.reward.source + self.loop.code
-        )
+        config, source = self.settings.training, self.loop.trainer.reward.source + self.loop.code
+        path = folder / f"study_v{VERSIONS['study']}_{study_key(folds, config, source)}.log"
         folder.mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = JournalStorage(
-            JournalFileBackend(str(folder / f"study_v{VERSIONS['study']}_{key}.log"))
-        )
+        storage = JournalStorage(JournalFileBackend(str(path)))
         study = optuna.create_study(
             storage=storage, study_name="ppo", direction="maximize", load_if_exists=True
         )
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # of a run that was killed
             study.tell(trial.number, state=TrialState.FAIL)
-        study.sampler = optuna.samplers.TPESampler(
-            seed=self.settings.training.seed + len(study.trials)
-        )
+        study.sampler = optuna.samplers.TPESampler(seed=config.seed + len(study.trials))
         study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
-        known = {
-            _kind(t) for t in study.get_trials(states=[TrialState.COMPLETE, TrialState.WAITING])
-        }
+        known = set(map(_kind, study.get_trials(states=[TrialState.COMPLETE, TrialState.WAITING])))
         for kind in (_YOURS, _DEFAULTS)[: 1 + (self._as_given() != self._as_default())]:
             if kind not in known:
                 study.enqueue_trial({}, user_attrs={"kind": kind})
@@ -124,17 +114,13 @@ class Search:
             windows += traded
             # Without the verdict, which would keep most trials flat and alike.
             parts = stretches(TrackRecord("", windows, "always"))
-            returns = (
-                by_candle(parts, lambda part: part.ledger.returns)[1] if parts else np.zeros(1)
-            )
+            returns = by_candle(parts, lambda p: p.ledger.returns)[1] if parts else np.zeros(1)
             trial.report(float(returns.sum()), done - 1)
             late = time.monotonic() > deadline
             if done < dates and (late or (not _kind(trial) and trial.should_prune())):
                 logger.info("Trial %d: stopped after %s.", trial.number + 1, count(done, "fold"))
                 raise optuna.TrialPruned
-        trial.set_user_attr(
-            "blocks", [float(part.sum()) for part in np.array_split(returns, BLOCKS)]
-        )
+        trial.set_user_attr("blocks", [float(b.sum()) for b in np.array_split(returns, BLOCKS)])
         logger.info("Trial %d: %s %s", trial.number + 1, percent(returns.sum()), _kind(trial) or "")
         return float(returns.sum())
 
@@ -176,10 +162,8 @@ class Search:
         return self.settings.training, self.settings.rl.slippage
 
     def _as_default(self) -> tuple[TrainConfig, float]:
-        own = self.settings.training
-        return replace(
-            own, ppo={}, train_cycles=None, reward=RLConfig().reward
-        ), self.settings.rl.slippage
+        config, slippage = self._as_given()
+        return replace(config, ppo={}, train_cycles=None, reward=RLConfig().reward), slippage
 
     def track(
         self, folds: Sequence[Fold], config: TrainConfig, slippage: float, trials: int
@@ -201,10 +185,8 @@ def result_text(result: Result) -> str:
         *result_lines(result.final, stretches(result.final)),
     ]
     if result.yours is not result.final:
-        lines += [
-            "",
-            f"Your settings there: {result_lines(result.yours, stretches(result.yours))[0]}",
-        ]
+        yours = result_lines(result.yours, stretches(result.yours))[0]
+        lines += ["", f"Your settings there: {yours}"]
     lines += ["", "To use it, replace model_training_parameters, train_cycles and these keys:"]
     return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"
 

@@ -1,18 +1,15 @@
 """Agents that come from an export, and are never trained again."""
 
-import logging
 from datetime import datetime
 from pathlib import Path
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
-from freqai_ppo.errors import DAMAGE, UserError
+from freqai_ppo.errors import DAMAGE, UserError, logger
 from freqai_ppo.report.window_table import permission, verdict_sentence
 from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.text import listed, moment
-
-logger = logging.getLogger("freqai_ppo")
 
 
 class Frozen:
@@ -26,15 +23,13 @@ class Frozen:
                 "has written."
             ) from error
 
-    def check_market(self, timeframe: str, trading_mode: str) -> None:
+    def check_market(self, timeframe: str, mode: str) -> None:
         """What can be refused before there are any candles."""
         for record in (agent.record for agent in self._agents.values()):
-            for name, old, new in (
-                ("timeframe", record.timeframe, timeframe),
-                ("trading mode", record.trading_mode, trading_mode),
-            ):
-                if old != new:
-                    raise self._refusal(f"its {name} is {old}, not {new}")
+            if record.timeframe != timeframe:
+                raise self._refusal(f"its timeframe is {record.timeframe}, not {timeframe}")
+            if record.trading_mode != mode:
+                raise self._refusal(f"its trading mode is {record.trading_mode}, not {mode}")
 
     def agent(self, spec: MarketSpec, names: tuple[str, ...], start: datetime) -> Agent:
         """The one that trades this pair from `start` on."""

@@ -12,18 +12,16 @@ from pandas import DataFrame, concat
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Baseline, Record
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.groups import sampled
-from freqai_ppo.data.selection import Features
+from freqai_ppo.data.groups import Features, sampled
 from freqai_ppo.data.window import Window
+from freqai_ppo.errors import logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.hashing import digest
-from freqai_ppo.importance.evaluator import Evaluator
+from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.report.window_table import leak_warning, window_line, window_table
 from freqai_ppo.storage.store import Store
 from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
-
-logger = logging.getLogger("freqai_ppo")
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,8 @@ def run_hooks(hooks: Sequence[Hook], training: Training) -> Agent:
                 training = replace(training, agent=replace(training.agent, record=record))
         except Exception:
             name = getattr(hook, "__name__", type(hook).__name__)
-            logger.exception(
-                "%s: the hook %s failed. The agent is kept.", training.record.pair, name
-            )
+            pair = training.record.pair
+            logger.exception("%s: the hook %s failed. The agent is kept.", pair, name)
     return training.agent
 
 
@@ -82,10 +79,7 @@ def built_in_hooks(settings: Settings) -> list[Hook]:
 
 def report_importance(training: Training) -> Record:
     record, settings, window = training.record, training._settings.rl, training._window
-    (data,) = window.validation
-    evaluator = Evaluator(
-        training._features.columns(data.spec.pair, data.names), settings.importance
-    )
+    (data,), evaluator = window.validation, evaluator_of(training._features, training.agent)
     if record.importance_method != evaluator.method:
         earlier = sampled(window.training.features)
         record = training._pool().call(partial(evaluator.validated, training.agent, data, earlier))
@@ -115,14 +109,10 @@ def plot_importance(training: Training) -> None:
 
 
 def train_baseline(training: Training) -> Record:
-    from freqai_ppo.training.baseline import fit_baseline, fit_here
-    from freqai_ppo.training.ray_baseline import fit_on_cluster
+    from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
 
-    record, (data,), (later,) = (
-        training.record,
-        training._window.training,
-        training._window.validation,
-    )
+    record, window = training.record, training._window
+    (data,), (later,) = window.training, window.validation
     columns = training._features.columns(data.spec.pair, data.names)
     categorical = training._features.categorical(data.spec.pair, data.names)
     path = training._store.record_path(record.pair, record.window.end)

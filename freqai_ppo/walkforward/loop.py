@@ -1,6 +1,5 @@
 """Walking forward: for each split, a window, then its stored or fitted agent, then the hooks."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -9,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.mlp import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_features
-from freqai_ppo.data.selection import Features
+from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Panel, Split, TooEarlyError, Window
-from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.report.window_table import change_of_lead
@@ -26,8 +25,6 @@ from freqai_ppo.training.trainer import Run, Trainer, validate
 from freqai_ppo.walkforward.dictionary import dictionary_of
 from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
 from freqai_ppo.walkforward.progress import Progress
-
-logger = logging.getLogger("freqai_ppo")
 
 Fit = Callable[[dict[str, Any]], Agent]  # from a data_dictionary
 
@@ -135,9 +132,8 @@ class WalkForward:
         own = next((m for m in members if m.best and m.best.key == key), None)
         score = own and own.best and agent.scaling is window.scaling and own.best.score
         if not score or score.log_return != agent.record.validation.log_return:
-            agent = replace(
-                validate(agent.policy, agent.scaling, members, window), members=agent.members
-            )
+            judged = validate(agent.policy, agent.scaling, members, window)
+            agent = replace(judged, members=agent.members)
         return agent, own.best_model if own else b""
 
     def _reported(

@@ -1,6 +1,5 @@
 """Showing a walk-forward's progress: a bar on a terminal, a few plain lines elsewhere."""
 
-import logging
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
@@ -10,11 +9,9 @@ from rich.console import Console
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.window import Panel, Split, Window
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.text import count, duration, percent, printable
 from freqai_ppo.training.trainer import Run
-
-logger = logging.getLogger("freqai_ppo")
 
 FULL_TABLES = 8  # a backtest of more windows logs a line for each
 LINE_EVERY = 10  # seconds, doubling

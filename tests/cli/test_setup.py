@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from freqai_ppo.cli.example import merged, write_config
-from freqai_ppo.market.generated import reverting_prices
-from freqai_ppo.replay.folder import candles_of, write_pair
+from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.bots import STOPPED
 from harness.user_dir import BTC, FIRST_CANDLE, QUICK
 from tests.processes import wait_for

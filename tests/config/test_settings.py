@@ -11,8 +11,8 @@ from freqtrade.config_schema import CONF_SCHEMA
 
 from freqai_ppo.cli.example import example_config, merged
 from freqai_ppo.config import schema
+from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, notes_on_unused
 from freqai_ppo.config.settings import read_settings
-from freqai_ppo.config.stock import NO_EFFECT, SCRAMBLING, notes_on_unused
 from freqai_ppo.errors import UserError
 from freqai_ppo.training.plan import plan
 

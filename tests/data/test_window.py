@@ -6,7 +6,7 @@ from freqai_ppo.data.pair import feature_array
 from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import UserError
-from harness.generated import config_of, data_from, hour, window_from
+from harness.arrays import config_of, data_from, hour, window_from
 
 
 def features(rows=400):

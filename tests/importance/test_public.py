@@ -6,8 +6,8 @@ from stable_baselines3 import PPO
 
 from freqai_ppo import feature_importance
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.generated import planted_market
-from harness.generated import config_of, data_from, trained, window_from
+from harness.arrays import config_of, data_from, trained, window_from
+from harness.planted import planted_market
 
 MARKET = planted_market(0, candles=4000, columns=5)
 FRAME = pd.DataFrame(MARKET.features, columns=[f"%-f{i}" for i in range(5)])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from freqai_ppo.agent.record import Importance
+from freqai_ppo.importance.engine import with_significance
 from freqai_ppo.importance.perturbations import shifts
 from freqai_ppo.importance.pooled import pool
-from freqai_ppo.importance.scores import with_significance
 from freqai_ppo.market.candles import Inputs
 from tests.markets import random_market, random_policy
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.market.table import EXPOSURE, walk
+from harness.planted import planted_market
 
 
 def test_the_64_feature_market_has_the_stated_statistics():

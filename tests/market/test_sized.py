@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
+from freqai_ppo.market.batched import SizedEnv
 from freqai_ppo.market.ledger import follow, simulate
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.sized_env import SizedEnv
-from freqai_ppo.market.sized_table import exposures, positions_of, settle_sized, sides_of
-from freqai_ppo.market.table import settle
+from freqai_ppo.market.table import exposures, positions_of, settle, settle_sized, sides_of
 from tests.markets import random_market
 
 
@@ -48,6 +47,6 @@ def test_rewards_sum_to_the_ledgers_log_return(costs):
     rng = np.random.default_rng(0)
     steps = rng.choice([-1, 1], 30).repeat(10) * rng.integers(0, 5, 150).repeat(2)
     table = (positions_of(steps) * market.inputs.usable)[:, None].repeat(9, axis=1)
-    env = SizedEnv(market, np.zeros(1, int), risk_aversion=0)
+    env = SizedEnv(market, np.zeros(1, int), aversion=0)
     total = sum(env.step(exposures(4)[table[candle, :1]])[1].item() for candle in market.steps)
     assert total == pytest.approx(market.simulate(table).log_return, abs=1e-10)

@@ -5,11 +5,11 @@ import pytest
 
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.comparison import overfitting
 from freqai_ppo.evaluation.performance import deflated_sharpe, performance, stretches
-from freqai_ppo.report.comparison import compare, comparison_text
 from freqai_ppo.report.ranking import advice
+from freqai_ppo.report.summary import compare, comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
-from freqai_ppo.tuning.overfitting import overfitting
 from tests.track_records import CANDLES, random_market, record_of, track_of
 
 

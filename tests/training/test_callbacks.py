@@ -6,12 +6,12 @@ import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common import callbacks as sb3
 
-from freqai_ppo.evaluation.metrics import Score, score
+from freqai_ppo.evaluation.verdict import Score, score
 from freqai_ppo.market.ledger import Ledger
 from freqai_ppo.training.callbacks import BestModelCallback, policy_of
 from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.training.numpy_ppo import NumpyPPO
-from harness.generated import config_of
+from harness.arrays import config_of
 from tests.markets import panel_of, random_market
 from tests.training.test_numpy_ppo import prepared
 

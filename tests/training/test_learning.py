@@ -5,12 +5,12 @@ import pytest
 
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.scaling import fit_scaling
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import holding_cost
 from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.plan import starvation
-from harness.generated import config_of, data_from, ledger_of, trained, window_from, with_importance
+from harness.arrays import config_of, data_from, ledger_of, trained, window_from, with_importance
+from harness.planted import planted_market
 from tests.markets import random_market, random_policy
 
 UNSEEN = 10_000

@@ -9,14 +9,13 @@ import pandas as pd
 import pytest
 
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.market.generated import planted_market
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.baseline import fit_baseline, fit_here
-from freqai_ppo.training.ray_baseline import fit_on_cluster
+from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
 from freqai_ppo.workers.ray_pool import RayPool
+from harness.arrays import config_of, data_from, trained, window_from
 from harness.bots import run_bot, stored_predictions
 from harness.clusters import two_nodes
-from harness.generated import config_of, data_from, trained, window_from
+from harness.planted import planted_market
 from tests import tasks
 
 

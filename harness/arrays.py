@@ -8,8 +8,8 @@ import pandas as pd
 from freqai_ppo.config.keys import Importance
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.columns import Naming
+from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import MarketSpec, PairData
-from freqai_ppo.data.selection import Features
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market.prices import Costs, Prices

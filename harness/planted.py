@@ -128,17 +128,3 @@ def _gaussian_chain(path: NDArray) -> Chain:
     grid = np.linspace(-4.5, 4.5, 181)
     moves = np.exp(-((grid - PERSISTENCE * grid[:, None]) ** 2) / (2 * (1 - PERSISTENCE**2)))
     return Chain(path, grid, moves / moves.sum(axis=1, keepdims=True))
-
-
-def reverting_prices(
-    seed: int, candles: int, *, correlation: float, volatility: float = 0.003, lookback: int = 12
-) -> NDArray:
-    """Prices whose next return leans against the last `lookback`; at correlation 0, a random walk.
-
-    The result is (candles + 1,): candle t opens at price t and closes at price t + 1.
-    """
-    returns = volatility * np.random.default_rng(seed).standard_normal(candles)
-    pull = correlation / np.sqrt(lookback)
-    for candle in range(lookback, candles):
-        returns[candle] -= pull * returns[candle - lookback : candle].sum()
-    return 100 * np.exp(np.concatenate([[0.0], returns.cumsum()]))
