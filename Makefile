@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 # On every core, where pip uses one. Some packages ship files that are not meant to compile.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests/' $(VENV)/lib || true
 
-.PHONY: install demo dry-run lint browser test pytest benchmark docs
+.PHONY: install demo dry-run lint browser test test-fast pytest benchmark docs
 
 install: $(INSTALLED)
 
@@ -41,6 +41,9 @@ browser:
 
 test:
 	$(MAKE) --jobs 2 lint pytest
+
+test-fast: $(TOOLS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" --quiet
 
 pytest: $(TOOLS) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

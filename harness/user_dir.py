@@ -1,6 +1,7 @@
 """A user's folder, and the real `freqtrade` command run in it against the replay exchange."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -79,6 +80,13 @@ class UserDir:
         text = f"import freqai_ppo\n{imports}\n\nclass Own(freqai_ppo.PPOModel):\n{body}\n"
         (self.user_data / "freqaimodels" / "Own.py").write_text(text, "utf-8")
         return {"freqaimodel": "Own"}
+
+    def write_class(self, folder, text):
+        """A whole file of a strategy or a model. Returns the config that chooses its last class."""
+        name = re.findall(r"^class (\w+)", text, re.MULTILINE)[-1]
+        (self.user_data / folder).mkdir(exist_ok=True)
+        (self.user_data / folder / f"{name}.py").write_text(text, "utf-8")
+        return {"strategy" if folder == "strategies" else "freqaimodel": name}
 
     def launch(self, module, *arguments):
         self.output.write_text("")

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.workers.pool import Pool
 from harness.launcher import Launcher
 from harness.user_dir import BTC, ETH, SOL, UserDir, generate
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"new_user", "cluster"} & set(item.fixturenames):  # it starts freqtrade, or Ray
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +41,13 @@ def exchange(candles):
 @pytest.fixture
 def user(tmp_path, new_user):
     return new_user(tmp_path)
+
+
+@pytest.fixture
+def again(first, user):
+    """A copy of the folder that the module's own `first` has left."""
+    shutil.copytree(first.folder, user.folder, dirs_exist_ok=True)
+    return user
 
 
 @pytest.fixture(scope="session")

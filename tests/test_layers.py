@@ -1,41 +1,92 @@
-"""Which part may import which, so that workers and notebooks start without FreqAI."""
+"""Which part may import which. docs/architecture.md shows the same order."""
 
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
-import freqai_ppo
+import pytest
 
-PACKAGE = Path(freqai_ppo.__file__).parent
+from tests.docs import DOCS
+
+ROOT = Path(__file__).parents[1]
+ORDER = [  # each imports only from those before it
+    *("errors", "files", "hashing", "text", "config", "market", "data", "agent", "evaluation"),
+    *("importance", "storage", "workers", "training", "report", "walkforward", "live", "tuning"),
+    *("replay", "freqai", "cli", "__main__", "__init__"),
+]
 
 
-def importers(prefix, ignoring="\0"):
-    parts = set()
-    for path in PACKAGE.rglob("*.py"):
+def modules(folder):
+    """By module, all that it imports, also inside functions and for type checking alone."""
+    paths = {
+        ".".join(p.relative_to(ROOT).with_suffix("").parts): p
+        for p in ROOT.glob(f"{folder}/**/*.py")
+    }
+    found = {}
+    for module, path in paths.items():
+        found[module] = names = set()
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            if isinstance(node, ast.ImportFrom):
-                names = [f"{node.module}.{alias.name}" for alias in node.names]
-            if any(f"{n}.".startswith(prefix) and not n.startswith(ignoring) for n in names):
-                parts.add(path.relative_to(PACKAGE).parts[0])
-    return parts
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import"
+                inner = (f"{node.module}.{alias.name}" for alias in node.names)
+                names.update(name if name in paths else node.module for name in inner)
+    return found
+
+
+PACKAGE = modules("freqai_ppo")
+
+
+def part(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def importers(*libraries):
+    return {part(m) for m, names in PACKAGE.items() for n in names if n.split(".")[0] in libraries}
+
+
+def test_each_part_imports_only_from_those_below_it():
+    assert {part(module) for module in PACKAGE} == set(ORDER)
+    upward = [
+        (module, name)
+        for module, names in PACKAGE.items()
+        for name in names
+        if name.startswith("freqai_ppo.") and ORDER.index(part(name)) > ORDER.index(part(module))
+    ]
+    assert upward == []
+
+
+def test_every_import_of_ours_exists_and_none_runs_in_a_circle():
+    graph = {
+        m: {n for n in names if n.startswith("freqai_ppo.")} - {m} for m, names in PACKAGE.items()
+    }
+    ordered = set(TopologicalSorter(graph).static_order())  # it raises on a circle
+    assert ordered - set(PACKAGE) == {"freqai_ppo.cli"}
+
+
+def test_the_architecture_page_lists_the_folders_in_that_order():
+    listed = re.findall(r"^\| `(\w+)/` \|", (DOCS / "architecture.md").read_text("utf-8"), re.M)
+    assert listed == [name for name in ORDER if (ROOT / "freqai_ppo" / name).is_dir()]
 
 
 def test_only_the_freqai_part_imports_freqtrade():
-    assert importers("freqtrade.") == {"freqai"}
+    assert importers("freqtrade") == {"freqai"}
 
 
-def test_only_the_command_and_the_lazy_exports_import_the_freqai_part():
-    assert importers("freqai_ppo.freqai.") <= {"freqai", "cli", "__init__.py"}
+def test_only_training_imports_torch_and_only_the_model_shares_sb3_with_it():
+    assert importers("torch") == {"training"}
+    assert importers("stable_baselines3") == {"training", "freqai"}
 
 
-def test_the_market_imports_nothing_else_of_ours():
-    assert "market" not in importers("freqai_ppo.", ignoring="freqai_ppo.market.")
-
-
-def test_only_training_imports_torch_and_sb3():
-    assert importers("torch.") | importers("stable_baselines3.") == {"training"}
+@pytest.mark.parametrize("folder", ["benchmarks", "harness", "freqai_ppo"])
+def test_nothing_else_imports_from_the_tests(folder):
+    imported = {name.split(".")[0] for names in modules(folder).values() for name in names}
+    assert "freqai_ppo" in imported
+    assert "tests" not in imported
 
 
 def test_reading_an_agent_loads_neither_freqtrade_nor_torch():

@@ -42,7 +42,8 @@ class Recorder:
             terms = [(s.record.fingerprint, s.record.costs, s.trade_when) for s in known[-1:]]
             if terms != [(agent.record.fingerprint, costs, rule)]:
                 record = replace(agent.record, costs=costs, importance=[])
-                self._keep(pair, [*known, OpenStretch(candle, record, agent.policy.levels, rule)])
+                since = max([candle, *(stretch.since for stretch in known)])
+                self._keep(pair, [*known, OpenStretch(since, record, agent.policy.levels, rule)])
 
     def since(self, pair: str) -> datetime | None:
         """The first candle that is not yet in the track record."""
@@ -51,6 +52,8 @@ class Recorder:
     def close(self, agent: Agent | None, data: PairData, end: datetime) -> None:
         """Add the candles up to `end`. If that fails, they stay open for the next time."""
         pair = data.spec.pair
+        # A start can wait for this very retrain, and then its candle has not been decided yet.
+        end = min(end, datetime.fromtimestamp(self._log.last(pair) + data.spec.candle_seconds, UTC))
         begun = [stretch for stretch in self._open[pair] if stretch.since < end]
         try:
             for stretch, until in zip(begun, [*(s.since for s in begun[1:]), end], strict=False):

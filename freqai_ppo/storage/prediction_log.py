@@ -91,6 +91,9 @@ class PredictionLog:
         times = known[(known >= since) & (table[:, -1] == 1)]
         return int(times[0]) if len(times) else None
 
+    def last(self, pair: str) -> int:
+        return int(self._pairs[pair][0][-1:].sum()) if pair in self._pairs else 0
+
     def save(self, rewrite_at: float = REWRITE_AT) -> None:
         """Rows that cannot be written stay unsaved, for the next call."""
         with self._saving:

@@ -1,7 +1,6 @@
 """However a bot ends, the next one carries on with its trade."""
 
 import os
-import shutil
 import signal
 
 import pandas as pd
@@ -36,7 +35,7 @@ def prepare(user):
 
 
 @pytest.fixture(scope="module")
-def left(tmp_path_factory, new_user):
+def first(tmp_path_factory, new_user):
     """A bot was killed at 10:00, after a retrain and a candle, with a trade open since 07:00."""
     user = new_user(tmp_path_factory.mktemp("left"))
     prepare(user)
@@ -48,94 +47,98 @@ def left(tmp_path_factory, new_user):
     return user
 
 
-@pytest.fixture
-def moved(left, user):
-    shutil.copytree(left.folder, user.folder, dirs_exist_ok=True)
-    return user
-
-
 def assert_carried_on(user):
     trades, stored = bot_trades(user), stored_predictions(user)
     assert (hours_of(trades), trades["exit_reason"][0]) == ([(7, 19)], "agent_flat")
     assert (stored["date_pred"].diff()[1:] == HOUR).all()
 
 
-def test_after_a_kill_and_a_move_the_trade_runs_on_without_a_needless_retrain(moved):
-    log = run_bot(moved, [10, 11, 13, 14, 15])
+def test_after_a_kill_and_a_move_the_trade_runs_on_without_a_needless_retrain(again):
+    log = run_bot(again, [10, 11, 13, 14, 15])
     assert "going on with the agent of 2024-03-10 08:00" in log
     assert "Feature importance" not in log
-    assert run_bot(moved, range(16, 21)).count("Feature importance") == 1
-    assert_carried_on(moved)
+    assert run_bot(again, range(16, 21)).count("Feature importance") == 1
+    assert_carried_on(again)
 
 
 @SIGNALS
-def test_a_signal_during_training_leaves_no_worker_and_costs_no_trade(moved, number, status):
-    moved.configure(OWN, agents=2, cpu_count=2, train_cycles=100_000)
-    launch_bot(moved, [11], end="rest", patient=False)
-    bot = psutil.Process(moved.launcher.pid)
+def test_a_signal_during_training_leaves_no_worker_and_costs_no_trade(again, number, status):
+    again.configure(OWN, agents=2, cpu_count=2, train_cycles=100_000)
+    launch_bot(again, [11], end="rest", patient=False)
+    bot = psutil.Process(again.launcher.pid)
     wait_for(lambda: sum(child.nice() > bot.nice() for child in bot.children()) == 2, "the workers")
     workers = bot.children(recursive=True)
     os.kill(bot.pid, number)
-    assert "Traceback" not in moved.wait(status)
+    assert "Traceback" not in again.wait(status)
     assert wait_until_gone(workers) == []
 
-    moved.configure(OWN, agents=1)
-    assert run_bot(moved, range(12, 21)).count("Feature importance") == 1
-    assert_carried_on(moved)
+    again.configure(OWN, agents=1)
+    assert run_bot(again, range(12, 21)).count("Feature importance") == 1
+    assert_carried_on(again)
 
 
 @SIGNALS
-def test_a_signal_during_saving_leaves_the_last_agent_whole(moved, number, status):
-    run_bot(moved, [15, 16], status, die=["best_model.zip", number])
-    log = run_bot(moved, range(17, 21))
+def test_a_signal_during_saving_leaves_the_last_agent_whole(again, number, status):
+    run_bot(again, [15, 16], status, die=["best_model.zip", number])
+    log = run_bot(again, range(17, 21))
     assert "damaged" not in log
-    assert_carried_on(moved)
-    assert list(moved.models.rglob("*.partial")) == []
+    assert_carried_on(again)
+    assert list(again.models.rglob("*.partial")) == []
 
 
 @pytest.mark.parametrize("share", [0.5, 0])
-def test_cut_files_are_repaired_or_retrained_and_strand_no_trade(moved, share):
-    (moved.models / "pair_dictionary.json").write_text(
+def test_cut_files_are_repaired_or_retrained_and_strand_no_trade(again, share):
+    (again.models / "pair_dictionary.json").write_text(
         '{"BTC/USDT:USDT": {"trained_timestamp": 1}}'
     )
     cut = [
-        *moved.model_files("bot"),
-        *moved.models.glob("*.json"),
-        moved.models / "historic_predictions.pkl",
+        *again.model_files("bot"),
+        *again.models.glob("*.json"),
+        again.models / "historic_predictions.pkl",
     ]
-    cut += [] if share else [moved.models / "historic_predictions.backup.pkl"]
+    cut += [] if share else [again.models / "historic_predictions.backup.pkl"]
     for path in cut:
         os.truncate(path, int(share * path.stat().st_size))
-    log = run_bot(moved, range(11, 21))
+    log = run_bot(again, range(11, 21))
     for name in ("best_model.zip", "pair_dictionary.json", "historic_predictions.pkl"):
         assert f"{name} is damaged" in log
-    assert_carried_on(moved)
-    assert len(stored_predictions(moved)) == (21 if share else 10)
+    assert_carried_on(again)
+    assert len(stored_predictions(again)) == (21 if share else 10)
 
 
-def test_an_edited_formula_retrains_at_the_start_and_says_so(moved):
-    moved.write_strategy(source=BY_DAY.replace("np.log1p(", "2 * np.log1p("))
-    assert "retraining, since the values of %%-volume changed." in run_bot(moved, range(11, 21))
-    assert_carried_on(moved)
+def test_an_edited_formula_retrains_at_the_start_and_says_so(again):
+    again.write_strategy(source=BY_DAY.replace("np.log1p(", "2 * np.log1p("))
+    assert "retraining, since the values of %%-volume changed." in run_bot(again, range(11, 21))
+    assert_carried_on(again)
+    assert "in 1 trade" in again.ours("report", "--bot")  # unbroken, though its agent was dropped
 
 
-def test_continual_learning_starts_afresh_when_the_features_differ(moved):
-    moved.write_strategy('dataframe["%-new"] = dataframe["volume"]', BY_DAY)
-    moved.configure(OWN, {"freqai": {"continual_learning": True}}, agents=1)
-    log = run_bot(moved, range(11, 21))
+def test_a_feature_that_depends_on_history_costs_no_agent_at_a_start(again):
+    again.write_strategy('dataframe["%-total"] = dataframe["volume"].cumsum()', BY_DAY)
+    warning = "the bot has other values of %-total than the training"
+    assert run_bot(again, [11, 12]).count(warning) == 1
+    log = run_bot(again, [13, 14])
+    assert "going on with the agent of 2024-03-10 11:00" in log
+    assert log.count(warning) == 1
+
+
+def test_continual_learning_starts_afresh_when_the_features_differ(again):
+    again.write_strategy('dataframe["%-new"] = dataframe["volume"]', BY_DAY)
+    again.configure(OWN, {"freqai": {"continual_learning": True}}, agents=1)
+    log = run_bot(again, range(11, 21))
     assert log.count("afresh, not from its last agent: it has not seen the features %-new.") == 1
     assert log.count("Feature importance") == 2
-    assert_carried_on(moved)
+    assert_carried_on(again)
 
 
-def test_the_stock_learners_history_is_kept_and_gains_our_columns(moved):
-    path = moved.models / "historic_predictions.pkl"
-    theirs = stored_predictions(moved)[["date_pred", "do_predict"]].assign(**{"&-action": 3.0})
+def test_the_stock_learners_history_is_kept_and_gains_our_columns(again):
+    path = again.models / "historic_predictions.pkl"
+    theirs = stored_predictions(again)[["date_pred", "do_predict"]].assign(**{"&-action": 3.0})
     theirs.attrs = {}
     pd.to_pickle({BTC: theirs}, path)
-    run_bot(moved, range(11, 21))
-    assert_carried_on(moved)
-    assert stored_predictions(moved)["&-action"].count() == len(theirs)
+    run_bot(again, range(11, 21))
+    assert_carried_on(again)
+    assert stored_predictions(again)["&-action"].count() == len(theirs)
 
 
 def test_a_bot_goes_on_after_the_exchange_was_away_for_longer_than_the_candles_it_holds(user):

@@ -39,7 +39,9 @@ def frozen_in_both(user, changes, hours, **rl_config):
     assert "WARNING" not in log
     log = run_bot(user, range(1, hours), extremes=True)
     assert not user.model_files("bot")
-    assert "WARNING - " not in log.partition("frozen agent")[2]
+    _, said, later = log.partition("frozen agent, trained up to 2024-03-10")
+    assert said
+    assert "WARNING - " not in later
     traded = bot_trades(user).query("not is_open")
     return user.trades().head(len(traded)), traded
 
@@ -144,14 +146,6 @@ def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(user):
 def test_a_mistake_in_the_features_stops_a_bot_at_its_start(user):
     user.configure(exclude_features=["momentun"])
     assert "Did you mean momentum?" in run_bot(user, range(3), status=2)
-
-
-def test_a_feature_that_depends_on_where_history_starts_draws_a_warning(user):
-    user.write_strategy('dataframe["%-total"] = dataframe["volume"].cumsum()')
-    user.configure(train_cycles=1)
-    assert (
-        run_bot(user, range(3)).count("the bot has other values of %-total than the training") == 1
-    )
 
 
 def test_memory_files_and_processes_stay_level_over_30_retrains(user):

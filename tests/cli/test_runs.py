@@ -23,8 +23,8 @@ BOTH = {"exchange": {"pair_whitelist": [BTC, ETH]}}
 PLOTS = {"freqai": {"feature_parameters": {"plot_feature_importances": 2}}}
 SETTINGS = {
     "baseline": True,
-    "categorical_features": ["hour"],
-    "importance": {"correlation": 0.9, "patterns": {"mine": ["hour", FORMULA]}},
+    "categorical_features": ["clock"],
+    "importance": {"correlation": 0.9, "patterns": {"mine": ["hour", FORMULA], "clock": ["h*"]}},
 }
 
 
@@ -34,12 +34,6 @@ def first(tmp_path_factory, new_user):
     user.write_strategy(source=SOURCE)
     user.log = user.backtest(BOTH, PLOTS, **SETTINGS)
     user.ours("export")
-    return user
-
-
-@pytest.fixture
-def again(first, user):
-    shutil.copytree(first.folder, user.folder, dirs_exist_ok=True)
     return user
 
 

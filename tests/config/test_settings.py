@@ -3,7 +3,6 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -15,8 +14,7 @@ from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, notes_on_unused
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.training.plan import plan
-
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.docs import DOCS
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,33 @@
 """Files in each stored format, from generated candles. Add to them, and never write them again."""
 
+import ast
+import hashlib
+import inspect
+import io
+import json
+from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
+from freqai_ppo.config.settings import TrainConfig, read_settings
+from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.errors import UserError
+from freqai_ppo.hashing import digest
+from freqai_ppo.importance.evaluator import Evaluator
+from freqai_ppo.market import rewards
+from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.report.summary import summary
+from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import load_export
-from freqai_ppo.storage.prediction_log import PredictionLog
+from freqai_ppo.storage.fingerprint import stored_settings, study_key, window_parts
+from freqai_ppo.storage.prediction_log import PredictionLog, with_recent
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
+from harness.arrays import NAMING, PAIR, config_of, data_from, hour
 from harness.user_dir import BTC
 
 V1 = Path(__file__).parent / "v1"
@@ -21,6 +38,71 @@ def test_version_1_agents_and_exports_decide_as_they_did():
     stored = load_agent(next(V1.glob("backtest/*/*/best_model.zip")))
     for agent in (stored, load_export(V1 / "export.zip")[BTC]):
         assert agent.action_table(frame).tolist() == [[1, 1, 1], [0, 1, 2], [2, 2, 2]]
+
+
+def test_a_version_1_sized_agent_behind_pca_decides_as_it_did():
+    agent = load_export(V1 / "sized_export.zip")[PAIR]
+    frame = pd.DataFrame(np.outer([-2, -0.4, 0.4, 2], [1, 1, 1]), columns=agent.features)
+    assert agent.action_table(frame).tolist() == [[4] * 5, [0, 0, 2, 0, 4], [1] * 5, [3] * 5]
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((V1 / "fingerprints.json").read_text()), ids=lambda c: c["name"]
+)
+def test_version_1_fingerprints_seeds_and_keys_come_out_as_they_did(case):
+    settings = read_settings(case["freqai"])
+    config, features = settings.training, np.arange(800).reshape(400, 2) % 7
+    data = data_from(features, 100.0 + np.arange(400) % 5, levels=config.levels)
+    fold = Panel(data), Split(hour(0), hour(300), hour(400))
+    window = fold[0].window(fold[1], config)
+    assert digest(window_parts(window, RewardSpec(), "", None)) == case["fingerprint"]
+    assert window.seed(0) == case["seed"]
+    assert f"study_v1_{study_key([fold], config, '')}.log" == case["study"]
+    columns = [NAMING.parse(name, PAIR) for name in data.names]
+    assert Evaluator(columns, settings.rl.importance).method == case["importance"]
+
+
+def test_every_training_setting_is_in_the_fingerprint_and_a_later_one_only_when_it_is_set():
+    assert set(stored_settings(config_of(learner="sb3"))) == {f.name for f in fields(TrainConfig)}
+    assert "learner" not in stored_settings(config_of())
+
+
+def test_the_shipped_rewards_code_is_the_one_that_stored_agents_were_fingerprinted_with():
+    """An edit to that file retrains every agent that uses one of them. Put new code elsewhere."""
+    code = ast.unparse(ast.parse(inspect.getsource(rewards)))
+    assert hashlib.sha256(code.encode()).hexdigest()[:16] == "d0199cf62e386673"
+
+
+def test_version_1_files_are_written_again_as_they_were():
+    text = next(V1.glob("reports/*/*.json")).read_text()
+    assert formats.write_record(formats.read_record(text)) == text
+    content = next(V1.glob("traded/bot/*/open.json")).read_bytes()
+    assert formats.write_open(formats.read_open(content)) == content
+    path = next(V1.glob("traded/backtest/*/*.npz"))
+    again = np.load(io.BytesIO(formats.write_traded(formats.read_traded(path.read_bytes()))))
+    np.testing.assert_equal(dict(again), dict(np.load(path)))
+
+
+def test_every_field_of_a_stored_type_has_a_key():
+    for kind, names in formats.ATTRIBUTES.items():
+        assert set(names.values()) == {f.name for f in fields(kind)} - {"repeats"}
+
+
+def test_an_unknown_key_is_no_damage_and_a_later_version_is_refused():
+    text = next(V1.glob("reports/*/*.json")).read_text()
+    data = json.loads(text)
+    for block in (data, data["costs"], data["window"], data["validation"], data["importance"][0]):
+        block["later"] = 1
+    assert formats.read_record(json.dumps(data)) == formats.read_record(text)
+    with pytest.raises(UserError, match="Upgrade freqai-ppo"):
+        formats.read_record(json.dumps(data | {"version": 2}))
+
+
+def test_version_1_open_stretches_and_recent_predictions_give_their_values():
+    *_, stretch = TrackStore(V1).open_stretches(BTC)
+    assert (str(stretch.since), stretch.trade_when) == ("2024-03-11 00:00:00+00:00", "always")
+    frame = with_recent(V1, pd.read_pickle(V1 / "historic_predictions.pkl"))[BTC]
+    assert frame.iloc[50].tolist() == [2, 2, 2, 0.75, 2, 1, pd.Timestamp("2024-03-12 01:00Z")]
 
 
 def test_version_1_records_and_runs_give_their_figures():

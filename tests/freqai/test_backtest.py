@@ -24,12 +24,6 @@ def first(tmp_path_factory, new_user):
     return user
 
 
-@pytest.fixture
-def again(first, user):
-    shutil.copytree(first.user_data, user.user_data, dirs_exist_ok=True)
-    return user
-
-
 def test_the_log_has_a_table_for_each_window_a_summary_and_no_warning(first):
     assert re.findall(r"Feature importance  (\S+)  window (\S+)", first.log) == [
         (BTC, "1/2"),

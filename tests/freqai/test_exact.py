@@ -8,8 +8,9 @@ from freqai_ppo import load_agent
 from freqai_ppo.data.pair import prices_of
 from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.market.ledger import simulate
+from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.storage.track_store import TrackStore
-from harness.user_dir import BTC, ETH, STRATEGY
+from harness.user_dir import BTC, ETH, FIRST_CANDLE, STRATEGY
 
 NO_STOP = {"stoploss": -0.99}
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["BTC/USDT"]}}
@@ -61,7 +62,17 @@ def assert_booked_as_the_ledger(user, pair, fee, funding=None, rounding=1e-6):
     return trades
 
 
-def real_funding(folder):
+def with_funding(folder):
+    """Generated candles that move as much as BTC's, and pay or earn funding every eight hours."""
+    prices = 650 * reverting_prices(0, 2400, correlation=0, volatility=0.008)
+    write_pair(folder, BTC, "1h", candles_of(prices, FIRST_CANDLE, "1h", 0))
+    path = folder / "futures/BTC_USDT_USDT-1h-funding_rate.feather"
+    rates = pd.read_feather(path)
+    rates.assign(open=np.random.default_rng(0).normal(1e-4, 2e-4, len(rates))).to_feather(path)
+    return folder
+
+
+def stored_funding(folder):
     rates, marks = (
         pd.read_feather(folder / f"futures/BTC_USDT_USDT-1h-{kind}.feather").set_index("date")[
             "open"
@@ -99,14 +110,13 @@ def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(user):
     ("leverage", "stoploss", "forced"),
     [(1, -0.01, "stop_loss"), (3, -0.03, "stop_loss"), (50, -0.99, "liquidation")],
 )
-def test_real_futures_with_funding_leverage_and_stops(
-    user, real_candles, leverage, stoploss, forced
-):
-    user.datadir = real_candles
+@pytest.mark.parametrize("real", [False, True], ids=["generated", "real"])
+def test_futures_with_funding_leverage_and_stops(user, request, real, leverage, stoploss, forced):
+    user.datadir = request.getfixturevalue("real_candles") if real else with_funding(user.folder)
     user.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
     user.backtest(user.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500})
     # freqtrade rounds a stop to the tick of its candles, 0.1 in 65,000.
-    funding, rounding = real_funding(real_candles), 1.6e-6 * leverage
+    funding, rounding = stored_funding(user.datadir), 1.6e-6 * leverage
     trades = assert_booked_as_the_ledger(user, BTC, 0.0005, funding, rounding)
     assert (trades["funding_fees"] != 0).sum() > 10
     assert (trades["exit_reason"] == forced).sum() > 3

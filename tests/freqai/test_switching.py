@@ -1,42 +1,29 @@
 """A user's own reward, environment, hooks and rules. The examples are those of the docs."""
 
 import re
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from freqai_ppo import load_agent
 from freqai_ppo.replay.folder import write_pair
 from harness.user_dir import BTC, STRATEGY, generate
+from tests.docs import example
 
 ONE = {"timerange": "20240310-20240320", "agents": 1}
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def example(page, name):
-    """The code block that follows the comment `<!-- name -->`."""
-    text = (DOCS / page).read_text("utf-8")
-    return re.search(rf"(?s)<!-- {name} -->\n```\w+\n(.*?)```", text)[1]
-
-
-def write(user, folder, text):
-    name = re.search(r"^class (\w+)", text, re.MULTILINE)[1]
-    (user.user_data / folder).mkdir(exist_ok=True)
-    (user.user_data / folder / f"{name}.py").write_text(text, "utf-8")
-    return {"strategy" if folder == "strategies" else "freqaimodel": name}
 
 
 def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     user.write_strategy('dataframe["risk"] = np.log(dataframe["close"]).diff().rolling(24).std()')
     text = example("rewards.md", "vectorised")
-    user.backtest(write(user, "freqaimodels", text), **ONE)
+    user.backtest(user.write_class("freqaimodels", text), **ONE)
     (before,), (record,) = user.model_files(), user.records()
     assert record["validation"]["verdict"] == "edge"
 
     assert "0 trained, 1 reused" in user.backtest(
-        write(user, "freqaimodels", f"# A note\n{text}"), **ONE
+        user.write_class("freqaimodels", f"# A note\n{text}"), **ONE
     )
-    log = user.backtest(write(user, "freqaimodels", text.replace("0.02", "0.15")), **ONE)
+    log = user.backtest(user.write_class("freqaimodels", text.replace("0.02", "0.15")), **ONE)
     assert "retraining, since the reward changed." in log
     assert before in user.model_files()
     assert user.records()[0]["validation"]["long"] < record["validation"]["long"]
@@ -47,8 +34,11 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     assert "after 2 trials" in log
 
 
-def test_a_shipped_reward_is_one_line(user):
-    user.backtest(write(user, "freqaimodels", example("rewards.md", "shipped")), **ONE)
+def test_a_shipped_reward_is_one_line_and_changes_what_is_learnt(user):
+    user.backtest(**ONE)
+    user.backtest(user.write_class("freqaimodels", example("rewards.md", "shipped")), **ONE)
+    plain, careful = sorted(user.model_files(), key=lambda path: path.stat().st_mtime)
+    assert load_agent(plain).policy.key != load_agent(careful).policy.key  # from the same seed
     assert user.records()[0]["validation"]["verdict"] == "edge"
 
 
@@ -56,18 +46,18 @@ def test_moving_from_the_stock_learner_as_the_guide_says(user):
     stock_strategy, stock_model = (
         example("switching.md", f"stock {x}") for x in ("strategy", "model")
     )
-    log = user.backtest(write(user, "strategies", stock_strategy), status=2, **ONE)
+    log = user.backtest(user.write_class("strategies", stock_strategy), status=2, **ONE)
     assert len(re.findall(r"MyStrategy.py:\d+: .*&-action", log)) == 3
 
-    strategy = write(user, "strategies", example("switching.md", "new strategy"))
+    strategy = user.write_class("strategies", example("switching.md", "new strategy"))
     half_moved = stock_model.replace("(ReinforcementLearner)", "(PPOModel)")
-    model = write(user, "freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
+    model = user.write_class("freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
     log = user.backtest(strategy, model, status=2, **ONE)
     assert "Make it a subclass of freqai_ppo.MarketEnv" in log
     assert re.search(r"MyModel.py:\d+: class MyRLEnv\(Base5ActionRLEnv\)", log)
     assert not user.model_files()
 
-    model = write(user, "freqaimodels", example("switching.md", "new model"))
+    model = user.write_class("freqaimodels", example("switching.md", "new model"))
     stock_keys = {"max_trade_duration_candles": 300, "model_reward_parameters": {"rr": 2}}
     outliers = {
         "freqai": {"feature_parameters": {"DI_threshold": 0.9, "use_SVM_to_remove_outliers": True}}
@@ -81,7 +71,7 @@ def test_moving_from_the_stock_learner_as_the_guide_says(user):
 
 
 def test_an_entry_filter_a_stop_loss_and_a_stake_on_top(user):
-    log = user.backtest(write(user, "strategies", example("switching.md", "own rules")), **ONE)
+    log = user.backtest(user.write_class("strategies", example("switching.md", "own rules")), **ONE)
     trades = user.trades()
     assert (trades["open_date"] - pd.Timedelta(hours=1)).dt.day_of_week.max() == 4
     assert set(trades["stop_loss_ratio"]) == {-0.03}
@@ -96,7 +86,7 @@ def test_rules_that_the_agent_cannot_know_get_one_warning(user):
 
 
 def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user):
-    (user.user_data / "my_hooks.py").write_text(example("importance.md", "hook"))
+    (user.user_data / "my_hooks.py").write_text(example("customising.md", "hook"))
     body = """
     def tell(training):
         print("told", training.reused, len(training.training_frame))
@@ -130,7 +120,7 @@ def test_a_broken_reward_is_named_before_any_training(user, reward, message):
     assert message in log
 
 
-def test_an_environment_that_fails_in_its_subprocess_shows_its_own_traceback(user):
+def test_an_environment_that_fails_in_its_worker_shows_its_own_traceback(user):
     body = """
     class MyRLEnv(freqai_ppo.MarketEnv):
         steps = 0

@@ -5,15 +5,25 @@ import pytest
 
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.scaling import fit_scaling
+from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import holding_cost
 from freqai_ppo.training.baseline import fit_baseline
 from freqai_ppo.training.plan import starvation
-from harness.arrays import config_of, data_from, ledger_of, trained, window_from, with_importance
+from harness.arrays import (
+    config_of,
+    data_from,
+    hour,
+    ledger_of,
+    trained,
+    window_from,
+    with_importance,
+)
 from harness.planted import planted_market
 from tests.markets import random_market, random_policy
 
 UNSEEN = 10_000
+pytestmark = pytest.mark.slow
 
 
 def learn(pool, seed, rows, columns, freqai=None, **options):
@@ -41,6 +51,26 @@ def test_it_learns_the_64_feature_market_and_names_its_features(pool, seed):
         assert entry.direction > 0.9
     assert agent.record.responses[0].exposure == sorted(agent.record.responses[0].exposure)
     assert sum(entry.reliance == 0 for entry in agent.record.importance) > 50
+
+
+def test_sb3s_own_ppo_learns_too(pool):
+    stock = {"rl_config": {"learner": "sb3", "agents": 2}}
+    share, ranks, _ = learn(pool, 0, 8000, 6, stock)
+    assert share > 0.5
+    assert ranks[0] == 0
+
+
+def test_a_panel_learns_from_pairs_that_are_each_too_short(pool):
+    market, config = planted_market(0, candles=4800 + UNSEEN, columns=16), config_of(agents=2)
+    # The same signal drives each pair, on rows of its own.
+    parts = (np.s_[first : first + 400] for first in range(0, 4800, 400))
+    pairs = [data_from(market.features[p], market.opens[p], pair=f"P{p.start}/X") for p in parts]
+    later, shares = data_from(market.features[4800:], market.opens[4800:]), []
+    for panel in (Panel(pairs[0]), Panel(*pairs)):
+        agent = trained(pool, panel.window(Split(hour(0), hour(400)), config))
+        shares.append(market.share_of_best(ledger_of(agent, later).exposure, 4800))
+    assert shares[0] + 0.2 < shares[1] > 0.75
+    assert agent.record.validation.verdict == "edge"
 
 
 def test_it_learns_from_2000_rows(pool):

@@ -1,0 +1,22 @@
+"""Agents that follow a rule, so that a test of the loop or the bot needs no training."""
+
+import numpy as np
+
+from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.training.trainer import validate
+from freqai_ppo.walkforward.dictionary import window_of
+
+
+def follower(inputs, sign=1):
+    """Long while the first feature is above its mean, and short while it is below."""
+    first = np.zeros((inputs + 3, 2), np.float32)
+    first[0] = sign, -sign
+    last = np.array([[0, 1, 0], [0, 0, 1]], np.float32)
+    return MlpPolicy((first, last), (np.zeros(2, np.float32), np.zeros(3, np.float32)))
+
+
+def fit_follower(data_dictionary):
+    window = window_of(data_dictionary)
+    return validate(
+        follower(data_dictionary["train_features"].shape[1]), window.scaling, [], window
+    )

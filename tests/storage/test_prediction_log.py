@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+
+from freqai_ppo.agent import predictions
+from freqai_ppo.agent.predictions import values_of
+from freqai_ppo.storage import prediction_log
+from freqai_ppo.storage.prediction_log import RECENT, PredictionLog
+
+PAIR, TIMES = "A/X", 3600 * np.arange(1, 5001)
+LONG = values_of(np.array([[1, 1, 1]]), 0, 0.5, 2, 1)
+
+
+def opened(folder, levels=0):
+    path = folder / "historic_predictions.pkl"
+    return PredictionLog(folder, pd.read_pickle(path) if path.exists() else {}, levels)
+
+
+def filled(folder, candles):
+    log = opened(folder)
+    for stop in (1, candles):
+        log.add(PAIR, TIMES[:stop], LONG)
+    log.save()
+    return log
+
+
+def test_a_long_history_is_appended_to_and_rewritten_only_now_and_then(tmp_path):
+    log, path, rewrites = filled(tmp_path, 4000), tmp_path / "historic_predictions.pkl", []
+    for stop in range(4001, 4021):
+        before = path.stat().st_size
+        log.add(PAIR, TIMES[:stop], LONG)
+        log.save()
+        rewrites += [stop] * (path.stat().st_size != before)
+    assert rewrites == [4009, 4018]  # once the new rows are a 500th of all
+    np.testing.assert_array_equal(opened(tmp_path).at(PAIR, TIMES), log.at(PAIR, TIMES))
+
+    log.save(rewrite_at=0)
+    assert len(pd.read_pickle(path)[PAIR]) == 4020
+    assert not (tmp_path / RECENT).exists()
+
+
+def test_a_line_that_a_kill_has_cut_costs_only_its_own_candle(tmp_path):
+    log = filled(tmp_path, 4000)
+    for stop in (4001, 4002, 4003):
+        log.add(PAIR, TIMES[:stop], LONG)
+        log.save()
+        if stop == 4002:
+            (tmp_path / RECENT).write_bytes((tmp_path / RECENT).read_bytes()[:-20])
+    assert opened(tmp_path).at(PAIR, TIMES[3999:4003])[:, -1].tolist() == [1, 1, 0, 1]
+
+
+def test_a_new_prediction_column_voids_no_history(tmp_path, monkeypatch):
+    filled(tmp_path, 3)
+    names = [*predictions.labels(0), "&-new", "do_predict"]
+    monkeypatch.setattr(prediction_log, "prediction_columns", lambda _: names)
+    monkeypatch.setattr(prediction_log, "values_of", lambda *a: np.insert(values_of(*a), 5, 0, 1))
+    assert opened(tmp_path).at(PAIR, TIMES[2:3]).tolist() == [[1, 1, 1, 0.5, 2, 0, 1]]
+
+
+def test_turning_sizing_on_and_off_keeps_each_stretchs_table(tmp_path):
+    filled(tmp_path, 3)
+    sized = opened(tmp_path, levels=2)
+    assert sized.first_prediction(PAIR, 0) == TIMES[0]
+    assert sized.table(PAIR, TIMES[:3], 0).tolist() == [[1, 1, 1], [0, 1, 2], [1, 1, 1]]
+    sized.add(PAIR, TIMES[:4], values_of(np.array([[3, 3, 3, 1, 3]]), 2, 1, 2, 1))
+    sized.save()
+    plain = opened(tmp_path)
+    plain.add(PAIR, TIMES[:6], LONG)
+    assert plain.table(PAIR, TIMES[3:5], 2).tolist() == [[3, 3, 3, 1, 3], [0, 1, 2, 3, 4]]
+
+
+def test_another_models_rows_are_kept_and_are_no_predictions(tmp_path):
+    dates = pd.to_datetime(TIMES[:2], unit="s", utc=True)
+    theirs = pd.DataFrame({"&-action": 3.0, "do_predict": 1, "date_pred": dates})
+    log = PredictionLog(tmp_path, {PAIR: theirs}, 0)
+    log.add(PAIR, TIMES[:3], LONG)
+    log.save()
+    assert log.first_prediction(PAIR, 0) == TIMES[2]
+    assert pd.read_pickle(tmp_path / "historic_predictions.pkl")[PAIR]["&-action"].count() == 2

@@ -1,0 +1,66 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.storage.store import Store
+from freqai_ppo.storage.track_store import TrackStore
+from freqai_ppo.walkforward.dictionary import dictionary_of
+from harness.arrays import PAIR, config_of, data_from, hour, window_from
+from tests.rules import fit_follower
+from tests.track_records import random_market, track_of
+
+DATA = data_from(np.random.default_rng(0).standard_normal((400, 2)), np.ones(400))
+
+
+def agent_of(end, fingerprint="a", **record):
+    agent = fit_follower(dictionary_of(window_from(DATA, end, config_of())))
+    return replace(agent, record=replace(agent.record, fingerprint=fingerprint, **record))
+
+
+def test_the_newest_sound_agent_is_found_and_a_bot_sees_none_of_a_backtests(tmp_path):
+    store, agents = Store(tmp_path, bot=True), [agent_of(end) for end in (200, 300, 400)]
+    for agent in agents:
+        store.save(agent, b"")
+    os.truncate(store.path_of(agents[2].record), 100)
+    assert store.newest_agent(PAIR).record.window.end == hour(300)
+    assert Store(tmp_path, bot=False).newest_agent(PAIR) is None
+    store.purge(PAIR, keep=2)
+    assert [store.path_of(agent.record).exists() for agent in agents] == [False, True, True]
+
+
+def test_an_agent_is_loaded_with_its_own_fuller_record_and_a_replaced_one_is_kept(tmp_path):
+    store, agent = Store(tmp_path, bot=False), agent_of(200)
+    store.save(agent, b"")
+    store.save_record(replace(agent.record, importance_method="measured"))
+    assert store.newest_agent(PAIR).record.importance_method == "measured"
+    store.save_record(agent_of(200, "b", importance_method="another's").record)
+    assert store.newest_agent(PAIR).record.importance_method == ""
+    (kept,) = tmp_path.glob("reports/*/superseded/*_a.json")
+    assert '"measured"' in kept.read_text()
+
+
+def test_a_pairs_name_is_never_a_path(tmp_path):
+    store, agent = Store(tmp_path / "models", bot=False), agent_of(200, pair="../../up")
+    store.save(agent, b"")
+    store.save_record(agent.record)
+    assert [path.name for path in tmp_path.iterdir()] == ["models"]
+    assert store.newest_agent("../../up").record.pair == "../../up"
+
+
+def test_a_repeated_backtest_is_one_run_and_another_on_its_dates_is_a_trial(tmp_path, caplog):
+    tracks, windows = TrackStore(tmp_path), track_of(*random_market(0, windows=2)).windows
+    paths = {tracks.traded_path("A/B", w.start, "key", bot=False): w for w in windows}
+    for path, window in paths.items():
+        tracks.save_traded(path, window)
+    rules = ("always", "always", "edge")
+    assert [tracks.save_backtest(paths, rule, [], 1).trials for rule in rules] == [1, 1, 2]
+    assert [tracks.backtest(back).trade_when for back in (0, 1)] == ["edge", "always"]
+    with pytest.raises(UserError, match="holds 2 finished backtests"):
+        tracks.backtest(2)
+
+    os.truncate(next(iter(paths)), 100)
+    assert len(tracks.backtest().windows) == 1
+    assert "is missing or damaged" in caplog.text
