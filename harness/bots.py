@@ -1,4 +1,4 @@
-"""Running the bot at a desk, and reading what it left."""
+"""Running the bot in a user's folder, and reading what it left."""
 
 import json
 import sqlite3

@@ -21,7 +21,7 @@ from freqai_ppo.cli.example import merged, write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 
-EXTREMES = (0.45, 0.75)  # where in a candle the tape visits its high and its low
+EXTREMES = (0.45, 0.75)  # where in a candle the feed visits its high and its low
 QUICK = {
     "db_url": "sqlite:///trades.sqlite",
     "exchange": {"markets_refresh_interval": 10**6, "_ft_has_params": {"ohlcv_candle_limit": 150}},
@@ -39,7 +39,7 @@ class Driver:
         if self.plan["patient"]:
             self.await_training(worker.freqtrade.strategy.freqai.trader)
         if self.plan["extremes"]:
-            # Its hourly funding sums would double the time of 500 candles. The tape pays none.
+            # Its hourly funding sums would double the time of 500 candles. The feed pays none.
             worker.freqtrade._schedule.clear()
         while self.visits:
             self.clock.move_to(self.opened + 3600 * self.visits.pop(0), tick=False)

@@ -46,7 +46,7 @@ class CandleFeed:
     def shift_for(self, start: float) -> int:
         """What makes about this stored moment the present, and keeps candles on their grid.
 
-        Whole weeks or days keep the weekday and the hour too, where the tape is long enough.
+        Whole weeks or days keep the weekday and the hour too, where the feed is long enough.
         """
         first, last = self.span
         longest = max(file.seconds for file in self.files if file.kind in ("spot", "futures"))

@@ -13,7 +13,7 @@ from freqai_ppo.replay.feed import CandleFeed
 
 
 class ReplayExchange(ThreadingHTTPServer):
-    """Serves a tape from a background thread, for as long as its `with` block lasts."""
+    """Serves a feed from a background thread, for as long as its `with` block lasts."""
 
     def __init__(self, feed: CandleFeed, port: int = 0) -> None:
         try:

@@ -32,7 +32,7 @@ def test_a_longer_timeframe_is_made_from_a_shorter_one(candles, stored):
     np.testing.assert_allclose(served[:, 1:], stored.resample("4h").agg(how))
 
 
-def test_a_long_tape_moves_by_whole_weeks(tmp_path):
+def test_a_long_feed_moves_by_whole_weeks(tmp_path):
     feed = CandleFeed(generate(tmp_path, [BTC], candles=4000), clock=lambda: FIRST + 1e8)
     shift = feed.shift_for(FIRST + 1e7)
     assert shift % (7 * 86400) == 0
