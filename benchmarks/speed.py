@@ -74,6 +74,7 @@ def one_window():
         (65, "stock multiproc, likewise"): [multiproc, _like_ours()],
         (65, "ours"): [_ours()],
         (65, "ours, subprocess rollouts"): [_ours(rollouts="subprocess", train_cycles=8)],
+        (65, "ours, SB3's own PPO"): [_ours(learner="sb3")],
         (65, "ours, [512, 512, 512]"): [_ours(net_arch=large, train_cycles=5)],
         (375, "stock"): [stock("StockWide", cycles=BRIEF // 2)],
         (375, "stock multiproc"): [stock("StockWide", "TimedStockMultiproc", cycles=BRIEF // 2)],

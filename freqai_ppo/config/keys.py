@@ -7,24 +7,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field
 
 from freqai_ppo.config import fields as f
-from freqai_ppo.config.fields import (
-    Block,
-    Count,
-    Flag,
-    Names,
-    NotNegative,
-    Positive,
-    Text,
-    lookup,
-    setting,
-)
+from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
 
 TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
 
 # Defaults that are fitted to a window's rows start from these.
 CYCLES, MIN_UPDATES, EVALUATIONS, BATCHES = 20, 40, 10, 4
 LEARNING_RATE, LEARNING_RATE_UNITS = 0.007, 32
-KEPT_AGENTS = 2
 
 _SB3, _FREQAI = "As in SB3.", "As in FreqAI."
 
@@ -68,7 +57,7 @@ class RLConfig(Block):
     train_cycles: Count = setting(
         None, "Passes over the training rows.", f"{CYCLES}, and at least {MIN_UPDATES} updates"
     )
-    eval_cycles: Positive = setting(None, "Passes between evaluations.", f"the run / {EVALUATIONS}")
+    eval_cycles: Positive = setting(None, "Passes to each evaluation.", f"1/{EVALUATIONS} of a run")
     eval_metrics: f.list_of(f.one_of("log_return", "sharpe", "drawdown")) = setting(
         ("log_return",),
         "A checkpoint wins if one improves and none worsens. Members rank by the first.",
@@ -92,9 +81,7 @@ class RLConfig(Block):
     hooks: Names = setting((), 'Called after each training: "file.py:name" or "module:name".')
     frozen: Text = setting(None, "An exported file. Its agents trade, and nothing trains.")
     baseline: Flag = setting(False, "Also train LightGBM on each window, to compare.")
-    categorical_features: Names = setting(
-        (), "Whole numbers that the baseline treats as categories."
-    )
+    categorical_features: Names = setting((), "What the baseline treats as categories.")
     ray_address: Text = setting(None, 'A Ray cluster to train on, such as "head:6379".')
     progress_bar: Flag = setting(True, "A bar on a terminal, a few lines elsewhere.")
     model_type: f.one_of("PPO") = setting("PPO", "Only PPO is offered.")
@@ -113,7 +100,7 @@ class PPOParameters(Block):
     )
     # SB3 redraws gSDE's noise at each rollout, and each draw costs a fee.
     n_steps: Count = setting(8, "Steps of each batched episode in a rollout.", sizing=16)
-    batch_size: f.whole(2) = setting(None, _SB3, f"a rollout / {BATCHES}")
+    batch_size: f.whole(2) = setting(None, _SB3, f"1/{BATCHES} of a rollout")
     n_epochs: Count = setting(2, _SB3)
     gamma: f.between(0, 1) = setting(0.9, f"{_SB3} It looks about 1 / (1 - gamma) candles on.")
     gae_lambda: f.between(0, 1) = setting(0.8, _SB3)
@@ -183,7 +170,7 @@ class Freqai(FreqaiBlock):
     )
     expiration_hours: NotNegative = setting(0, "A bot's older agent stays flat. 0 is never.")
     purge_old_models: Annotated[Flag | f.whole(0), f.Wants("true, false or a whole number")] = (
-        setting(KEPT_AGENTS, "Agents that a bot keeps for each pair. 0 or false keeps all.")
+        setting(2, "Agents that a bot keeps for each pair. 0 or false keeps all.")
     )
     conv_width: Count = setting(1, "Candles whose features the agent sees at once.")
     continual_learning: Flag = setting(False, "Each window starts from the last one's agent.")
@@ -235,5 +222,5 @@ def notes_on_unused(freqai: Mapping[str, Any]) -> list[str]:
     return [
         f"{path} has no effect: {reason}."
         for path, reason in NO_EFFECT.items()
-        if asks.get(path, bool)(lookup(freqai, path))
+        if asks.get(path, bool)(f.lookup(freqai, path))
     ]

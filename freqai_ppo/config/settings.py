@@ -9,15 +9,7 @@ import joblib
 from pydantic import ValidationError
 
 from freqai_ppo.config.fields import lookup, mistakes
-from freqai_ppo.config.keys import (
-    KEPT_AGENTS,
-    NO_EFFECT,
-    SCRAMBLING,
-    Freqai,
-    RLConfig,
-    Sizing,
-    Tuned,
-)
+from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, Freqai, RLConfig, Sizing, Tuned
 from freqai_ppo.errors import UserError
 
 _NOISE = ("use_sde", "sde_sample_freq")  # SB3's own keys for gSDE, which belong to sizing here
@@ -74,7 +66,7 @@ class Settings:
     @property
     def kept_agents(self) -> int:
         keep = self.freqai.purge_old_models
-        return KEPT_AGENTS if keep is True else int(keep)
+        return Freqai().purge_old_models if keep is True else int(keep)
 
 
 def read_settings(written: Mapping[str, Any], *, own_env: bool = False) -> Settings:

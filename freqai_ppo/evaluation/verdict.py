@@ -103,6 +103,6 @@ def _best_by_luck(earned: NDArray, seed: int) -> NDArray:
     for first in range(0, earned.shape[-1], _CHUNK):
         part = earned[..., first : first + _CHUNK]
         coins = rng.integers(0, 256, (part.shape[-1], DRAWS // 8), np.uint8)
-        signs = np.unpackbits(coins, axis=1) * 2.0 - 1
+        signs = (np.unpackbits(coins, axis=1).view(np.int8) * 2 - 1).astype(float)
         totals += (part.reshape(-1, part.shape[-1]) @ signs).reshape(totals.shape)
     return totals.max(axis=1)

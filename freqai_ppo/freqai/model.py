@@ -64,7 +64,7 @@ class PPOModel(BaseReinforcementLearningModel):
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
         with stopping_freqtrade():
-            setup = Setup(type(self), config)
+            setup = Setup(self, config)
             repair(Path(config["user_data_dir"]) / "models" / config["freqai"]["identifier"])
             super().__init__(**kwargs)
             if config.get("freqai_backtest_live_models"):

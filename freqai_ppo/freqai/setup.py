@@ -43,11 +43,13 @@ def refuse_unused(model: type[Any]) -> None:
         for name in sorted(base.keys() & vars(kind).keys() - CALLED):
             fix = next(fix for word, fix in _INSTEAD.items() if word in name)
             lines.append(f"{kind.__name__}.{name} is never called here. Delete it, and {fix}")
+    if any({"train_env", "eval_env"} & set(fit.__code__.co_names) for fit in _fits(model)):
+        lines.append("fit uses train_env or eval_env, which are not set here. Call super().fit")
     if lines:
         raise UserError(".\n".join([*lines, "See docs/customising.md."]))
 
 
-def callbacks_of(model: type[Any]) -> list[BaseCallback]:
+def callbacks_of(model: Any) -> list[BaseCallback]:
     try:
         callbacks: list[Any] = [c() if inspect.isclass(c) else c for c in model.callbacks]
         if others := [entry for entry in callbacks if not isinstance(entry, BaseCallback)]:
@@ -55,7 +57,7 @@ def callbacks_of(model: type[Any]) -> list[BaseCallback]:
         dumps(callbacks)
     except Exception as error:
         raise UserError(
-            f"{model.__name__}.callbacks cannot be used: {error}. It must be a list of SB3 "
+            f"The model's callbacks cannot be used: {error}. It must be a list of SB3 "
             "callbacks that can be pickled, such as [CheckpointCallback(1000, 'checkpoints')]."
         ) from error
     return callbacks
@@ -63,8 +65,12 @@ def callbacks_of(model: type[Any]) -> list[BaseCallback]:
 
 def code_digest(model: type[Any], callbacks: list[BaseCallback]) -> str:
     """Both decide what is stored, so an edit to either must retrain. Empty without them."""
-    fits = [source_of(inspect.unwrap(kind.fit)) for kind in _own(model) if "fit" in vars(kind)]
-    return digest(fits, _described(callbacks)) if fits or callbacks else ""
+    sources = list(map(source_of, _fits(model)))
+    return digest(sources, _described(callbacks)) if sources or callbacks else ""
+
+
+def _fits(model: type[Any]) -> list[Any]:
+    return [inspect.unwrap(kind.fit) for kind in _own(model) if "fit" in vars(kind)]
 
 
 def _own(model: type[Any]) -> list[type[Any]]:
@@ -86,10 +92,11 @@ def _described(value: object) -> object:
 class Setup:
     """All that is checked before a run starts, for the model and the doctor alike."""
 
-    def __init__(self, model: type[Any], config: Config) -> None:
-        self.reward, self.callbacks = reward_of(model), callbacks_of(model)
-        refuse_unused(model)
-        self.code = code_digest(model, self.callbacks)
+    def __init__(self, model: Any, config: Config) -> None:
+        kind = model if inspect.isclass(model) else type(model)
+        self.reward, self.callbacks = reward_of(kind), callbacks_of(model)
+        refuse_unused(kind)
+        self.code = code_digest(kind, self.callbacks)
         self.settings = settings = load_settings(config, own_env=self.reward.env is not MarketEnv)
         user_data, self.frozen = Path(config["user_data_dir"]), None
         self.hooks = [*built_in_hooks(settings), *model.hooks]

@@ -183,7 +183,8 @@ class _Held:
         ratios = self.ratio(trade, growth, self.carried, costs, self.last)
         gross = trade.gross + trade.stake * costs.leverage * trade.side * (growth - 1)
         worth, ends = log_worth(ratios), np.flatnonzero(self.last & (trade.side != 0))
-        unfunded = self.ratio(trade._replace(funding=0.0), growth, 0.0, costs, True)[ends]
+        at_exit = Trade(*(field[ends] if np.ndim(field) else field for field in trade))
+        unfunded = self.ratio(at_exit._replace(funding=0.0), growth[ends], 0.0, costs, True)
         return Ledger(
             positions=positions,
             exposure=self.exposure,

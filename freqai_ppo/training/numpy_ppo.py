@@ -94,7 +94,8 @@ class NumpyPPO(PPO):
         actions = buffer.actions.ravel()[batch].astype(np.intp)
         advantages = buffer.advantages.ravel()[batch]
         if self.normalize_advantage and len(batch) > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
+            advantages -= _mean(advantages)
+            advantages /= np.sqrt(np.square(advantages).sum() / (len(batch) - 1)) + 1e-8
         log_probs = _log_softmax(self.actor.forward(observations))
         probs = np.exp(log_probs)
         entropy = -(probs * log_probs).sum(axis=0)
@@ -105,7 +106,7 @@ class NumpyPPO(PPO):
         error = probs * (pull + self.ent_coef * (log_probs + entropy))
         error[actions, rows] -= pull
         self.actor.backward(error / len(batch))
-        return float((ratio - 1 - log_ratio).mean()), float(entropy.mean())
+        return float(_mean(ratio - 1 - log_ratio)), float(_mean(entropy))
 
     def _critic_gradients(self, observations: NDArray, batch: NDArray) -> float:
         """Of the squared error of the values, which it returns."""
@@ -117,7 +118,7 @@ class NumpyPPO(PPO):
             miss = miss - change + np.clip(change, -limit, limit)
             error = miss * (np.abs(change) <= limit)
         self.critic.backward(error * (2 * self.vf_coef / len(batch)))
-        return float(np.square(miss).mean())
+        return float(_mean(np.square(miss)))
 
     def _kept(self, rows: NDArray) -> NDArray:
         kept = self.actor.kept
@@ -126,6 +127,10 @@ class NumpyPPO(PPO):
     def _now(self, schedule: object) -> float:
         assert isinstance(schedule, FloatSchedule)
         return schedule(self._current_progress_remaining)
+
+
+def _mean(values: NDArray) -> NDArray:
+    return values.sum() / values.size  # at these sizes, `mean` takes twice as long
 
 
 def _log_softmax(logits: NDArray) -> NDArray:

@@ -106,6 +106,11 @@ def test_each_unused_method_names_what_does_its_job_also_in_a_mixin(name, fix):
         refuse_unused(type("Own", (mixin, PPOModel), {}))
 
 
+def test_a_fit_that_builds_its_own_model_on_the_stock_environments_is_refused(user):
+    body = "    def fit(self, *args):\n        return self.MODELCLASS('MlpPolicy', self.train_env)"
+    assert "not set here. Call super().fit." in user.backtest(user.write_model(body), status=2)
+
+
 def test_the_methods_that_count_as_called_are_freqais():
     assert all(hasattr(BaseReinforcementLearningModel, name) for name in CALLED)
 
@@ -122,5 +127,5 @@ def test_a_callbacks_arguments_are_in_the_fingerprint_and_a_plain_model_adds_not
 
 @pytest.mark.parametrize("callbacks", [[print], CheckpointCallback(1, "a"), [CheckpointCallback]])
 def test_what_is_no_list_of_callbacks_is_named(callbacks):
-    with pytest.raises(UserError, match=r"Own.callbacks cannot be used.* a list of SB3 callbacks"):
+    with pytest.raises(UserError, match=r"callbacks cannot be used.* a list of SB3 callbacks"):
         callbacks_of(type("Own", (PPOModel,), {"callbacks": callbacks}))

@@ -88,10 +88,12 @@ def test_rules_that_the_agent_cannot_know_get_one_warning(user):
 def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user):
     (user.user_data / "my_hooks.py").write_text(example("customising.md", "hook"))
     body = """
-    def tell(training):
-        print("told", training.reused, len(training.training_frame))
+    def __init__(self, **kwargs):
+        self.hooks = [lambda training: 1 / 0, self.tell]
+        super().__init__(**kwargs)
 
-    hooks = [lambda training: 1 / 0, tell]
+    def tell(self, training):
+        print("told", training.reused, len(training.training_frame))
     """
     model = user.write_model(body)
     log = user.backtest(model, hooks=["my_hooks.py:save_actions"], **ONE)
