@@ -128,13 +128,13 @@ class WalkForward:
             )
         if misfit := _misfit(agent, window):
             raise UserError(f"fit returned an agent that cannot trade {window.name}: {misfit}.")
-        members, key = self.trainer.runs.get(window, Run()).members, agent.policy.key
-        own = next((m for m in members if m.best and m.best.key == key), None)
-        score = own and own.best and agent.scaling is window.scaling and own.best.score
-        if not score or score.log_return != agent.record.validation.log_return:
+        members, record = self.trainer.runs.get(window, Run()).members, agent.record
+        earned = window.validation.markets(agent.scaling).simulate(agent.policy.table).log_return
+        if (record.window.end, record.validation.log_return) != (window.split.end, earned):
             judged = validate(agent.policy, agent.scaling, members, window)
             agent = replace(judged, members=agent.members)
-        return agent, own.best_model if own else b""
+        saved = {member.best.key: member.best_model for member in members if member.best}
+        return agent, saved.get(agent.policy.key, b"")
 
     def _reported(
         self, agent: Agent, reused: bool, window: Window, last: Agent | None, brief: bool

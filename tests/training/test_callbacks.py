@@ -2,6 +2,7 @@ import io
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common import callbacks as sb3
@@ -114,6 +115,16 @@ def test_sb3s_own_callbacks_checkpoint_a_run_and_stop_it_after_an_evaluation(tmp
     assert saved == ["rl_model_one_2048_steps.zip", "rl_model_one_4096_steps.zip"]
     assert PPO.load(tmp_path / saved[1]).num_timesteps == 4096
     assert checkpoints.n_calls == 0  # each member has copies of its own
+
+
+def test_plain_environments_start_no_process_beside_their_worker():
+    before = psutil.Process().children()
+
+    class Counting(StopAt):
+        def _on_training_start(self):
+            assert psutil.Process().children() == before
+
+    assert fit(Counting(1), rollouts="subprocess")[0].steps == 8
 
 
 def test_an_agent_that_diverges_has_no_checkpoint():

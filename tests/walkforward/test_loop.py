@@ -121,6 +121,16 @@ def test_what_fit_returns_is_stored_traded_and_judged_on_a_rerun_too(new_loop, c
         assert b"policy.pth" not in path.read_bytes()
 
 
+def test_an_agent_whose_scaling_was_edited_is_judged_again(new_loop):
+    def fit(data_dictionary):
+        agent = fit_follower(data_dictionary)
+        assert agent.record.validation.trades > 5
+        agent.scaling.gain[0] = 0
+        return agent
+
+    assert walk(new_loop(), fit, FOLDS[:1])[0].record.validation.trades == 0
+
+
 def test_a_stricter_verdict_from_fit_stands(new_loop):
     loop = new_loop()
 
