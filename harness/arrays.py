@@ -79,5 +79,5 @@ def with_importance(agent, window):
 
 
 def ledger_of(agent, data):
-    market = data.market(agent.scaling)
+    market = replace(data.market(agent.scaling), levels=agent.policy.levels)
     return market.simulate(agent.policy.table(market.inputs))
