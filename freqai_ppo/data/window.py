@@ -117,6 +117,9 @@ class Panel:
         return UserError(f"{problem} Raise train_period_days, or change test_size.")
 
 
+Fold = tuple[Panel, Split]
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """All that one training needs: the rows, and how to learn from them."""

@@ -89,7 +89,9 @@ def performance(parts: Sequence[Stretch], trials: int) -> Performance:
     orders = total(lambda p: p.leverage * np.abs(np.diff(p.ledger.exposure, prepend=0, append=0)))
     timed = total(lambda part: _timed(part, 0))
     shifted = net - timed + np.array([total(lambda p, s=s: _timed(p, s)) for s in _SHIFTS])  # type: ignore[misc]
-    _, timing = by_candle(parts, lambda p: ((e := p.ledger.exposure) - e.mean()) * p.market)
+    _, timing = by_candle(
+        parts, lambda p: (p.ledger.exposure - p.ledger.exposure.mean()) * p.market
+    )
     fall = _drawdown(returns)
     return Performance(
         log_return=_range(net, drawn.sum(axis=1)),
@@ -146,8 +148,8 @@ def _start(window: OutOfSample) -> int:
 
 
 def _follows(earlier: OutOfSample, later: OutOfSample) -> bool:
-    spec = [(w.record.costs, w.record.timeframe, w.levels) for w in (earlier, later)]
-    return later.start == earlier.until and spec[0] == spec[1]
+    terms = [(w.record.costs, w.record.timeframe, w.levels) for w in (earlier, later)]
+    return later.start == earlier.until and terms[0] == terms[1]
 
 
 def _stretch(run: Sequence[OutOfSample], track: TrackRecord) -> Stretch | None:

@@ -37,9 +37,12 @@ class OutOfSample:
         return datetime.fromtimestamp(last + seconds_of(self.record.timeframe), UTC)
 
 
-def out_of_sample(record: Record, data: PairData, table: NDArray, levels: int) -> OutOfSample:
-    """For a table that begins with these candles, at their costs. It measures no importance."""
-    data, costs = data.cut(0, len(table) + UNREWARDED), data.spec.costs
+def out_of_sample(
+    record: Record, data: PairData, start: datetime, table: NDArray, levels: int
+) -> OutOfSample:
+    """For a table that begins at `start`, at the data's costs. It measures no importance."""
+    first, costs = data.before(start), data.spec.costs
+    data = data.cut(first, first + len(table) + UNREWARDED)
     padded = np.pad(table, ((0, len(data.dates) - len(table)), (0, 0)))
     earned = simulate(padded, data.prices, costs.booked, levels).log_return
     record = replace(record, pair=data.spec.pair, costs=costs, importance=[])

@@ -10,6 +10,10 @@ from freqai_ppo.agent.record import MIN_TRADES, SIGNIFICANCE, Validation
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.ledger import Ledger, candle_returns
 
+DRAWS = 2000
+_CHUNK = 2048  # candles whose random signs are held at once
+_LEAST_Z, _POWER_Z = 1.645, 0.842  # the normal's quantiles at 95% and 80%
+
 
 @dataclass(frozen=True)
 class Score:
@@ -37,11 +41,6 @@ def score(ledger: Ledger) -> Score:
         drawdown=float(1 - np.exp((equity - np.maximum.accumulate(equity)).min())),
         trades=ledger.trades,
     )
-
-
-DRAWS = 2000
-_CHUNK = 2048  # candles whose random signs are held at once
-_LEAST_Z, _POWER_Z = 1.645, 0.842  # the normal's quantiles at 95% and 80%
 
 
 def judge(

@@ -76,7 +76,7 @@ class Evaluator:
         later, costs = data.cut(first, len(data.dates)), data.spec.costs.booked
         own = PrunedPolicy(agent, agent.policy, data.features, past=first)
         table = own.actions[: stop - first] if table is None else table
-        traded = out_of_sample(agent.record, later, table, levels)
+        traded = out_of_sample(agent.record, data, start, table, levels)
         if len(later.dates) <= UNREWARDED:
             return traded
         seed = int(digest(agent.record.fingerprint, start.timestamp())[:8], 16)

@@ -77,8 +77,7 @@ class Recorder:
                 evaluator = evaluator_of(self._features, agent)
                 traded = evaluator.traded(agent, data.in_order(agent.features), start, until, table)
             else:  # that agent is gone, so what it relied on cannot be measured
-                later = data.cut(data.before(start), len(data.dates))
-                traded = out_of_sample(record, later, table, stretch.levels)
+                traded = out_of_sample(record, data, start, table, stretch.levels)
             path = self._tracks.traded_path(pair, start, record.fingerprint, bot=True)
             self._tracks.save_traded(path, replace(traded, trade_when=stretch.trade_when))
 

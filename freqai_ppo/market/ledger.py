@@ -165,7 +165,6 @@ class _Held:
         self.first = first = restarts.copy()  # of its trade, or of its stretch of being flat
         first[1:] |= side[1:] != side[:-1]
         self.last = np.append(first[1:], True)[: len(first)]
-        self.trade = opened(side, np.maximum.accumulate(step * first) + 1, prices, costs)
         if sized and len(step):
             ordered = first | (np.diff(exposure, prepend=0) != 0)
             trades: list[Trade] = []
@@ -176,6 +175,8 @@ class _Held:
                     else resized(trades[-1], stake, at + 1, prices, costs)
                 )
             self.trade = Trade(*np.array(trades).T[:, ordered.cumsum() - 1])
+        else:
+            self.trade = opened(side, np.maximum.accumulate(step * first) + 1, prices, costs)
         self.growth, self.carried, self.forced = hold(self.trade, step + 1, prices, costs)
 
     def ledger(self, positions: Positions) -> Ledger:

@@ -11,9 +11,8 @@ from typing import Any
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import MarketSpec, PairData
-from freqai_ppo.data.window import Panel, Split, Window
+from freqai_ppo.data.window import Fold, Window
 from freqai_ppo.hashing import digest
-from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.storage.formats import stored, write_record
 
@@ -96,13 +95,12 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> str:
 def traded_key(
     record: Record, method: str, data: PairData, start: datetime, until: datetime
 ) -> str:
-    """Of all that a traded window depends on. `method` is the importance's."""
-    data = data.cut(0, data.before(until) + UNREWARDED)
+    """Of all that a traded window depends on, given just its rows. `method` is the importance's."""
     about = (write_record(record), method, stored(data.spec.costs), data.before(start), str(until))
     return digest(about, data.dates.asi8, data.features, *data.prices.arrays)
 
 
-def study_key(folds: Sequence[tuple[Panel, Split]], config: TrainConfig, source: str) -> str:
+def study_key(folds: Sequence[Fold], config: TrainConfig, source: str) -> str:
     def market(spec: MarketSpec) -> dict[str, Any]:
         names = {"pair": spec.pair, "timeframe": spec.timeframe, "trading_mode": spec.trading_mode}
         return names | {"costs": stored(spec.costs), "actions": spec.actions, "levels": spec.levels}

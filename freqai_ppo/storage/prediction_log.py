@@ -92,7 +92,8 @@ class PredictionLog:
         return int(times[0]) if len(times) else None
 
     def last(self, pair: str) -> int:
-        return int(self._pairs[pair][0][-1:].sum()) if pair in self._pairs else 0
+        """The Unix time of the pair's latest row, or zero."""
+        return int(self._pairs[pair][0].max(initial=0)) if pair in self._pairs else 0
 
     def save(self, rewrite_at: float = REWRITE_AT) -> None:
         """Rows that cannot be written stay unsaved, for the next call."""

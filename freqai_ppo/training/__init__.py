@@ -1,1 +1,1 @@
-"""PPO on a window. The only part that imports torch and stable-baselines3."""
+"""PPO on a window."""

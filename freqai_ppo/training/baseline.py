@@ -113,10 +113,10 @@ def _simulate(predicted: NDArray, enter: float, leave: float, data: PairData) ->
 
 def fit_on_cluster(pool: RayPool, *arguments: Any) -> lightgbm.Booster:
     """As `fit_here`, data-parallel with Ray Train."""
-    return lightgbm.Booster(model_str=pool.drive(partial(_fit, *arguments)))
+    return lightgbm.Booster(model_str=pool.drive(partial(_fit_with_ray_train, *arguments)))
 
 
-def _fit(
+def _fit_with_ray_train(
     parameters: dict[str, Any],
     features: NDArray,
     labels: NDArray,

@@ -55,6 +55,9 @@ class ShrinkingPPO(NumpyPPO):
         actor, critic = self.actor.weights[0][features], self.critic.weights[0][features]
         self._shrinkage = Shrinkage(actor, critic)
 
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_shrinkage"]
+
     def train(self) -> None:
         super().train()
         kept = np.setdiff1d(self.actor.kept, self._shrinkage.after_update())

@@ -29,7 +29,7 @@ class NumpyPPO(PPO):
         self._rng = np.random.default_rng(self.seed)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "adam", "actor", "critic", "_rng", "_shrinkage"]
+        return [*super()._excluded_save_params(), "adam", "actor", "critic", "_rng"]
 
     def collect_rollouts(
         self,
@@ -130,7 +130,7 @@ class NumpyPPO(PPO):
 
 
 def _mean(values: NDArray) -> NDArray:
-    return values.sum() / values.size  # at these sizes, `mean` takes twice as long
+    return values.sum() / values.size  # at these sizes, most of `mean` is overhead
 
 
 def _log_softmax(logits: NDArray) -> NDArray:

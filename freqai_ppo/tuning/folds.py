@@ -8,15 +8,13 @@ from itertools import islice
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.data.window import Fold, Panel, Split
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import OutOfSample, out_of_sample
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 FINAL_SHARE = 0.25  # of the windows, which no trial sees
 LEAST_SPLITS = 4
-
-Fold = tuple[Panel, Split]
 
 
 def split_folds(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
@@ -59,5 +57,4 @@ def _traded(agent: Agent, data: PairData, split: Split) -> OutOfSample:
     table = agent.policy.table(agent.inputs(data.between(split.end, split.until).features))
     # A track record books no slippage, and settings must not win by ignoring the user's.
     data = data.at_costs(replace(data.spec.costs, fee=data.spec.costs.per_order, slippage=0.0))
-    later = data.cut(data.before(split.end), len(data.dates))
-    return out_of_sample(agent.record, later, table, data.spec.levels)
+    return out_of_sample(agent.record, data, split.end, table, data.spec.levels)

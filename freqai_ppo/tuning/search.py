@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from freqai_ppo.config.keys import RLConfig, Tuned
 from freqai_ppo.config.settings import Settings, TrainConfig
+from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.comparison import BLOCKS, overfitting
 from freqai_ppo.evaluation.performance import by_candle, stretches
@@ -24,7 +25,7 @@ from freqai_ppo.report.summary import result_lines, title
 from freqai_ppo.storage.fingerprint import study_key
 from freqai_ppo.storage.formats import VERSIONS
 from freqai_ppo.text import block, count, percent
-from freqai_ppo.tuning.folds import Fold, by_date, split_folds
+from freqai_ppo.tuning.folds import by_date, split_folds
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 _PPO = ("learning_rate", "ent_coef", "gamma", "gae_lambda", "n_epochs")

@@ -12,7 +12,7 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_features
 from freqai_ppo.data.groups import Features
-from freqai_ppo.data.window import Panel, Split, TooEarlyError, Window
+from freqai_ppo.data.window import Fold, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
@@ -46,7 +46,7 @@ class WalkForward:
 
     def walk(
         self,
-        folds: Iterable[tuple[Panel, Split]],
+        folds: Iterable[Fold],
         fit: Fit,
         progress: Progress | None = None,
         previous: Mapping[str, Agent] | None = None,
@@ -98,8 +98,9 @@ class WalkForward:
         store, name, end = self.store, window.name, window.split.end
         before = previous.record.fingerprint if previous else None
         parts = window_parts(window, self.trainer.reward, self.code, before)
+        fingerprint = digest(parts)
         if store and not store.bot:  # a bot asks only for a window that it lacks
-            if agent := store.agent(store.agent_path(name, end, digest(parts))):
+            if agent := store.agent(store.agent_path(name, end, fingerprint)):
                 return agent, True
             if (old := store.record(name, end)) and (why := changes(old.fingerprint_parts, parts)):
                 logger.info("%s %s: retraining, since %s changed.", name, window.split.label, why)
@@ -108,7 +109,7 @@ class WalkForward:
             record = replace(
                 agent.record,
                 mode=self.trainer.mode,
-                fingerprint=digest(parts),
+                fingerprint=fingerprint,
                 fingerprint_parts=parts,
                 settings=stored_settings(window.config),
             )
