@@ -16,10 +16,11 @@ import pandas as pd
 import psutil
 
 from benchmarks.common import CANDLES, require_candles
-from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.cli.example import merged, write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import hourly_config
 
 HERE = Path(__file__).parent
 FUTURES = ["BTC/USDT:USDT", "ETH/USDT:USDT"]
@@ -60,6 +61,7 @@ class Result:
     log: str
     trades: pd.DataFrame
     track: object
+    figures: dict  # freqtrade's own
 
     @property
     def trainings(self):
@@ -101,14 +103,12 @@ def peak_memory(pid, every=1.0):
         watcher.join()
 
 
-def backtest(timerange, *changes, datadir=CANDLES):
+def backtest(timerange, *changes, datadir=CANDLES, base=hourly_config):
     require_candles()
     with tempfile.TemporaryDirectory() as folder, ReplayExchange(CandleFeed(datadir)) as exchange:
         user_data = Path(folder) / "user_data"
         user_data.mkdir()
-        write_config(
-            Path(folder) / "config.json", merged(example_config(), exchange.config, *changes)
-        )
+        write_config(Path(folder) / "config.json", merged(base(), exchange.config, *changes))
         command = [sys.executable, "-m", "freqtrade", "backtesting", "-c", "config.json"]
         command += ["-d", str(datadir), "--timerange", timerange]
         began, pipes = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -125,4 +125,4 @@ def backtest(timerange, *changes, datadir=CANDLES):
             (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
         models = user_data / "models" / "ppo"
         track = TrackStore(models).backtest() if (models / "runs").is_dir() else None
-        return Result(seconds, peaks[-1], log, pd.DataFrame(result["trades"]), track)
+        return Result(seconds, peaks[-1], log, pd.DataFrame(result["trades"]), track, result)

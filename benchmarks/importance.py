@@ -11,6 +11,7 @@ from sklearn.inspection import permutation_importance
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo import feature_importance
+from freqai_ppo.data.window import Panel
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import idle, pooled
@@ -120,7 +121,7 @@ def _track(pool, rows, window, step, windows):
         agent = replace(trained.agent, record=trained.validated())
         span = hour(stop), hour(stop + step)
         own = rows.cut(first, len(rows.dates))
-        traded.append(evaluator_of(agent).traded(agent, own, *span))
+        traded += evaluator_of(agent).traded(agent, Panel(own), *span)
     return TrackRecord("", traded, "always")
 
 

@@ -8,6 +8,7 @@ from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
+from freqai_ppo.data.window import Panel
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.baseline import fit_baseline
@@ -55,7 +56,7 @@ class Case:
         return self.share(trained.simulate(self.later)), time.perf_counter() - began
 
     def lightgbm(self):
-        return self.share(fit_baseline(*self.window.training).simulate(self.later))
+        return self.share(fit_baseline(self.window.training).simulate(Panel(self.later)))
 
 
 def stock_curve(task, _):

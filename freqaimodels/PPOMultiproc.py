@@ -19,7 +19,7 @@ class PPOMultiproc(PPOModel):
     #     return step.log_return - 0.00005 * abs(step.position)
     #
     # # SB3 callbacks. Each PPO run gets its own copies, in its worker process.
-    # callbacks = [CheckpointCallback(save_freq=100, save_path="user_data/checkpoints")]
+    # callbacks = [CheckpointCallback(save_freq=1000, save_path="user_data/checkpoints")]
     #
     # # Called after each window, once its agent is stored.
     # hooks = [lambda training: print("Verdict:", training.record.validation.verdict)]

@@ -13,7 +13,8 @@ from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.training.trainer import Trainer, ranked, validate
+from freqai_ppo.training.selection import combine, validate
+from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.dictionary import window_of
 from freqai_ppo.walkforward.loop import WalkForward
 
@@ -27,7 +28,11 @@ def hour(candle):
 
 
 def config_of(**changes):
-    return replace(read_settings({}).training, **changes)
+    """What cannot be exact is sampled, as when a config is read."""
+    sampled = changes.get("sizing") or changes.get("reward") == "on_close" or "learner" in changes
+    return replace(
+        read_settings({}).training, **({"rollouts": "batched"} if sampled else {}) | changes
+    )
 
 
 def spec_for(fee=0.0005, actions=3, levels=0, pair=PAIR):
@@ -53,13 +58,13 @@ def fit_with(trainer):
     def fit(data_dictionary):
         window = window_of(data_dictionary)
         members = trainer.train(window, data_dictionary["previous"])
-        return validate(ranked(members, window)[0], window.scaling, members, window)
+        return validate(combine(members, window), window.scaling, members, window)
 
     return fit
 
 
 def loop_of(pool, settings, store=None, hooks=(), **trainer):
-    features = Features(settings.rl, NAMING)
+    features = Features(settings.rl, NAMING, shared=settings.training.shared)
     return WalkForward(settings, features, Trainer(lambda: pool, **trainer), store, hooks)
 
 
@@ -73,8 +78,7 @@ def evaluator_of(agent):
 
 
 def with_importance(agent, window):
-    (validation,) = window.validation
-    record = evaluator_of(agent).validated(agent, validation, window.training.features)
+    record = evaluator_of(agent).validated(agent, window.validation, window.training.features)
     return replace(agent, record=record)
 
 

@@ -17,6 +17,27 @@ from harness.launcher import environment
 BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
 FIRST_CANDLE = pd.Timestamp("2024-01-01", tz="UTC")
 TIMERANGE = "20240310-20240330"  # two windows
+
+
+def hourly_config():
+    """The example's config, turned to an agent for each of two pairs on 180 days of 1h candles."""
+    features = {
+        "include_timeframes": ["1h"],
+        "include_corr_pairlist": [],
+        "indicator_periods_candles": [12, 48],
+    }
+    changes = {
+        "strategy": "PPOStrategy",
+        "timeframe": "1h",
+        "dry_run_wallet": 10000,
+        "exchange": {"pair_whitelist": [BTC, ETH]},
+        "freqai": {"backtest_period_days": 30, "feature_parameters": features},
+    }
+    config = merged(example_config(), changes)
+    config["freqai"]["rl_config"] = {"trade_when": "promising"}
+    return config
+
+
 QUICK = {
     "max_open_trades": 10,
     "exchange": {"pair_whitelist": [BTC]},
@@ -71,7 +92,7 @@ class UserDir:
 
     def configure(self, *changes, **rl_config):
         own = {"strategy": "Mine", "freqai": {"rl_config": rl_config}}
-        config = merged(example_config(), self.exchange.config, QUICK, own, *changes)
+        config = merged(hourly_config(), self.exchange.config, QUICK, own, *changes)
         write_config(self.folder / "config.json", config)
 
     def write_model(self, body, imports=""):

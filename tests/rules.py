@@ -3,7 +3,7 @@
 import numpy as np
 
 from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.training.trainer import validate
+from freqai_ppo.training.selection import validate
 from freqai_ppo.walkforward.dictionary import window_of
 
 

@@ -1,6 +1,8 @@
 """A trained agent: all that it takes to turn a feature frame into an action table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +30,18 @@ class Agent:
     policy: MlpPolicy
     record: Record
     members: tuple[MlpPolicy, ...]  # each PPO run's best checkpoint, best first
-    last_row: NDArray  # (columns,), the features of the window's last candle
+    last_row: NDArray  # the features of the window's last candle; if shared, a row for each pair
+    before_refit: MlpPolicy | None = None
+
+    @property
+    def judged(self) -> MlpPolicy:
+        """The policy that the verdict is of, which has not learnt from the validation rows."""
+        return self.before_refit or self.policy
 
     @property
     def others(self) -> list[MlpPolicy]:
-        """The members that do not trade."""
-        return [member for member in self.members if member is not self.policy]
+        """The members, but for one that was chosen."""
+        return [member for member in self.members if member is not self.judged]
 
     def predict(self, features: NDArray) -> NDArray:
         """For each candle, its `prediction_columns`. `features` has the rows before, too."""
@@ -44,19 +52,30 @@ class Agent:
 
     def action_table(self, frame: DataFrame) -> Table:
         """For each row, the position to take if flat, if long and if short."""
-        return self.policy.table(self._inputs(frame))
+        return self._by_pair(frame, self.policy.table)
 
     def observations(self, frame: DataFrame, position: int) -> NDArray:
         """For each row, what the stock PPO model takes, while it holds this position."""
-        return self.policy.observations(self._inputs(frame).stacked, position)
+        return self._by_pair(frame, lambda i: self.policy.observations(i.stacked, position))
 
     def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
         """What it earns after costs on a frame that has prices too, from a flat start.
 
-        `funding` is what a long pays for each coin (the rate times the mark price), by date.
+        `funding` is what a long pays for each coin (the rate times the mark price), by date. With
+        a `pair` column, it is the mean over the pairs, each at its own costs.
         """
-        table, prices = self.action_table(frame), prices_of(frame, funding)
-        return simulate(table, prices, self.record.costs, self.policy.levels).log_return
+        earned = []
+        for pair, rows in self.rows_by_pair(frame).items():
+            own, costs = frame.iloc[rows], self.record.pairs.get(pair, self.record.costs)
+            table, prices = self.action_table(own), prices_of(own, funding)
+            earned.append(simulate(table, prices, costs, self.policy.levels).log_return)
+        return float(np.mean(earned))
+
+    def rows_by_pair(self, frame: DataFrame) -> dict[Any, NDArray]:
+        """A shared agent's frame may hold several pairs, named in its `pair` column."""
+        if self.record.pairs and "pair" in frame:
+            return frame.groupby("pair").indices
+        return {self.record.pair: np.arange(len(frame))}
 
     def inputs(self, features: NDArray) -> Inputs:
         return self.scaling.inputs(features, self.conv_width)
@@ -81,10 +100,17 @@ class Agent:
             found.append(f"it has not seen the features {listed(added)}")
         return "; ".join(found)
 
-    def drifted(self, last_row: NDArray) -> list[str]:
+    def drifted(self, pair: str, last_row: NDArray) -> list[str]:
         """The features that have other values than they had in training, on the same candle."""
-        moved = np.abs(last_row - self.last_row) * self.scaling.gain > DRIFT
+        pairs = self.record.pairs or [pair]
+        then = dict(zip(pairs, np.atleast_2d(self.last_row), strict=True)).get(pair, np.nan)
+        moved = np.abs(last_row - then) * self.scaling.gain > DRIFT
         return [self.features[column] for column in np.flatnonzero(moved)]
+
+    def _by_pair(self, frame: DataFrame, of: Callable[[Inputs], NDArray]) -> NDArray:
+        groups = list(self.rows_by_pair(frame).values())
+        found = np.concatenate([of(self._inputs(frame.iloc[rows])) for rows in groups])
+        return found[np.argsort(np.concatenate(groups))]
 
     def _inputs(self, frame: DataFrame) -> Inputs:
         if missing := [name for name in self.features if name not in frame]:

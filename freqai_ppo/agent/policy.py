@@ -1,11 +1,12 @@
 """A trained policy in NumPy, so that scoring and trading need no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.hashing import digest
@@ -164,3 +165,12 @@ class SizedMlpPolicy(MlpPolicy):
             target = np.clip(output, -1 if self.shorts else 0, 1)
             table[:, position] = positions_of(np.rint(target * self.levels).astype(int)) * usable
         return settle_sized(table)
+
+
+def mean_of(members: Sequence[MlpPolicy]) -> MlpPolicy:
+    """The mean of their outputs is one wider network, in which their units lie side by side."""
+    first, *middle, last = zip(*(member.weights for member in members), strict=True)
+    *hidden, output = zip(*(member.biases for member in members), strict=True)
+    weights = np.hstack(first), *(block_diag(*m) for m in middle), np.vstack(last) / len(members)
+    biases = *map(np.concatenate, hidden), np.mean(output, axis=0)
+    return replace(members[0], weights=weights, biases=biases)

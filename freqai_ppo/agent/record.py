@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from freqai_ppo.config.keys import TRADE_WHEN
+from freqai_ppo.config.keys import TRADE_WHEN, WHITELIST
 from freqai_ppo.market.prices import Costs
+from freqai_ppo.text import count
 
 VERDICTS = ("no_edge", "promising", "edge")  # the index is the value of `&-verdict`
-MIN_TRADES = 5  # fewer is a bet on the market's direction
+_THROUGHOUT = 0.99  # of the candles
 SIGNIFICANCE = 0.05
 
 
@@ -35,6 +36,13 @@ class Validation:
     trials: int  # of tuning, on these candles
     detectable_sharpe: float  # the least yearly one that is called an edge four times in five
     foresight: float  # the correlation of the position with the return that it earns
+
+    @property
+    def stayed(self) -> str | None:
+        """The one position that it held, if it learned nothing."""
+        shares = {"flat": 1 - self.long - self.short, "long": self.long, "short": self.short}
+        held = max(shares, key=shares.__getitem__)
+        return held if self.verdict == "no_edge" and shares[held] >= _THROUGHOUT else None
 
     def may_trade(self, trade_when: str) -> bool:
         return VERDICTS.index(self.verdict) >= TRADE_WHEN.index(trade_when)
@@ -92,7 +100,7 @@ class Baseline:
 
 @dataclass
 class Record:
-    pair: str
+    pair: str  # WHITELIST for a shared agent, except in a track record
     timeframe: str
     trading_mode: str
     costs: Costs
@@ -112,3 +120,15 @@ class Record:
     responses: list[Response] = field(default_factory=list)
     importance_method: str = ""  # a digest of the settings that measured these
     baseline: Baseline | None = None
+    # For a shared agent, the pairs that it learnt from. `costs` are then the first one's.
+    pairs: dict[str, Costs] = field(default_factory=dict)
+    refitted: bool = False  # whether it went on to learn from the validation rows
+
+    @property
+    def owner(self) -> str:
+        """What its agent is stored under."""
+        return WHITELIST if self.pairs else self.pair
+
+    @property
+    def title(self) -> str:
+        return f"{WHITELIST} ({count(len(self.pairs), 'pair')})" if self.pairs else self.pair

@@ -14,12 +14,14 @@ from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.replay.server import ReplayExchange
 
 # freqtrade trades only futures that are in its own table of Binance's leverage tiers.
-EDGE, COIN = "EDGE/USDT:USDT", "COIN/USDT:USDT"
+VOLATILITIES = {"EDGE": 0.008, "FLOW": 0.012, "MOVE": 0.016, "TREE": 0.02, "ZEST": 0.03}  # a candle
+PAIRS = [f"{coin}/USDT:USDT" for coin in VOLATILITIES]
+LOOKBACK = 18  # candles
 LABEL = f"""
 These candles are GENERATED, and the names have nothing to do with the real tickers.
-  {EDGE}  has a planted edge: its price leans against its last 12 candles.
-  {COIN}  is a coin toss: any profit there is luck.
-Real markets look far more like the second.
+  {", ".join(VOLATILITIES)} share a planted edge: a price leans against its last {LOOKBACK} candles.
+  One agent learns it from all of them. The other features are noise.
+Real markets have far less to find.
 """
 
 
@@ -28,10 +30,11 @@ def demo(arguments: Namespace) -> int:
 
 
 def _backtest(folder: Path) -> int:
-    _generate(folder / "generated", pd.Timestamp("2023-12-01", tz="UTC"), "1h", 490 * 24)
+    start, candles = pd.Timestamp("2021-07-01", tz="UTC"), 4 * 365 * 6 + 12
+    _generate(folder / "generated", start, "4h", candles, correlation=0.12)
     with ReplayExchange(CandleFeed(folder / "generated")) as exchange:
-        config = _config(folder, exchange, {"freqai": {"train_period_days": 360}})
-        arguments = ("--datadir", str(folder / "generated"), "--timerange", "20250101-20250401")
+        config = _config(folder, exchange, {})
+        arguments = ("--datadir", str(folder / "generated"), "--timerange", "20240701-20250626")
         status = _freqtrade("backtesting", "--config", str(config), *arguments)
     if status == 0:
         print(f"Report: {(folder / 'models' / 'generated' / 'report.html').resolve()}")
@@ -42,7 +45,14 @@ def _bot(folder: Path) -> int:
     # A day's runs share their candles, so that a restart finds its agents and trades.
     today = pd.Timestamp(time.time(), unit="s", tz="UTC").floor("D")
     folder = folder / f"bot-{today:%Y%m%d}"
-    _generate(folder / "generated", today - pd.Timedelta(days=8), "1m", 16 * 1440)
+    _generate(
+        folder / "generated",
+        today - pd.Timedelta(days=8),
+        "1m",
+        16 * 1440,
+        correlation=0.3,
+        calm=0.2,
+    )
     changes = {
         "timeframe": "1m",
         "db_url": f"sqlite:///{(folder / 'trades.sqlite').resolve()}",
@@ -56,17 +66,26 @@ def _bot(folder: Path) -> int:
         return _freqtrade("trade", "--config", str(_config(folder, exchange, changes)))
 
 
-def _generate(folder: Path, start: pd.Timestamp, timeframe: str, candles: int) -> None:
-    for seed, (pair, correlation) in enumerate({EDGE: 0.3, COIN: 0.0}.items()):
-        prices = reverting_prices(seed, candles, correlation=correlation)
+def _generate(
+    folder: Path,
+    start: pd.Timestamp,
+    timeframe: str,
+    candles: int,
+    correlation: float,
+    calm: float = 1,
+) -> None:
+    for seed, (pair, volatility) in enumerate(zip(PAIRS, VOLATILITIES.values(), strict=True)):
+        prices = reverting_prices(
+            seed, candles, correlation=correlation, volatility=calm * volatility, lookback=LOOKBACK
+        )
         write_pair(folder, pair, timeframe, candles_of(prices, start, timeframe, 100 + seed))
 
 
 def _config(folder: Path, exchange: ReplayExchange, changes: dict[str, Any]) -> Path:
     demo = {
         "user_data_dir": str(folder.resolve()),
-        "exchange": {"pair_whitelist": [EDGE, COIN]},
-        "freqai": {"identifier": "generated"},
+        "exchange": {"pair_whitelist": PAIRS},
+        "freqai": {"identifier": "generated", "feature_parameters": {"include_corr_pairlist": []}},
     }
     write_config(folder / "config.json", merged(example_config(), exchange.config, demo, changes))
     return folder / "config.json"

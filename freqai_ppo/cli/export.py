@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from freqai_ppo.cli.places import moment_of, run_folder
+from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
 from freqai_ppo.report.window_table import verdict_sentence
@@ -27,9 +28,13 @@ def export(arguments: Namespace) -> None:
         records = [window.record for window in TrackStore(folder).backtest(back).windows]
     if arguments.at:
         records = [r for r in records if r.window.end <= moment_of("--at", arguments.at)]
-    latest = {record.pair: record for record in sorted(records, key=lambda r: r.window.end)}
+    records = sorted(records, key=lambda record: record.window.end)
+    # A bot's folder may hold agents of both kinds, and an export is of the later.
+    latest = {r.owner: r for r in records if bool(r.pairs) == bool(records[-1].pairs)}
     if not latest:
         raise UserError(f"{folder} holds no agent{' from that date' * bool(arguments.at)}.")
+    if WHITELIST in latest and arguments.pairs:
+        raise UserError("This run has one agent for all pairs. Leave out --pairs.")
     if missing := [pair for pair in arguments.pairs or [] if pair not in latest]:
         raise UserError(
             f"There is no agent for {listed(missing)}, only for {listed(list(latest))}."
@@ -46,5 +51,5 @@ def export(arguments: Namespace) -> None:
     write_atomically(path, agent_file.export(agents))
     for record in (agent.record for agent in agents):
         trained = f"trained up to {moment(record.window.end)}"
-        print(f"{printable(record.pair)}: {trained}. {verdict_sentence(record.validation)}")
+        print(f"{printable(record.title)}: {trained}. {verdict_sentence(record.validation)}")
     print(f'Wrote {path}. To trade it, add to rl_config: "frozen": "{path.as_posix()}"')

@@ -15,7 +15,11 @@ PRIVATE, SCHEMA = "ppo-private.json", "ppo.schema.json"
 
 def init(arguments: Namespace) -> None:
     folder: Path = arguments.userdir
-    for name in ("strategies/PPOStrategy.py", "freqaimodels/PPOMultiproc.py"):
+    for name in (
+        "strategies/PPOSlowStrategy.py",
+        "strategies/PPOStrategy.py",
+        "freqaimodels/PPOMultiproc.py",
+    ):
         _add(folder / name, (EXAMPLE / name).read_bytes())
     _add(folder / SCHEMA, json_schema().encode())
     _add(folder / PRIVATE, _json({"api_server": _api_server()}), mode=0o600)
@@ -33,8 +37,8 @@ def init(arguments: Namespace) -> None:
         where += f" --userdir {shlex.quote(str(folder))}"
     print(
         f"\nFreqUI's user name and password are in {folder / PRIVATE}. Next:\n"
-        f"  freqtrade download-data {where} -t 1h --timerange 20230601-\n"
-        f"  freqtrade backtesting {where} --timerange 20240101-20250101\n"
+        f"  freqtrade download-data {where} -t 4h --timerange 20190901-\n"
+        f"  freqtrade backtesting {where} --timerange 20230101-20250101\n"
         f"  freqtrade trade {where} --dry-run"
     )
 

@@ -2,7 +2,7 @@
 # mypy: disable-error-code="valid-type"
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
@@ -10,9 +10,14 @@ from freqai_ppo.config import fields as f
 from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
 
 TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
+WHITELIST = (
+    "whitelist"  # the value of train_on, and what a shared agent is called in place of a pair
+)
 
 # Defaults that are fitted to a window's rows start from these.
 CYCLES, MIN_UPDATES, EVALUATIONS, BATCHES = 20, 40, 10, 4
+EXACT_UPDATES, LEAST_CYCLES = (80, 200), 3
+ENTROPY, ENTROPY_RANGE = 12, (0.05, 0.25)  # of exact rollouts: over the root of the rows
 LEARNING_RATE, LEARNING_RATE_UNITS = 0.007, 32
 
 _SB3, _FREQAI = "As in SB3.", "As in FreqAI."
@@ -46,16 +51,35 @@ class Tuned(Block):
 
 
 class RLConfig(Block):
+    train_on: f.one_of("pair", WHITELIST) = setting(
+        "pair", "An agent for each pair, or one that learns from every pair and trades them all."
+    )
+    history_days: Annotated[Count | Literal["all"], f.Wants('a whole number of days, or "all"')] = (
+        setting(
+            None, "A window reaches back this far, where there are candles.", "train_period_days"
+        )
+    )
     trade_when: f.one_of(*TRADE_WHEN) = setting(
         "promising", "The least verdict that may trade. Changing it needs no retraining."
     )
-    agents: Count = setting(4, "PPO runs for each window. The best trades.", subprocess_rollouts=1)
+    agents: Count = setting(4, "Members: PPO runs for each window.", subprocess_rollouts=1)
+    combine: f.one_of("best", "mean") = setting(
+        "best", "Whether the best member trades, or the mean of their outputs."
+    )
+    refit: Flag = setting(
+        None,
+        "Once it has its verdict, the agent goes on to learn from the validation rows too.",
+        'true with exact rollouts and train_on "whitelist" or history_days, unless fit is your own',
+    )
     cpu_count: Count = setting(None, "Worker processes. Changes no result.", "the usable cores")
     learner: f.one_of("numpy", "sb3") = setting(
         "numpy", "PPO in NumPy with a group lasso, or SB3's unmodified PPO as the reference."
     )
     train_cycles: Count = setting(
-        None, "Passes over the training rows.", f"{CYCLES}, and at least {MIN_UPDATES} updates"
+        None,
+        "Passes over the training rows.",
+        f"{CYCLES}, within {EXACT_UPDATES[0]} to {EXACT_UPDATES[1]} updates but at least "
+        f"{LEAST_CYCLES}; where actions are sampled, {CYCLES} and at least {MIN_UPDATES} updates",
     )
     eval_cycles: Positive = setting(None, "Passes to each evaluation.", f"1/{EVALUATIONS} of a run")
     eval_metrics: f.list_of(f.one_of("log_return", "sharpe", "drawdown")) = setting(
@@ -67,9 +91,10 @@ class RLConfig(Block):
     reward: f.one_of("per_candle", "on_close") = setting(
         "per_candle", "Whether a trade's log return is paid as it accrues, or when it closes."
     )
-    rollouts: f.one_of("batched", "subprocess") = setting(
-        "batched",
-        "Hundreds of episodes in NumPy, or eight Gymnasium environments in each worker process.",
+    rollouts: f.one_of("exact", "batched", "subprocess") = setting(
+        "exact",
+        "Expected advantages of every action, hundreds of sampled episodes in NumPy, or Gymnasium "
+        'environments in each worker process. What cannot be exact is "batched".',
         MyRLEnv="subprocess",
     )
     slippage: f.between(0, 0.05) = setting(
@@ -99,17 +124,27 @@ class PPOParameters(Block):
         f"{LEARNING_RATE} at {LEARNING_RATE_UNITS} units, less if wider",
     )
     # SB3 redraws gSDE's noise at each rollout, and each draw costs a fee.
-    n_steps: Count = setting(8, "Steps of each batched episode in a rollout.", sizing=16)
+    n_steps: Count = setting(
+        32, "Steps of each episode in a rollout.", sizing=16, sampled_actions=8
+    )
     batch_size: f.whole(2) = setting(None, _SB3, f"1/{BATCHES} of a rollout")
-    n_epochs: Count = setting(2, _SB3)
-    gamma: f.between(0, 1) = setting(0.9, f"{_SB3} It looks about 1 / (1 - gamma) candles on.")
-    gae_lambda: f.between(0, 1) = setting(0.8, _SB3)
-    # Less entropy lets an agent settle on flat before it has found a weak signal. And it then meets
-    # some positions so seldom that their column of the action table goes untrained.
-    ent_coef: NotNegative = setting(0.15, f"{_SB3} Much less stops learning early.", sizing=0.0)
+    n_epochs: Count = setting(1, _SB3, sampled_actions=2)
+    gamma: f.between(0, 1) = setting(
+        0.99, f"{_SB3} It looks about 1 / (1 - gamma) candles on.", sampled_actions=0.9
+    )
+    gae_lambda: f.between(0, 1) = setting(0.9, _SB3, sampled_actions=0.8)
+    # Less entropy lets an agent that samples settle on flat before it has found a weak signal. And
+    # it then meets some positions so seldom that their column of the action table goes untrained.
+    ent_coef: NotNegative = setting(
+        None,
+        f"{_SB3} Much less stops learning early.",
+        f"{ENTROPY} / sqrt(training rows), from {ENTROPY_RANGE[0]} to {ENTROPY_RANGE[1]}",
+        sizing=0.0,
+        sampled_actions=0.15,
+    )
     clip_range: Positive = setting(0.2, _SB3)
     clip_range_vf: f.optional(Positive) = setting(None, _SB3)
-    normalize_advantage: Flag = setting(True, _SB3)
+    normalize_advantage: Flag = setting(False, _SB3, sampled_actions=True)
     vf_coef: NotNegative = setting(0.5, _SB3)
     max_grad_norm: Positive = setting(0.5, _SB3)
     target_kl: f.optional(Positive) = setting(None, _SB3)
@@ -161,7 +196,9 @@ class Freqai(FreqaiBlock):
     model_training_parameters: PPOParameters = PPOParameters()
     enabled: Flag = setting(None, _FREQAI, "required")
     identifier: Text = setting(None, "The folder under user_data/models.", "required")
-    train_period_days: Count = setting(None, "A window's length, validation included.", "required")
+    train_period_days: Count = setting(
+        None, "A window's length, validation included, unless history_days is set.", "required"
+    )
     backtest_period_days: Positive = setting(7, "How long a window's agent trades.")
     live_retrain_hours: NotNegative = setting(
         None,
@@ -170,7 +207,9 @@ class Freqai(FreqaiBlock):
     )
     expiration_hours: NotNegative = setting(0, "A bot's older agent stays flat. 0 is never.")
     purge_old_models: Annotated[Flag | f.whole(0), f.Wants("true, false or a whole number")] = (
-        setting(2, "Agents that a bot keeps for each pair. 0 or false keeps all.")
+        setting(
+            2, "Agents that a bot keeps for each pair, or for the whitelist. 0 or false keeps all."
+        )
     )
     conv_width: Count = setting(1, "Candles whose features the agent sees at once.")
     continual_learning: Flag = setting(False, "Each window starts from the last one's agent.")

@@ -2,25 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import joblib
 from pydantic import ValidationError
 
 from freqai_ppo.config.fields import lookup, mistakes
-from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, Freqai, RLConfig, Sizing, Tuned
+from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, WHITELIST, Freqai, RLConfig, Sizing, Tuned
 from freqai_ppo.errors import UserError
 
 _NOISE = ("use_sde", "sde_sample_freq")  # SB3's own keys for gSDE, which belong to sizing here
 NOT_FOR_PPO = ("seed", "verbose", "device", "policy_kwargs", *_NOISE)
+BEGINNING = datetime(2009, 1, 1, tzinfo=UTC)  # before any exchange's first candle
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     """Every setting that changes what an agent learns from its rows, or its verdict."""
 
+    train_on: str
+    history_days: int | str | None
     agents: int
+    combine: str
+    refit: bool
     learner: str
     rollouts: str
     reward: str
@@ -38,6 +43,10 @@ class TrainConfig:
     sizing: Sizing | None
 
     @property
+    def shared(self) -> bool:
+        return self.train_on == WHITELIST
+
+    @property
     def levels(self) -> int:
         return self.sizing.levels if self.sizing else 0
 
@@ -52,10 +61,17 @@ class Settings:
     freqai: Freqai
     training: TrainConfig
     cpu_count: int
+    notes: tuple[str, ...] = ()  # for the log
 
     @property
     def rl(self) -> RLConfig:
         return self.freqai.rl_config
+
+    def window_start(self, end: datetime) -> datetime:
+        days = self.training.history_days or self.freqai.train_period_days
+        if isinstance(days, str) or days > (end - BEGINNING).days:
+            return BEGINNING
+        return end - timedelta(days=days)
 
     @property
     def retrain_hours(self) -> float:
@@ -69,9 +85,18 @@ class Settings:
         return Freqai().purge_old_models if keep is True else int(keep)
 
 
-def read_settings(written: Mapping[str, Any], *, own_env: bool = False) -> Settings:
+@dataclass(frozen=True)
+class OwnCode:
+    """What a user's model brings, where defaults depend on it."""
+
+    env: bool = False
+    fit: bool = False
+    timed_reward: bool = False  # one that depends on earlier steps
+
+
+def read_settings(written: Mapping[str, Any], own: OwnCode = OwnCode()) -> Settings:
     """Check the `freqai` block as the user wrote it, and list every mistake at once."""
-    found = list(_conflicts(written, own_env))
+    found = list(_conflicts(written, own.env))
     try:
         freqai = Freqai.model_validate(_in_effect(written))
     except ValidationError as error:
@@ -81,9 +106,19 @@ def read_settings(written: Mapping[str, Any], *, own_env: bool = False) -> Setti
         raise UserError("\n  ".join([*heading, *found]))
 
     rl, ppo = freqai.rl_config, freqai.model_training_parameters.given()
-    rollouts = rl.value("rollouts", MyRLEnv=own_env)
+    rollouts = rl.value("rollouts", MyRLEnv=own.env)
+    notes = []
+    if rollouts == "exact" and (reason := _must_sample(rl, own)):
+        rollouts = "batched"
+        if "rollouts" in rl.given():
+            notes.append(f'rl_config.rollouts is "exact", but actions are sampled: {reason}.')
+    long = rl.train_on == WHITELIST or rl.history_days is not None
     noise = {key: ppo[key] for key in _NOISE if key in ppo}
     training = TrainConfig(
+        train_on=rl.train_on,
+        history_days=rl.history_days,
+        combine=rl.combine,
+        refit=rl.given().get("refit", long and rollouts == "exact" and not own.fit),
         agents=rl.value("agents", subprocess_rollouts=rollouts == "subprocess"),
         learner=rl.learner,
         rollouts=rollouts,
@@ -101,7 +136,17 @@ def read_settings(written: Mapping[str, Any], *, own_env: bool = False) -> Setti
         tuned=rl.tuned,
         sizing=rl.sizing and Sizing(**noise | rl.sizing.given()),
     )
-    return Settings(freqai, training, rl.cpu_count or joblib.cpu_count())
+    return Settings(freqai, training, rl.cpu_count or joblib.cpu_count(), tuple(notes))
+
+
+def _must_sample(rl: RLConfig, own: OwnCode) -> str | None:
+    reasons = {
+        "sizing has continuous actions": rl.sizing,
+        'reward "on_close" depends on when a trade began': rl.reward == "on_close",
+        "the reward depends on earlier steps": own.timed_reward,
+        'learner "sb3" is the unmodified PPO': rl.learner == "sb3",
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def _in_effect(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -123,10 +168,16 @@ def _conflicts(written: Mapping[str, Any], own_env: bool) -> Iterator[str]:
             f"{path} is true. An agent must meet candles in their order, and be judged on later "
             "ones. Set it to false."
         )
-    if own_env and at("rl_config.rollouts") == "batched":
+    history, least = at("rl_config.history_days"), at("train_period_days")
+    if type(history) is int and type(least) is int and 0 < history < least:
         yield (
-            'rl_config.rollouts is "batched", which cannot run a MyRLEnv. Remove the setting, or '
-            "write the reward as a vectorised `reward` function."
+            f"rl_config.history_days is {history}, less than train_period_days ({least}), from "
+            "which a window grows. Raise it, or remove it."
+        )
+    if own_env and (rollouts := at("rl_config.rollouts")) in ("exact", "batched"):
+        yield (
+            f'rl_config.rollouts is "{rollouts}", which cannot run a MyRLEnv. Remove the setting, '
+            "or write the reward as a vectorised `reward` function."
         )
     if at("rl_config.sizing") is not None:
         for other, used in (

@@ -7,9 +7,13 @@ standard      <name>
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from freqai_ppo.config.keys import WHITELIST
 
 OWN = "own"
+ROLE = "{pair}"  # in a shared agent's column names, whichever pair it is trading
+_SOME_PAIR = "\0/\0"
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,25 @@ class Naming:
     periods: Sequence[int] = ()
     traded: Sequence[str] = ()
 
+    def roles(self, names: Sequence[str], own: str) -> dict[str, str]:
+        """For a shared agent: by the name that a column has for every pair, this pair's own.
+
+        FreqAI makes a correlated pair's columns once. If that pair is traded, they fill two roles.
+        """
+        columns = [self.parse(name, own) for name in names]
+        text = own.replace(":", "")
+        mine = [column.name for column in columns if column.pair in (OWN, None)]
+        found = {name: name for name in set(names).difference(mine)}
+        found |= {name.replace(text, ROLE).replace(own, ROLE): name for name in mine}
+        if own in self.correlated:
+            found |= {column.name: column.name for column in columns if column.pair == OWN}
+        return dict(sorted(found.items()))
+
     def parse(self, name: str, own: str) -> Column:
+        """With WHITELIST for `own`, the name is one of the `roles`."""
+        if own == WHITELIST:
+            column = self.parse(name.replace(ROLE, _SOME_PAIR), _SOME_PAIR)
+            return replace(column, name=name)
         for pair in sorted({own, *self.correlated}, key=len, reverse=True):
             text = pair.replace(":", "")
             match = re.fullmatch(

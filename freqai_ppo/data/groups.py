@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame
+from pandas import DataFrame, concat
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from freqai_ppo.config.fields import suggestion
-from freqai_ppo.config.keys import RLConfig
+from freqai_ppo.config.keys import WHITELIST, RLConfig
 from freqai_ppo.data.columns import Column, Naming
 from freqai_ppo.errors import UserError
 
@@ -84,7 +85,9 @@ def select(
     chosen = set()
     for entry in wanted:
         found = {c.name for c in columns for p in patterns.get(entry, [entry]) if matches(p, c)}
-        elsewhere = (naming.parse(entry, other).key for other in naming.traded if other != pair)
+        elsewhere = {naming.parse(entry, other).key for other in naming.traded if other != pair}
+        if pair == WHITELIST:  # what is said of one pair's column holds for its role
+            found = found or {c.name for c in columns if c.key in elsewhere}
         if not found and not {c.key for c in columns}.intersection(elsewhere):
             indicators = sorted({column.indicator for column in columns})
             fix = suggestion(entry, indicators) or f"The indicators are: {', '.join(indicators)}."
@@ -106,34 +109,47 @@ def _by(labels: Iterable[str | None]) -> Members:
     return dict(members)
 
 
+class _Chosen(NamedTuple):
+    names: tuple[str, ...]
+    renamed: dict[str, str]  # by such a name, the frame's own, where they differ
+    kept: list[str]
+
+
 class Features:
     """What the settings make of a frame's columns. A bot asks on every candle, so it remembers."""
 
-    def __init__(self, settings: RLConfig, naming: Naming) -> None:
-        self.settings, self._naming = settings, naming
+    def __init__(self, settings: RLConfig, naming: Naming, *, shared: bool = False) -> None:
+        self.settings, self._naming, self._shared = settings, naming, shared
         self._nothing = DataFrame()
         self._categorical: dict[str, set[str]] = {}  # by pair
         self._chosen = cache(self._choose)
         self.columns = cache(self._columns)
 
     def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
-        """Those that the agent gets."""
-        return self._chosen(pair, tuple(frame.columns.tolist()))[0]
+        """Those that the agent gets, as it knows them."""
+        return self._chosen(pair, tuple(frame.columns.tolist())).names
+
+    def as_known(self, pair: str, frame: DataFrame) -> DataFrame:
+        """The frame, with those columns under those names."""
+        if not (renamed := self._chosen(pair, tuple(frame.columns.tolist())).renamed):
+            return frame
+        sources = frame[list(renamed.values())].set_axis(list(renamed), axis=1)
+        return concat([frame, sources], axis=1)
 
     def kept(self, pair: str, frame: DataFrame) -> DataFrame:
         """Those that stay in the strategy's frame."""
         if not self.settings.keep_features:
             return self._nothing
-        return frame[self._chosen(pair, tuple(frame.columns.tolist()))[1]]
+        return frame[self._chosen(pair, tuple(frame.columns.tolist())).kept]
 
     def categorical(self, pair: str, names: tuple[str, ...]) -> list[int]:
         """Which of its `names` the baseline treats as categories."""
         return [n for n, name in enumerate(names) if name in self._categorical.get(pair, ())]
 
     def _columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
-        return [self._naming.parse(name, pair) for name in names]
+        return [self._naming.parse(name, WHITELIST if self._shared else pair) for name in names]
 
-    def _choose(self, pair: str, columns: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
+    def _choose(self, pair: str, columns: tuple[str, ...]) -> _Chosen:
         settings, patterns = self.settings, self.settings.importance.patterns
         made = [name for name in columns if "%" in name]
         if not made:
@@ -141,15 +157,18 @@ class Features:
                 'The strategy makes no features. Add a column whose name starts with "%-" in one '
                 "of its feature_engineering_* methods."
             )
+        sources = self._naming.roles(made, pair) if self._shared else {n: n for n in made}
+        known, own = list(sources), WHITELIST if self._shared else pair
 
         def named(setting: str, wanted: Sequence[str]) -> set[str]:
-            return select(setting, wanted, made, pair, self._naming, patterns)
+            return select(setting, wanted, known, own, self._naming, patterns)
 
         named("importance.patterns", list(patterns))
         self._categorical[pair] = named("categorical_features", settings.categorical_features)
         dropped = named("exclude_features", settings.exclude_features)
         dropped.update(_RAW_PRICES if settings.drop_ohlc_from_features else ())
-        if not (names := tuple(name for name in made if name not in dropped)):
+        if not (names := tuple(name for name in known if name not in dropped)):
             raise UserError("rl_config.exclude_features leaves no feature. Take one off the list.")
-        kept = named("keep_features", settings.keep_features)
-        return names, [name for name in made if name in kept]
+        kept = {sources[name] for name in named("keep_features", settings.keep_features)}
+        renamed = {name: sources[name] for name in names if name != sources[name]}
+        return _Chosen(names, renamed, [name for name in made if name in kept])

@@ -156,6 +156,6 @@ def refuse_huge(candles: int, columns: int, pair: str) -> None:
         raise UserError(
             f"{pair} would have {candles:,} candles by {columns:,} features, which needs about "
             f"{candles * columns * BYTES_A_VALUE / 1e9:,.0f} GB of memory. The limit is "
-            f"{MAX_VALUES:,} values. Shorten the timerange or train_period_days, or make fewer "
-            "features."
+            f"{MAX_VALUES:,} values. Shorten the timerange, train_period_days or history_days, "
+            "or make fewer features."
         )

@@ -1,7 +1,7 @@
 """A panel of pairs, and the window of it that one training uses, split by date."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame
 
+from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.scaling import Scaling, complete_rows, fit_scaling
 from freqai_ppo.errors import UserError
 from freqai_ppo.hashing import digest
-from freqai_ppo.market.candles import Markets
+from freqai_ppo.market.candles import Markets, numbered
 from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.text import listed
 
 MIN_TRAINING = 100  # usable candles
 MIN_VALIDATION = 20
@@ -40,15 +42,27 @@ class Split:
 class Panel:
     """The pairs that one agent learns from. Their columns mean the same, in the same order."""
 
-    def __init__(self, *pairs: PairData) -> None:
+    def __init__(self, *pairs: PairData, shared: bool = False) -> None:
         self.pairs = sorted(pairs, key=lambda data: data.spec.pair)
-        self.name = "+".join(data.spec.pair for data in self.pairs)
+        self.shared = shared
+        self.name = WHITELIST if shared else "+".join(data.spec.pair for data in self.pairs)
+        for data in self.pairs[1:]:
+            _refuse_other_features(data, self.pairs[0])
 
     def __iter__(self) -> Iterator[PairData]:
         return iter(self.pairs)
 
+    def each(self, change: Callable[[PairData], PairData]) -> "Panel":
+        return Panel(*map(change, self), shared=self.shared)
+
+    def where(self, holds: Callable[[PairData], object]) -> "Panel":
+        return Panel(*filter(holds, self), shared=self.shared)
+
     def trades_in(self, split: Split) -> bool:
-        return split.until == OPEN or any(d.before(split.end) < d.before(split.until) for d in self)
+        return split.until == OPEN or bool(self.trading_in(split).pairs)
+
+    def trading_in(self, split: Split) -> "Panel":
+        return self.where(lambda data: data.before(split.end) < data.before(split.until))
 
     def window(self, split: Split, config: TrainConfig) -> "Window":
         """The last dates validate, for every pair, so that none trains on another's later rows."""
@@ -60,7 +74,8 @@ class Panel:
         cut = datetime.fromtimestamp(times[-held_out:][0], UTC) if begun else split.end
         training = [data.between(split.start, cut) for data in begun]
         validation = [data.between(cut, split.end) for data in begun]
-        usable = [sum(data.usable.sum() for data in part) for part in (training, validation)]
+        # More pairs do not make up for too few dates.
+        usable = [max((d.usable.sum() for d in part), default=0) for part in (training, validation)]
         if usable[0] < MIN_TRAINING or usable[1] < MIN_VALIDATION:
             raise self._too_few(split, *usable)
         for data in inside:
@@ -69,7 +84,10 @@ class Panel:
                     f"{data.spec.pair} has no opening price at {data.dates[priced.argmin()]}. "
                     "Download its candles again."
                 )
-        window = Window(self.name, split, cut, config, _rewarded(training), _rewarded(validation))
+        parts = _rewarded(training), _rewarded(validation)
+        pairs = {data.spec.pair for part in parts for data in part}
+        whole = Panel(*(d.between(split.start, split.end) for d in begun if d.spec.pair in pairs))
+        window = Window(self.name, split, cut, config, *parts, whole)
         features = window.training.features
         complete = complete_rows(features)
         if not any(np.ptp(column[complete]) for column in features.T):
@@ -92,9 +110,11 @@ class Panel:
         return DataFrame(values, columns=list(self.pairs[0].names), copy=False)
 
     def markets(self, scaling: Scaling) -> Markets:
-        times = np.concatenate([data.dates.asi8[:-UNREWARDED] for data in self])
-        dates = np.unique(times, return_inverse=True)[1] if len(self.pairs) > 1 else None
-        return Markets(tuple(data.market(scaling) for data in self), dates)
+        return Markets(tuple(data.market(scaling) for data in self), self.ledger_dates)
+
+    @property
+    def ledger_dates(self) -> NDArray | None:
+        return numbered([data.dates.asi8 for data in self])
 
     def _too_few(self, split: Split, training: int, validation: int) -> UserError:
         problem = (
@@ -130,6 +150,13 @@ class Window:
     config: TrainConfig
     training: Panel
     validation: Panel
+    whole: Panel  # both, unbroken
+
+    @property
+    def start(self) -> datetime:
+        if not self.config.history_days:
+            return self.split.start
+        return min(data.dates[0] for data in self.training).to_pydatetime()
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -138,6 +165,14 @@ class Window:
     def seed(self, purpose: str | int) -> int:
         """It depends on neither the order of pairs nor the number of cores."""
         return int(digest(self.config.seed, self.name, self.split.end.timestamp(), purpose)[:7], 16)
+
+
+def _refuse_other_features(data: PairData, other: PairData) -> None:
+    if odd := sorted(set(data.names) ^ set(other.names)):
+        raise UserError(
+            f"{data.spec.pair} and {other.spec.pair} have different features: only one has "
+            f'{listed(odd)}. With rl_config.train_on "whitelist", make each feature for every pair.'
+        )
 
 
 def _rewarded(pairs: list[PairData]) -> Panel:

@@ -123,10 +123,14 @@ def deflated_sharpe(returns: NDArray, trials: int) -> float:
     return float(stats.norm.cdf((sharpe - hurdle) * root / spread))
 
 
-def foretold(windows: Sequence[OutOfSample]) -> tuple[float, float] | None:
+def mean_return(pairs: Sequence[OutOfSample]) -> float:
+    return float(np.mean([window.log_returns[0] for window in pairs]))
+
+
+def foretold(windows: Sequence[Sequence[OutOfSample]]) -> tuple[float, float] | None:
     """The rank correlation of validation's lead over luck with the next result, and its p-value."""
-    leads = [w.record.validation.log_return - w.record.validation.luck for w in windows]
-    results = [window.log_returns[0] for window in windows]
+    leads = [w.record.validation.log_return - w.record.validation.luck for w, *_ in windows]
+    results = [mean_return(pairs) for pairs in windows]
     if len(windows) < _FEW_WINDOWS or len(set(leads)) < 2 or len(set(results)) < 2:
         return None
     test = stats.spearmanr(leads, results, alternative="greater")

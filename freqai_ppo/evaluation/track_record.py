@@ -1,5 +1,6 @@
 """What an agent did on the candles that followed its window."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -73,6 +74,15 @@ class TrackRecord:
     @property
     def pairs(self) -> list[str]:
         return list(dict.fromkeys(window.record.pair for window in self.windows))
+
+    @property
+    def trainings(self) -> list[list[OutOfSample]]:
+        """Each window with what it traded: one pair, or with a shared agent several."""
+        found = defaultdict(list)
+        for window in self.windows:
+            record = window.record
+            found[record.fingerprint if record.pairs else record.pair, window.start].append(window)
+        return list(found.values())
 
     def allowed(self, window: OutOfSample) -> bool:
         return window.record.validation.may_trade(window.trade_when or self.trade_when)

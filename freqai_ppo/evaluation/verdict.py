@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.agent.record import MIN_TRADES, SIGNIFICANCE, Validation
+from freqai_ppo.agent.record import SIGNIFICANCE, Validation
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.ledger import Ledger, candle_returns
 
 DRAWS = 2000
 _CHUNK = 2048  # candles whose random signs are held at once
+_ROUNDING = 1e-9
 _LEAST_Z, _POWER_Z = 1.645, 0.842  # the normal's quantiles at 95% and 80%
 
 
@@ -69,12 +70,13 @@ def judge(
     # The chance that each draw is the best of `trials`, which are taken to be independent.
     chances = np.diff((np.arange(DRAWS + 1) / DRAWS) ** trials)
     luck = null @ chances
-    alone = (1 + (null >= gross[:, None] - 1e-9).sum(axis=1).max()) / (1 + DRAWS)
+    alone = (1 + (null >= gross[:, None] - _ROUNDING).sum(axis=1).max()) / (1 + DRAWS)
     p_value = float(1 - (1 - alone) ** trials)
 
     costs = gross[0] - chosen.log_return
     verdict = "no_edge"
-    if chosen.trades >= MIN_TRADES and (gross - costs > luck).all():
+    # Funding that was received is a gain, but no sign of timing.
+    if (gross - [costs, max(costs, 0)] > np.maximum(luck, 0) + _ROUNDING).all():
         verdict = "edge" if p_value <= SIGNIFICANCE else "promising"
 
     hurdle = np.quantile(null[0], (1 - SIGNIFICANCE) ** (1 / trials))

@@ -1,25 +1,26 @@
-"""A backtest around the loop: its pairs' data, its track record, and the summary that ends it."""
+"""A backtest around the loop: its predictions, its track record, and the summary that ends it."""
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 from rich.console import Console
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.data.pair import PairData, pair_data, refuse_huge
+from freqai_ppo.agent.predictions import prediction_columns
+from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.track_record import OutOfSample
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.features import check_size, feature_frame
-from freqai_ppo.freqai.market import READ_ONLY, spec_of, stored_payments
+from freqai_ppo.freqai.market import READ_ONLY
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.report.page import track_page
@@ -35,36 +36,20 @@ from freqai_ppo.walkforward.progress import Progress
 Agents = Generator[tuple[Agent, Split], None, None]
 
 
-def splits_of(dk: FreqaiDataKitchen) -> list[Split]:
-    ranges = list(zip(dk.training_timeranges, dk.backtesting_timeranges, strict=True))
-    return [
-        Split(training.startdt, trading.startdt, trading.stopdt, f"window {number}/{len(ranges)}")
-        for number, (training, trading) in enumerate(ranges, 1)
-    ]
-
-
-def load_pair(
-    candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy, loop: WalkForward
-) -> tuple[DataFrame, PairData]:
-    check_size(candles, dk.pair, strategy)
-    frame = feature_frame(candles, dk, strategy)
-    names, width = loop.features.names(dk.pair, frame), loop.settings.training.conv_width
-    refuse_huge(len(frame), len(names), dk.pair)
-    spec, funding = spec_of(dk.pair, strategy, loop.settings), stored_payments(dk.pair, strategy)
-    return frame, pair_data(frame, spec, names, width, funding, loop.trainer.reward.columns)
-
-
 class Backtest:
     def __init__(self, loop: WalkForward, store: Store, console: Console | None) -> None:
         self._loop, self._store, self._tracks = loop, store, TrackStore(store.root)
         self.progress = Progress(console)
         self._traded: dict[Path, OutOfSample] = {}
+        self.predicted: dict[str, DataFrame] = {}  # by pair and date, until FreqAI asks for them
 
     @contextmanager
     def one_pair(self, dk: FreqaiDataKitchen, strategy: IStrategy) -> Iterator[bool]:
         """FreqAI calls once for each pair. It yields whether this is a backtest, and not a plot."""
         if trains := strategy.dp.runmode not in READ_ONLY:
-            pairs = len(strategy.dp.current_whitelist())
+            pairs = (
+                1 if self._loop.settings.training.shared else len(strategy.dp.current_whitelist())
+            )
             self.progress.windows = pairs * len(dk.training_timeranges)
         try:
             yield trains
@@ -74,19 +59,21 @@ class Backtest:
         if trains and _is_last(dk.pair, strategy):
             self._finish()
 
-    def frozen(self, frozen: Frozen, data: PairData, splits: list[Split]) -> Agents:
-        agent = frozen.agent(data.spec, data.names, splits[0].end)
-        last = agent.record.window.end - timedelta(seconds=data.spec.candle_seconds)
-        seen = data.between(last, agent.record.window.end).in_order(agent.features)
-        # Only past the warm-up can a difference be blamed on the formula.
-        warm = len(seen.dates) and last >= splits[0].start
-        if warm and (moved := agent.drifted(seen.features[-1])):
-            logger.warning(
-                "%s: %s had other values when the frozen agent was trained. Has a formula changed?",
-                data.spec.pair,
-                listed(moved),
-            )
-        yield from ((agent, split) for split in splits if Panel(data).trades_in(split))
+    def frozen(self, frozen: Frozen, panel: Panel, splits: list[Split]) -> Agents:
+        for data in panel:
+            agent = frozen.agent(data.spec, data.names, splits[0].end)
+            last = agent.record.window.end - timedelta(seconds=data.spec.candle_seconds)
+            seen = data.between(last, agent.record.window.end).in_order(agent.features)
+            # Only past the warm-up can a difference be blamed on the formula.
+            warm = len(seen.dates) and last >= splits[0].start
+            if warm and (moved := agent.drifted(data.spec.pair, seen.features[-1])):
+                logger.warning(
+                    "%s: %s had other values when the frozen agent was trained. Has a formula "
+                    "changed?",
+                    data.spec.pair,
+                    listed(moved),
+                )
+        yield from ((agent, split) for split in splits if panel.trades_in(split))
 
     def stored(self, data: PairData) -> Agents:
         """The last backtest's agents. A plot may show part of its range, and must not train."""
@@ -108,18 +95,36 @@ class Backtest:
                 moment(data.dates[0]),
             )
 
-    def record(self, agent: Agent, data: PairData, split: Split) -> None:
+    def trade(self, agents: Agents, panel: Panel, *, record: bool) -> None:
+        """Predict for each of the panel's pairs, with each agent in its turn."""
+        columns = len(prediction_columns(self._loop.settings.training.levels))
+        values = {data.spec.pair: np.zeros((len(data.dates), columns)) for data in panel}
+        with closing(agents):
+            for agent, split in agents:
+                trading = panel.trading_in(split)
+                for data in trading:
+                    first, stop = data.before(split.end), data.before(split.until)
+                    features = data.cut(first, stop).in_order(agent.features).features
+                    values[data.spec.pair][first:stop] = agent.predict(features)
+                if record:
+                    self._record(agent, trading, split)
+        self.predicted = {d.spec.pair: DataFrame(values[d.spec.pair], d.dates.asi8) for d in panel}
+
+    def _record(self, agent: Agent, panel: Panel, split: Split) -> None:
         """Add what the agent does on the candles that it trades to the track record."""
-        loop, pair = self._loop, data.spec.pair
-        data = data.cut(data.before(split.start), data.before(split.until) + UNREWARDED)
-        about = (data.in_order(agent.features), split.end, split.until)
+        loop, tracks = self._loop, self._tracks
+        panel = panel.each(
+            lambda d: d.cut(d.before(split.start), d.before(split.until) + UNREWARDED)
+        )
+        about = (panel.each(lambda data: data.in_order(agent.features)), split.end, split.until)
         evaluator = evaluator_of(loop.features, agent)
         key = traded_key(agent.record, evaluator.method, *about)
-        path = self._tracks.traded_path(pair, split.end, key, bot=False)
-        if not (traded := self._tracks.traded(path)):
+        paths = [tracks.traded_path(data.spec.pair, split.end, key, bot=False) for data in panel]
+        if len(traded := list(filter(None, map(tracks.traded, paths)))) < len(paths):
             traded = loop.trainer.pool().call(partial(evaluator.traded, agent, *about))
-            self._tracks.save_traded(path, traded)
-        self._traded[path] = traded
+            for path, each in zip(paths, traded, strict=True):
+                tracks.save_traded(path, each)
+        self._traded.update(zip(paths, traded, strict=True))
 
     def _finish(self) -> None:
         self._loop.trainer.stop_workers()
@@ -136,7 +141,7 @@ class Backtest:
             )
         checks = self._loop.checks or []
         track = self._tracks.save_backtest(traded, settings.trade_when, checks, tuning)
-        work = f"{progress.trained} trained, {len(traded) - progress.trained} reused"
+        work = f"{progress.trained} trained, {len(track.trainings) - progress.trained} reused"
         work = "a frozen agent" if settings.frozen else work
         took = f"{work}, in {duration(time.monotonic() - progress.began)}"
         logger.info(summary(track, settings.importance.top, took))

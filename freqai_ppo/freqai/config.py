@@ -9,7 +9,7 @@ from freqtrade.constants import Config
 from freqtrade.exceptions import OperationalException
 
 from freqai_ppo.config.keys import notes_on_unused
-from freqai_ppo.config.settings import Settings, read_settings
+from freqai_ppo.config.settings import OwnCode, Settings, read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.workers.ray_pool import require_ray
@@ -18,11 +18,11 @@ from freqai_ppo.workers.ray_pool import require_ray
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}
 
 
-def load_settings(config: Config, *, own_env: bool = False) -> Settings:
+def load_settings(config: Config, code: OwnCode) -> Settings:
     freqai = config["freqai"]
     written = config.get("original_config", config).get("freqai", {})
     own = _as_written(freqai, written, CONF_SCHEMA["definitions"]["freqai"])  # type: ignore[index]
-    settings = read_settings(own, own_env=own_env)
+    settings = read_settings(own, code)
     features = freqai["feature_parameters"]
     if not features.get("indicator_periods_candles"):
         raise UserError(
@@ -31,7 +31,7 @@ def load_settings(config: Config, *, own_env: bool = False) -> Settings:
         )
     if settings.rl.ray_address:
         require_ray()
-    for note in notes_on_unused(own):
+    for note in (*notes_on_unused(own), *settings.notes):
         logger.info(note)
     freqai["rl_config"] = _NEEDED | freqai.get("rl_config", {})
     return settings

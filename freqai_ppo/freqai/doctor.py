@@ -37,7 +37,7 @@ from freqai_ppo.workers.pool import Pool
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 PROCESS_BYTES, WORKER_BYTES = 0.9e9, 0.35e9  # with freqtrade and torch loaded
 START_SECONDS, OTHER_WORK = 15, 1.4  # of the whole command; its time over the training's
-_TRIAL_STEPS = {"batched": 60_000, "subprocess": 4_000}
+_TRIAL_STEPS = {"exact": 60_000, "batched": 60_000, "subprocess": 4_000}
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,17 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
         return
     (first, start, end), length = _span(config), timedelta(seconds=seconds_of(timeframe))
     candles, window = round((end - first) / length), round((start - first) / length)
-    refuse_huge(candles, columns, sample[0])
+    sharing = len(pairs) if training.shared else 1
+    if training.history_days:  # windows grow, so this is the middle one
+        earliest = sample[1]["date"].iat[0].to_pydatetime()
+        middle = start + (end - start) / 2
+        candles = max(candles, round((end - max(settings.window_start(start), earliest)) / length))
+        window = max(
+            window, round((middle - max(settings.window_start(middle), earliest)) / length)
+        )
+    refuse_huge(sharing * candles, columns, sample[0] if sharing == 1 else "The whitelist")
     memory = PROCESS_BYTES + settings.cpu_count * WORKER_BYTES + candles * columns * BYTES_A_VALUE
+    memory += (sharing - 1) * candles * columns * BYTES_A_VALUE / 2  # only as arrays
     free = psutil.virtual_memory().available
     yield Finding(
         OK if memory < free else PROBLEM,
@@ -157,11 +166,12 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
         )
     if settings.rl.frozen:
         return
-    if warning := starvation(training, rows):
+    if warning := starvation(training, rows := rows * sharing):
         yield Finding(NOTE, warning)
     period = timedelta(days=settings.freqai.backtest_period_days)
-    windows = len(pairs) * math.ceil((end - start) / period)
-    steps = windows * training.agents * plan(training, rows).steps
+    windows = len(pairs) // sharing * math.ceil((end - start) / period)
+    refits = training.refit * (training.agents if training.combine == "mean" else 1)
+    steps = windows * (training.agents + refits) * plan(training, rows, sharing).steps
     speed = settings.cpu_count * _speed(settings, rows, columns)
     time = duration(START_SECONDS + OTHER_WORK * steps / speed)
     cores = count(settings.cpu_count, "core")

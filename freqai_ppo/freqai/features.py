@@ -1,16 +1,54 @@
 """FreqAI's feature frame."""
 
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.pair import refuse_huge
+from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.market.candles import seconds_of
+
+# From a pair, a timeframe and the date that they are wanted from
+Candles = Callable[[str, str, datetime], DataFrame]
 
 
 def feature_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy) -> DataFrame:
     frame = dk.use_strategy_to_populate_indicators(
         strategy, prediction_dataframe=candles, pair=dk.pair
     )
+    return dk.remove_special_chars_from_feature_names(frame)
+
+
+def frame_since(
+    start: datetime, candles: Candles, dk: FreqaiDataKitchen, strategy: IStrategy
+) -> DataFrame:
+    """From candles of our own, since freqtrade hands over one pair's, and too few of them."""
+    config = strategy.config
+    parameters = config["freqai"]["feature_parameters"]
+    # Every timeframe warms up for as many of its own candles as in freqtrade's backtester.
+    warm_up = max(config["startup_candle_count"], *parameters["indicator_periods_candles"])
+
+    def frames(pair: str) -> dict[str, DataFrame]:
+        found = {}
+        for timeframe in parameters["include_timeframes"]:
+            own = candles(
+                pair, timeframe, start - timedelta(seconds=warm_up * seconds_of(timeframe))
+            )
+            if own.empty:
+                raise TooEarlyError(f"There are no {timeframe} candles of {pair} yet.")
+            found[timeframe] = clean_ohlcv_dataframe(
+                own, timeframe, pair, fill_missing=True, drop_incomplete=False
+            )
+        return found
+
+    base = frames(dk.pair)
+    check_size(base[config["timeframe"]], dk.pair, strategy)
+    others = {p: frames(p) for p in parameters["include_corr_pairlist"] if p != dk.pair}
+    frame = dk.use_strategy_to_populate_indicators(strategy, others, base, dk.pair)
     return dk.remove_special_chars_from_feature_names(frame)
 
 

@@ -8,18 +8,19 @@ from datetime import datetime, timedelta
 from typing import NoReturn
 
 import pandas as pd
-from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
 from freqtrade.exceptions import FreqtradeException
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
+from freqtrade.util import dt_ts
 from pandas import DataFrame, Series
 
 from freqai_ppo.agent.record import Record
-from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
-from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.config.settings import BEGINNING
+from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.features import frame_since
 from freqai_ppo.freqai.market import exchange_of, funding_series, payments, spec_of, stored_candles
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT
@@ -50,11 +51,11 @@ class FreqtradeHost:
         try:
             with self._loading:
                 frame = self._history.feature_frame(dk, start, end)
-                funding = self._history.payments(spec.pair, start, end)
+                listed = frame["date"].iat[0].to_pydatetime()
+                funding = self._history.payments(spec.pair, max(start, listed), end)
         except FreqtradeException as error:
             raise UserError(str(error)) from error
-        names, width = loop.features.names(spec.pair, frame), loop.settings.training.conv_width
-        return pair_data(frame, spec, names, width, funding, loop.trainer.reward.columns)
+        return loop.pair_data(frame, spec, funding)
 
     def announce(self, record: Record) -> None:
         markdown = bool(self._strategy.config.get("telegram", {}).get("enabled"))
@@ -77,27 +78,12 @@ class History:
         self._held: dict[tuple[str, str, CandleType], tuple[datetime, DataFrame]] = {}
 
     def feature_frame(self, dk: FreqaiDataKitchen, start: datetime, end: datetime) -> DataFrame:
-        config = self._strategy.config
-        parameters, kind = config["freqai"]["feature_parameters"], config["candle_type_def"]
-        # Every timeframe warms up for as many of its own candles as in a backtest.
-        warm_up = max(config["startup_candle_count"], *parameters["indicator_periods_candles"])
+        kind = self._strategy.config["candle_type_def"]
 
-        def frames(pair: str) -> dict[str, DataFrame]:
-            found = {}
-            for timeframe in parameters["include_timeframes"]:
-                since = start - timedelta(seconds=warm_up * seconds_of(timeframe))
-                candles = self._candles(pair, timeframe, kind, since, end)
-                if candles.empty:
-                    raise TooEarlyError(f"The exchange has no {timeframe} candles of {pair} yet.")
-                found[timeframe] = clean_ohlcv_dataframe(
-                    candles, timeframe, pair, fill_missing=True, drop_incomplete=False
-                )
-            return found
+        def candles(pair: str, timeframe: str, since: datetime) -> DataFrame:
+            return self._candles(pair, timeframe, kind, since, end)
 
-        others = {p: frames(p) for p in parameters["include_corr_pairlist"] if p != dk.pair}
-        return dk.use_strategy_to_populate_indicators(
-            self._strategy, corr_dataframes=others, base_dataframes=frames(dk.pair), pair=dk.pair
-        )
+        return frame_since(start, candles, dk, self._strategy)
 
     def payments(self, pair: str, start: datetime, end: datetime) -> Series | None:
         series = funding_series(self._strategy)
@@ -112,7 +98,8 @@ class History:
         if since is None and len(held):
             since = held["date"].iat[0] - length
         if since is None or start < since:
-            held = _joined(held, self._download(*key, start))
+            until = held["date"].iat[0] if len(held) else None
+            held = _joined(self._download(*key, start, until), held)
         recent = self._strategy.dp.ohlcv(pair, timeframe, candle_type=kind)
         reach = held["date"].iat[-1] + length if len(held) else start
         # The bot holds only its last few hundred candles, and neither mark prices nor funding.
@@ -127,9 +114,18 @@ class History:
             return held
         return held[(held["date"] >= start) & (held["date"] + length <= end)].reset_index(drop=True)
 
-    def _download(self, pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
-        exchange = exchange_of(self._strategy)
-        return exchange.get_historic_ohlcv(pair, timeframe, int(1000 * since.timestamp()), kind)
+    def _download(
+        self,
+        pair: str,
+        timeframe: str,
+        kind: CandleType,
+        since: datetime,
+        until: datetime | None = None,
+    ) -> DataFrame:
+        # For a new pair, freqtrade first asks when it was listed, where the exchange can say.
+        return exchange_of(self._strategy).get_historic_ohlcv(
+            pair, timeframe, dt_ts(since), kind, since <= BEGINNING, dt_ts(until) if until else None
+        )
 
 
 def with_true_dates(candles: DataFrame) -> DataFrame:

@@ -2,13 +2,11 @@
 
 import json
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 from freqtrade.enums import TRADE_MODES
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
@@ -19,16 +17,17 @@ from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import prediction_columns, with_predictions
+from freqai_ppo.agent.predictions import with_predictions
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.backtest import Backtest, load_pair, splits_of
+from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.config import naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import feature_frame
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
+from freqai_ppo.freqai.loading import check_trimming, load_pair, load_panel, padded, splits_of
 from freqai_ppo.freqai.market import unknown_rules
 from freqai_ppo.freqai.own_code import refuse_stock_strategy
 from freqai_ppo.freqai.setup import Setup
@@ -38,7 +37,8 @@ from freqai_ppo.market.rewards import Reward
 from freqai_ppo.storage.prediction_log import with_recent
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
-from freqai_ppo.training.trainer import Trainer, ranked, validate
+from freqai_ppo.training.selection import combine, validate
+from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.dictionary import window_of
 from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.walkforward.loop import Fit, WalkForward, windows_at_once
@@ -46,10 +46,11 @@ from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
 
 BOT_NICENESS = 10
+Frames = dict[str, DataFrame]  # by pair
 
 
 class PPOModel(BaseReinforcementLearningModel):
-    """Trains several PPO members on each window, and trades the best if its verdict allows.
+    """Trains several PPO members on each window, and trades them if its verdict allows.
 
     docs/architecture.md says which of FreqAI's methods it replaces, and why.
     """
@@ -80,7 +81,7 @@ class PPOModel(BaseReinforcementLearningModel):
             config["runmode"].value if self.live else "backtest",
             self.full_path / "tensorboard" if settings.freqai.activate_tensorboard else None,
         )
-        features = Features(settings.rl, naming_of(config))
+        features = Features(settings.rl, naming_of(config), shared=settings.training.shared)
         store = Store(self.full_path, bot=self.live)
         self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
         self.trader: Trader | None = None
@@ -92,7 +93,7 @@ class PPOModel(BaseReinforcementLearningModel):
         """Train one window. What it returns is stored and traded."""
         window = window_of(data_dictionary)
         members = self.trainer.train(window, data_dictionary["previous"])
-        policy = ranked(members, window)[0]
+        policy = combine(members, window)
         return validate(policy, window.scaling, members, window)
 
     def start(self, dataframe: DataFrame, metadata: dict, strategy: IStrategy) -> DataFrame:
@@ -112,23 +113,30 @@ class PPOModel(BaseReinforcementLearningModel):
             frame, data = load_pair(dataframe, dk, strategy, self.loop)
             self._kept = self.loop.features.kept(dk.pair, frame)
             frame = dk.remove_features_from_df(frame)
-            if self._frozen:
-                agents = backtest.frozen(self._frozen, data, splits_of(dk))
-            elif trains:
-                folds = [(Panel(data), split) for split in splits_of(dk)]
-                agents = self.loop.walk(folds, self.fitter(), backtest.progress)
-            else:
-                agents = backtest.stored(data)
-            values = np.zeros((len(frame), len(prediction_columns(levels))))
-            with closing(agents):
-                for agent, split in agents:
-                    first, stop = data.before(split.end), data.before(split.until)
-                    traded = data.cut(first, stop).in_order(agent.features)
-                    values[first:stop] = agent.predict(traded.features)
-                    if trains:
-                        backtest.record(agent, data, split)
-        dk.return_dataframe = with_predictions(frame, values, levels)
+            if dk.pair not in backtest.predicted:  # a shared agent predicts for all pairs at once
+                splits = splits_of(dk, self.loop.settings)
+                panel = load_panel(data, splits, strategy, self.loop) if trains else Panel(data)
+                if self._frozen:
+                    agents = backtest.frozen(self._frozen, panel, splits)
+                elif trains:
+                    folds = [(panel, split) for split in splits]
+                    agents = self.loop.walk(folds, self.fitter(), backtest.progress)
+                else:
+                    agents = backtest.stored(data)
+                backtest.trade(agents, panel, record=trains)
+            values = backtest.predicted.pop(dk.pair).reindex(data.dates.asi8, fill_value=0.0)
+        dk.return_dataframe = with_predictions(frame, values.to_numpy(), levels)
         return dk
+
+    def analyse_all(
+        self, data: Frames, strategy: IStrategy, analyse: Callable[[Frames], Frames]
+    ) -> Frames:
+        """Around a backtest's analysis of all its pairs."""
+        if self.config.get("freqai_backtest_live_models") or not data:
+            return analyse(data)
+        check_trimming(data, strategy)
+        frames = analyse(data)
+        return padded(frames, strategy) if self.loop.settings.training.shared else frames
 
     def start_live(
         self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen

@@ -67,8 +67,8 @@ def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
     from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
     from freqtrade.optimize.backtesting import Backtesting
 
-    from freqai_ppo.data.window import Panel, TooEarlyError
-    from freqai_ppo.freqai.backtest import load_pair, splits_of
+    from freqai_ppo.data.window import TooEarlyError
+    from freqai_ppo.freqai.loading import load_pair, load_panel, splits_of
     from freqai_ppo.freqai.model import PPOModel
 
     config["freqai"]["activate_tensorboard"] = False
@@ -81,11 +81,15 @@ def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
             raise UserError("Tuning needs --freqaimodel PPOMultiproc, and no rl_config.frozen.")
         for pair, candles in backtesting.load_bt_data()[0].items():
             dk = FreqaiDataKitchen(config, False, pair)
-            panel = Panel(load_pair(candles, dk, strategy, model.loop)[1])
-            for split in filter(panel.trades_in, splits_of(dk)):
+            own = load_pair(candles, dk, strategy, model.loop)[1]
+            splits = splits_of(dk, model.loop.settings)
+            panel = load_panel(own, splits, strategy, model.loop)
+            for split in filter(panel.trades_in, splits):
                 with suppress(TooEarlyError):
                     panel.window(split, model.loop.settings.training)
                     folds.append((panel, split))
+            if panel.shared:
+                break
     try:
         yield model, folds
     finally:

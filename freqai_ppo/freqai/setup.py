@@ -1,6 +1,7 @@
 """What a model class and its config come to, with the checks of what the class overrides."""
 
 import inspect
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from freqtrade.constants import Config
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
 from stable_baselines3.common.callbacks import BaseCallback
 
+from freqai_ppo.config.settings import OwnCode
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
 from freqai_ppo.freqai.config import load_settings
@@ -97,10 +99,14 @@ class Setup:
         self.reward, self.callbacks = reward_of(kind), callbacks_of(model)
         refuse_unused(kind)
         self.code = code_digest(kind, self.callbacks)
-        self.settings = settings = load_settings(config, own_env=self.reward.env is not MarketEnv)
+        own = OwnCode(self.reward.env is not MarketEnv, bool(_fits(kind)), self.reward.is_timed())
+        self.settings = settings = load_settings(config, own)
         user_data, self.frozen = Path(config["user_data_dir"]), None
         self.hooks = [*built_in_hooks(settings), *model.hooks]
         self.hooks += [load_hook(name, user_data) for name in settings.rl.hooks]
         if settings.rl.frozen:
             self.frozen = Frozen(user_file(settings.rl.frozen, user_data), settings)
             self.frozen.check_market(config["timeframe"], str(config.get("trading_mode", "spot")))
+            # The export says whether its agent is shared, and nothing is learnt from history.
+            training = replace(settings.training, train_on=self.frozen.train_on, history_days=None)
+            self.settings = replace(settings, training=training)

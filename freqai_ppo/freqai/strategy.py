@@ -84,6 +84,11 @@ class AgentStrategy(IStrategy):
         with stopping_freqtrade():
             self.freqai.check_strategy(self)
 
+    def advise_all_indicators(self, data: dict[str, DataFrame]) -> dict[str, DataFrame]:
+        """Only here does a backtest show all of its pairs at once."""
+        with stopping_freqtrade():
+            return self.freqai.analyse_all(data, self, super().advise_all_indicators)
+
     def set_freqai_targets(self, dataframe: DataFrame, metadata: dict, **kwargs: Any) -> DataFrame:
         return dataframe.assign(**dict.fromkeys(labels(self._stakes.levels), 0.0))
 

@@ -16,7 +16,7 @@ from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 
 
-class BlackBox(Subject):
+class BlackBox(Subject[Perturbation]):
     """It perturbs `frame` in place and puts it back, so each thread needs one of its own."""
 
     def __init__(self, policy: Any, frame: DataFrame, prices: Prices | None, costs: Costs) -> None:

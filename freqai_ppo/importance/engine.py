@@ -5,20 +5,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from freqai_ppo.agent.record import SIGNIFICANCE, Importance
-from freqai_ppo.importance.perturbations import Perturbation
 from freqai_ppo.market.ledger import Ledger
 
 Z = 1.96  # of a 95% interval
+D = TypeVar("D")  # a draw: what stands in for a feature
 Trial = tuple[NDArray, NDArray | None]  # the actions, and how far a lone column was moved
 
 
-class Subject(ABC):
+class Subject(ABC, Generic[D]):
     """A policy on some rows."""
 
     actions: NDArray  # (candles, ...), on the true rows
@@ -34,7 +35,7 @@ class Subject(ABC):
 
     @abstractmethod
     def trials(
-        self, columns: Sequence[int], draws: Sequence[Perturbation], rng: np.random.Generator
+        self, columns: Sequence[int], draws: Sequence[D], rng: np.random.Generator
     ) -> Iterator[Trial]: ...
 
     @abstractmethod
@@ -47,7 +48,7 @@ class Subject(ABC):
 
 
 def measure(
-    subject: Subject, columns: Sequence[int], draws: Sequence[Perturbation], seed: int = 0
+    subject: Subject[D], columns: Sequence[int], draws: Sequence[D], seed: int = 0
 ) -> Importance:
     """Every group meets the same draws, whatever the order and the number of threads."""
     if not (columns := subject.active(columns)):
@@ -99,6 +100,13 @@ def with_value(entry: Importance, totals: NDArray, variances: NDArray) -> Import
         error=error,
         gross_error=gross_error,
     )
+
+
+def scaled(entry: Importance, factor: float) -> Importance:
+    totals, errors = factor * np.array(
+        [(entry.value, entry.gross), (entry.error, entry.gross_error)]
+    )
+    return with_value(entry, totals, errors**2)
 
 
 def with_significance(entries: Sequence[Importance], agents: int = 1) -> list[Importance]:

@@ -1,6 +1,6 @@
 """An agent's importance tables: on its validation rows, and on the candles that it then traded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -9,17 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.record import Groups, Importance, Record, Response
 from freqai_ppo.config import keys
 from freqai_ppo.data.columns import Column
-from freqai_ppo.data.groups import Features, Grouping, by_correlation, grouping
+from freqai_ppo.data.groups import Features, Grouping, by_correlation, grouping, sampled
 from freqai_ppo.data.pair import PairData
+from freqai_ppo.data.window import Panel
 from freqai_ppo.evaluation.track_record import OutOfSample, out_of_sample
 from freqai_ppo.hashing import digest
-from freqai_ppo.importance.engine import by_value, measure, with_significance
-from freqai_ppo.importance.perturbations import shifts
+from freqai_ppo.importance.engine import by_value, measure, scaled, with_significance
+from freqai_ppo.importance.panel import PanelPolicy
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.pruned import PrunedPolicy
+from freqai_ppo.market.candles import numbered
 from freqai_ppo.market.ledger import UNREWARDED, simulate
 
 METHOD = 1  # raise this when the same agent and rows would give other figures
@@ -31,7 +34,7 @@ _SLICES = ("timeframe", "period", "shift", "pair")  # too broad for agreement to
 
 @dataclass(frozen=True)
 class Evaluator:
-    """For one pair's columns."""
+    """For one agent's columns."""
 
     columns: Sequence[Column]
     settings: keys.Importance
@@ -43,13 +46,14 @@ class Evaluator:
         named = {"repeats": own.repeats, "correlation": own.correlation, "patterns": own.patterns}
         return digest(METHOD, named | {"top": 0}, self._grouping)
 
-    def validated(self, agent: Agent, data: PairData, earlier: NDArray) -> Record:
+    def validated(self, agent: Agent, panel: Panel, earlier: NDArray) -> Record:
         """The agent's record, with importance on these rows. `earlier` are training features."""
         record = agent.record
-        own = PrunedPolicy(agent, agent.policy, data.features)
-        others = [PrunedPolicy(agent, other, data.features) for other in agent.others]
-        seed = int(record.fingerprint[:8], 16)
-        groups = self._rank(own.priced(data.prices, record.costs), earlier, seed, others)
+        own = _priced(agent, agent.judged, panel)
+        others = [_priced(agent, other, panel) for other in agent.others]
+        groups = self._rank(
+            own, earlier, int(record.fingerprint[:8], 16), others, len(agent.members)
+        )
         if record.validation.verdict != "edge":
             # A lucky winner flatters whatever it used.
             groups = {k: [replace(e, significant=False) for e in v] for k, v in groups.items()}
@@ -58,54 +62,74 @@ class Evaluator:
             record,
             importance=columns,
             groups=groups,
-            responses=_responses(agent, own, data.features, columns),
+            responses=_responses(agent, max(panel, key=lambda data: data.usable.sum()), columns),
             importance_method=self.method,
         )
 
     def traded(
         self,
         agent: Agent,
-        data: PairData,
+        panel: Panel,
         start: datetime,
         until: datetime,
-        table: NDArray | None = None,
-    ) -> OutOfSample:
-        """`data` begins earlier than `start`. `table` is what a bot really chose."""
-        first, stop = data.before(start), data.before(until)
-        data, levels = data.cut(0, stop + UNREWARDED), agent.policy.levels
-        later, costs = data.cut(first, len(data.dates)), data.spec.costs.booked
-        own = PrunedPolicy(agent, agent.policy, data.features, past=first)
-        table = own.actions[: stop - first] if table is None else table
-        traded = out_of_sample(agent.record, data, start, table, levels)
-        if len(later.dates) <= UNREWARDED:
-            return traded
+        tables: Mapping[str, NDArray] | None = None,
+    ) -> list[OutOfSample]:
+        """For each pair, whose rows begin earlier than `start`. `tables` are what a bot chose.
+
+        Importance is measured on all pairs at once. The first holds it, as their sum.
+        """
+        panel = panel.each(lambda data: data.cut(0, data.before(until) + UNREWARDED))
+        found, subjects, times = [], [], []
+        for data in panel:
+            first, levels, costs = data.before(start), agent.policy.levels, data.spec.costs.booked
+            later = data.cut(first, len(data.dates))
+            own = PrunedPolicy(agent, agent.policy, data.features, past=first)
+            table = tables[data.spec.pair] if tables else own.actions[: later.before(until)]
+            found.append(traded := out_of_sample(agent.record, data, start, table, levels))
+            if len(later.dates) > UNREWARDED:
+                subjects.append(own.priced(later.prices, costs))
+                times.append(later.dates.asi8)
+                for other in agent.others:
+                    table = PrunedPolicy(agent, other, later.features).actions
+                    traded.log_returns.append(
+                        simulate(table, later.prices, costs, levels).log_return
+                    )
+        if not subjects:
+            return found
         seed = int(digest(agent.record.fingerprint, start.timestamp())[:8], 16)
-        groups = self._rank(own.priced(later.prices, costs), data.features[:first], seed)
+        earlier = np.concatenate([sampled(data.features[: data.before(start)]) for data in panel])
+        groups = self._rank(PanelPolicy(subjects, numbered(times)), earlier, seed)
         keys = {column.name: column.key for column in self.columns}
         groups["column"] = [replace(e, feature=keys[e.feature]) for e in groups["column"]]
-        tables = (PrunedPolicy(agent, other, later.features).actions for other in agent.others)
-        others = [simulate(table, later.prices, costs, levels).log_return for table in tables]
-        return replace(traded, log_returns=traded.log_returns + others, groups=groups)
+        if len(subjects) > 1:
+            groups = {k: [scaled(e, len(subjects)) for e in v] for k, v in groups.items()}
+        return [replace(found[0], groups=groups), *found[1:]]
 
     def _rank(
-        self, own: PrunedPolicy, earlier: NDArray, seed: int, others: Sequence[PrunedPolicy] = ()
+        self,
+        own: PanelPolicy,
+        earlier: NDArray,
+        seed: int,
+        others: Sequence[PanelPolicy] = (),
+        trained: int = 0,
     ) -> Groups:
-        """Every group and every column, the last under "column"."""
-        draws = shifts(int(own.complete.sum()), own.earlier, self.settings.repeats, seed)
+        """Every group and every column, the last under "column". `trained` counts the members."""
+        draws = own.shifts(self.settings.repeats, seed)
+        among = int(len(others) < trained)  # whether `own` is one of them
 
         # Most columns have no weight, so many groups come to the same few.
         @cache
-        def cached(subject: PrunedPolicy, active: tuple[int, ...]) -> Importance:
+        def cached(subject: PanelPolicy, active: tuple[int, ...]) -> Importance:
             return measure(subject, active, draws if subject is own else [draws[len(draws) // 2]])
 
-        def measured(members: Sequence[int], subject: PrunedPolicy = own) -> Importance:
+        def measured(members: Sequence[int], subject: PanelPolicy = own) -> Importance:
             return cached(subject, subject.active(members))
 
         def entry(kind: str, name: str, members: Sequence[int]) -> Importance:
             result = replace(measured(members), feature=name, columns=len(members))
             if others and result.reliance >= USED and kind not in _SLICES:
                 agree = sum(measured(members, o).reliance >= result.reliance / 2 for o in others)
-                result = replace(result, agreement=(1 + agree) / (1 + len(others)))
+                result = replace(result, agreement=(among + agree) / (among + len(others)))
             if result.reliance and len(members) > 1:
                 lead = max(members, key=lambda column: measured([column]).reliance)
                 detail = self.columns[lead].detail or self.columns[lead].name
@@ -129,11 +153,15 @@ def evaluator_of(features: Features, agent: Agent) -> Evaluator:
     return Evaluator(columns, features.settings.importance)
 
 
-def _responses(
-    agent: Agent, whole: PrunedPolicy, features: NDArray, ranked: Sequence[Importance]
-) -> list[Response]:
+def _priced(agent: Agent, policy: MlpPolicy, panel: Panel) -> PanelPolicy:
+    pairs = (PrunedPolicy(agent, policy, d.features).priced(d.prices, d.spec.costs) for d in panel)
+    return PanelPolicy(list(pairs), panel.ledger_dates)
+
+
+def _responses(agent: Agent, data: PairData, ranked: Sequence[Importance]) -> list[Response]:
     """What the agent does from flat when one of its leading features is held at some reading."""
-    last = PrunedPolicy(agent, agent.policy, features[-_RESPONSE_ROWS - agent.conv_width :])
+    whole = PrunedPolicy(agent, agent.judged, data.features)
+    last = PrunedPolicy(agent, agent.judged, data.features[-_RESPONSE_ROWS - agent.conv_width :])
     found = []
     for entry in sorted(ranked, key=lambda entry: -entry.reliance)[:RESPONSES]:
         column = agent.features.index(entry.feature)

@@ -16,7 +16,7 @@ from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT, exposures
 
 
-class PrunedPolicy(Subject):
+class PrunedPolicy(Subject[Perturbation]):
     """One of an agent's policies on some rows, cut down to the columns that it has any weight for.
 
     The first `past` rows of `features` only lend their values to the perturbations.
@@ -62,6 +62,12 @@ class PrunedPolicy(Subject):
 
     def exposure(self, actions: NDArray) -> NDArray:
         return exposures(self.policy.levels)[actions[:, FLAT]]
+
+    @property
+    def means(self) -> NDArray:
+        """Of the active columns, on the earlier rows if there are any. NaN without rows."""
+        rows = self._raw[: self.earlier or None]
+        return rows.mean(axis=0, dtype=float) if len(rows) else np.full(len(self.own), np.nan)
 
     @cached_property
     def _raw(self) -> NDArray:  # (complete rows, active columns), unscaled

@@ -18,8 +18,10 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
 from freqai_ppo.importance.dataset import dataset_importance
 from freqai_ppo.importance.engine import Subject, by_evidence, measure, with_significance
+from freqai_ppo.importance.panel import PanelPolicy
 from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
 from freqai_ppo.importance.pruned import PrunedPolicy
+from freqai_ppo.market.candles import numbered
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.text import listed
 
@@ -44,7 +46,8 @@ def feature_importance(
 
     policy: an agent from `load_agent`, an SB3 model, or a function from the frame to an action for
         each row. Whole numbers are discrete actions, and floats continuous ones.
-    frame: features in order of time, as a DataFrame, an array or a Ray Dataset.
+    frame: features in order of time, as a DataFrame, an array or a Ray Dataset. For a shared agent
+        it may hold several pairs, with the columns `pair` and `date`.
     prices: each row's opening price, the name of the frame's column that holds it, or a frame with
         `open`, `high` and `low`. An action fills at the next row's open.
     fee: by default an agent's own, and otherwise 0.
@@ -62,10 +65,8 @@ def feature_importance(
     fraction = check("fraction", fraction, number("above 0, and 1 at most", gt=0, le=1))
     if not callable(perturbation):
         perturbation = BY_NAME[check("perturbation", perturbation, one_of(*BY_NAME))]
-    costs = policy.record.costs if isinstance(policy, Agent) else Costs(0.0)
-    if fee is not None:
-        costs = replace(costs, fee=check("fee", float(fee), between(0, 0.1)))
-    request = Request(policy, costs, groups, repeats, fraction, n_jobs, perturbation)
+    fee = None if fee is None else check("fee", float(fee), between(0, 0.1))
+    request = Request(policy, fee, groups, repeats, fraction, n_jobs, perturbation)
 
     if type(frame).__module__.startswith("ray.data"):
         entries = dataset_importance(request.measure, frame, prices, seed, fraction)
@@ -84,7 +85,7 @@ def feature_importance(
 @dataclass(frozen=True)
 class Request:
     policy: Any
-    costs: Costs
+    fee: float | None
     groups: Mapping[str, Sequence[str]] | None
     repeats: int
     fraction: float
@@ -95,7 +96,12 @@ class Request:
         if isinstance(prices, str):
             _require([prices], frame.columns.tolist())
             frame, prices = frame.drop(columns=prices), frame[prices]
-        rows = np.s_[len(frame) - math.ceil(self.fraction * len(frame)) :]
+        each = [np.arange(len(frame))]
+        if isinstance(self.policy, Agent):
+            each = list(self.policy.rows_by_pair(frame).values())
+        rows = np.concatenate(
+            [own[len(own) - math.ceil(self.fraction * len(own)) :] for own in each]
+        )
         market = None if prices is None else _prices(prices, len(frame))[rows]
         frame = frame.iloc[rows]
         if len(frame) < _MIN_ROWS or frame.columns.has_duplicates:
@@ -109,7 +115,7 @@ class Request:
         tasks = [(name, [index[m] for m in members]) for name, members in groups.items()]
 
         def work(share: Sequence[tuple[str, list[int]]]) -> list[Importance]:
-            subject, draws = self._subject(frame, market), [self._draw] * self.repeats
+            subject, draws = self._subject(frame, market)
             return [
                 replace(measure(subject, members, draws, seed), feature=name, columns=len(members))
                 for name, members in share
@@ -120,12 +126,24 @@ class Request:
         done = joblib.Parallel(self.n_jobs, prefer="threads")(shares)
         return [entry for share in done for entry in share]
 
-    def _subject(self, frame: DataFrame, prices: Prices | None) -> Subject:
+    def _subject(self, frame: DataFrame, prices: Prices | None) -> tuple[Subject, list[Any]]:
+        """It comes with its draws."""
         if not isinstance(agent := self.policy, Agent):
-            return BlackBox(self.policy, frame, prices, self.costs)
-        features = feature_array(frame, agent.features, agent.conv_width)
-        pruned = PrunedPolicy(agent, agent.policy, features)
-        return pruned.priced(prices, self.costs) if prices else pruned
+            black_box = BlackBox(self.policy, frame, prices, Costs(self.fee or 0.0))
+            return black_box, [self._draw] * self.repeats
+        pairs, times, groups = [], [], agent.rows_by_pair(frame)
+        _require(["date"] * (len(groups) > 1), frame.columns.tolist())
+        for pair, rows in groups.items():
+            own, costs = frame.iloc[rows], agent.record.pairs.get(pair, agent.record.costs)
+            features = feature_array(own, agent.features, agent.conv_width)
+            pairs.append(pruned := PrunedPolicy(agent, agent.policy, features))
+            times.append(own["date"].to_numpy("datetime64[s]") if len(groups) > 1 else rows)
+            if prices:
+                pruned.priced(
+                    prices[rows], costs if self.fee is None else replace(costs, fee=self.fee)
+                )
+        panel = PanelPolicy(pairs, numbered(times))
+        return panel, panel.turned([[self._draw] * len(pairs)] * self.repeats)
 
     def _draw(self, values: NDArray, rng: np.random.Generator) -> NDArray:
         other = np.asarray(self.perturb(values.copy(), rng))

@@ -1,12 +1,15 @@
 """A bot's track record: what it chose on each candle, at the costs and permission of the time."""
 
 import threading
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Record
 from freqai_ppo.data.pair import MarketSpec, PairData
+from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.track_record import OpenStretch, out_of_sample
 from freqai_ppo.importance.evaluator import evaluator_of
@@ -32,7 +35,8 @@ class Recorder:
                 levels = (latest.settings["sizing"] or {}).get("levels", 0)
                 rule = (last and last.trade_when) or self._settings.trade_when
                 since = datetime.fromtimestamp(first, UTC)
-                self._keep(pair, [OpenStretch(since, latest, levels, rule)])
+                record = replace(latest, pair=pair, costs=latest.pairs.get(pair, latest.costs))
+                self._keep(pair, [OpenStretch(since, record, levels, rule)])
 
     def note(self, spec: MarketSpec, agent: Agent, candle: datetime) -> None:
         """This agent decides on this candle."""
@@ -41,45 +45,71 @@ class Recorder:
             known = self._open[pair]
             terms = [(s.record.fingerprint, s.record.costs, s.trade_when) for s in known[-1:]]
             if terms != [(agent.record.fingerprint, costs, rule)]:
-                record = replace(agent.record, costs=costs, importance=[])
+                record = replace(agent.record, pair=pair, costs=costs, importance=[])
                 since = max([candle, *(stretch.since for stretch in known)])
                 self._keep(pair, [*known, OpenStretch(since, record, agent.policy.levels, rule)])
 
     def since(self, pair: str) -> datetime | None:
         """The first candle that is not yet in the track record."""
-        return self._open[pair][0].since if self._open[pair] else None
+        return self._open[pair][0].since if self._open.get(pair) else None
 
-    def close(self, agent: Agent | None, data: PairData, end: datetime) -> None:
+    def close(self, agent: Agent | None, panel: Panel, end: datetime) -> None:
         """Add the candles up to `end`. If that fails, they stay open for the next time."""
-        pair = data.spec.pair
-        # A start can wait for this very retrain, and then its candle has not been decided yet.
-        end = min(end, datetime.fromtimestamp(self._log.last(pair) + data.spec.candle_seconds, UTC))
-        begun = [stretch for stretch in self._open[pair] if stretch.since < end]
+        ends, together = {}, defaultdict(list)
+        for data in panel:
+            pair = data.spec.pair
+            # A start can wait for this very retrain, and then its candle has not been decided yet.
+            decided = datetime.fromtimestamp(self._log.last(pair) + data.spec.candle_seconds, UTC)
+            begun = [stretch for stretch in self._open[pair] if stretch.since < min(end, decided)]
+            ends[pair] = min(end, decided), begun
+            for own, until in zip(
+                begun, [*(s.since for s in begun[1:]), ends[pair][0]], strict=False
+            ):
+                key = own.record.fingerprint, own.since, until
+                together[key].append((own, data.at_costs(own.record.costs)))
         try:
-            for stretch, until in zip(begun, [*(s.since for s in begun[1:]), end], strict=False):
-                self._store(stretch, agent, data.at_costs(stretch.record.costs), until)
+            for (fingerprint, start, until), parts in together.items():
+                same = agent and agent.record.fingerprint == fingerprint
+                self._store(parts, agent if same else None, start, until)
         except Exception:
-            logger.exception("%s: its last window cannot be measured. Retraining goes on.", pair)
+            logger.exception(
+                "%s: its last window cannot be measured. Retraining goes on.", panel.name
+            )
             return
         with self._lock:
-            later = self._open[pair][len(begun) :]
-            self._keep(pair, [*(replace(stretch, since=end) for stretch in begun[-1:]), *later])
+            for pair, (until, begun) in ends.items():
+                later = self._open[pair][len(begun) :]
+                self._keep(pair, [*(replace(each, since=until) for each in begun[-1:]), *later])
 
     def _store(
-        self, stretch: OpenStretch, agent: Agent | None, data: PairData, until: datetime
+        self,
+        parts: Sequence[tuple[OpenStretch, PairData]],
+        agent: Agent | None,
+        start: datetime,
+        until: datetime,
     ) -> None:
-        record, start, pair = stretch.record, stretch.since, data.spec.pair
-        if record.timeframe != data.spec.timeframe:
-            logger.warning("%s: what it traded on another timeframe is not recorded.", pair)
-        elif len(times := data.between(start, until).dates.asi8):
-            table = self._log.table(pair, times, stretch.levels)
-            if agent and agent.record.fingerprint == record.fingerprint:
-                evaluator = evaluator_of(self._features, agent)
-                traded = evaluator.traded(agent, data.in_order(agent.features), start, until, table)
-            else:  # that agent is gone, so what it relied on cannot be measured
-                traded = out_of_sample(record, data, start, table, stretch.levels)
-            path = self._tracks.traded_path(pair, start, record.fingerprint, bot=True)
-            self._tracks.save_traded(path, replace(traded, trade_when=stretch.trade_when))
+        """What one agent traded on these pairs. If it is gone, its reliance cannot be measured."""
+        stretches, tables, pairs = {data.spec.pair: stretch for stretch, data in parts}, {}, []
+        for stretch, data in parts:
+            pair = data.spec.pair
+            if stretch.record.timeframe != data.spec.timeframe:
+                logger.warning("%s: what it traded on another timeframe is not recorded.", pair)
+            elif len(times := data.between(start, until).dates.asi8):
+                tables[pair] = self._log.table(pair, times, stretch.levels)
+                pairs.append(data.in_order(agent.features) if agent else data)
+        if agent:
+            evaluator = evaluator_of(self._features, agent)
+            found = evaluator.traded(agent, Panel(*pairs), start, until, tables)
+        else:
+            own = ((stretches[data.spec.pair], data, tables[data.spec.pair]) for data in pairs)
+            found = [
+                out_of_sample(s.record, data, start, table, s.levels) for s, data, table in own
+            ]
+        for traded in found:
+            record = traded.record
+            path = self._tracks.traded_path(record.pair, start, record.fingerprint, bot=True)
+            rule = stretches[record.pair].trade_when
+            self._tracks.save_traded(path, replace(traded, trade_when=rule))
 
     def _keep(self, pair: str, stretches: list[OpenStretch]) -> None:
         self._open[pair] = stretches

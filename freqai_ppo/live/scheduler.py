@@ -1,4 +1,4 @@
-"""Keeping each pair's agent fresh, in a background thread."""
+"""Keeping each agent fresh, in a background thread."""
 
 import gc
 import threading
@@ -12,8 +12,8 @@ from rich.console import Console
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Record
-from freqai_ppo.data.pair import MarketSpec, PairData
-from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
+from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.storage.prediction_log import PredictionLog
@@ -23,12 +23,14 @@ from freqai_ppo.walkforward.progress import Progress
 
 FIRST_PAUSE, LONGEST_PAUSE = 60, 3600  # seconds after a failure, doubling
 IDLE_WORKERS = 1  # hours between retrains from which workers are not kept waiting
+STRAGGLERS = 60  # seconds that a shared retrain waits for every pair to have met its candle
 
 
-@dataclass
-class PairState:
-    spec: MarketSpec
-    now: datetime  # when its latest candle closed
+@dataclass(eq=False)
+class AgentState:
+    """Of one pair's agent, or of the one that all pairs share."""
+
+    name: str
     agent: Agent | None = None  # the one that trades
     previous: Agent | None = None  # the last that was trained, even if it no longer fits
     stale: bool = False  # whether something has changed since
@@ -36,6 +38,14 @@ class PairState:
     failures: int = 0
     not_before: float = 0.0  # Unix time
     settled: threading.Event = field(default_factory=threading.Event)  # a training has ended
+
+
+@dataclass
+class PairState:
+    spec: MarketSpec
+    now: datetime  # when its latest candle closed
+    own: AgentState
+    moved: float = field(default_factory=time.time)  # when `now` last changed, in Unix time
 
 
 class Host(Protocol):
@@ -56,6 +66,7 @@ class Scheduler:
         self, loop: WalkForward, host: Host, log: PredictionLog, recorder: Recorder
     ) -> None:
         self.pairs: dict[str, PairState] = {}
+        self.agents: dict[str, AgentState] = {}  # by name
         self._loop, self._host, self._log, self._recorder = loop, host, log, recorder
         self._settings, self._frozen = loop.settings, bool(loop.settings.rl.frozen)
         self._console: Console | None = None
@@ -73,9 +84,9 @@ class Scheduler:
         self.wake()
         self._thread.join(timeout=10)
 
-    def due(self) -> list[PairState]:
-        """The pairs that await a retrain, those without an agent first."""
-        listed = [self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs]
+    def due(self) -> list[AgentState]:
+        """Those that await a retrain, those without an agent first."""
+        listed = dict.fromkeys(state.own for state in self._listed())
         return sorted(filter(self._is_due, listed), key=lambda state: state.agent is not None)
 
     def run_due(self) -> None:
@@ -101,16 +112,27 @@ class Scheduler:
             self._woken.clear()
             self.run_due()
 
-    def _is_due(self, state: PairState) -> bool:
-        if time.time() < state.not_before:
+    def _listed(self, own: AgentState | None = None) -> list[PairState]:
+        found = (self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs)
+        return [state for state in found if own in (None, state.own)]
+
+    def _is_due(self, state: AgentState) -> bool:
+        if time.time() < state.not_before or not (pairs := self._listed(state)):
             return False
-        if state.stale or not state.agent:
+        if not state.agent:
+            return not self._frozen
+        now = max(pair.now for pair in pairs)
+        first = min(pair.moved for pair in pairs if pair.now == now)
+        # Else the last pairs might decide on a candle with an agent that has learnt from it.
+        if any(pair.now < now for pair in pairs) and time.time() < first + STRAGGLERS:
+            return False
+        if state.stale:
             return not self._frozen
         last = (self._frozen and state.recorded) or state.agent.record.window.end
-        hours = (state.now - last).total_seconds() / 3600
+        hours = (now - last).total_seconds() / 3600
         return hours > 0 and hours >= self._settings.retrain_hours
 
-    def _attempt(self, state: PairState) -> None:
+    def _attempt(self, state: AgentState) -> None:
         try:
             self._retrain(state)
             state.failures = 0
@@ -121,7 +143,7 @@ class Scheduler:
             state.failures, state.not_before = state.failures + 1, time.time() + pause
             logger.error(
                 "%s: retraining failed, and is tried again in %s. %s %s",
-                state.spec.pair,
+                state.name,
                 duration(pause),
                 "The last agent goes on trading." if state.agent else "It has no agent meanwhile.",
                 error,
@@ -131,25 +153,54 @@ class Scheduler:
             state.settled.set()
             gc.collect()  # else memory creeps with each retrain
 
-    def _retrain(self, state: PairState) -> None:
-        pair, end = state.spec.pair, state.now
-        split = Split(end - timedelta(days=self._settings.freqai.train_period_days), end)
-        data = self._host.load(state.spec, split.start, end)
-        if (since := self._recorder.since(pair)) and since < end:
-            # Importance needs rows from before the stretch. The window's own must not change with
-            # them, since a feature may depend on where its history starts.
-            start = since - (end - split.start) / 2
-            traded = data if start >= split.start else self._host.load(state.spec, start, end)
-            self._recorder.close(state.agent, traded.between(min(start, split.start), end), end)
+    def _retrain(self, state: AgentState) -> None:
+        if not (pairs := self._listed(state)):
+            return
+        end = max(pair.now for pair in pairs)
+        split, name = Split(self._settings.window_start(end), end), state.name
+        panel = self._load(state, split)
+        self._record(state.agent, panel, split)
         state.recorded = end
         if self._frozen:
             return
         progress = Progress(self._console)
-        previous = {pair: state.previous} if state.previous else {}
-        for agent, _ in self._loop.walk([(Panel(data), split)], self._host.fit, progress, previous):
+        previous = {name: state.previous} if state.previous else {}
+        for agent, _ in self._loop.walk([(panel, split)], self._host.fit, progress, previous):
             state.agent, state.previous, state.stale = agent, agent, False
             if store := self._loop.store:
-                store.purge(pair, self._settings.kept_agents)
+                store.purge(name, self._settings.kept_agents)
             self._host.announce(agent.record)
         if progress.too_early:
             raise progress.too_early
+
+    def _load(self, state: AgentState, split: Split) -> Panel:
+        shared, found, errors = self._settings.training.shared, [], {}
+        for pair in self._host.whitelist() if shared else [state.name]:
+            try:
+                spec = self.pairs[pair].spec if pair in self.pairs else self._host.spec(pair)
+                found.append(self._host.load(spec, split.start, split.end))
+            except UserError as error:
+                # A fault may pass, so only a second try goes on without the pair.
+                if not (state.failures or isinstance(error, TooEarlyError)):
+                    raise
+                errors[pair] = error
+        for pair, problem in errors.items():
+            if not found:
+                raise problem
+            logger.warning("%s is left out of this training. %s", pair, problem)
+        refuse_huge(sum(len(data.dates) for data in found), len(found[0].names), state.name)
+        return Panel(*found, shared=shared)
+
+    def _record(self, agent: Agent | None, panel: Panel, split: Split) -> None:
+        def traded(data: PairData) -> PairData:
+            # Importance needs rows from before the stretch. The window's own must not change with
+            # them, since a feature may depend on where its history starts.
+            start = since[data.spec.pair] - timedelta(
+                days=self._settings.freqai.train_period_days / 2
+            )
+            data = data if start >= split.start else self._host.load(data.spec, start, split.end)
+            return data.between(min(start, split.start), split.end)
+
+        since = {d.spec.pair: self._recorder.since(d.spec.pair) or split.end for d in panel}
+        begun = panel.where(lambda data: since[data.spec.pair] < split.end)
+        self._recorder.close(agent, begun.each(traded), split.end)

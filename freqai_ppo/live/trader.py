@@ -6,6 +6,7 @@ FreqAI's own path answers its first candle with zeros, so that a restart closes 
 import logging
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -15,10 +16,11 @@ from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import EXPIRED, prediction_columns, with_predictions
-from freqai_ppo.data.pair import feature_array, pair_data, refuse_huge
+from freqai_ppo.config.keys import WHITELIST
+from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.live.recorder import Recorder
-from freqai_ppo.live.scheduler import Host, PairState, Scheduler
+from freqai_ppo.live.scheduler import AgentState, Host, PairState, Scheduler
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, SHORT
 from freqai_ppo.storage.fingerprint import changes, setup_parts
@@ -60,7 +62,10 @@ class Trader:
         times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
         values, kept = np.zeros((1, len(prediction_columns(self._levels)))), DataFrame()
         try:
-            values, reason = self._decide(self._state(pair, frame, int(times[-1])), frame, times)
+            known = self._loop.features.as_known(pair, frame)
+            names = self._loop.features.names(pair, frame)
+            state = self._state(pair, known, names, int(times[-1]))
+            values, reason = self._decide(state, known, names, times)
             kept = self._loop.features.kept(pair, frame)
             self._mistaken.discard(pair)
         except UserError as error:
@@ -79,71 +84,88 @@ class Trader:
         self.scheduler.stop()
         self._log.save(rewrite_at=0)
 
-    def _state(self, pair: str, frame: DataFrame, last: int) -> PairState:
+    def _state(self, pair: str, frame: DataFrame, names: tuple[str, ...], last: int) -> PairState:
         state = self.scheduler.pairs.get(pair)
         spec = state.spec if state else self._host.spec(pair)
         now = datetime.fromtimestamp(last + spec.candle_seconds, UTC)
         if state:
-            state.now = now
+            if state.now != now:
+                state.moved, state.now = time.time(), now
             return state
-        state = PairState(spec, now)
-        self._resume(state, frame)
-        known = state.previous or state.agent
-        records = [known.record] if known else self._store.records(pair)
+        loop = self._loop
+        days = loop.settings.freqai.train_period_days
+        refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
+        pair_data(frame.tail(1), spec, names, 1, None, loop.trainer.reward.columns)  # only numbers
+        name = WHITELIST if loop.settings.training.shared else pair
+        state = PairState(spec, now, own := self.scheduler.agents.get(name) or AgentState(name))
+        if self._frozen:
+            own.agent = self._frozen.agent(spec, names, now)
+        elif name not in self.scheduler.agents:
+            self._resume(state, frame, names)
+        known = own.previous or own.agent
+        records = [known.record] if known else self._store.records(name)
         self._recorder.resume(pair, records[-1] if records else None)
+        self.scheduler.agents[name] = own
         self.scheduler.pairs[pair] = state
         if not self._can_trade(state) and self._host.position(pair) != FLAT:
             logger.info("%s has an open trade, so the start waits for its new agent.", pair)
             self.scheduler.wake()
             began = time.monotonic()
-            state.settled.wait(self._patience)
+            own.settled.wait(self._patience)
             self._patience = max(self._patience - (time.monotonic() - began), 0)
         return state
 
-    def _resume(self, state: PairState, frame: DataFrame) -> None:
-        loop, spec, pair = self._loop, state.spec, state.spec.pair
+    def _resume(self, state: PairState, frame: DataFrame, names: tuple[str, ...]) -> None:
+        loop, spec, own, name = self._loop, state.spec, state.own, state.own.name
         config, reward = loop.settings.training, loop.trainer.reward
-        names, days = loop.features.names(pair, frame), loop.settings.freqai.train_period_days
-        refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
-        pair_data(frame.tail(1), spec, names, 1, None, reward.columns)  # only numbers pass
-        if self._frozen:
-            state.agent = self._frozen.agent(spec, names, state.now)
+        if not (agent := self._store.newest_agent(name)):
             return
-        if not (agent := self._store.newest_agent(pair)):
-            return
-        state.previous = agent
+        own.previous = agent
         if misfit := agent.misfit(spec, names, config.conv_width):
-            logger.info("%s: retraining, since the stored agent does not fit: %s.", pair, misfit)
+            logger.info("%s: retraining, since the stored agent does not fit: %s.", name, misfit)
             return
-        parts = setup_parts([spec], names, config, reward, loop.code)
+        # Pairs that have joined or left the whitelist wait for the next retrain.
+        specs = [
+            self._host.spec(pair)
+            if pair in self._host.whitelist()
+            else replace(spec, pair=pair, costs=costs)
+            for pair, costs in agent.record.pairs.items()
+        ]
+        parts = setup_parts(specs or [spec], names, config, reward, loop.code)
         changed = changes(agent.record.fingerprint_parts, parts)
-        if edited := self._edited(state, agent, _drifted(agent, frame)):
+        if edited := self._edited(state, agent, _drifted(agent, spec.pair, frame)):
             changed = changed or f"the values of {listed(edited)}"
         elif agent.record.window.end > state.now:
             changed = changed or "the clock"
         else:
-            state.agent = agent
-        state.stale = bool(changed)
+            own.agent = agent
+        own.stale = bool(changed)
         if changed:
-            logger.info("%s: retraining, since %s changed.", pair, changed)
+            logger.info("%s: retraining, since %s changed.", name, changed)
         else:
-            logger.info("%s: going on with the agent of %s.", pair, moment(agent.record.window.end))
+            logger.info("%s: going on with the agent of %s.", name, moment(agent.record.window.end))
 
     def _edited(self, state: PairState, agent: Agent, moved: list[str]) -> list[str]:
         """Of the features that moved, not those that only depend on where their history starts."""
         if not moved:
             return []
         try:
-            data = self._host.load(state.spec, agent.record.window.start, agent.record.window.end)
+            window = agent.record.window
+            start = (
+                self._loop.settings.window_start(window.end)
+                if self._loop.settings.training.history_days
+                else window.start
+            )
+            data = self._host.load(state.spec, start, window.end)
         except (UserError, OSError):
             return moved
-        return agent.drifted(data.in_order(agent.features).features[-1])
+        return agent.drifted(state.spec.pair, data.in_order(agent.features).features[-1])
 
     def _decide(
-        self, state: PairState, frame: DataFrame, times: NDArray
+        self, state: PairState, frame: DataFrame, names: tuple[str, ...], times: NDArray
     ) -> tuple[NDArray, str | None]:
         """The last candle's prediction, and why the pair is idle if it is."""
-        pair, agent = state.spec.pair, state.agent
+        pair, agent = state.spec.pair, state.own.agent
         values = self._log.at(pair, times[-1:])
         # After a restart, what was decided on this candle stands.
         if values[0, -1] != 1:
@@ -153,7 +175,7 @@ class Trader:
             if not self._can_trade(state):
                 values[0, -1] = EXPIRED
                 return values, "its model has expired (expiration_hours), and awaits a retrain."
-            self._compare(agent, frame)
+            self._compare(agent, state.spec, frame, names)
             self._recorder.note(state.spec, agent, datetime.fromtimestamp(times[-1], UTC))
             width = agent.conv_width
             features = feature_array(frame.iloc[-width:], agent.features, width)[-width:]
@@ -171,17 +193,21 @@ class Trader:
         return values, "the agent chooses flat." if stays_flat else None
 
     def _can_trade(self, state: PairState) -> bool:
-        hours = self._loop.settings.freqai.expiration_hours
-        if not state.agent or not hours or self._frozen:
-            return bool(state.agent)
-        return state.now - state.agent.record.window.end <= timedelta(hours=hours)
+        hours, agent = self._loop.settings.freqai.expiration_hours, state.own.agent
+        if not agent or not hours or self._frozen:
+            return bool(agent)
+        return state.now - agent.record.window.end <= timedelta(hours=hours)
 
-    def _compare(self, agent: Agent, frame: DataFrame) -> None:
+    def _compare(
+        self, agent: Agent, spec: MarketSpec, frame: DataFrame, names: tuple[str, ...]
+    ) -> None:
         """Warn, once for each agent, if the bot's inputs are not those that it was trained on."""
-        pair = agent.record.pair
+        pair = spec.pair
         if self._compared.get(pair) is not agent:
+            if misfit := agent.misfit(spec, names, agent.conv_width):
+                raise UserError(f"the agent cannot trade it: {misfit}.")
             self._compared[pair] = agent
-            if moved := _drifted(agent, frame):
+            if moved := _drifted(agent, pair, frame):
                 logger.warning(
                     "%s: the bot has other values of %s than the training had, on the same candle. "
                     "Such a feature depends on where the history starts, or on later candles.",
@@ -190,11 +216,11 @@ class Trader:
                 )
 
 
-def _drifted(agent: Agent, frame: DataFrame) -> list[str]:
+def _drifted(agent: Agent, pair: str, frame: DataFrame) -> list[str]:
     """The features whose values on the window's last candle are not those of the training."""
     candle = timedelta(seconds=seconds_of(agent.record.timeframe))
     row = int((frame["date"] < agent.record.window.end).sum()) - 1
     # Early in the frame, indicators are still warming up.
     if row < len(frame) // 2 or frame["date"].iat[-1] < agent.record.window.end - candle:
         return []
-    return agent.drifted(feature_array(frame.iloc[row : row + 1], agent.features, 1)[0])
+    return agent.drifted(pair, feature_array(frame.iloc[row : row + 1], agent.features, 1)[0])

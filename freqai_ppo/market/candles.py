@@ -1,15 +1,14 @@
 """A stretch of candles, as an agent meets it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from freqai_ppo.market.ledger import UNREWARDED, Ledger, simulate
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, joined, simulate
 from freqai_ppo.market.prices import Costs, Prices
 
 YEAR = 365 * 86400  # seconds
@@ -82,21 +81,29 @@ class Markets:
     def steps(self) -> int:
         return sum(len(market.steps) for market in self.each)
 
+    @cached_property
+    def dates_of_each(self) -> list[NDArray]:
+        ends = np.cumsum([len(market.prices.opens[:-UNREWARDED]) for market in self.each])
+        return np.split(np.arange(ends[-1]) if self.dates is None else self.dates, ends[:-1])
+
     def by_date(self, values: NDArray) -> NDArray:
         """From (..., ledger rows) to the mean over pairs, (..., dates)."""
         if self.dates is None:
             return values
-        totals = np.zeros((*values.shape[:-1], self.dates.max() + 1))
-        np.add.at(totals.T, self.dates, values.T)
-        return totals / len(self.each)
+        count = self.dates.max() + 1
+        totals = [
+            np.bincount(self.dates, row, count) for row in values.reshape(-1, len(self.dates))
+        ]
+        return np.reshape(totals, (*values.shape[:-1], count)) / len(self.each)
 
     def simulate(self, table_of: Callable[[Inputs], NDArray]) -> Ledger:
-        """Its returns are by date. Its other arrays hold each market's in turn."""
-        parts = [vars(market.simulate(table_of(market.inputs))) for market in self.each]
-        whole: Any = {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
-        whole |= {name: self.by_date(whole[name]) for name in ("returns", "gross")}
-        whole["funding"] = whole["funding"].mean()
-        return Ledger(**whole)
+        return joined([m.simulate(table_of(m.inputs)) for m in self.each], self.dates)
+
+
+def numbered(times: Sequence[NDArray]) -> NDArray | None:
+    """`Markets.dates`, from each market's candle times. One market needs none."""
+    rewarded = np.concatenate([own[:-UNREWARDED] for own in times])
+    return np.unique(rewarded, return_inverse=True)[1] if len(times) > 1 else None
 
 
 def observe(stacked: NDArray, positions: NDArray | int, actions: int) -> NDArray:

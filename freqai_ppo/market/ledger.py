@@ -1,5 +1,6 @@
 """What freqtrade books for a run of positions. Rewards, scores and reports all come from here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,6 +42,18 @@ class Ledger:
     @property
     def trades(self) -> int:
         return len(self.entries)
+
+
+def joined(ledgers: Sequence[Ledger], dates: NDArray | None) -> Ledger:
+    """Several pairs' at equal stakes. Returns are by date, and other arrays each in turn."""
+    if dates is None:
+        (only,) = ledgers
+        return only
+    whole: Any = {
+        name: np.hstack([vars(each)[name] for each in ledgers]) for name in vars(ledgers[0])
+    }
+    whole |= {name: np.bincount(dates, whole[name]) / len(ledgers) for name in ("returns", "gross")}
+    return Ledger(**whole | {"funding": whole["funding"].mean()})
 
 
 class Trade(NamedTuple):

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.candles import Market
 from freqai_ppo.market.env import MarketEnv
+from freqai_ppo.market.exact import lone_step
 from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.market.rewards import Reward
 
@@ -22,6 +24,28 @@ class RewardSpec:
     @property
     def is_own(self) -> bool:
         return self.function is not None or self.env is not MarketEnv
+
+    def is_timed(self) -> bool:
+        """Whether the function needs more than one step alone, so that actions must be sampled."""
+        if self.function is None:
+            return False
+        rng = np.random.default_rng(0)
+        earned, sides, *values = rng.normal(0, 0.01, (2 + len(self.columns), 16))
+
+        def reward(function: Reward, rows: slice) -> NDArray:
+            side, columns = np.sign(sides[rows]), dict(zip(self.columns, values, strict=True))
+            columns = {name: 1 + own[rows] for name, own in columns.items()}
+            return function(lone_step(earned[rows], side, np.abs(side), columns))
+
+        try:
+            # It may keep a state of its own, or compare episodes with each other.
+            function = cloudpickle.loads(cloudpickle.dumps(self.function))
+            first, _, again, few = (reward(function, np.s_[:n]) for n in (16, 8, 16, 4))
+            return not (
+                np.array_equal(first, again, True) and np.allclose(first[:4], few, 1e-9, 0, True)
+            )
+        except Exception:  # sampling shows a fault as it always has
+            return True
 
     def plain(self, market: Market, reward: str, start: int = 0) -> MarketEnv:
         if self.function is None:

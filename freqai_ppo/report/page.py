@@ -40,6 +40,9 @@ def track_page(track: TrackRecord) -> bytes:
     sections = [result, Section("Verdicts", *verdicts), *_importance(track)]
     if tips := [*advice(track, most=1000), *track.checks]:
         sections.append(Section("Advice", tips))
+    last = max(track.windows, key=lambda window: window.start).record
+    if last.pairs:
+        sections += _agent(last, "The latest shared agent", folded=False)
     for number, pair in enumerate(track.pairs):
         name, folded = printable(pair), number > 1
         if own := [part for part in parts if part.pair == pair]:
@@ -47,7 +50,8 @@ def track_page(track: TrackRecord) -> bytes:
                 Section(f"{name}: trades", figures=[figures.trades(own)], folded=folded)
             )
         latest = max((w for w in track.windows if w.record.pair == pair), key=lambda w: w.start)
-        sections += _agent(latest.record, f"{name}: its latest agent", folded)
+        if not latest.record.pairs:
+            sections += _agent(latest.record, f"{name}: its latest agent", folded)
     return _page(track.name, title(track), lead, sections)
 
 
@@ -58,7 +62,7 @@ def window_page(record: Record, top: int) -> bytes:
     shown = [figures.importance(entries)] if entries else []
     sections = [Section("Feature importance", [note], figures=shown)]
     sections += _agent(record, "The agent", folded=False)
-    name, lead = printable(record.pair), verdict_sentence(record.validation)
+    name, lead = printable(record.title), verdict_sentence(record.validation)
     return _page(name, f"trades from {moment(record.window.end)}", lead, sections, whole=False)
 
 

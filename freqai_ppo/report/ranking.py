@@ -71,7 +71,7 @@ def advice(track: TrackRecord, most: int = 12) -> list[str]:
         lines.append(f"include_shifted_candles: {longest} -> {enough}")
     if not lines:
         return []
-    windows = count(len(track.windows), "window")
+    windows = count(len(track.trainings), "window")
     title = f"Try next, and check it on later dates. These changed under {USED:.0%} of decisions in"
     tips = [f"  {part}" for line in lines for part in wrapped(line)]
     return wrapped(f"{title} each of {windows}:") + tips

@@ -7,7 +7,14 @@ import numpy as np
 
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
 from freqai_ppo.evaluation.comparison import compare
-from freqai_ppo.evaluation.performance import Performance, Stretch, foretold, performance, stretches
+from freqai_ppo.evaluation.performance import (
+    Performance,
+    Stretch,
+    foretold,
+    mean_return,
+    performance,
+    stretches,
+)
 from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
 from freqai_ppo.report.ranking import advice, pooled_table
 from freqai_ppo.text import block, columns, count, interval, moment, percent, wrapped
@@ -30,7 +37,7 @@ def title(track: TrackRecord) -> str:
     first = min(window.start for window in track.windows)
     last = max(window.until for window in track.windows)
     return (
-        f"{count(len(track.pairs), 'pair')}, {count(len(track.windows), 'window')}  "
+        f"{count(len(track.pairs), 'pair')}, {count(len(track.trainings), 'window')}  "
         f"{moment(first)} to {moment(last)}"
     )
 
@@ -68,11 +75,11 @@ def headline(result: Performance) -> str:
 def verdict_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
     rows = [("verdict", "windows", "trades", "next window, mean log return")]
     for verdict in reversed(VERDICTS):
-        group = [w for w in track.windows if w.record.validation.verdict == verdict]
-        earned = percent(float(np.mean([w.log_returns[0] for w in group]))) if group else ""
-        if group and not track.allowed(group[0]):
+        group = [t for t in track.trainings if t[0].record.validation.verdict == verdict]
+        earned = percent(float(np.mean(list(map(mean_return, group))))) if group else ""
+        if group and not track.allowed(group[0][0]):
             earned = f"stayed flat (would have made {earned})"
-        trades = sum(_entries(window, parts) for window in group)
+        trades = sum(_entries(window, parts) for pairs in group for window in pairs)
         rows.append((verdict.replace("_", " "), str(len(group)), str(trades), earned))
     return list(rows)
 
@@ -80,9 +87,15 @@ def verdict_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str
 def luck_lines(track: TrackRecord) -> list[str]:
     lines = [
         f"With nothing to find, up to {SIGNIFICANCE:.0%} of windows are called edge: "
-        f"{SIGNIFICANCE * len(track.windows):.1f} of these."
+        f"{SIGNIFICANCE * len(track.trainings):.1f} of these."
     ]
-    if found := foretold(track.windows):
+    results = [window.record.validation for window, *_ in track.trainings]
+    if stayed := [bool(result.stayed) for result in results if result.verdict == "no_edge"]:
+        lines.append(
+            f"Of those with no edge, {sum(stayed)} learned nothing, and "
+            f"{len(stayed) - sum(stayed)} learned something that failed."
+        )
+    if found := foretold(track.trainings):
         verb = "foretold" if found[1] <= SIGNIFICANCE else "is not shown to foretell"
         lines.append(
             f"Validation {verb} the next window (rank correlation {found[0]:+.2f}, "

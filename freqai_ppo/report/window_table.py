@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from freqai_ppo import text
-from freqai_ppo.agent.record import MIN_TRADES, Baseline, Importance, Record, Validation
+from freqai_ppo.agent.record import Baseline, Importance, Record, Validation
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.report.ranking import push
 from freqai_ppo.text import count, listed, moment, percent, printable, wrapped
 
-FEW_TRADES = 30
+RANKABLE, FEW_TRADES = 5, 30  # trades
 # No honest feature gives positions that follow the coming returns this closely.
 LEAK = 0.45
 
@@ -22,34 +22,35 @@ def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
     lines = [
         f"trained from {moment(window.start)}   validated from {moment(window.split)}   "
         f"trades from {moment(window.end)}",
-        f"{verdict_sentence(result)} {permission(result, trade_when)}",
+        *wrapped(f"{verdict_sentence(result)} {permission(result, trade_when)}"),
         f"log return {percent(result.log_return)} after fees   luck alone {percent(result.luck)}   "
         f"buy and hold {percent(result.buy_and_hold)}{spread if len(agents) > 1 else ''}",
         f"{count(result.trades, 'trade')}, long {result.long:.0%} and short {result.short:.0%} of "
         f"the time. These rows can detect a Sharpe ratio from {result.detectable_sharpe:.1f}.",
+        *["It then learned from these rows too. The figures are from before."] * record.refitted,
         "",
         *_ranking(record, top),
     ]
     if record.baseline:
         lines += ["", *baseline_lines(record, record.baseline)]
-    return text.block(f"Feature importance  {printable(record.pair)}  {label}".rstrip(), lines)
+    return text.block(f"Feature importance  {printable(record.title)}  {label}".rstrip(), lines)
 
 
 def window_line(record: Record, label: str) -> str:
     result = record.validation
     uses = f", uses {listed(leading(record), 3)}" if leading(record) else ""
     other = f", LightGBM {percent(record.baseline.log_return)}" if record.baseline else ""
-    return (
-        f"{printable(record.pair)} {label}: {result.verdict.replace('_', ' ')}, "
-        f"{percent(result.log_return)} (luck {percent(result.luck)}{other}){uses}"
-    )
+    title = f"{printable(record.title)} {label}: {result.verdict.replace('_', ' ')}"
+    if result.stayed:
+        return f"{title}, learned nothing (stayed {result.stayed}{other})"
+    return f"{title}, {percent(result.log_return)} (luck {percent(result.luck)}{other}){uses}"
 
 
 def message(record: Record, trade_when: str, *, markdown: bool) -> str:
     """For Telegram, which reads Markdown, or a webhook."""
     result = record.validation
     said = (
-        f"{printable(record.pair)} retrained. {verdict_sentence(result)} "
+        f"{printable(record.title)} retrained. {verdict_sentence(result)} "
         f"{permission(result, trade_when)}\nValidation {percent(result.log_return)}, luck "
         f"{percent(result.luck)}. Top features: {listed(leading(record)) or 'none'}."
     )
@@ -66,7 +67,7 @@ def change_of_lead(before: Record, record: Record) -> str | None:
     old, new = leading(before), leading(record)
     if not old or not new or old[0] == new[0]:
         return None
-    pair = printable(record.pair)
+    pair = printable(record.title)
     return f"{pair}: the leading feature changed from {listed(old[:1])} to {listed(new[:1])}."
 
 
@@ -75,7 +76,7 @@ def leak_warning(record: Record) -> str | None:
         return None
     suspect = listed([entry.feature for entry in record.importance[:1]])
     return (
-        f"{printable(record.pair)}: this is too good to be true. The agent's position correlates "
+        f"{printable(record.title)}: this is too good to be true. The agent's position correlates "
         f"{record.validation.foresight:.2f} with the coming return. Check whether {suspect} "
         "holds a later candle, as by shift(-1) or a centred window."
     )
@@ -86,11 +87,11 @@ def verdict_sentence(result: Validation) -> str:
         return f"EDGE: unlikely to be luck (p {result.p_value:.2g})."
     if result.verdict == "promising":
         return f"PROMISING: better than luck, not proven (p {result.p_value:.2g})."
-    if result.trades < MIN_TRADES:
-        return "NO EDGE: too few trades to judge."
-    if result.log_return > result.luck:
-        return "NO EDGE: it rode the market's direction."
-    return "NO EDGE: no better than luck."
+    if result.stayed:
+        return f"NO EDGE: it learned nothing, and stayed {result.stayed}."
+    if result.log_return > max(result.luck, 0):
+        return "NO EDGE: what it learned only rode the market's direction."
+    return "NO EDGE: what it learned failed to beat luck."
 
 
 def permission(result: Validation, trade_when: str) -> str:
@@ -117,7 +118,7 @@ def _ranking(record: Record, top: int) -> list[str]:
     used = [entry for entry in by_evidence(entries) if entry.reliance > 0]
     if not used:
         return ["No feature changes a decision, so there is nothing to rank."]
-    if trades < MIN_TRADES:
+    if trades < RANKABLE and record.validation.verdict == "no_edge":
         uses = listed(leading(record)) or "nothing much"
         return wrapped(f"{count(trades, 'trade')} cannot rank features. The agent uses {uses}.")
     lines = text.columns(_rows(used[:top], len(record.agents)), "<><<<><")

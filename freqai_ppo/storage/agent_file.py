@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
@@ -34,7 +35,7 @@ def with_agent(stock_model: bytes, agent: Agent) -> bytes:
 
 
 def export(agents: Sequence[Agent]) -> bytes:
-    """A file with one agent for each pair, and nothing of SB3's."""
+    """A file with one agent for each pair, or a shared one, and nothing of SB3's."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         pairs = [agent.record.pair for agent in agents]
@@ -52,46 +53,63 @@ def load_export(path: str | Path) -> dict[str, Agent]:
 
 def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
     policy, scaling = agent.policy, agent.scaling
-    shapes = [weights.shape for weights in policy.weights]
-    alike = [other for other in agent.others if [w.shape for w in other.weights] == shapes]
     arrays: dict[str, Any] = {"mean": scaling.mean, "gain": scaling.gain}
     if scaling.components is not None:
         arrays["components"] = scaling.components
-    # Each array holds one layer of every member, the trading policy's first.
-    for layer in range(len(shapes)):
-        arrays[f"weights{layer}"] = np.stack([each.weights[layer] for each in (policy, *alike)])
-        arrays[f"biases{layer}"] = np.stack([each.biases[layer] for each in (policy, *alike)])
+    shapes = [[w.shape for w in each.weights] for each in (policy, *agent.others)]
+    if agent.before_refit or any(shape != shapes[0] for shape in shapes):
+        arrays |= _stacked("", [policy]) | _stacked("member_", agent.members)
+        arrays |= _stacked("judged_", [agent.before_refit] if agent.before_refit else [])
+    else:
+        arrays |= _stacked("", [policy, *agent.others])
     packed = io.BytesIO()
     np.savez(packed, last_row=agent.last_row, **arrays)
     network = {"levels": policy.levels}
     if isinstance(policy, SizedMlpPolicy):
         network |= {"shorts": policy.shorts, "squashed": policy.squashed}
-    header = {"features": agent.features, "conv_width": agent.conv_width, "layers": len(shapes)}
+    header = {"features": agent.features, "conv_width": agent.conv_width, "layers": len(shapes[0])}
     archive.writestr(f"{folder}/agent.json", write_json("agent", header | {"network": network}))
     archive.writestr(f"{folder}/record.json", write_record(agent.record))
     archive.writestr(f"{folder}/arrays.npz", packed.getvalue())
 
 
+def _stacked(prefix: str, policies: Sequence[MlpPolicy]) -> dict[str, NDArray]:
+    """Each array holds one layer of all these policies."""
+    return {
+        f"{prefix}{kind}{layer}": np.stack(arrays)
+        for kind in ("weights", "biases")
+        for layer, arrays in enumerate(zip(*(getattr(p, kind) for p in policies), strict=True))
+    }
+
+
+def _policies(arrays: Any, prefix: str, network: dict[str, Any]) -> tuple[MlpPolicy, ...]:
+    layers = range(sum(name.startswith(f"{prefix}weights") for name in arrays))
+    weights, biases = (
+        zip(*(arrays[f"{prefix}{kind}{layer}"] for layer in layers), strict=True)
+        for kind in ("weights", "biases")
+    )
+    return tuple(
+        SizedMlpPolicy(*each, network["levels"], network["shorts"], network["squashed"])
+        if network["levels"]
+        else MlpPolicy(*each)
+        for each in zip(weights, biases, strict=True)
+    )
+
+
 def _read(archive: zipfile.ZipFile, folder: str) -> Agent:
     header = read_json("agent", archive.read(f"{folder}/agent.json"))
     arrays = np.load(io.BytesIO(archive.read(f"{folder}/arrays.npz")), allow_pickle=False)
-    weights, biases = (
-        zip(*(arrays[f"{kind}{layer}"] for layer in range(header["layers"])), strict=True)
-        for kind in ("weights", "biases")
+    first, members, judged = (
+        _policies(arrays, prefix, header["network"]) for prefix in ("", "member_", "judged_")
     )
-    network = header["network"]
-    members = tuple(
-        SizedMlpPolicy(*layers, network["levels"], network["shorts"], network["squashed"])
-        if network["levels"]
-        else MlpPolicy(*layers)
-        for layers in zip(weights, biases, strict=True)
-    )
+    by_key = {member.key: member for member in members}
     return Agent(
         features=tuple(header["features"]),
         conv_width=header["conv_width"],
         scaling=Scaling(arrays["mean"], arrays["gain"], arrays.get("components")),
-        policy=members[0],
+        policy=first[0],
         record=read_record(archive.read(f"{folder}/record.json")),
-        members=members,
+        members=members or first,
         last_row=arrays["last_row"],
+        before_refit=by_key.get(judged[0].key, judged[0]) if judged else None,
     )

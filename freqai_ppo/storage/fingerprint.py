@@ -11,14 +11,20 @@ from typing import Any
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import MarketSpec, PairData
-from freqai_ppo.data.window import Fold, Window
+from freqai_ppo.data.window import Fold, Panel, Window
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.storage.formats import stored, write_record
 
 # Raise this when the same rows and settings would give another agent or verdict.
 LEARNER = 1
-_LATER_SETTINGS = {"learner": "numpy"}
+_LATER_SETTINGS = {
+    "learner": "numpy",
+    "train_on": "pair",
+    "history_days": None,
+    "combine": "best",
+    "refit": False,
+}
 _OF_A_WINDOW = ("the candles", "the feature values", "the agent before")
 
 
@@ -76,7 +82,7 @@ def window_parts(
 ) -> dict[str, str]:
     """`before` is the fingerprint of the agent that this window's members go on from."""
     both = (*window.training, *window.validation)
-    specs = list({data.spec.pair: data.spec for data in both}.values())
+    specs = [data.spec for data in window.whole]
     digests = (
         digest(*(array for data in both for array in (data.dates.asi8, *data.prices.arrays))),
         digest(*(array for data in both for array in (data.features, *data.columns.values()))),
@@ -92,12 +98,16 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     return " and ".join(name for name in names if old.get(name) != new.get(name))
 
 
-def traded_key(
-    record: Record, method: str, data: PairData, start: datetime, until: datetime
-) -> str:
+def traded_key(record: Record, method: str, panel: Panel, start: datetime, until: datetime) -> str:
     """Of all that a traded window depends on, given just its rows. `method` is the importance's."""
-    about = (write_record(record), method, stored(data.spec.costs), data.before(start), str(until))
-    return digest(about, data.dates.asi8, data.features, *data.prices.arrays)
+
+    def key(data: PairData) -> str:
+        costs, first = stored(data.spec.costs), data.before(start)
+        about = (text, method, costs, first, str(until))
+        return digest(about, data.dates.asi8, data.features, *data.prices.arrays)
+
+    text = write_record(record)
+    return digest(*map(key, panel)) if panel.shared else key(panel.pairs[0])
 
 
 def study_key(folds: Sequence[Fold], config: TrainConfig, source: str) -> str:

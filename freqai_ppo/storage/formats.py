@@ -35,8 +35,11 @@ _KEYS = {
     rec.Response: "feature readings exposure",
     rec.Baseline: "log_return trades rounds enter leave gains booster",
     rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
-    "steps seconds window validation agents importance groups responses importance_method baseline",
+    "steps seconds window validation agents importance groups responses importance_method baseline "
+    "pairs refitted",
 }
+# Left out where they are empty, since a stored window is found by its record's text.
+_LATER_KEYS = ("pairs", "refitted")
 _PRICES = ("opens", "highs", "lows", "funding")
 ATTRIBUTES = {
     kind: {key.split("=")[0]: key.split("=")[-1] for key in keys.split()}
@@ -70,15 +73,16 @@ def read_json(kind: str, text: str | bytes) -> dict[str, Any]:
 
 
 def write_record(record: rec.Record) -> str:
-    return write_json("record", stored(record))
+    keys = stored(record).items()
+    return write_json("record", {k: v for k, v in keys if v or k not in _LATER_KEYS})
 
 
 def read_record(text: str | bytes) -> rec.Record:
     data = read_json("record", text)
-    data["costs"]["liquidation"] = tuple(data["costs"]["liquidation"])
     window = {key: datetime.fromisoformat(data["window"][key]) for key in ATTRIBUTES[rec.Span]}
     data |= {
-        "costs": _made(Costs, data["costs"]),
+        "costs": _costs(data["costs"]),
+        "pairs": {pair: _costs(costs) for pair, costs in data.get("pairs", {}).items()},
         "window": _made(rec.Span, window),
         "validation": _made(rec.Validation, data["validation"]),
         "agents": [_made(rec.AgentResult, entry) for entry in data["agents"]],
@@ -142,6 +146,10 @@ def readable(path: Path, read: Callable[[bytes], T]) -> T | None:
 
 def _made(kind: type[T], data: dict[str, Any]) -> T:
     return kind(**{name: data[key] for key, name in ATTRIBUTES[kind].items() if key in data})
+
+
+def _costs(data: dict[str, Any]) -> Costs:
+    return _made(Costs, data | {"liquidation": tuple(data["liquidation"])})
 
 
 def _groups(data: dict[str, list[dict[str, Any]]]) -> rec.Groups:

@@ -29,7 +29,7 @@ class Store:
         return self._agents / file_name(pair) / f"{stamp(end)}_{fingerprint}" / _MODEL
 
     def path_of(self, record: Record) -> Path:
-        return self.agent_path(record.pair, record.window.end, record.fingerprint)
+        return self.agent_path(record.owner, record.window.end, record.fingerprint)
 
     def agent(self, path: Path) -> Agent | None:
         """With its window's record, which is fuller than the one in its file."""

@@ -1,8 +1,9 @@
 """A plain model on the same rows: LightGBM predicts the coming return, and thresholds trade it."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.data.pair import PairData
+from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, simulate
+from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, joined, simulate
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 from freqai_ppo.workers.ray_pool import RayPool
 
@@ -41,9 +43,11 @@ class PlainModel:
     booster: lightgbm.Booster
     enter: float
     leave: float
+    scales: Mapping[str, float]  # by pair, its volatility over their mean
 
-    def simulate(self, data: PairData) -> Ledger:
-        return _simulate(_predict(self.booster, data), self.enter, self.leave, data)
+    def simulate(self, panel: Panel) -> Ledger:
+        predicted = _predict(self.booster, panel, self.scales)
+        return _simulate(predicted, self.enter, self.leave, panel)
 
 
 def fit_here(
@@ -58,50 +62,74 @@ def fit_here(
 
 
 def fit_baseline(
-    training: PairData, categorical: Sequence[int] = (), fit: Fit = fit_here
+    training: Panel, categorical: Sequence[int] = (), fit: Fit = fit_here
 ) -> PlainModel:
     """It is given no validation rows."""
     categorical = list(categorical)
     check_categories(training, categorical)
-    split = round((1 - HELD_OUT) * len(training.dates))
-    early, late = training.cut(0, split), training.cut(split, len(training.dates))
-    dataset = lightgbm.Dataset(*_examples(early), categorical_feature=categorical)
+    dates = np.unique(np.concatenate([data.dates.asi8 for data in training]))
+    split = datetime.fromtimestamp(dates[round((1 - HELD_OUT) * len(dates))], UTC)
+    early = training.each(lambda data: data.cut(0, data.before(split))).where(_has_examples)
+    late = training.each(lambda d: d.cut(d.before(split), len(d.dates))).where(_has_examples)
+    spreads = {d.spec.pair: candle_returns(d.prices.opens).std() or 1.0 for d in training}
+    scales = {pair: own / np.mean(list(spreads.values())) for pair, own in spreads.items()}
+    dataset = lightgbm.Dataset(*_examples(early, scales), categorical_feature=categorical)
     trial = lightgbm.train(
         PARAMETERS,
         dataset,
         num_boost_round=1000,
-        valid_sets=[dataset.create_valid(*_examples(late))],
+        valid_sets=[dataset.create_valid(*_examples(late, scales))],
         callbacks=[lightgbm.early_stopping(30, verbose=False)],
     )
-    predicted, cost = _predict(trial, late), training.spec.costs.per_order or 1e-5
+    predicted = _predict(trial, late, scales)
+    cost = float(np.mean([data.spec.costs.per_order for data in training])) or 1e-5
     choices = [(enter * cost, leave * enter * cost) for enter in _ENTER for leave in _LEAVE]
     enter, leave = max(choices, key=lambda c: _simulate(predicted, c[0], c[1], late).log_return)
-    booster = fit(PARAMETERS, *_examples(training), categorical, max(trial.best_iteration, 1))
-    return PlainModel(booster, enter, leave)
+    booster = fit(
+        PARAMETERS, *_examples(training, scales), categorical, max(trial.best_iteration, 1)
+    )
+    return PlainModel(booster, enter, leave, scales)
 
 
-def check_categories(data: PairData, categorical: Sequence[int]) -> None:
+def check_categories(panel: Panel, categorical: Sequence[int]) -> None:
     for column in categorical:
-        values = data.features[:, column]
+        values = panel.features[:, column]
         values = values[np.isfinite(values)]
         if ((values < 0) | (values != np.round(values))).any():
             raise UserError(
-                f"rl_config.categorical_features names {data.names[column]}, which holds other "
-                "values than whole numbers from 0 up. Encode it so, or take it off the list."
+                f"rl_config.categorical_features names {panel.pairs[0].names[column]}, which "
+                "holds other values than whole numbers from 0 up. Encode it so, or take it off "
+                "the list."
             )
 
 
-def _examples(data: PairData) -> tuple[NDArray, NDArray]:
-    usable = data.usable[:-UNREWARDED]
-    features = data.features[data.width - 1 : -UNREWARDED]
-    return features[usable], candle_returns(data.prices.opens)[usable]
+def _has_examples(data: PairData) -> bool:
+    return bool(data.usable[:-UNREWARDED].any())
 
 
-def _predict(booster: lightgbm.Booster, data: PairData) -> NDArray:
-    return np.asarray(booster.predict(data.features[data.width - 1 :], num_threads=1))
+def _examples(panel: Panel, scales: Mapping[str, float]) -> tuple[NDArray, NDArray]:
+    """Returns are brought to one scale, so that a wild coin does not drown a calm one."""
+    features, labels = [], []
+    for data in panel:
+        usable = data.usable[:-UNREWARDED]
+        features.append(data.features[data.width - 1 : -UNREWARDED][usable])
+        labels.append(candle_returns(data.prices.opens)[usable] / scales[data.spec.pair])
+    return np.concatenate(features), np.concatenate(labels)
 
 
-def _simulate(predicted: NDArray, enter: float, leave: float, data: PairData) -> Ledger:
+def _predict(booster: lightgbm.Booster, panel: Panel, scales: Mapping[str, float]) -> list[NDArray]:
+    found = (booster.predict(data.features[data.width - 1 :], num_threads=1) for data in panel)
+    return [
+        np.asarray(own) * scales.get(d.spec.pair, 1) for own, d in zip(found, panel, strict=True)
+    ]
+
+
+def _simulate(predicted: Sequence[NDArray], enter: float, leave: float, panel: Panel) -> Ledger:
+    ledgers = [_ledger(own, enter, leave, d) for own, d in zip(predicted, panel, strict=True)]
+    return joined(ledgers, panel.ledger_dates)
+
+
+def _ledger(predicted: NDArray, enter: float, leave: float, data: PairData) -> Ledger:
     if_flat = np.select(
         [predicted > enter, (predicted < -enter) & (data.spec.actions > 2)], [LONG, SHORT], FLAT
     )

@@ -34,6 +34,7 @@ class Checkpoint:
     score: Score
     policy: MlpPolicy
     key: str  # of the policy, as it was trained
+    exposure: NDArray  # on the validation rows: the verdict pays for each that could have won
 
 
 class BestModelCallback(sb3.EvalCallback):
@@ -60,7 +61,7 @@ class BestModelCallback(sb3.EvalCallback):
         self.validation, self.metrics = validation, metrics
         self.report, self.warm_up = report, warm_up
         self.curve: list[tuple[int, float]] = []
-        self.tried: list[NDArray] = []  # every candidate's exposure: the verdict pays for each
+        self.tried: list[Checkpoint] = []  # those that may win
         self.best: Checkpoint | None = None
         self.best_model = b""  # the zip file that SB3 saves
         self._due, self._going_on = self.eval_freq, True
@@ -100,9 +101,11 @@ class BestModelCallback(sb3.EvalCallback):
         self.report(Status(steps, result, self.model.start_time / 1e9, time.time()))
         if steps < self.warm_up:
             return
-        self.tried.append(ledger.exposure.astype(np.float16))
+        self.tried.append(
+            Checkpoint(steps, result, policy, policy.key, ledger.exposure.astype(np.float16))
+        )
         if self.best is None or result.improves_on(self.best.score, self.metrics):
-            self.best = Checkpoint(steps, result, policy, policy.key)
+            self.best = self.tried[-1]
             self.best_mean_reward = result.log_return
             self._parameters = _copied(self.model.get_parameters())
 

@@ -72,22 +72,26 @@ class Dense:
 
     def __init__(self, layers: Sequence[torch.nn.Module], adam: Adam) -> None:
         linear = [layer for layer in layers if isinstance(layer, torch.nn.Linear)]
-        self.weights, self._weight_gradients = zip(
+        self.weights, self.weight_gradients = zip(
             *(adam.view(a.weight) for a in linear), strict=True
         )
-        self.biases, self._bias_gradients = zip(*(adam.view(a.bias) for a in linear), strict=True)
+        self.biases, self.bias_gradients = zip(*(adam.view(a.bias) for a in linear), strict=True)
         self.kept = np.arange(self.weights[0].shape[1])  # the inputs that `forward` is given
         self._inputs: list[NDArray] = []
 
     def forward(self, observations: NDArray) -> NDArray:
         """(rows, inputs) to (outputs, rows)."""
-        layer = observations.T
+        self._observations = observations
+        layer = self.weights[0].take(self.kept, axis=1) @ observations.T
+        layer += self.biases[0][:, None]
+        return self.above(layer)
+
+    def above(self, layer: NDArray) -> NDArray:
+        """The outputs, from the first layer's."""
         self._inputs = []
-        first = self.weights[0].take(self.kept, axis=1)
-        for weights, bias in zip((first, *self.weights[1:]), self.biases, strict=True):
-            if self._inputs:
-                # Against a column, NumPy is faster than against a scalar.
-                np.maximum(layer, np.zeros((len(layer), 1), np.float32), out=layer)
+        for weights, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            # Against a column, NumPy is faster than against a scalar.
+            np.maximum(layer, np.zeros((len(layer), 1), np.float32), out=layer)
             self._inputs.append(layer)
             layer = weights @ layer
             layer += bias[:, None]
@@ -96,17 +100,46 @@ class Dense:
     def keep(self, inputs: NDArray) -> None:
         """Stop computing with the other inputs, and zero their weights."""
         dropped = np.setdiff1d(self.kept, inputs)
-        self.weights[0][:, dropped] = self._weight_gradients[0][:, dropped] = 0
+        self.weights[0][:, dropped] = self.weight_gradients[0][:, dropped] = 0
         self.kept = inputs
 
     def backward(self, error: NDArray) -> None:
         """Set the gradients, from the loss's slope in the outputs of the last `forward`."""
+        error = self.below(error)
+        self.weight_gradients[0][:, self.kept] = error @ self._observations
+        np.matmul(error, np.ones(error.shape[1], np.float32), out=self.bias_gradients[0])
+
+    def below(self, error: NDArray) -> NDArray:
+        """Set the later layers' gradients, and return the slope in the first one's outputs."""
         ones = np.ones(error.shape[1], np.float32)
-        for depth in reversed(range(len(self.weights))):
-            inputs = self._inputs[depth]
-            columns = slice(None) if depth else self.kept
-            self._weight_gradients[depth][:, columns] = error @ inputs.T
-            np.matmul(error, ones, out=self._bias_gradients[depth])
-            if depth:
-                error = np.dot(self.weights[depth].T, error)
-                error *= inputs > 0
+        for depth, inputs in reversed(list(enumerate(self._inputs, 1))):
+            self.weight_gradients[depth][:] = error @ inputs.T
+            np.matmul(error, ones, out=self.bias_gradients[depth])
+            error = np.dot(self.weights[depth].T, error)
+            error *= inputs > 0
+        return error
+
+
+class EveryPosition:
+    """A network on each row for each position from `first` on. They share its first layer."""
+
+    def __init__(self, network: Dense, positions: int, first: int = 0) -> None:
+        self._network, self._positions = network, positions
+        self._states = np.s_[network.weights[0].shape[1] - positions + first :]
+
+    def forward(self, features: NDArray) -> NDArray:
+        """(rows, kept features) to (outputs, positions, rows)."""
+        network, self._features = self._network, features
+        weights = network.weights[0]
+        shared = weights.take(network.kept[: -self._positions], axis=1) @ features.T
+        states = weights[:, self._states] + network.biases[0][:, None]
+        layer = shared[:, None] + states[..., None]
+        return network.above(layer.reshape(len(layer), -1)).reshape(-1, *layer.shape[1:])
+
+    def backward(self, error: NDArray) -> None:
+        network, ones = self._network, np.ones(error.shape[2], np.float32)
+        error = network.below(error.reshape(len(error), -1)).reshape(-1, *error.shape[1:])
+        gradient, columns = network.weight_gradients[0], network.kept[: -self._positions]
+        gradient[:, columns] = error.sum(axis=1) @ self._features
+        gradient[:, self._states] = states = error @ ones
+        states.sum(axis=1, out=network.bias_gradients[0])

@@ -1,6 +1,7 @@
-"""Our two learners: PPO with a group lasso on its inputs, which stops it from memorising noise."""
+"""PPO with a group lasso on its inputs, which stops it from memorising noise."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,15 +26,20 @@ class Shrinkage:
     """
 
     def __init__(self, actor: NDArray, critic: NDArray, strength: float = STRENGTH) -> None:
-        self._strength = strength
+        self.strength = strength
         self._features = actor, critic
         self._usual = np.zeros(actor.shape[1])  # the actor's recent lengths
         for weights in self._features:
             weights *= INITIAL_SCALE
 
-    def after_step(self, rate: float) -> None:
+    def after_step(self, rate: float, relief: float = 0.0) -> None:
+        """`relief` is the share of the penalty that the strongest input is spared."""
+        strength: Any = self.strength
+        if relief:
+            lengths = _lengths(self._features[0])
+            strength *= 1 - relief * lengths / (lengths.max() or 1)
         for weights in self._features:
-            threshold = self._strength * rate * math.sqrt(len(weights))
+            threshold = strength * rate * math.sqrt(len(weights))
             weights *= 1 - threshold / np.maximum(_lengths(weights), threshold)
 
     def after_update(self) -> NDArray:
@@ -72,6 +78,9 @@ class ShrinkingPPO(NumpyPPO):
         before = self.num_timesteps - self.n_envs * self.n_steps
         rate *= 1 - before / self._total_timesteps
         super()._step(rate)
+        self._shrink(rate, before / self._total_timesteps)
+
+    def _shrink(self, rate: float, progress: float) -> None:
         self._shrinkage.after_step(rate)
 
 

@@ -1,6 +1,7 @@
 """SB3's PPO with its two inner loops in NumPy. A test holds them to SB3's own."""
 
-from typing import cast
+from collections.abc import Iterable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ class NumpyPPO(PPO):
         new_obs, dones = np.asarray(self._last_obs), np.asarray(self._last_episode_starts)
         for n_steps, chance in enumerate(self._rng.random((n_rollout_steps, env.num_envs))):
             seen = self._kept(new_obs)
-            odds = _log_softmax(self.actor.forward(seen))
+            odds = log_softmax(self.actor.forward(seen))
             buffer.observations[n_steps], buffer.episode_starts[n_steps] = new_obs, dones
             actions = (np.exp(odds[:-1]).cumsum(axis=0) < chance).sum(axis=0)
             buffer.actions[n_steps, :, 0] = actions
@@ -65,6 +66,18 @@ class NumpyPPO(PPO):
         return True
 
     def train(self) -> None:
+        figures = []
+        for batch in self._batches():
+            figures.append(self._gradients(batch))
+            if self.target_kl is not None and figures[-1][0] > 1.5 * self.target_kl:
+                break
+            self._step(self.lr_schedule(self._current_progress_remaining))
+        self._n_updates += self.n_epochs
+        names = ("approx_kl", "entropy_loss", "value_loss")
+        for name, value in zip(names, np.mean(figures, axis=0), strict=True):
+            self.logger.record(f"train/{name}", value)
+
+    def _batches(self) -> Iterable[Any]:
         buffer = self.rollout_buffer
         size = buffer.buffer_size * buffer.n_envs
         # SB3 numbers a rollout's steps episode by episode.
@@ -72,18 +85,17 @@ class NumpyPPO(PPO):
         orders = (steps[np.random.permutation(size)] for _ in range(self.n_epochs))  # noqa: NPY002
         starts = range(0, size, self.batch_size)
         seen = self._kept(buffer.observations.reshape(size, -1))
-        figures = []
-        for batch in (order[i : i + self.batch_size] for order in orders for i in starts):
-            observations = seen.take(batch, axis=0)
-            divergence, entropy = self._actor_gradients(observations, batch)
-            figures.append((divergence, -entropy, self._critic_gradients(observations, batch)))
-            if self.target_kl is not None and divergence > 1.5 * self.target_kl:
-                break
-            self._step(self.lr_schedule(self._current_progress_remaining))
-        self._n_updates += self.n_epochs
-        names = ("approx_kl", "entropy_loss", "value_loss")
-        for name, value in zip(names, np.mean(figures, axis=0), strict=True):
-            self.logger.record(f"train/{name}", value)
+        for rows in (order[i : i + self.batch_size] for order in orders for i in starts):
+            yield seen.take(rows, axis=0), rows
+
+    def _gradients(self, batch: Any) -> tuple[float, float, float]:
+        """Set them. Returns the divergence, and the losses of the entropy and the values."""
+        (observations, rows), buffer = batch, self.rollout_buffer
+        divergence, entropy = self._actor_gradients(observations, rows)
+        old, returns = buffer.values.ravel()[rows], buffer.returns.ravel()[rows]
+        error, loss = self._value_error(self.critic.forward(observations), old, returns)
+        self.critic.backward(error)
+        return divergence, -entropy, loss
 
     def _step(self, rate: float) -> None:
         self.adam.step(rate, self.max_grad_norm)
@@ -96,7 +108,7 @@ class NumpyPPO(PPO):
         if self.normalize_advantage and len(batch) > 1:
             advantages -= _mean(advantages)
             advantages /= np.sqrt(np.square(advantages).sum() / (len(batch) - 1)) + 1e-8
-        log_probs = _log_softmax(self.actor.forward(observations))
+        log_probs = log_softmax(self.actor.forward(observations))
         probs = np.exp(log_probs)
         entropy = -(probs * log_probs).sum(axis=0)
         log_ratio = log_probs[actions, rows] - buffer.log_probs.ravel()[batch]
@@ -108,17 +120,16 @@ class NumpyPPO(PPO):
         self.actor.backward(error / len(batch))
         return float(_mean(ratio - 1 - log_ratio)), float(_mean(entropy))
 
-    def _critic_gradients(self, observations: NDArray, batch: NDArray) -> float:
-        """Of the squared error of the values, which it returns."""
-        buffer = self.rollout_buffer
-        values = self.critic.forward(observations)
-        error = miss = values - buffer.returns.ravel()[batch]
+    def _value_error(
+        self, values: NDArray, old: NDArray, returns: NDArray
+    ) -> tuple[NDArray, float]:
+        """The slope of the value loss in these values, and their mean squared error."""
+        error = miss = values - returns
         if self.clip_range_vf is not None:
-            limit, change = self._now(self.clip_range_vf), values - buffer.values.ravel()[batch]
+            limit, change = self._now(self.clip_range_vf), values - old
             miss = miss - change + np.clip(change, -limit, limit)
             error = miss * (np.abs(change) <= limit)
-        self.critic.backward(error * (2 * self.vf_coef / len(batch)))
-        return float(_mean(np.square(miss)))
+        return error * (2 * self.vf_coef / error.size), float(_mean(np.square(miss)))
 
     def _kept(self, rows: NDArray) -> NDArray:
         kept = self.actor.kept
@@ -133,6 +144,6 @@ def _mean(values: NDArray) -> NDArray:
     return values.sum() / values.size  # at these sizes, most of `mean` is overhead
 
 
-def _log_softmax(logits: NDArray) -> NDArray:
+def log_softmax(logits: NDArray) -> NDArray:
     logits -= logits.max(axis=0)
     return logits - np.log(np.exp(logits).sum(axis=0))

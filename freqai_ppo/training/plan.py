@@ -9,8 +9,12 @@ from freqai_ppo.config.settings import NOT_FOR_PPO, TrainConfig
 from freqai_ppo.text import count
 
 ROLLOUT_RANGE = (1024, 8192)  # steps; within it, half of the rows
-PLAIN_EPISODES = 8  # of subprocess rollouts
+LONGEST_EXACT = 4096  # rows of an exact rollout
+MOST_SHARED = 2_000_000  # steps of a default run that samples actions on several pairs
+PLAIN_EPISODES = 8  # of subprocess rollouts, or two for each pair
 WARM_UP = 0.5  # the share of a run before inputs are dropped and checkpoints may win
+# An exact run's earlier checkpoints are worse, by less than validation rows can tell.
+EXACT_WARM_UP = 0.85
 
 
 @dataclass(frozen=True)
@@ -36,23 +40,34 @@ class Plan:
         return self.updates * self.ppo["n_epochs"] * batches * self.ppo["learning_rate"]
 
 
-def plan(config: TrainConfig, rows: int) -> Plan:
+def plan(config: TrainConfig, rows: int, pairs: int = 1) -> Plan:
     parameters, sizing = keys.PPOParameters(**config.ppo), config.sizing
-    ppo = {k: parameters.value(k, sizing=sizing) for k, _ in parameters if k not in NOT_FOR_PPO}
+    exact = config.rollouts == "exact"
+    setup = {"sizing": sizing, "sampled_actions": not exact}
+    ppo = {k: parameters.value(k, **setup) for k, _ in parameters if k not in NOT_FOR_PPO}
     least, most = ROLLOUT_RANGE
-    rollout = min(max(rows // 2, least), most)
+    rollout = min(max(rows // 2, least), LONGEST_EXACT if exact else most)
     episodes = math.ceil(rollout / ppo["n_steps"])
     if config.rollouts == "subprocess":
-        episodes = PLAIN_EPISODES
+        episodes = max(PLAIN_EPISODES, 2 * pairs)
         ppo["n_steps"] = config.ppo.get("n_steps", math.ceil(rollout / episodes))
     rollout = episodes * ppo["n_steps"]
     ppo["batch_size"] = parameters.batch_size or math.ceil(rollout / keys.BATCHES)
+    if ppo["ent_coef"] is None:
+        # A policy that stays unsure goes on learning from every row, as a regression does.
+        least_entropy, most_entropy = keys.ENTROPY_RANGE
+        ppo["ent_coef"] = min(max(keys.ENTROPY / math.sqrt(rows), least_entropy), most_entropy)
     narrow = math.sqrt(keys.LEARNING_RATE_UNITS / max(config.net_arch))
     ppo["learning_rate"] = parameters.learning_rate or keys.LEARNING_RATE * narrow
 
     updates = math.ceil((config.train_cycles or keys.CYCLES) * rows / rollout)
-    if config.train_cycles is None:
-        updates = max(updates, keys.MIN_UPDATES)
+    if config.train_cycles is None and exact:
+        fewest, most = keys.EXACT_UPDATES
+        updates = max(min(updates, most), fewest, math.ceil(keys.LEAST_CYCLES * rows / rollout))
+    elif config.train_cycles is None:
+        updates = max(
+            min(updates, MOST_SHARED // rollout) if pairs > 1 else updates, keys.MIN_UPDATES
+        )
     if config.eval_cycles is None:
         eval_steps = math.ceil(updates / keys.EVALUATIONS) * rollout
     else:

@@ -1,27 +1,27 @@
-"""Training a window's members side by side, and judging the policy that is to trade."""
+"""Training a window's members side by side."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from stable_baselines3.common.callbacks import BaseCallback
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.agent.record import AgentResult, Record, Span
+from freqai_ppo.agent.policy import MlpPolicy, mean_of
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Window
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.evaluation.verdict import judge
 from freqai_ppo.files import file_name, stamp
-from freqai_ppo.market.candles import YEAR, Markets
+from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.callbacks import Status
-from freqai_ppo.training.member import Job, Member, train_member
-from freqai_ppo.training.plan import plan
+from freqai_ppo.training.member import Job, Member, stock_model, train_member
+from freqai_ppo.training.selection import parts_of
 from freqai_ppo.workers.pool import Pool
 
 
@@ -32,6 +32,7 @@ class Run:
     total_steps: int = 0
     statuses: dict[int, Status] = field(default_factory=dict)  # each member's latest
     members: list[Member] = field(default_factory=list)  # once they are done
+    refitted: list[Member] = field(default_factory=list)
     cancelled: bool = False
 
     def note(self, member: int, status: Status) -> None:
@@ -56,19 +57,80 @@ class Trainer:
 
     def train(self, window: Window, previous: Agent | None = None) -> list[Member]:
         """PPO for each seed. With a `previous` agent, each goes on from its policy."""
-        config, pool, run = window.config, self.pool(), self.runs.setdefault(window, Run())
-        start = None
+        config, starts = window.config, []
         if previous:
-            start = previous.policy.rescaled(previous.scaling, window.scaling, config.conv_width)
-        name = f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}"
+            scalings = previous.scaling, window.scaling, config.conv_width
+            starts = [policy.rescaled(*scalings) for policy in starts_of(previous)]
+        members = self._trained(
+            window, dict(zip(range(config.agents), cycle(starts or [None]), strict=False))
+        )
+        self.runs[window].members += members
+        return members
+
+    def refit(self, agent: Agent, window: Window) -> Agent:
+        """Go on over the validation rows too. A policy that PPO has not trained stays as it is."""
+        run = self.runs.get(window, Run())
+        if not (parts := parts_of(agent.policy, run.members)):
+            return agent
+        run.refitted = members = self._trained(window, parts, agent.scaling)
+        policy = mean_of([member.best.policy for member in members if member.best])
+        record = replace(
+            agent.record,
+            steps=agent.record.steps + sum(member.steps for member in members),
+            seconds=agent.record.seconds + max(member.ended - member.started for member in members),
+            refitted=True,
+        )
+        return replace(agent, policy=policy, before_refit=agent.policy, record=record)
+
+    def stock_model(self, policy: MlpPolicy, window: Window) -> bytes:
+        """SB3's file of a policy that PPO has trained, or of a mean of such. Else nothing."""
+        run = self.runs.get(window, Run())
+        members = run.refitted or run.members
+        for member in members:
+            if member.best and member.best.key == policy.key:
+                return member.best_model
+        if not parts_of(policy, members):
+            return b""
+        data = window.validation.pairs[0]
+        markets = Markets((data.market(window.scaling),))
+        task = (
+            Job(markets, markets, window.config),
+            policy,
+            next(m.best_model for m in members if m.best),
+        )
+        return _results([self.pool().submit(stock_model, task)], run)[0]
+
+    def _trained(
+        self, window: Window, starts: Mapping[int, MlpPolicy | None], refit: Scaling | None = None
+    ) -> list[Member]:
+        """`starts` are by a member's number. To refit, give the scaling that they have."""
+        pool, run, kind = (
+            self.pool(),
+            self.runs.setdefault(window, Run()),
+            "refit" if refit else "agent",
+        )
+        name = f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}_{kind}"
         logs = self.tensorboard and self.tensorboard / file_name(window.name.split("/")[0])
+        panels = (window.whole if refit else window.training), window.validation
         with self._queueing:  # the earlier window goes first
-            training = _shared(window.training.markets(window.scaling), pool)
-            validation = _shared(window.validation.markets(window.scaling), pool)
-            job = (training, validation, config, self.reward, self.callbacks, start, logs)
-            jobs = [Job(*job, window.seed(n), f"{name}_agent{n + 1}") for n in range(config.agents)]
-            run.total_steps += config.agents * plan(config, training.steps).steps
-            futures = pool.submit_all(train_member, jobs, run.note)
+            training, validation = (
+                _shared(p.markets(refit or window.scaling), pool) for p in panels
+            )
+            job = Job(training, validation, window.config, self.reward, self.callbacks, None, logs)
+            jobs = [
+                replace(
+                    job,
+                    start=start,
+                    member=n,
+                    name=f"{name}{n + 1}",
+                    chooses=not refit,
+                    seed=window.seed(f"refit {n}" if refit else n),
+                )
+                for n, start in starts.items()
+            ]
+            run.total_steps += 0 if refit else len(jobs) * job.plan.steps
+            note = (lambda *_: None) if refit else run.note
+            futures = pool.submit_all(train_member, jobs, note)
         try:
             members = _results(futures, run)
         finally:
@@ -80,7 +142,6 @@ class Trainer:
             raise TrainingError(
                 "Every member's weights became NaN. Lower model_training_parameters.learning_rate."
             )
-        run.members += members
         return members
 
     def pool(self) -> Pool:
@@ -101,39 +162,10 @@ class Trainer:
         self.stop_workers()
 
 
-def ranked(members: Sequence[Member], window: Window) -> tuple[MlpPolicy, ...]:
-    """Each member's best checkpoint, the best of them first."""
-    checkpoints, metric = [m.best for m in members if m.best], window.config.eval_metrics[0]
-    return tuple(c.policy for c in sorted(checkpoints, key=lambda c: -c.score.merit(metric)))
-
-
-def validate(
-    policy: MlpPolicy, scaling: Scaling, members: Sequence[Member], window: Window
-) -> Agent:
-    """The agent that trades this policy, with a verdict that pays for every checkpoint tried."""
-    data, markets = window.validation.pairs[0], window.validation.markets(scaling)
-    validation = judge(
-        markets.simulate(policy.table),
-        [exposure for member in members for exposure in member.tried],
-        markets,
-        seed=window.seed("verdict"),
-        candles_a_year=YEAR / data.spec.candle_seconds,
-        trials=window.config.trials_at(window.validated_from),
-    )
-    results = [AgentResult(m.best.score.log_return, m.curve) for m in members if m.best]
-    record = Record(
-        pair=window.name,
-        timeframe=data.spec.timeframe,
-        trading_mode=data.spec.trading_mode,
-        costs=data.spec.costs,
-        steps=sum(member.steps for member in members),
-        seconds=max((a.ended - b.started for a in members for b in members), default=0.0),
-        window=Span(window.split.start, window.validated_from, window.split.end),
-        validation=validation,
-        agents=results or [AgentResult(validation.log_return, [(0, validation.log_return)])],
-    )
-    last_row = data.features[-1].copy()
-    return Agent(data.names, data.width, scaling, policy, record, ranked(members, window), last_row)
+def starts_of(agent: Agent) -> Sequence[MlpPolicy]:
+    """What the next window's members go on from: its policy, or the members of a mean."""
+    wider = agent.members and agent.policy.biases[0].shape != agent.members[0].biases[0].shape
+    return agent.members if wider else [agent.policy]
 
 
 def _shared(markets: Markets, pool: Pool) -> Markets:
@@ -143,7 +175,7 @@ def _shared(markets: Markets, pool: Pool) -> Markets:
     return replace(markets, each=tuple(each))
 
 
-def _results(futures: Sequence[Future], run: Run) -> list[Member]:
+def _results(futures: Sequence[Future], run: Run) -> list[Any]:
     """The first failure is raised at once."""
     while True:
         done, waiting = wait(futures, 0.2, FIRST_EXCEPTION)

@@ -8,7 +8,7 @@ from itertools import islice
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Fold, Panel, Split
+from freqai_ppo.data.window import Fold, Split
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import OutOfSample, out_of_sample
 from freqai_ppo.walkforward.loop import Fit, WalkForward
@@ -27,7 +27,7 @@ def split_folds(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
         )
     final = ends[-max(round(FINAL_SHARE * len(ends)), 1)]
     searched = [
-        (Panel(*(data.cut(0, data.before(final)) for data in panel)), split)
+        (panel.each(lambda data: data.cut(0, data.before(final))), split)
         for panel, split in folds
         if split.end < final
     ]
@@ -40,7 +40,7 @@ def by_date(
     """For each date, what each pair's agent did. It learns with `slippage`, and pays its own."""
     folds = sorted(folds, key=lambda fold: fold[1].end)
     learnt = (
-        (Panel(*(d.at_costs(replace(d.spec.costs, slippage=slippage)) for d in panel)), split)
+        (panel.each(lambda d: d.at_costs(replace(d.spec.costs, slippage=slippage))), split)
         for panel, split in folds
     )
     with closing(loop.walk(learnt, fit)) as agents:
@@ -49,7 +49,7 @@ def by_date(
             yield [
                 _traded(agent, data, split)
                 for (panel, split), (agent, _) in islice(done, size)
-                for data in panel
+                for data in panel.trading_in(split)
             ]
 
 

@@ -132,15 +132,16 @@ class Search:
         return by_date(loop, self.fit, folds, slippage)
 
     def _suggest(self, trial: optuna.Trial, fee: float) -> None:
-        sized = self.settings.training.sizing is not None
+        config = self.settings.training
+        sized, exact = config.sizing is not None, config.rollouts == "exact"
         trial.suggest_float("learning_rate", 0.001, 0.02, log=True)
         trial.suggest_float("ent_coef", 0.0, 0.02 if sized else 0.3)
-        trial.suggest_float("gamma", 0.7, 0.99)
+        trial.suggest_float("gamma", 0.9 if exact else 0.7, 0.99)
         trial.suggest_float("gae_lambda", 0.5, 0.98)
-        trial.suggest_int("n_epochs", 1, 4)
+        trial.suggest_int("n_epochs", 1, 2 if exact else 4)
         trial.suggest_int("train_cycles", 10, 60, log=True)
         trial.suggest_float("more_slippage", 0, fee)
-        if not sized:
+        if not (sized or exact):
             trial.suggest_categorical("reward", ["per_candle", "on_close"])
 
     def _chosen(self, trial: optuna.Trial | FrozenTrial) -> tuple[TrainConfig, float]:
@@ -193,7 +194,12 @@ def result_text(result: Result) -> str:
 
 
 def _fragment(config: TrainConfig, slippage: float, tuned: Tuned) -> dict[str, Any]:
-    rl_config = {"reward": config.reward, "slippage": slippage, "tuned": dict(tuned)}
+    rl_config: dict[str, Any] = {
+        "rollouts": config.rollouts,
+        "reward": config.reward,
+        "slippage": slippage,
+    }
+    rl_config["tuned"] = dict(tuned)
     if config.train_cycles:
         rl_config["train_cycles"] = config.train_cycles
     ppo = {"seed": config.seed, **config.ppo}

@@ -20,6 +20,12 @@ def dictionary_of(window: Window, previous: Agent | None = None) -> dict[str, An
         found[f"{part}_weights"] = np.ones(len(features))
         dates = [pd.Series(data.dates[data.usable], name="date") for data in panel]
         found[f"{part}_dates"] = pd.concat(dates, ignore_index=True)
+        counts = [len(own) for own in dates]
+        found[f"{part}_pairs"] = (
+            pd.Series([d.spec.pair for d in panel], name="pair")
+            .repeat(counts)
+            .reset_index(drop=True)
+        )
     return found
 
 

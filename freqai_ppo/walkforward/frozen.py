@@ -4,6 +4,7 @@ from datetime import datetime
 from pathlib import Path
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import DAMAGE, UserError, logger
@@ -22,6 +23,7 @@ class Frozen:
                 f"{self._name} cannot be read: {error}. It must be a file that `freqai-ppo export` "
                 "has written."
             ) from error
+        self.train_on = WHITELIST if WHITELIST in self._agents else "pair"
 
     def check_market(self, timeframe: str, mode: str) -> None:
         """What can be refused before there are any candles."""
@@ -33,7 +35,7 @@ class Frozen:
 
     def agent(self, spec: MarketSpec, names: tuple[str, ...], start: datetime) -> Agent:
         """The one that trades this pair from `start` on."""
-        if not (agent := self._agents.get(spec.pair)):
+        if not (agent := self._agents.get(WHITELIST) or self._agents.get(spec.pair)):
             raise self._refusal(f"it has agents for {listed(list(self._agents))}, not {spec.pair}")
         if misfit := agent.misfit(spec, names, self._settings.training.conv_width):
             raise self._refusal(misfit)
@@ -53,7 +55,10 @@ class Frozen:
                 moment(record.window.end),
             )
         for cost in ("fee", "leverage", "stoploss"):
-            old, new = getattr(record.costs, cost), getattr(spec.costs, cost)
+            old, new = (
+                getattr(record.pairs.get(spec.pair, record.costs), cost),
+                getattr(spec.costs, cost),
+            )
             if old != new:
                 logger.warning(
                     "%s: the frozen agent learnt with %s %s, not %s.", spec.pair, cost, old, new

@@ -13,7 +13,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Baseline, Record
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.groups import Features, sampled
-from freqai_ppo.data.window import Window
+from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.errors import logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.hashing import digest
@@ -48,12 +48,17 @@ class Training:
 
     @cached_property
     def training_frame(self) -> DataFrame:
-        """`date`, `open`, `high`, `low`, and the features, unscaled."""
-        return concat([data.frame() for data in self._window.training], ignore_index=True)
+        """`date`, `open`, `high`, `low`, the unscaled features, and for a shared agent `pair`."""
+        return self._frame(self._window.training)
 
     @cached_property
     def validation_frame(self) -> DataFrame:
-        return concat([data.frame() for data in self._window.validation], ignore_index=True)
+        return self._frame(self._window.validation)
+
+    def _frame(self, panel: Panel) -> DataFrame:
+        if not self.record.pairs:
+            return panel.pairs[0].frame()
+        return concat([d.frame().assign(pair=d.spec.pair) for d in panel], ignore_index=True)
 
 
 Hook = Callable[[Training], object]  # a built-in one may return a fuller record
@@ -79,10 +84,10 @@ def built_in_hooks(settings: Settings) -> list[Hook]:
 
 def report_importance(training: Training) -> Record:
     record, settings, window = training.record, training._settings.rl, training._window
-    (data,), evaluator = window.validation, evaluator_of(training._features, training.agent)
+    panel, evaluator = window.validation, evaluator_of(training._features, training.agent)
     if record.importance_method != evaluator.method:
         earlier = sampled(window.training.features)
-        record = training._pool().call(partial(evaluator.validated, training.agent, data, earlier))
+        record = training._pool().call(partial(evaluator.validated, training.agent, panel, earlier))
     label = window.split.label + " (reused)" * training.reused
     if training._brief:
         logger.info(window_line(record, label))
@@ -112,7 +117,7 @@ def train_baseline(training: Training) -> Record:
     from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
 
     record, window = training.record, training._window
-    (data,), (later,) = window.training, window.validation
+    data = window.training.pairs[0]
     columns = training._features.columns(data.spec.pair, data.names)
     categorical = training._features.categorical(data.spec.pair, data.names)
     path = training._store.record_path(record.pair, record.window.end)
@@ -121,14 +126,14 @@ def train_baseline(training: Training) -> Record:
         return record
     pool = training._pool()
     fit = partial(fit_on_cluster, pool) if isinstance(pool, RayPool) else fit_here
-    model = fit_baseline(data, categorical, fit)
+    model = fit_baseline(window.training, categorical, fit)
     write_atomically(path, model.booster.model_to_string().encode())
 
     gains = model.booster.feature_importance("gain")
     shares: Counter[str] = Counter()
     for column, gain in zip(columns, gains / (gains.sum() or 1), strict=True):
         shares.update({column.indicator: float(gain)})
-    ledger = model.simulate(later)
+    ledger = model.simulate(window.validation)
     baseline = Baseline(
         log_return=ledger.log_return,
         trades=ledger.trades,

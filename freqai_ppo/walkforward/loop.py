@@ -7,11 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pandas import DataFrame, Series
+
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.checks import check_features
+from freqai_ppo.data.checks import check_panel
 from freqai_ppo.data.groups import Features
+from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_huge
 from freqai_ppo.data.window import Fold, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.hashing import digest
@@ -21,7 +24,8 @@ from freqai_ppo.storage.fingerprint import changes, stored_settings, window_part
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import block, moment, wrapped
 from freqai_ppo.training.plan import starvation
-from freqai_ppo.training.trainer import Run, Trainer, validate
+from freqai_ppo.training.selection import validate
+from freqai_ppo.training.trainer import Run, Trainer, starts_of
 from freqai_ppo.walkforward.dictionary import dictionary_of
 from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
 from freqai_ppo.walkforward.progress import Progress
@@ -43,6 +47,13 @@ class WalkForward:
     hooks: Sequence[Hook] = ()
     code: str = ""  # a digest of the model's own `fit` and callbacks
     checks: list[str] | None = None  # what was said of the first window's features
+
+    def pair_data(self, frame: DataFrame, spec: MarketSpec, funding: Series | None) -> PairData:
+        """What the settings make of a pair's feature frame."""
+        names, width = self.features.names(spec.pair, frame), self.settings.training.conv_width
+        refuse_huge(len(frame), len(names), spec.pair)
+        known = self.features.as_known(spec.pair, frame)
+        return pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
 
     def walk(
         self,
@@ -105,7 +116,9 @@ class WalkForward:
             if (old := store.record(name, end)) and (why := changes(old.fingerprint_parts, parts)):
                 logger.info("%s %s: retraining, since %s changed.", name, window.split.label, why)
         try:
-            agent, best_model = self._accepted(fit(dictionary_of(window, previous)), window)
+            agent = self._accepted(fit(dictionary_of(window, previous)), window)
+            if window.config.refit:
+                agent = self.trainer.refit(agent, window)
             record = replace(
                 agent.record,
                 mode=self.trainer.mode,
@@ -115,13 +128,13 @@ class WalkForward:
             )
             agent = replace(agent, record=record)
             if store:
-                store.save(agent, best_model)
+                store.save(agent, self.trainer.stock_model(agent.policy, window))
         except (TrainingError, OSError) as error:
             raise TrainingError(f"Training {name} up to {moment(end)} failed. {error}") from error
         return agent, False
 
-    def _accepted(self, agent: object, window: Window) -> tuple[Agent, bytes]:
-        """What `fit` returned, with a verdict that is its own, and SB3's file of it if any."""
+    def _accepted(self, agent: object, window: Window) -> Agent:
+        """What `fit` returned, with a verdict that is its own."""
         if not isinstance(agent, Agent) or not isinstance(agent.policy, MlpPolicy):
             raise UserError(
                 f"fit returned a {type(getattr(agent, 'policy', agent)).__name__}, which cannot be "
@@ -134,8 +147,7 @@ class WalkForward:
         if (record.window.end, record.validation.log_return) != (window.split.end, earned):
             judged = validate(agent.policy, agent.scaling, members, window)
             agent = replace(judged, members=agent.members)
-        saved = {member.best.key: member.best_model for member in members if member.best}
-        return agent, saved.get(agent.policy.key, b"")
+        return agent
 
     def _reported(
         self, agent: Agent, reused: bool, window: Window, last: Agent | None, brief: bool
@@ -156,11 +168,11 @@ class WalkForward:
         if categorical := self.features.categorical(data.spec.pair, data.names):
             from freqai_ppo.training.baseline import check_categories
 
-            check_categories(data, categorical)
+            check_categories(window.training, categorical)
         columns = self.features.columns(data.spec.pair, data.names)
-        self.checks = check_features(data.features[data.width - 1 :], data.prices.opens, columns)
+        self.checks = check_panel(window.training, columns)
         lines = [part for line in self.checks for part in wrapped(line)] or ["Nothing stands out."]
-        logger.info(block(f"Feature check  {data.spec.pair}  {len(columns)} columns", lines))
+        logger.info(block(f"Feature check  {window.name}  {len(columns)} columns", lines))
         if warning := starvation(window.config, len(window.training.usable_features)):
             logger.warning(warning)
         if self.trainer.reward.env is not MarketEnv:
@@ -180,7 +192,8 @@ def _continuable(agent: Agent | None, window: Window) -> Agent | None:
     """The agent that this window's members go on from, with `continual_learning`."""
     if not (agent and window.config.continual):
         return None
-    old, new = [len(bias) for bias in agent.policy.biases[:-1]], list(window.config.net_arch)
+    old = [len(bias) for bias in starts_of(agent)[0].biases[:-1]]
+    new = list(window.config.net_arch)
     misfit = (
         _misfit(agent, window)
         or f"its net_arch is {old}, not {new}" * (old != new)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import requests
 
+from freqai_ppo import load_agent
 from harness.bots import (
     BY_DAY,
     DAILY,
@@ -23,7 +24,7 @@ from harness.bots import (
     stored_predictions,
 )
 from harness.driver import RESTING
-from harness.user_dir import BTC, ETH, STRATEGY
+from harness.user_dir import BTC, ETH, SOL, STRATEGY
 from tests.processes import wait_for
 
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["BTC/USDT"]}}
@@ -91,6 +92,32 @@ def test_a_bot_trains_trades_and_retrains_between_two_backtests(user):
     assert "0 trained, 2 reused" in user.backtest(both, DAILY, timerange="20240310-20240312")
     assert {path: path.read_bytes() for path in user.model_files()} == files
     pd.testing.assert_frame_equal(user.trades(), booked)
+
+
+def test_a_shared_agent_makes_the_backtests_trades_across_a_retrain_and_a_restart(user):
+    features = {"include_corr_pairlist": [ETH], "indicator_periods_candles": [12]}
+    freqai = {"train_period_days": 20, "backtest_period_days": 1, "feature_parameters": features}
+    changes = {"exchange": {"pair_whitelist": [BTC, ETH, SOL]}, "freqai": freqai}
+    expanded = """
+    def feature_engineering_expand_all(self, dataframe, period, metadata, **kwargs):
+        return dataframe.assign(**{"%-change": np.log(dataframe["close"]).diff(period // 2)})
+"""
+    user.write_strategy(source=STRATEGY + expanded)
+    shared = {"train_on": "whitelist", "history_days": "all", "train_cycles": 15}
+    user.backtest(changes, timerange="20240310-20240313", **shared)
+
+    run_bot(user, range(31))
+    log = run_bot(user, range(31, 71))
+    assert "whitelist: going on with the agent of 2024-03-11." in log
+    assert not re.search("ERROR|WARNING - (?!No hist)", log.partition("going on")[2])
+    keys = [[load_agent(p).policy.key for p in user.model_files(m)] for m in ("backtest", "bot")]
+    assert keys[0][1:] == keys[1]  # the bot keeps its last two
+    for pair in (BTC, ETH, SOL):
+        traded = bot_trades(user).query("pair == @pair and not is_open")
+        booked = user.trades(pair).query("close_date <= '2024-03-12 22:00Z'")
+        assert traded[COLUMNS].to_numpy().tolist() == booked[COLUMNS].to_numpy().tolist()
+        assert len(traded) > 3
+    assert "3 pairs, 2 windows  2024-03-10 to 2024-03-12" in user.ours("report", "--bot")
 
 
 def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(user):

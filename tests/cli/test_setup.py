@@ -35,7 +35,8 @@ def test_init_from_a_wheel_gives_a_folder_that_backtests(user, tmp_path):
         check=True,
     )
 
-    quick = {"add_config_files": ["user_data/config.json"], "freqai": {"train_period_days": 40}}
+    hourly = {"train_period_days": 40, "feature_parameters": {"include_timeframes": ["1h"]}}
+    quick = {"add_config_files": ["user_data/config.json"], "timeframe": "1h", "freqai": hourly}
     write_config(tmp_path / "config.json", merged(user.exchange.config, QUICK, quick))
     log = user.freqtrade("backtesting", *user.dates("20240310-20240320"))
     assert str(user.user_data / "freqaimodels" / "PPOMultiproc.py") in log

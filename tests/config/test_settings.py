@@ -11,7 +11,7 @@ from freqtrade.config_schema import CONF_SCHEMA
 from freqai_ppo.cli.example import example_config, merged
 from freqai_ppo.config import schema
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, notes_on_unused
-from freqai_ppo.config.settings import read_settings
+from freqai_ppo.config.settings import OwnCode, read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.training.plan import plan
 from tests.docs import DOCS
@@ -113,8 +113,8 @@ def test_writing_out_a_published_default_changes_nothing(path, default):
     assert effect(nested(path, default)) == effect({})
 
 
-def test_the_defaults_are_those_that_were_released():
-    settings = read_settings({})
+def test_batched_rollouts_keep_the_defaults_that_were_released():
+    settings = read_settings({"rl_config": {"rollouts": "batched"}})
     assert len(list(published_defaults())) > 45
     assert (settings.rl.trade_when, settings.rl.slippage, settings.rl.importance.repeats) == (
         "promising",
@@ -130,7 +130,45 @@ def test_the_defaults_are_those_that_were_released():
     schedule = plan(sized, 4096)
     assert (sized.eval_metrics, schedule.policy["log_std_init"]) == (("sharpe",), -1)
     assert (schedule.ppo["n_steps"], schedule.ppo["ent_coef"]) == (16, 0)
-    assert read_settings({}, own_env=True).training.agents == 1
+    assert read_settings({}, OwnCode(env=True)).training.agents == 1
+
+
+@pytest.mark.parametrize(
+    ("rl_config", "own"),
+    [
+        ({"sizing": {}}, OwnCode()),
+        ({"reward": "on_close"}, OwnCode()),
+        ({"learner": "sb3"}, OwnCode()),
+        ({}, OwnCode(timed_reward=True)),
+    ],
+)
+def test_what_cannot_be_exact_is_sampled_with_a_line_if_exact_was_asked_for(rl_config, own):
+    usual, asked = (
+        read_settings({"rl_config": rl_config | more}, own) for more in ({}, {"rollouts": "exact"})
+    )
+    assert usual.training == asked.training
+    assert (usual.training.rollouts, usual.notes) == ("batched", ())
+    assert "actions are sampled" in asked.notes[0]
+
+
+def test_an_agent_is_refitted_by_default_only_on_a_whitelist_or_a_history_and_with_our_own_fit():
+    def refits(own=OwnCode(), **rl_config):  # noqa: B008
+        return read_settings({"rl_config": rl_config}, own).training.refit
+
+    assert [refits(train_on="whitelist"), refits(history_days="all"), refits(refit=True)] == [
+        True
+    ] * 3
+    assert not any(
+        [refits(), refits(OwnCode(fit=True), history_days=9), refits(history_days=9, refit=False)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("days", "fix"), [(30, "less than train_period_days"), ("ALL", 'or "all"')]
+)
+def test_a_history_that_makes_no_sense_is_refused(days, fix):
+    with pytest.raises(UserError, match=fix):
+        read_settings({"train_period_days": 60, "rl_config": {"history_days": days}})
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

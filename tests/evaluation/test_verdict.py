@@ -4,6 +4,7 @@ import pytest
 from freqai_ppo.evaluation.verdict import judge
 from freqai_ppo.market.candles import Market, Markets
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.report.window_table import verdict_sentence
 
 CANDLES = 1000
 
@@ -64,11 +65,25 @@ def test_a_rising_market_is_not_skill():
     assert sum(result.verdict == "edge" for result in results) <= 3
 
 
-def test_two_lucky_trades_are_not_an_edge():
-    table = np.repeat([1, 2], CANDLES // 2)
-    result = best_of([table], np.where(table == 1, 0.001, -0.001))
-    assert (result.verdict, result.trades) == ("no_edge", 2)
-    assert result.p_value < 0.05
+def test_a_slow_strategy_is_judged_by_its_evidence_and_not_by_its_trades():
+    table, rng = np.repeat([1, 2], CANDLES // 2), np.random.default_rng(0)
+    right = best_of([table], rng.normal(0, 0.01, CANDLES) + np.where(table == 1, 0.002, -0.002))
+    assert (right.verdict, right.trades) == ("edge", 2)
+    lucky = [best_of([table], rng.normal(0, 0.01, CANDLES)).verdict for _ in range(100)]
+    assert lucky.count("edge") <= 9
+
+
+@pytest.mark.parametrize(("position", "name"), list(enumerate(["flat", "long", "short"])))
+def test_one_position_throughout_has_learned_nothing_whatever_it_earned(position, name):
+    returns = np.random.default_rng(0).normal(0.003 * (3 - 2 * position), 0.01, CANDLES)
+    result = best_of([np.full(CANDLES, position)], returns)
+    assert verdict_sentence(result) == f"NO EDGE: it learned nothing, and stayed {name}."
+
+
+def test_timing_that_loses_has_learned_something_that_failed():
+    (table,) = random_tables(np.random.default_rng(0), 1)
+    result = best_of([table], -0.002 * np.array([0, 1, -1])[table])
+    assert verdict_sentence(result) == "NO EDGE: what it learned failed to beat luck."
 
 
 def test_tuning_trials_cost_as_much_as_that_many_checkpoints():

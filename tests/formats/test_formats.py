@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
+from freqai_ppo.cli.example import merged
 from freqai_ppo.config.settings import TrainConfig, read_settings
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError
@@ -50,7 +51,7 @@ def test_a_version_1_sized_agent_behind_pca_decides_as_it_did():
     "case", json.loads((V1 / "fingerprints.json").read_text()), ids=lambda c: c["name"]
 )
 def test_version_1_fingerprints_seeds_and_keys_come_out_as_they_did(case):
-    settings = read_settings(case["freqai"])
+    settings = read_settings(merged({"rl_config": {"rollouts": "batched"}}, case["freqai"]))
     config, features = settings.training, np.arange(800).reshape(400, 2) % 7
     data = data_from(features, 100.0 + np.arange(400) % 5, levels=config.levels)
     fold = Panel(data), Split(hour(0), hour(300), hour(400))
@@ -63,8 +64,15 @@ def test_version_1_fingerprints_seeds_and_keys_come_out_as_they_did(case):
 
 
 def test_every_training_setting_is_in_the_fingerprint_and_a_later_one_only_when_it_is_set():
-    assert set(stored_settings(config_of(learner="sb3"))) == {f.name for f in fields(TrainConfig)}
-    assert "learner" not in stored_settings(config_of())
+    later = {
+        "learner": "sb3",
+        "train_on": "whitelist",
+        "history_days": 9,
+        "combine": "mean",
+        "refit": True,
+    }
+    assert set(stored_settings(config_of(**later))) == {f.name for f in fields(TrainConfig)}
+    assert later.keys().isdisjoint(stored_settings(config_of()))
 
 
 def test_the_shipped_rewards_code_is_the_one_that_stored_agents_were_fingerprinted_with():

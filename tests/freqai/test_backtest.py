@@ -10,8 +10,10 @@ import sys
 import pandas as pd
 import pytest
 
-from freqai_ppo.cli.example import EXAMPLE, write_config
+from freqai_ppo.cli.example import EXAMPLE, merged, write_config
+from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import write_pair
+from freqai_ppo.replay.server import ReplayExchange
 from harness.user_dir import BTC, ETH, SOL, STRATEGY
 
 TENSORBOARD = {"freqai": {"activate_tensorboard": True}}
@@ -181,16 +183,24 @@ def test_a_failing_hook_is_logged_and_costs_no_model(user):
     assert len(user.trades()) > 5
 
 
-@pytest.mark.parametrize("pairs", [[BTC, ETH], ["BTC/USDT", "ETH/USDT"]], ids=["futures", "spot"])
-def test_the_example_runs_unchanged_on_real_candles(user, real_candles, pairs):
+@pytest.mark.parametrize("spot", [False, True], ids=["futures", "spot"])
+def test_the_example_runs_unchanged_on_real_candles(user, real_candles, spot):
     for name in ("strategies", "freqaimodels"):
         shutil.copytree(EXAMPLE / name, user.folder / name)
     shutil.copy(EXAMPLE / "config.json", user.folder / "example.json")
-    mode = {} if ":" in pairs[0] else {"trading_mode": "spot", "margin_mode": ""}
-    offline = user.exchange.config | mode | {"add_config_files": ["example.json"]}
-    offline["exchange"] = offline["exchange"] | {"pair_whitelist": pairs}
-    write_config(user.folder / "config.json", offline)
+    mode = {
+        "trading_mode": "spot",
+        "margin_mode": "",
+        "exchange": {"pair_whitelist": ["BTC/USDT", "ETH/USDT"]},
+    }
+    mode["freqai"] = {"feature_parameters": {"include_corr_pairlist": ["BTC/USDT"]}}
     user.datadir = real_candles
-    log = user.freqtrade("backtesting", *user.dates("20230301-20230415"))
-    assert "Summary  2 pairs, 4 windows" in log
+    with ReplayExchange(CandleFeed(real_candles)) as exchange:
+        offline = merged(
+            exchange.config, mode if spot else {}, {"add_config_files": ["example.json"]}
+        )
+        write_config(user.folder / "config.json", offline)
+        log = user.freqtrade("backtesting", *user.dates("20220301-20220415"))
+    assert f"Summary  {2 if spot else 13} pairs, 1 window" in log
+    assert "Nothing stands out." in log
     assert "warning" not in log.lower()

@@ -80,7 +80,7 @@ def test_all_that_the_shipped_model_file_shows_works(user):
     )
     assert f"{BTC} trains on (900, 3)" in log
     assert f"Verdict: {load_agent(user.model_files()[0]).record.validation.verdict}" in log
-    assert len(list(user.user_data.glob("checkpoints/*.zip"))) == 3
+    assert len(list(user.user_data.glob("checkpoints/*.zip"))) == 2
 
 
 def test_an_override_that_is_never_called_stops_the_run_and_the_doctor(user):

@@ -120,6 +120,37 @@ def test_a_pair_without_an_agent_goes_first_and_an_unlisted_one_not_at_all(bot):
     assert running.announced == [(A, 0), (B, 12), (A, 12), (B, 24)]
 
 
+def test_a_pair_that_joins_trades_the_shared_agent_at_once_and_is_learnt_from_next_time(
+    bot, tmp_path
+):
+    running = bot(train_on="whitelist")
+    running.run(range(5))
+    running.pairs.append(B)
+    assert running.run(range(5, 13)) == [1] * 16
+    running = bot(pairs=[B], train_on="whitelist")  # a restart, after the first has left
+    assert running.run([13, 24]) == [1, 1]
+    assert running.announced == [("whitelist", 24)]
+    assert [list(r.pairs) for r in Store(tmp_path, bot=True).records()] == [[A], [A, B], [B]]
+    assert [window[:2] for window in recorded(tmp_path)] == [(0, 12), (4, 8), (12, 12)]
+
+
+def test_a_shared_retrain_waits_until_every_pair_has_met_the_candle(bot):
+    running = bot(pairs=(A, B), train_on="whitelist")
+    running.run(range(12))
+    with time_machine.travel(hour(FIRST + 12)) as clock:
+        running.trader.answer(A, running.frame(A, hour(FIRST - 48), hour(FIRST + 12)))
+        assert running.trader.scheduler.due() == []
+        clock.shift(61)  # a pair whose candles have stopped must not hold it up for ever
+        assert len(running.trader.scheduler.due()) == 1
+
+
+def test_a_pair_with_a_mistake_is_idle_and_left_out_of_the_shared_agents_second_try(bot, caplog):
+    running = bot(pairs=(A, B), train_on="whitelist")
+    running.features = lambda pair, c: {"%-swing": "up" if pair == A else SWING[c.index]}
+    assert running.run(range(3)) == [0, 0, 0, 0, 0, 1]
+    assert f"{A} is left out of this training. The feature %-swing" in caplog.text
+
+
 def test_a_restart_goes_on_with_its_agent_and_an_old_one_expires(bot):
     bot().run(range(3))
     running = bot(freqai={"expiration_hours": 5})

@@ -125,7 +125,7 @@ def relying_on(name, reliance=0.4, **validation):
 
 def test_an_agent_that_hardly_trades_gets_a_sentence_and_no_ranking():
     assert "2 trades cannot rank features. The agent uses rsi." in window_table(
-        relying_on("rsi", trades=2), "always", 10, ""
+        relying_on("rsi", trades=2, verdict="no_edge"), "always", 10, ""
     )
     assert "nothing to rank" in window_table(relying_on("rsi", 0), "always", 10, "")
 

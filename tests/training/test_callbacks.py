@@ -81,9 +81,17 @@ def test_a_policy_with_nan_never_wins():
     assert callback.best is sound
 
 
-@pytest.mark.parametrize("settings", [{}, {"rollouts": "subprocess"}, {"learner": "sb3"}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"rollouts": "batched"}, {"rollouts": "subprocess"}, {"learner": "sb3"}],
+    ids=str,
+)
 def test_the_saved_model_is_the_best_checkpoint_and_not_the_last(settings):
-    options = {"train_cycles": 4, "eval_cycles": 1, "ppo": {"learning_rate": 0.1}}
+    options = {
+        "train_cycles": 4 if settings else 14,
+        "eval_cycles": 1,
+        "ppo": {"learning_rate": 0.1},
+    }
     member = next(
         m
         for m in (fit(**options, net_arch=(n,), **settings)[0] for n in range(4, 20))
@@ -92,25 +100,29 @@ def test_the_saved_model_is_the_best_checkpoint_and_not_the_last(settings):
     model = PPO.load(io.BytesIO(member.best_model))
     assert policy_of(model.policy, random_market(1)).key == member.best.policy.key
     assert model.num_timesteps == member.best.steps
-    assert int(model.policy.optimizer.state_dict()["state"][0]["step"]) == member.best.steps / 128
+    updates = int(model.policy.optimizer.state_dict()["state"][0]["step"])
+    assert updates == member.best.steps / model.batch_size * model.n_epochs
     assert b"freqai_ppo" not in member.best_model
 
 
-@pytest.mark.parametrize(("learner", "kind"), [("numpy", "ShrinkingPPO"), ("sb3", "PPO")])
-def test_a_users_callback_stops_either_learner_and_what_it_has_learnt_stands(learner, kind):
+@pytest.mark.parametrize(
+    ("learner", "kind"),
+    [({}, "ExactPPO"), ({"rollouts": "batched"}, "ShrinkingPPO"), ({"learner": "sb3"}, "PPO")],
+)
+def test_a_users_callback_stops_any_learner_and_what_it_has_learnt_stands(learner, kind):
     class Named(StopAt):
         def _on_training_start(self):
             assert type(self.model).__name__ == kind
 
-    member, _ = fit(Named(2300), learner=learner)
-    assert member.steps == 2304  # the next step of all 128 episodes, long before the warm-up ends
+    member, _ = fit(Named(2300), **learner)
+    assert member.steps == 2304  # the next step of all episodes, long before the warm-up ends
     assert member.best.steps == 2304
 
 
 def test_sb3s_own_callbacks_checkpoint_a_run_and_stop_it_after_an_evaluation(tmp_path):
-    checkpoints = sb3.CheckpointCallback(save_freq=16, save_path=str(tmp_path))
+    checkpoints = sb3.CheckpointCallback(save_freq=64, save_path=str(tmp_path))
     member, _ = fit(checkpoints, sb3.StopTrainingOnRewardThreshold(-9), train_cycles=10)
-    assert member.steps == 5 * 1024 + 128  # the first evaluation after the warm-up
+    assert member.steps == 5 * 1024 + 32  # the first evaluation after the warm-up
     saved = sorted(path.name for path in tmp_path.iterdir())
     assert saved == ["rl_model_one_2048_steps.zip", "rl_model_one_4096_steps.zip"]
     assert PPO.load(tmp_path / saved[1]).num_timesteps == 4096

@@ -140,12 +140,15 @@ def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
     market = planted_market(0, candles=8000 + UNSEEN, columns=16)
     rows = data_from(market.features, market.opens)
     window = window_from(rows, 8000, config_of())
-    model = fit_baseline(*window.training)
+    model = fit_baseline(window.training)
     gains = model.booster.feature_importance("gain")
     assert set(np.argsort(-gains)[:2]) == set(market.planted[:2])
-    assert market.share_of_best(model.simulate(rows.cut(8000, 8000 + UNSEEN)).exposure, 8000) > 0.6
+    assert (
+        market.share_of_best(model.simulate(Panel(rows.cut(8000, 8000 + UNSEEN))).exposure, 8000)
+        > 0.6
+    )
 
     rows.features[6000:], market.opens[6000:] = 0, 1
-    again = fit_baseline(*window_from(rows, 8000, config_of()).training)
+    again = fit_baseline(window_from(rows, 8000, config_of()).training)
     assert again.booster.model_to_string() == model.booster.model_to_string()
     assert (again.enter, again.leave) == (model.enter, model.leave)

@@ -111,7 +111,7 @@ def test_what_fit_returns_is_stored_traded_and_judged_on_a_rerun_too(new_loop, c
     earned = ledger_of(reused, DATA.cut(750, 1000)).log_return
     assert reused.record.validation.log_return == fresh.record.validation.log_return == earned
     assert earned < winners[0]
-    assert reused.record.validation.checkpoints > 2
+    assert reused.record.validation.checkpoints >= 2  # one of each member at least
     path = loop.store.path_of(fresh.record)
     if choice == "another member":
         np.testing.assert_array_equal(

@@ -15,6 +15,7 @@ from freqai_ppo.workers.ray_pool import RayPool
 from harness.arrays import config_of, data_from, trained, window_from
 from harness.bots import run_bot, stored_predictions
 from harness.clusters import two_nodes
+from harness.faint import faint_market
 from harness.planted import planted_market
 from tests import tasks
 
@@ -58,7 +59,10 @@ def test_a_worker_killed_during_training_changes_no_result(ray_pool, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return step.log_return
 
-    market, learning = planted_market(0, candles=2000, columns=8), config_of(agents=2)
+    market, learning = (
+        planted_market(0, candles=2000, columns=8),
+        config_of(agents=2, rollouts="batched"),
+    )
     window = window_from(data_from(market.features, market.opens), 2000, learning)
     hit, spared = (trained(ray_pool, window, reward=RewardSpec(dying_once)) for _ in range(2))
     assert (tmp_path / "died").exists()
@@ -68,11 +72,19 @@ def test_a_worker_killed_during_training_changes_no_result(ray_pool, tmp_path):
     )
 
 
+def test_a_shared_mean_that_is_refitted_is_the_same_on_ray_as_here(ray_pool, pool):
+    market = faint_market(0, pairs=3, columns=5, sharpe=10, years=(0.3, 0.01))
+    config = config_of(agents=2, combine="mean", refit=True, train_cycles=10)
+    here, there = (trained(p, market.panel.window(market.split, config)) for p in (pool, ray_pool))
+    assert here.record.refitted
+    assert (here.policy.key, here.record.validation) == (there.policy.key, there.record.validation)
+
+
 def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_pool):
     market = planted_market(0, candles=6000, columns=8)
     window = window_from(data_from(market.features, market.opens), 6000, config_of())
     here, there = (
-        fit_baseline(*window.training, fit=fit)
+        fit_baseline(window.training, fit=fit)
         for fit in (fit_here, partial(fit_on_cluster, ray_pool))
     )
     assert there.booster.num_trees() == here.booster.num_trees() > 10

@@ -1,0 +1,118 @@
+"""A backtest's splits and panels, and the candles that freqtrade will trim from them."""
+
+from datetime import datetime, timedelta
+
+import pandas as pd
+from freqtrade.configuration import TimeRange
+from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
+from freqtrade.strategy import IStrategy
+from pandas import DataFrame
+
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.pair import PairData, refuse_huge
+from freqai_ppo.data.window import Panel, Split, TooEarlyError
+from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.features import check_size, feature_frame, frame_since
+from freqai_ppo.freqai.market import spec_of, stored_candles, stored_payments
+from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.text import listed, moment
+from freqai_ppo.walkforward.loop import WalkForward
+
+
+def splits_of(dk: FreqaiDataKitchen, settings: Settings) -> list[Split]:
+    ranges = dk.backtesting_timeranges
+    return [
+        Split(settings.window_start(r.startdt), r.startdt, r.stopdt, f"window {n}/{len(ranges)}")
+        for n, r in enumerate(ranges, 1)
+    ]
+
+
+def load_pair(
+    candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy, loop: WalkForward
+) -> tuple[DataFrame, PairData]:
+    """From the candles that freqtrade hands over."""
+    check_size(candles, dk.pair, strategy)
+    frame = feature_frame(candles, dk, strategy)
+    return frame, _data(frame, dk.pair, strategy, loop)
+
+
+def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: WalkForward) -> Panel:
+    """What this pair's agent learns from: its own rows, unless it needs more pairs or history."""
+    config, kind = loop.settings.training, strategy.config["candle_type_def"]
+    if not (config.shared or config.history_days):
+        return Panel(own)
+
+    def candles(pair: str, timeframe: str, since: datetime) -> DataFrame:
+        found = stored_candles(strategy, pair, timeframe, kind)
+        return found[found["date"].between(since, splits[-1].until)] if len(found) else found
+
+    pairs, rows = [], 0
+    for pair in dict.fromkeys([own.spec.pair, *strategy.dp.current_whitelist() * config.shared]):
+        if candles(pair, strategy.timeframe, splits[0].start).empty:
+            continue
+        try:
+            dk = FreqaiDataKitchen(strategy.config, False, pair)
+            frame = frame_since(splits[0].start, candles, dk, strategy)
+        except TooEarlyError as error:
+            raise UserError(f"{error} Download them.") from error
+        except KeyError as error:
+            raise UserError(_elsewhere(f"A feature of {pair} reads {error}")) from error
+        pairs.append(data := _data(frame, pair, strategy, loop))
+        refuse_huge(rows := rows + len(frame), len(data.names), "The whitelist")
+        if pair == own.spec.pair and (lost := sorted(set(own.names) - set(data.names))):
+            raise UserError(_elsewhere(f"The strategy has {listed(lost)}"))
+    return Panel(*pairs, shared=config.shared)
+
+
+def _elsewhere(problem: str) -> str:
+    return (
+        f"{problem}, which its feature_engineering_* methods do not make. With rl_config.train_on "
+        '"whitelist" or history_days, as in any bot, training sees only what they make. Move it '
+        "into one of them."
+    )
+
+
+def _data(frame: DataFrame, pair: str, strategy: IStrategy, loop: WalkForward) -> PairData:
+    spec = spec_of(pair, strategy, loop.settings)
+    return loop.pair_data(frame, spec, stored_payments(pair, strategy))
+
+
+def trimmed(strategy: IStrategy) -> int:
+    """How many of each pair's first candles the backtester drops before it trades."""
+    config, freqai = strategy.config, strategy.config["freqai"]
+    periods = freqai["feature_parameters"]["indicator_periods_candles"]
+    training = freqai["train_period_days"] * 86400 / seconds_of(strategy.timeframe)
+    return int(max(config["startup_candle_count"], *periods) + training)
+
+
+def check_trimming(data: dict[str, DataFrame], strategy: IStrategy) -> None:
+    """freqtrade finds that nothing is left only once every window has trained."""
+    days, dropped = strategy.config["freqai"]["train_period_days"], trimmed(strategy)
+    advice = (
+        f"freqtrade drops each pair's first {dropped:,} candles, for train_period_days ({days}) "
+        "and the warm-up. Download earlier ones, or lower train_period_days: "
+        "rl_config.history_days trains on more history at no such cost."
+    )
+    firsts = [frame["date"].iat[dropped] for frame in data.values() if len(frame) > dropped]
+    if not firsts:
+        raise UserError(f"No candle would be left to trade. {advice}")
+    asked = TimeRange.parse_timerange(strategy.config.get("timerange")).startdt
+    if asked and min(firsts) > asked + timedelta(days=1):
+        logger.warning("Trading begins only on %s: %s", moment(min(firsts)), advice)
+
+
+def padded(frames: dict[str, DataFrame], strategy: IStrategy) -> dict[str, DataFrame]:
+    """A pair that is listed late gets idle rows in front, for the backtester to drop.
+
+    A shared agent can trade it at once, and would else wait for train_period_days.
+    """
+    step = pd.Timedelta(seconds=seconds_of(strategy.timeframe))
+    first = min(frame["date"].iat[0] for frame in frames.values())
+
+    def pad(frame: DataFrame) -> DataFrame:
+        late = min((frame["date"].iat[0] - first) // step, trimmed(strategy))
+        rows = frame.iloc[[0] * late].assign(do_predict=0.0)
+        rows["date"] -= pd.to_timedelta(range(late, 0, -1), "s") * step.total_seconds()
+        return pd.concat([rows.astype(frame.dtypes), frame], ignore_index=True) if late else frame
+
+    return {pair: pad(frame) for pair, frame in frames.items()}

@@ -1,0 +1,95 @@
+"""Every position and action's reward on each candle, and the advantages that follow from them.
+
+Our orders do not move prices, so no action has to be tried to know what it earns.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import Series
+
+from freqai_ppo.errors import UserError
+from freqai_ppo.market.candles import Market
+from freqai_ppo.market.ledger import candle_returns, hold, log_worth, opened, profit_ratio
+from freqai_ppo.market.prices import Costs
+from freqai_ppo.market.rewards import Reward, Step, checked
+from freqai_ppo.market.table import EXPOSURE, FLAT
+
+RECENT = 100  # candles: the half-life of the volatility that rewards are measured in
+_FLOOR = 0.3  # of the usual volatility, so that a market that stood still gets no huge weight
+
+
+class _LoneStep(Step):
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("duration", "memory"):
+            raise UserError(
+                f"The reward reads step.{name}, which exact rollouts do not have. Set "
+                'rl_config.rollouts to "batched".'
+            )
+        return super().__getattribute__(name)
+
+
+def lone_step(earned: NDArray, side: NDArray, turnover: NDArray, columns: dict) -> Step:
+    """A step that knows nothing of those before it."""
+    return _LoneStep(earned, side, turnover, np.zeros(0), columns, {})
+
+
+def reward_table(market: Market, own: Reward | None = None, drift: NDArray | float = 0) -> NDArray:
+    """Log return after costs: (positions, actions, steps).
+
+    Each candle is booked as if its trade began there. A stop-loss and a short's compounding depend
+    on the true entry price, so this is close to the ledger, and not equal to it. `drift` is a part
+    of each step's return that is left out.
+    """
+    costs, candle, sides = market.costs, market.steps, EXPOSURE[: market.actions, None]
+    trade = opened(sides, candle + 1, market.prices, costs)
+    # What is due at this very open has been paid by the candle before.
+    trade = trade._replace(funded=market.prices.paid_through[candle + 1])
+    growth, carried, forced = hold(trade, candle + 1, market.prices, costs)
+    held = log_worth(profit_ratio(trade, growth, carried, Costs(0, 0, costs.leverage), False))
+    turnover = np.abs(sides - sides[:, None])
+    orders = turnover + np.abs(sides) * (market.episode_ends | forced)
+    # freqtrade charges the funding that falls on an open to a trade that begins there, too.
+    charged = (turnover > 0) * market.prices.funding[candle + 1, 1] / trade.entry
+    earned = held - costs.leverage * (costs.per_order * orders + sides * (drift + charged))
+    if not own:
+        return earned
+    columns = {name: values[candle] for name, values in market.columns.items()}
+    for before, action in np.ndindex(earned.shape[:2]):
+        side, turned = (
+            np.repeat(a, len(candle)) for a in (sides[action], turnover[before, action])
+        )
+        step = lone_step(earned[before, action], side, turned, columns)
+        earned[before, action] = checked(own(step), candle.shape)
+    return earned
+
+
+def turbulence(market: Market) -> NDArray:
+    """The volatility before each step, over the market's usual one: (steps,)."""
+    squares = np.square(candle_returns(market.prices.opens)[market.steps])
+    usual = squares.mean() or 1.0
+    earlier = Series(np.append(1.0, squares[:-1] / usual))
+    return np.maximum(np.sqrt(earlier.ewm(halflife=RECENT, adjust=False).mean().to_numpy()), _FLOOR)
+
+
+def advantages(
+    rewards: NDArray, policy: NDArray, values: NDArray, done: NDArray, gamma: float, decay: float
+) -> tuple[NDArray, NDArray]:
+    """What generalised advantage estimation comes to on average, over all that the policy may do.
+
+    `rewards` and `policy` are (positions, actions, steps, stretches), and `done` their last two.
+    `values` are the critic's for the step after each: (positions, steps, stretches). `decay` is
+    GAE's lambda. Returns the advantages, and the critic's targets. Only differences between
+    positions steer a choice, so values are over that of being flat.
+    """
+    expected = (policy * rewards).sum(axis=1)
+    discount, returns, later = np.float32(gamma) * ~done, *np.empty((2, *values.shape), np.float32)
+    ahead = values[:, -1]
+    for step in reversed(range(len(done))):
+        later[:, step] = discount[step] * (decay * ahead + (1 - decay) * values[:, step])
+        # The mean under the policy: a maximum would learn from foresight.
+        total = expected[:, step] + (policy[:, :, step] * later[:, step]).sum(axis=1)
+        ahead = returns[:, step] = total - total[FLAT]
+    worth = rewards + later
+    return worth - (policy * worth).sum(axis=1, keepdims=True), returns

@@ -1,0 +1,146 @@
+"""Generated markets of several pairs, with edges as faint as real ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.signal import lfilter
+
+from freqai_ppo.data.pair import MarketSpec, PairData
+from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.market.candles import YEAR, seconds_of
+from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.table import EXPOSURE, FLAT, LONG, SHORT, walk
+from harness.planted import WEIGHTS
+
+START = pd.Timestamp("2020-01-01", tz="UTC")
+FEE = 0.0005
+TREND, LOOKBACKS = 120, (42, 120, 300)  # candles
+
+
+@dataclass(frozen=True)
+class FaintMarket:
+    """An agent learns from the first `known` candles, and is scored on the rest."""
+
+    features: NDArray  # (candles, pairs, columns)
+    returns: NDArray  # (candles, pairs), the simple return that each candle's action earns
+    drift: NDArray  # (candles, pairs), its expectation
+    names: tuple[str, ...]
+    timeframe: str
+    known: int
+
+    @cached_property
+    def panel(self) -> Panel:
+        step = pd.Timedelta(seconds=seconds_of(self.timeframe))
+        dates = pd.date_range(START, periods=len(self.returns), freq=step, unit="s")
+        growth = np.pad(np.log1p(self.returns[:-UNREWARDED]), ((UNREWARDED, 0), (0, 0)))
+        costs = Costs(FEE, stoploss=-0.2)
+        pairs = [
+            PairData(
+                MarketSpec(f"G{n:02}/USDT:USDT", self.timeframe, "futures", costs, 3),
+                self.names,
+                self.features[:, n].astype(np.float32),
+                dates,
+                Prices.from_opens(opens),
+            )
+            for n, opens in enumerate(100 * np.exp(growth.cumsum(axis=0)).T)
+        ]
+        return Panel(*pairs, shared=True)
+
+    @property
+    def split(self) -> Split:
+        dates = self.panel.pairs[0].dates
+        return Split(dates[0].to_pydatetime(), dates[self.known].to_pydatetime())
+
+    def share(self, policy, scaling) -> float:
+        """Of the best dead band's expected profit, on the later candles."""
+        later = (data.cut(self.known, len(data.dates)).market(scaling) for data in self.panel)
+        held = [market.simulate(policy.table(market.inputs)).exposure for market in later]
+        return self._profit(np.column_stack(held)) / self._best
+
+    @cached_property
+    def _best(self) -> float:
+        drift, profits = self.drift[self.known : -UNREWARDED], []
+        for enter, leave in product(
+            FEE * np.array([0, 0.1, 0.2, 0.3, 0.45, 0.7, 1]), (-1, -0.5, 0)
+        ):
+            if_flat = np.select([drift > enter, drift < -enter], [LONG, SHORT], FLAT)
+            if_long = np.where(drift > leave * enter, LONG, if_flat)
+            if_short = np.where(drift < -leave * enter, SHORT, if_flat)
+            tables = np.stack([if_flat, if_long, if_short], axis=2).swapaxes(0, 1)
+            profits.append(self._profit(EXPOSURE[np.column_stack([walk(t) for t in tables])]))
+        return max(profits)
+
+    def _profit(self, exposure: NDArray) -> float:
+        turnover = np.abs(np.diff(exposure, axis=0, prepend=0, append=0)).sum()
+        return float((exposure * self.drift[self.known : -UNREWARDED]).sum() - FEE * turnover)
+
+
+def faint_market(
+    seed: int,
+    *,
+    timeframe: str = "4h",
+    pairs: int = 12,
+    columns: int = 20,
+    sharpe: float = 2.0,
+    half_life: float = 3.0,
+    opposed: bool = False,
+    years: tuple[float, float] = (3, 2),
+) -> FaintMarket:
+    """`%-strong`, `%-middle` and `%-weak` set the drift, 3:2:1, and `%-vol` the volatility.
+
+    `sharpe` is the yearly one of trading one pair on the drift's sign, before fees. Half-lives are
+    in days. If `opposed`, every second pair drifts the other way, and `%-kind` says which.
+    """
+    rng, a_year = np.random.default_rng(seed), YEAR / seconds_of(timeframe)
+    known, later = (round(a_year * part) for part in years)
+    shape = (known + later, pairs)
+    days = [*[half_life] * 3, 10, *np.geomspace(0.2, 20, columns - 4)]
+    features = np.stack([_lingering(rng, shape, d * a_year / 365) for d in days], axis=2)
+    names = ["strong", "middle", "weak", "vol", *(f"noise{n}" for n in range(columns - 4))]
+    signal = features[..., :3] @ WEIGHTS
+    if opposed:
+        features[..., -1], names[-1] = (-1) ** np.arange(pairs), "kind"
+        signal *= features[..., -1]
+    yearly = np.linspace(0.5, 1, pairs) if pairs > 1 else 0.75
+    volatility = yearly / np.sqrt(a_year) * np.exp(0.35 * features[..., 3])
+    # The sign earns the mean of |signal| times the mean volatility, and risks its root mean square.
+    drift = sharpe / np.sqrt(a_year * 2 / np.pi) * np.exp(0.35**2 / 2) * volatility * signal
+    noise = _together(rng, shape, 0.6) / np.sqrt(rng.chisquare(4, (shape[0], 1)) / 2)  # t(4)
+    returns = drift + np.clip(volatility * noise, -0.6, 0.6)
+    return FaintMarket(features, returns, drift, tuple(f"%-{n}" for n in names), timeframe, known)
+
+
+def trending_market(seed: int, *, sharpe: float = 2.0) -> FaintMarket:
+    """Five independent pairs at 4h, each of which drifts the way that it has lately gone."""
+    rng, a_year, volatility = np.random.default_rng(seed), 6 * 365, 0.012
+    lead = max(LOOKBACKS)
+    returns = volatility * rng.standard_normal((lead + 5 * a_year, 5))
+    drift, level = np.zeros((2, *returns.shape))  # the level is the log of a candle's close
+    for row in range(1, len(returns)):
+        level[row] = level[row - 1] + np.log1p(returns[row - 1])
+        way = np.sign(level[row] - level[max(row - TREND, 0)])
+        drift[row] = sharpe / np.sqrt(a_year) * volatility * way
+        returns[row] += drift[row]
+    closes, columns = pd.DataFrame(level), {}
+    for period in LOOKBACKS:
+        columns[f"%-momentum{period}"] = closes.diff(period)
+        columns[f"%-gap{period}"] = closes - closes.rolling(period).mean()
+    features = np.stack(list(columns.values()), axis=2)[lead:]
+    return FaintMarket(features, returns[lead:], drift[lead:], tuple(columns), "4h", 3 * a_year)
+
+
+def _together(rng: np.random.Generator, shape: tuple[int, int], correlation: float) -> NDArray:
+    common, own = rng.standard_normal((shape[0], 1)), rng.standard_normal(shape)
+    return np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own
+
+
+def _lingering(rng: np.random.Generator, shape: tuple[int, int], half_life: float) -> NDArray:
+    """Unit AR(1) series, which correlate 0.4 between pairs. `half_life` is in candles."""
+    persistence, shocks = 0.5 ** (1 / half_life), _together(rng, shape, 0.4)
+    shocks[1:] *= np.sqrt(1 - persistence**2)
+    return lfilter([1], [1, -persistence], shocks, axis=0)

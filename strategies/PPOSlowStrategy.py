@@ -1,0 +1,46 @@
+import numpy as np
+from pandas import DataFrame, Series
+
+from freqai_ppo import AgentStrategy
+
+BASELINE = 180  # candles that define usual volatility and volume: a month at 4h
+
+
+class PPOSlowStrategy(AgentStrategy):
+    """An example to copy and edit, for one agent on many pairs. It is no advice.
+
+    Each feature is in units of its own pair's recent volatility, range or volume. So a reading
+    means the same on a calm coin and on a wild one, in any year, and in a backtest and a bot.
+    """
+
+    startup_candle_count = 400
+
+    def feature_engineering_expand_all(
+        self, dataframe: DataFrame, period: int, metadata: dict, **kwargs: object
+    ) -> DataFrame:
+        """FreqAI makes these for the traded pair, and for each correlated one."""
+        level = np.log(dataframe["close"])
+        usual = level.diff().rolling(BASELINE).std()
+        dataframe["%-momentum"] = ratio(level.diff(period), usual * np.sqrt(period))
+        return dataframe
+
+    def feature_engineering_standard(
+        self, dataframe: DataFrame, metadata: dict, **kwargs: object
+    ) -> DataFrame:
+        close, volume = dataframe["close"], dataframe["volume"]
+        for period in (42, 120, 360):
+            low, high = (
+                dataframe["low"].rolling(period).min(),
+                dataframe["high"].rolling(period).max(),
+            )
+            dataframe[f"%-range_position_{period}"] = ratio(2 * close - high - low, high - low)
+        for name, values in (("volatility", np.log(close).diff().abs()), ("volume", volume)):
+            for period in (6, 42):
+                recent = ratio(values.rolling(period).mean(), values.rolling(BASELINE).mean())
+                dataframe[f"%-{name}_{period}"] = np.log1p(recent)
+        return dataframe
+
+
+def ratio(top: Series, bottom: Series) -> Series:
+    """Zero where the market stood still, since a NaN would close the open trade."""
+    return (top / bottom).mask(bottom == 0, 0.0)

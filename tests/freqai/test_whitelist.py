@@ -1,0 +1,182 @@
+"""A shared agent and a longer history, through freqtrade's own backtester."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from freqai_ppo import load_agent
+from freqai_ppo.evaluation.performance import stretches
+from freqai_ppo.replay.folder import write_pair
+from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import BTC, ETH, SOL, STRATEGY
+
+PAIRS = [BTC, ETH, SOL]
+EXPANDED = STRATEGY.replace(
+    "    def feature_engineering_standard",
+    """    def feature_engineering_expand_all(self, dataframe, period, metadata, **kwargs):
+        close = dataframe["close"]
+        dataframe["%-drawdown"] = np.log(close / close.rolling(period).max())
+        return dataframe
+
+    def feature_engineering_standard""",
+)
+COLUMNS = ["pair", "is_short", "open_date", "close_date", "profit_ratio"]
+
+
+def shared(pairs=PAIRS, **freqai):
+    features = {"include_corr_pairlist": [BTC], "indicator_periods_candles": [12]}
+    freqai |= {
+        "feature_parameters": features,
+        "rl_config": {"train_on": "whitelist", "train_cycles": 15},
+    }
+    return {"exchange": {"pair_whitelist": pairs}, "freqai": freqai}
+
+
+def trades_of(user):
+    return user.trades()[COLUMNS].sort_values(["pair", "open_date"], ignore_index=True)
+
+
+def edit_candles(user, pair, change):
+    if user.datadir != (own := user.folder / "candles"):
+        user.datadir = shutil.copytree(user.datadir, own)
+    path = own / "futures" / f"{pair[:3]}_USDT_USDT-1h-futures.feather"
+    write_pair(own, pair, "1h", change(pd.read_feather(path)))
+
+
+def assert_booked_as_recorded(user):
+    parts = stretches(TrackStore(user.models).backtest())
+    assert {part.pair for part in parts} == set(PAIRS)
+    for part in parts:
+        trades = user.trades(part.pair)
+        opened = pd.DatetimeIndex(trades["open_date"]).as_unit("s").asi8
+        assert len(opened) > 3
+        assert (
+            opened[:-1].tolist() == part.times[part.ledger.entries + 1][: len(opened) - 1].tolist()
+        )
+        np.testing.assert_allclose(
+            trades["profit_ratio"][:-1], part.ledger.ratios[: len(opened) - 1], atol=1e-6
+        )
+
+
+@pytest.fixture(scope="module")
+def first(new_user, tmp_path_factory):
+    user = new_user(tmp_path_factory.mktemp("first"))
+    user.write_strategy(source=EXPANDED)
+    user.log = user.backtest(shared())
+    return user
+
+
+def test_one_agent_a_window_trades_every_pair_as_freqtrade_books_it(first):
+    assert [path.parts[-3] for path in first.model_files()] == ["whitelist"] * 2
+    assert first.log.count("Feature importance  whitelist (3 pairs)") == 2
+    assert "Summary  3 pairs, 2 windows" in first.log
+    assert "2 trained, 0 reused" in first.log
+    assert "WARNING" not in first.log
+    assert_booked_as_recorded(first)
+
+
+def test_columns_are_matched_by_role_also_for_the_pair_that_is_correlated(again):
+    hook = "def keep(training):\n    training.training_frame.to_pickle('frame.pkl')\n"
+    (again.folder / "keep.py").write_text(hook)
+    assert "0 trained, 2 reused" in again.backtest(shared(), hooks=["keep.py:keep"])
+    frame = pd.read_pickle(again.folder / "frame.pkl").set_index(["pair", "date"])
+    own, named = frame["%-drawdown_12_{pair}_1h"], frame["%-drawdown_12_BTC/USDTUSDT_1h"]
+    for pair in PAIRS:
+        assert named[pair].equals(own[BTC])
+        assert own[pair].equals(own[BTC]) == (pair == BTC)
+    rows = json.loads(again.ours("importance", "--format", "json"))["importance"]
+    assert {row["feature"] for row in rows if row["kind"] == "pair"} == {"pair own", f"pair {BTC}"}
+    assert "drawdown" in {row["feature"] for row in rows if row["kind"] == "indicator"}
+
+
+def test_no_result_depends_on_the_whitelists_order_or_the_cores(first, user):
+    user.write_strategy(source=EXPANDED)
+    user.backtest(shared(PAIRS[::-1]), cpu_count=2)
+    pd.testing.assert_frame_equal(trades_of(user), trades_of(first))
+
+
+def test_later_candles_of_any_pair_change_no_earlier_action(first, user):
+    cut = pd.Timestamp("2024-03-15", tz="UTC")
+
+    def mirrored(candles):
+        later, prices = candles["date"] >= cut, ["open", "high", "low", "close"]
+        candles.loc[later, prices] = (
+            1e4 / candles.loc[later, ["open", "low", "high", "close"]].to_numpy()
+        )
+        return candles
+
+    user.write_strategy(source=EXPANDED)
+    for pair in (BTC, SOL):
+        edit_candles(user, pair, mirrored)
+    user.backtest(shared())
+    for pair in PAIRS:
+        old, new = (u.frame(pair).set_index("date").filter(like="&") for u in (first, user))
+        pd.testing.assert_frame_equal(new[new.index < cut], old[old.index < cut])
+        assert not new.equals(old)
+
+
+def test_a_late_listing_trades_once_it_has_features_and_a_delisting_ends_nothing(user):
+    edit_candles(user, SOL, lambda candles: candles[candles["date"] >= "2024-03-13"])
+    edit_candles(user, ETH, lambda candles: candles[candles["date"] < "2024-03-17"])
+    user.backtest(shared([SOL, BTC, ETH]))
+    assert [list(record["pairs"]) for record in user.records()] == [[BTC, ETH], PAIRS]
+    assert f"{user.trades(SOL)['open_date'].min():%m-%d}" == "03-13"
+    assert_booked_as_recorded(user)
+
+
+def test_an_export_is_one_agent_which_also_trades_a_pair_that_it_has_not_seen(user):
+    user.backtest(shared([BTC, ETH]), timerange="20240310-20240320", combine="mean")
+    before = trades_of(user)
+    assert "whitelist (2 pairs): trained up to 2024-03-10" in user.ours("export", "-o", "one.zip")
+    assert "Leave out --pairs" in user.ours("export", "-o", "two.zip", "--pairs", BTC, status=2)
+    plain = shared()
+    del plain["freqai"]["rl_config"]  # the export says that it is shared
+    log = user.backtest(plain, timerange="20240310-20240320", frozen="one.zip")
+    assert "WARNING" not in log
+    pd.testing.assert_frame_equal(trades_of(user).query("pair != @SOL"), before)
+    assert len(user.trades(SOL)) > 3
+
+
+def test_sizing_an_own_reward_the_baseline_and_continual_learning_work_with_it(user):
+    model = user.write_model("    reward = freqai_ppo.drawdown_penalty()")
+    changes = shared(continual_learning=True)
+    changes["freqai"]["rl_config"]["train_cycles"] = 8
+    log = user.backtest(changes, model, sizing={}, baseline=True, agents=1, rollouts="exact")
+    assert "actions are sampled: sizing" in log
+    assert log.count("LightGBM on the same rows") == 2
+    assert not re.search("starts afresh|ERROR", log)
+    assert set(user.trades()["pair"]) == set(PAIRS)
+
+
+def test_tuning_trains_one_agent_a_fold(user):
+    user.configure(shared(backtest_period_days=5), agents=1)
+    text = user.ours("tune", "-c", "config.json", *user.dates(), "--trials", 3)
+    assert "no trial saw: 3 pairs, 1 window" in text
+
+
+@pytest.mark.parametrize(("days", "starts"), [(55, ["01-15", "01-25"]), ("all", ["01-01"] * 2)])
+def test_a_history_reaches_before_what_freqtrade_loads_and_costs_no_trading(user, days, starts):
+    user.backtest({"freqai": {"train_period_days": 20}}, history_days=days, train_cycles=15)
+    windows = [load_agent(path).record.window for path in user.model_files()]
+    assert [f"{window.start:%m-%d}" for window in windows] == starts
+    assert f"{user.trades()['open_date'].min():%m-%d}" == "03-10"
+
+
+def test_a_train_period_that_leaves_no_candle_is_refused_before_any_training(user):
+    log = user.backtest({"freqai": {"train_period_days": 2000}}, status=2)
+    assert re.search("No candle would be left to trade.*history_days", log)
+    assert not user.model_files()
+
+
+def test_a_feature_that_training_would_not_see_is_named(user):
+    early = """
+    def populate_indicators(self, dataframe, metadata):
+        dataframe["%-early"] = dataframe["close"].pct_change()
+        return super().populate_indicators(dataframe, metadata)
+"""
+    user.write_strategy(source=STRATEGY + early)
+    assert re.search("has %-early, .* methods do not make", user.backtest(shared(), status=2))
