@@ -1,6 +1,5 @@
 """Edges as faint as real ones: what one shared agent earns of them, and what it says of none."""
 
-import os
 import time
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,6 @@ from freqai_ppo.importance.pooled import pooled
 from harness.arrays import evaluator_of, trained
 from harness.faint import faint_market, trending_market
 
-FIRST_SEED = int(os.environ.get("FS", FIRST_SEED))
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
 MARKETS = {
     "faint, 4h": faint_market,

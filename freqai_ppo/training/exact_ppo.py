@@ -18,9 +18,9 @@ from freqai_ppo.training.stretches import Stretches
 
 # By member: the standard errors that an input's gradient needs to keep its weights, and the share
 # of a run over which the lasso grows to that. Two inputs that only work together need a slow start.
-LASSOS = ((2.0, 0.3), (2.0, 0.05), (2.8, 0.3), (1.6, 0.05))
+LASSOS = ((1.8, 0.3), (2.0, 0.05), (2.5, 0.3), (1.6, 0.1))
 # By the end, the strongest input is spared this much of it. Else the policy would trade too late.
-RELIEF = 0.7
+RELIEF = 0.8
 _CHUNK = 1024  # rows whose layers stay in the processor's cache
 
 
