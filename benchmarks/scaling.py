@@ -20,7 +20,7 @@ from harness.planted import planted_market
 
 _PARTS = {
     "networks, forward and back": ("forward", "backward"),
-    "environment": ("step_wait",),
+    "rows and advantages": ("inputs", "advantages"),
     "Adam and shrinkage": ("_step",),
     "evaluation": ("evaluate",),
 }
@@ -103,7 +103,7 @@ def profile(_):
         part: sum(spent[name] for name in names) / spent["train_member"]
         for part, names in _PARTS.items()
     }
-    shares["losses, sampling and gathering batches"] = 1 - sum(shares.values())
+    shares["losses and the rest"] = 1 - sum(shares.values())
     show(
         "One agent's time",
         ("part", "share"),

@@ -14,7 +14,7 @@ from harness.planted import planted_market
 
 ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
-SIZED = replace(DEFAULTS, eval_metrics=("sharpe",))
+SIZED = replace(DEFAULTS, rollouts="batched", eval_metrics=("sharpe",))
 
 
 def varying_market(seed):

@@ -32,7 +32,7 @@ def _ours(**rl_config):
 
 
 def _like_ours():
-    schedule = plan(DEFAULTS, NARROW_ROWS)
+    schedule = plan(replace(DEFAULTS, rollouts="batched"), NARROW_ROWS)
     ppo = schedule.ppo | {"n_steps": schedule.rollout}
     return {
         "freqai": {
@@ -52,13 +52,17 @@ def _throughput():
     return best
 
 
-def _operations(columns, net_arch=DEFAULTS.net_arch, epochs=2):
-    """Of one step, in two networks: a pass to act, then one forward and one back in each epoch."""
-    layers = [
-        2 * a * b for outputs in (3, 1) for a, b in pairwise([columns + 3, *net_arch, outputs])
-    ]
-    forward, first = sum(layers), 2 * layers[0]
-    return forward + epochs * (3 * forward - first)
+def _operations(columns, net_arch, exact):
+    """Of one step, in two networks: a pass to act, then one forward and one back in each epoch.
+
+    An exact step has one epoch. Above the first layer, it has three positions in the actor and two
+    in the critic.
+    """
+    first, later = 2 * 2 * (columns + 3) * net_arch[0], 0
+    for outputs, positions in ((3, 3), (1, 2)):
+        own = sum(2 * a * b for a, b in pairwise([*net_arch, outputs]))
+        later += own * (positions if exact else 1)
+    return first + later + (1 if exact else 2) * (2 * first + 3 * later)
 
 
 def one_window():
@@ -73,6 +77,7 @@ def one_window():
         ],
         (65, "stock multiproc, likewise"): [multiproc, _like_ours()],
         (65, "ours"): [_ours()],
+        (65, "ours, batched rollouts"): [_ours(rollouts="batched")],
         (65, "ours, subprocess rollouts"): [_ours(rollouts="subprocess", train_cycles=8)],
         (65, "ours, SB3's own PPO"): [_ours(learner="sb3")],
         (65, "ours, [512, 512, 512]"): [_ours(net_arch=large, train_cycles=5)],
@@ -85,7 +90,8 @@ def one_window():
     limit, rows = _throughput() * joblib.cpu_count(), []
     for (columns, name), result in results.items():
         faster = max(results[columns, other].speed for other in ("stock", "stock multiproc"))
-        work = _operations(columns, large if "512" in name else DEFAULTS.net_arch)
+        exact = name == "ours" or "512" in name
+        work = _operations(columns, large if "512" in name else DEFAULTS.net_arch, exact)
         share = f"{result.speed * work / limit:.1%}" if name.startswith("ours") else ""
         figures = (
             f"{result.trainings[0][0]:,}",
@@ -112,7 +118,7 @@ def one_window():
 def walk_forward(stock_wide):
     stock_example = backtest(NARROW_DATES, EXAMPLE, ONE_PAIR, stock("StockExample", cycles=BRIEF))
     runs = {
-        "the example, 1h, a year": (backtest("20230101-20231227", EXAMPLE, OURS), stock_example),
+        "PPOStrategy, 1h, a year": (backtest("20230101-20231227", EXAMPLE, OURS), stock_example),
         "375 columns, 5m, 20 weeks": (backtest("20250210-20250630", WIDE, OURS), stock_wide),
     }
     rows = []

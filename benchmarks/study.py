@@ -1,4 +1,7 @@
-"""The example on real candles. `choose` sees no candle after 2023; `final` runs once."""
+"""`PPOStrategy` on real candles, with batched rollouts.
+
+`choose` sees no candle after 2023; `final` runs once.
+"""
 
 from dataclasses import replace
 
@@ -12,7 +15,8 @@ from freqai_ppo.evaluation.performance import performance, stretches
 from freqai_ppo.text import interval, percent
 
 EARLIER, LATER = "20220301-20231231", "20240101-20250630"
-MODES = {"futures": {}, "spot": SPOT}
+BATCHED = {"freqai": {"rl_config": {"rollouts": "batched"}}}
+MODES = {"futures": BATCHED, "spot": SPOT | BATCHED}
 # Days to train on, days to trade, and the indicators' periods
 CANDIDATES = ((180, 30, [12, 48]), (360, 60, [12, 48]), (360, 60, [24, 168]), (720, 90, [12, 48]))
 SEEDS = range(5)
@@ -81,7 +85,9 @@ def stock_learner(_):
     rows = []
     for mode, changes in MODES.items():
         seldom = {"freqai": {"backtest_period_days": STOCK_DAYS}}
-        result = backtest(LATER, changes, seldom, stock("StockExample", cycles=STOCK_CYCLES))
+        result = backtest(
+            LATER, changes | {"freqai": {}}, seldom, stock("StockExample", cycles=STOCK_CYCLES)
+        )
         rows.append((mode, len(result.trades), _booked(result)))
     show(f"The stock learner, {LATER}", ("market", "trades", "log return by freqtrade"), rows)
 

@@ -60,7 +60,7 @@ def check_panel(panel: Panel, columns: Sequence[Column]) -> list[str]:
     if len(rows := [own for own in rows if len(own) >= _ENOUGH]) < 2:
         return check_features(features, data.prices.opens, columns)
     # Steps from candle to candle give a scale even where a slow feature has hardly ranged.
-    steps = np.array([np.abs(np.diff(own, axis=0)).mean(axis=0, dtype=float) for own in rows])
+    steps = np.array([list(map(_usual_step, np.abs(np.diff(own, axis=0)).T)) for own in rows])
     means = np.array([own.mean(axis=0, dtype=float) for own in rows])
     spread = np.median([own.std(axis=0, dtype=float) for own in rows], axis=0)
     apart = np.ptp(means, axis=0) > OFFSET * spread
@@ -75,6 +75,10 @@ def check_panel(panel: Panel, columns: Sequence[Column]) -> list[str]:
             "volatility or mean."
         )
     return lines
+
+
+def _usual_step(steps: NDArray) -> float:
+    return float(np.median(steps[steps > 0])) if steps.any() else 0.0
 
 
 def _names(indicators: Sequence[str] | NDArray) -> str:

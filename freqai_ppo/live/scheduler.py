@@ -123,8 +123,9 @@ class Scheduler:
             return not self._frozen
         now = max(pair.now for pair in pairs)
         first = min(pair.moved for pair in pairs if pair.now == now)
+        patience = min(STRAGGLERS, pairs[0].spec.candle_seconds / 4)
         # Else the last pairs might decide on a candle with an agent that has learnt from it.
-        if any(pair.now < now for pair in pairs) and time.time() < first + STRAGGLERS:
+        if any(pair.now < now for pair in pairs) and time.time() < first + patience:
             return False
         if state.stale:
             return not self._frozen

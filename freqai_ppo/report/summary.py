@@ -25,7 +25,10 @@ def summary(track: TrackRecord, top: int, *notes: str) -> str:
     lines = [*notes, *result_lines(track, parts), ""]
     lines += [*columns(verdict_rows(track, parts), "<>><"), *luck_lines(track)]
     if len(track.pairs) > 1:
-        lines += ["", *columns(pair_rows(track, parts), "<>>>><>")]
+        lines += [
+            "",
+            *columns(rows := pair_rows(track, parts), "<" + ">" * (len(rows[0]) - 3) + "<>"),
+        ]
     lines += ["", "Feature importance, pooled over the traded windows"]
     lines += pooled_table(track, "indicator", top)
     if tips := advice(track):
@@ -115,6 +118,8 @@ def pair_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str, .
             counts = (str(verdicts.count(verdict)) for verdict in reversed(VERDICTS))
             earned = interval(*result.log_return) if result.trades else "flat"
             rows.append((pair, *counts, str(result.trades), earned, percent(result.buy_and_hold)))
+    if all(window.record.pairs for window in track.windows):  # the verdicts are the same for all
+        return [(row[0], *row[1 + len(VERDICTS) :]) for row in rows]
     return rows
 
 

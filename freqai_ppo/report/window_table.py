@@ -40,9 +40,11 @@ def window_line(record: Record, label: str) -> str:
     result = record.validation
     uses = f", uses {listed(leading(record), 3)}" if leading(record) else ""
     other = f", LightGBM {percent(record.baseline.log_return)}" if record.baseline else ""
-    title = f"{printable(record.title)} {label}: {result.verdict.replace('_', ' ')}"
+    title = f"{printable(record.pair)} {label}: {result.verdict.replace('_', ' ')}"
     if result.stayed:
         return f"{title}, learned nothing (stayed {result.stayed}{other})"
+    if result.verdict == "no_edge":
+        title += ", rode the market" if _rode(result) else ", failed"
     return f"{title}, {percent(result.log_return)} (luck {percent(result.luck)}{other}){uses}"
 
 
@@ -89,9 +91,14 @@ def verdict_sentence(result: Validation) -> str:
         return f"PROMISING: better than luck, not proven (p {result.p_value:.2g})."
     if result.stayed:
         return f"NO EDGE: it learned nothing, and stayed {result.stayed}."
-    if result.log_return > max(result.luck, 0):
+    if _rode(result):
         return "NO EDGE: what it learned only rode the market's direction."
     return "NO EDGE: what it learned failed to beat luck."
+
+
+def _rode(result: Validation) -> bool:
+    """Whether, for all that it has no edge, it made more than luck."""
+    return result.log_return > max(result.luck, 0)
 
 
 def permission(result: Validation, trade_when: str) -> str:

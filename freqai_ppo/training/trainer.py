@@ -163,9 +163,12 @@ class Trainer:
 
 
 def starts_of(agent: Agent) -> Sequence[MlpPolicy]:
-    """What the next window's members go on from: its policy, or the members of a mean."""
+    """What the next window's members go on from: its policy, or the members of a mean.
+
+    Never a refitted one, which has learnt from rows that are about to validate.
+    """
     wider = agent.members and agent.policy.biases[0].shape != agent.members[0].biases[0].shape
-    return agent.members if wider else [agent.policy]
+    return agent.members if wider else [agent.judged]
 
 
 def _shared(markets: Markets, pool: Pool) -> Markets:

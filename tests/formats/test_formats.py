@@ -47,6 +47,24 @@ def test_a_version_1_sized_agent_behind_pca_decides_as_it_did():
     assert agent.action_table(frame).tolist() == [[4] * 5, [0, 0, 2, 0, 4], [1] * 5, [3] * 5]
 
 
+def test_a_version_1_shared_mean_that_was_refitted_opens_whole():
+    agent = load_export(V1 / "shared_export.zip")["whitelist"]
+    frame = pd.DataFrame(np.outer([-2, 2], [1, 1, 1]), columns=agent.features)
+    assert agent.action_table(frame).tolist() == [[2, 2, 2], [1, 1, 1]]
+    assert {pair: costs.fee for pair, costs in agent.record.pairs.items()} == {
+        "A/X": 0.0005,
+        "B/X": 0.001,
+    }
+    assert (agent.record.refitted, agent.last_row.shape) == (True, (2, 3))
+    assert [len(p.biases[0]) for p in (agent.policy, agent.judged, *agent.members)] == [
+        16,
+        16,
+        8,
+        8,
+    ]
+    assert agent.policy.key != agent.judged.key
+
+
 @pytest.mark.parametrize(
     "case", json.loads((V1 / "fingerprints.json").read_text()), ids=lambda c: c["name"]
 )

@@ -104,13 +104,15 @@ def test_a_mean_is_that_of_every_members_outputs_and_pays_for_the_other_means(wa
     assert PPO.load(path).policy.action_net.in_features == 96
 
 
-def test_each_member_of_a_mean_goes_on_from_its_own_with_continual_learning(walk, caplog):
-    caplog.set_level("INFO")
-    still = {"continual_learning": True, "model_training_parameters": {"learning_rate": 1e-9}}
-    (first, _), (second, _) = walk(splits=SPLITS, combine="mean", freqai=still, train_cycles=1)
-    assert "starts afresh" not in caplog.text
-    for old, new in zip(first.members, second.members, strict=True):
-        np.testing.assert_allclose(new.weights[1], old.weights[1], atol=1e-6)
+@pytest.mark.parametrize("combine", ["best", "mean"])
+def test_continual_learning_goes_on_from_what_has_not_learnt_the_validation_rows(
+    walk, pool, combine
+):
+    ((first, _),) = walk(combine=combine)
+    still = config_of(agents=2, combine=combine, ppo={"learning_rate": 1e-9}, train_cycles=1)
+    second = trained(pool, PANEL.window(SPLITS[1], still), first)
+    np.testing.assert_allclose(second.policy.weights[1], first.judged.weights[1], atol=1e-6)
+    assert np.abs(first.policy.weights[1] - first.judged.weights[1]).max() > 0.01
 
 
 def test_a_hook_gets_every_pairs_rows_and_the_agent_books_each_at_its_own_costs(walk):
