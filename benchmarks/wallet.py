@@ -10,6 +10,7 @@ from freqai_ppo.evaluation.performance import by_candle, stretches
 from freqai_ppo.files import file_name
 
 DATES, SEEDS = "20210701-20250630", range(5)
+WALLET = 50_000  # so that no drawdown leaves a stake unpaid
 
 
 def _sharpe(times, profits):
@@ -29,7 +30,7 @@ def _marked(part):
 def _row(train_on, seed):
     freqai = {"model_training_parameters": {"seed": seed}}
     freqai["rl_config"] = {"train_on": train_on, "trade_when": "always"}
-    result = backtest(DATES, {"freqai": freqai}, base=example_config)
+    result = backtest(DATES, {"freqai": freqai, "dry_run_wallet": WALLET}, base=example_config)
     times, profits = by_candle(stretches(result.track), _marked)
     verdicts = [each[0].record.validation.verdict for each in result.track.trainings]
     stakes = result.trades["profit_ratio"].sum() / len(result.track.pairs)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.data.history import get_datahandler
 from freqtrade.enums import TRADE_MODES, CandleType, RunMode
 from freqtrade.exchange import Exchange
@@ -69,7 +70,12 @@ def payments(strategy: IStrategy, series: list[DataFrame]) -> Series | None:
     if not series or series[1].empty:
         return None
     rate = strategy.config.get("futures_funding_rate")
-    both = Exchange.combine_funding_and_mark(series[0], series[1], rate)
+    # The backtester fills holes in the mark prices, and so charges the rates that fall in them.
+    timeframe = funding_series(strategy)[1][0]
+    marks = clean_ohlcv_dataframe(
+        series[1], timeframe, "mark", fill_missing=True, drop_incomplete=False
+    )
+    both = Exchange.combine_funding_and_mark(series[0], marks, rate)
     return (both["open_fund"] * both["open_mark"]).set_axis(both["date"]).dropna()
 
 

@@ -1,7 +1,7 @@
 """Training a window's members side by side."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field, replace
 from itertools import cycle
@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy, mean_of
 from freqai_ppo.data.scaling import Scaling
-from freqai_ppo.data.window import Window
+from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
@@ -61,10 +61,19 @@ class Trainer:
         if previous:
             scalings = previous.scaling, window.scaling, config.conv_width
             starts = [policy.rescaled(*scalings) for policy in starts_of(previous)]
-        members = self._trained(
-            window, dict(zip(range(config.agents), cycle(starts or [None]), strict=False))
-        )
-        self.runs[window].members += members
+        run, name = self.runs.setdefault(window, Run()), self._name(window)
+
+        def jobs(job: Job) -> list[Job]:
+            run.total_steps += config.agents * job.plan.steps
+            return [
+                replace(
+                    job, start=start, member=n, seed=window.seed(n), name=f"{name}_agent{n + 1}"
+                )
+                for n, start in zip(range(config.agents), cycle(starts or [None]), strict=False)
+            ]
+
+        members = self._trained(window, window.training, window.scaling, jobs, run.note)
+        run.members += members
         return members
 
     def refit(self, agent: Agent, window: Window) -> Agent:
@@ -72,7 +81,22 @@ class Trainer:
         run = self.runs.get(window, Run())
         if not (parts := parts_of(agent.policy, run.members)):
             return agent
-        run.refitted = members = self._trained(window, parts, agent.scaling)
+
+        def jobs(job: Job) -> list[Job]:
+            job, name = replace(job, chooses=False), f"{self._name(window)}_refit"
+            return [
+                replace(
+                    job,
+                    start=start,
+                    member=n,
+                    seed=window.seed(f"refit {n}"),
+                    name=f"{name}{n + 1}",
+                )
+                for n, start in parts.items()
+            ]
+
+        members = self._trained(window, window.whole, agent.scaling, jobs, lambda *_: None)
+        run.refitted = members
         policy = mean_of([member.best.policy for member in members if member.best])
         record = replace(
             agent.record,
@@ -91,48 +115,32 @@ class Trainer:
                 return member.best_model
         if not parts_of(policy, members):
             return b""
-        data = window.validation.pairs[0]
-        markets = Markets((data.market(window.scaling),))
-        task = (
-            Job(markets, markets, window.config),
-            policy,
-            next(m.best_model for m in members if m.best),
-        )
+        markets = Markets((window.validation.pairs[0].market(window.scaling),))
+        critic = next(member.best_model for member in members if member.best)
+        task = Job(markets, markets, window.config), policy, critic
         return _results([self.pool().submit(stock_model, task)], run)[0]
 
+    def _name(self, window: Window) -> str:
+        return f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}"
+
     def _trained(
-        self, window: Window, starts: Mapping[int, MlpPolicy | None], refit: Scaling | None = None
+        self,
+        window: Window,
+        rows: Panel,
+        scaling: Scaling,
+        jobs: Callable[[Job], list[Job]],
+        note: Callable[[int, Status], None],
     ) -> list[Member]:
-        """`starts` are by a member's number. To refit, give the scaling that they have."""
-        pool, run, kind = (
-            self.pool(),
-            self.runs.setdefault(window, Run()),
-            "refit" if refit else "agent",
-        )
-        name = f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}_{kind}"
+        """`jobs` makes each member's from what they have in common."""
+        pool = self.pool()
         logs = self.tensorboard and self.tensorboard / file_name(window.name.split("/")[0])
-        panels = (window.whole if refit else window.training), window.validation
         with self._queueing:  # the earlier window goes first
-            training, validation = (
-                _shared(p.markets(refit or window.scaling), pool) for p in panels
-            )
+            training = _shared(rows.markets(scaling), pool)
+            validation = _shared(window.validation.markets(scaling), pool)
             job = Job(training, validation, window.config, self.reward, self.callbacks, None, logs)
-            jobs = [
-                replace(
-                    job,
-                    start=start,
-                    member=n,
-                    name=f"{name}{n + 1}",
-                    chooses=not refit,
-                    seed=window.seed(f"refit {n}" if refit else n),
-                )
-                for n, start in starts.items()
-            ]
-            run.total_steps += 0 if refit else len(jobs) * job.plan.steps
-            note = (lambda *_: None) if refit else run.note
-            futures = pool.submit_all(train_member, jobs, note)
+            futures = pool.submit_all(train_member, jobs(job), note)
         try:
-            members = _results(futures, run)
+            members = _results(futures, self.runs[window])
         finally:
             for future in futures:
                 future.cancel()

@@ -183,3 +183,14 @@ def test_one_seed_gives_one_result_on_any_number_of_cores(user):
     pd.testing.assert_frame_equal(results[0][0], results[1][0], check_exact=True)
     assert results[0][1] == results[1][1]
     assert len(results[0][1]) == 2
+
+
+def test_a_funding_rate_that_falls_in_a_hole_of_the_mark_prices_is_booked_too(user):
+    user.datadir = with_funding(user.folder)
+    path = user.datadir / "futures/BTC_USDT_USDT-1h-mark.feather"
+    pd.read_feather(path)[::24].reset_index(drop=True).to_feather(path)
+    user.backtest(user.write_model(FOLLOWER), NO_STOP, agents=1, train_cycles=10)
+    (stretch,) = stretches(TrackStore(user.models).backtest())
+    np.testing.assert_allclose(
+        user.trades()["profit_ratio"], stretch.ledger.ratios, rtol=0, atol=2e-6
+    )
