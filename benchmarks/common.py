@@ -19,7 +19,10 @@ FIRST_SEED = 1000  # defaults were chosen on seeds below this
 CANDLES = Path(
     os.environ.get("FREQAI_PPO_CANDLES", Path(__file__).parents[2] / "shared" / "candles")
 )
-DEFAULTS = config_of()
+BATCHED = config_of(rollouts="batched")
+# freqtrade reads the same variable, so it holds for the benchmarks of whole commands too.
+_ROLLOUTS = os.environ.get("FREQTRADE__FREQAI__RL_CONFIG__ROLLOUTS")
+DEFAULTS = config_of(rollouts=_ROLLOUTS) if _ROLLOUTS else config_of()
 
 
 @dataclass(frozen=True)

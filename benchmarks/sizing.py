@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
+from benchmarks.common import BATCHED, FIRST_SEED, each, main, show, train
 from freqai_ppo.config.keys import Sizing
 from freqai_ppo.evaluation.verdict import score
 from freqai_ppo.market.ledger import candle_returns
@@ -14,7 +14,7 @@ from harness.planted import planted_market
 
 ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
-SIZED = replace(DEFAULTS, rollouts="batched", eval_metrics=("sharpe",))
+SIZED = replace(BATCHED, eval_metrics=("sharpe",))
 
 
 def varying_market(seed):
@@ -33,7 +33,7 @@ def sharpe(pool, learning, seed):
 
 def compared(pool):
     learners = {
-        "three actions": DEFAULTS,
+        "three actions": BATCHED,
         "sized, gSDE": replace(SIZED, sizing=Sizing()),
         "sized, Gaussian noise": replace(SIZED, sizing=Sizing(use_sde=False)),
     }

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks.commands import FUTURES, OURS, backtest, stock, wide
-from benchmarks.common import DEFAULTS, FIRST_SEED, show
+from benchmarks.common import BATCHED, DEFAULTS, FIRST_SEED, show
 from benchmarks.learning import Case, stock_curve
 from freqai_ppo.training.plan import plan
 from freqai_ppo.workers.pool import Pool
@@ -32,7 +32,7 @@ def _ours(**rl_config):
 
 
 def _like_ours():
-    schedule = plan(replace(DEFAULTS, rollouts="batched"), NARROW_ROWS)
+    schedule = plan(BATCHED, NARROW_ROWS)
     ppo = schedule.ppo | {"n_steps": schedule.rollout}
     return {
         "freqai": {

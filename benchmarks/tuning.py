@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.common import FIRST_SEED, main, show
+from benchmarks.common import DEFAULTS, FIRST_SEED, main, show
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.window import Panel, Split
@@ -25,7 +25,12 @@ def _tuned(pool, rows, ppo):
     folds = [
         (Panel(rows), Split(hour(f), hour(f + WINDOW), hour(f + WINDOW + STEP))) for f in firsts
     ]
-    settings = read_settings({"rl_config": {"agents": 2}, "model_training_parameters": ppo})
+    settings = read_settings(
+        {
+            "rl_config": {"agents": 2, "rollouts": DEFAULTS.rollouts},
+            "model_training_parameters": ppo,
+        }
+    )
     loop = loop_of(pool, settings)
     search = Search(loop, fit_with(loop.trainer))
     with tempfile.TemporaryDirectory() as folder:
