@@ -1,96 +1,149 @@
-"""`PPOStrategy` on real candles, with batched rollouts.
+"""The example on real candles, in two periods, beside plainer means and placebos.
 
-`choose` sees no candle after 2023; `final` runs once.
+The later period's candles lie in `later/`. Every choice was committed before they were read.
 """
 
+import sys
+import tempfile
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from benchmarks.commands import SPOT, backtest, stock
-from benchmarks.common import main, show
-from freqai_ppo.agent.record import VERDICTS
-from freqai_ppo.config.keys import TRADE_WHEN
-from freqai_ppo.evaluation.performance import performance, stretches
-from freqai_ppo.text import interval, percent
+from benchmarks.common import CANDLES, main, require_candles, show
+from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.evaluation.out_of_sample import out_of_sample
+from freqai_ppo.evaluation.performance import performance
+from freqai_ppo.freqai.offline import backtest_config
+from freqai_ppo.freqai.rerun import subject_of
+from freqai_ppo.replay.feed import CandleFeed
+from freqai_ppo.replay.server import ReplayExchange
+from freqai_ppo.training.baseline import fit_baseline
 
-EARLIER, LATER = "20220301-20231231", "20240101-20250630"
-BATCHED = {"freqai": {"rl_config": {"rollouts": "batched"}}}
-MODES = {"futures": BATCHED, "spot": SPOT | BATCHED}
-# Days to train on, days to trade, and the indicators' periods
-CANDIDATES = ((180, 30, [12, 48]), (360, 60, [12, 48]), (360, 60, [24, 168]), (720, 90, [12, 48]))
-SEEDS = range(5)
-# The stock learner would need hours for the example's 72 windows.
-STOCK_CYCLES, STOCK_DAYS = 5, 182
-
-
-def _judged(track, trade_when):
-    return performance(stretches(replace(track, trade_when=trade_when)), 1)
-
-
-def _verdicts(track):
-    found = [window.record.validation.verdict for window in track.windows]
-    return " / ".join(str(found.count(verdict)) for verdict in reversed(VERDICTS))
+SEEDS, PLACEBOS = range(5), range(9)
+LATER = pd.Timestamp("2025-07-01", tz="UTC")
+COINS = "BTC ETH SOL XRP ADA DOGE AVAX LINK DOT LTC BCH NEAR NEO TRX XLM XTZ"
+SPOT = {
+    "trading_mode": "spot",
+    "margin_mode": "",
+    "dry_run_wallet": 25000,
+    "max_open_trades": 16,
+    "exchange": {"pair_whitelist": [f"{coin}/USDT" for coin in COINS.split()]},
+    "freqai": {"feature_parameters": {"include_corr_pairlist": ["BTC/USDT"]}},
+}
 
 
-def _booked(result):
-    """freqtrade's own trades, as a log return for each of the two pairs."""
-    return (
-        percent(np.log1p(result.trades["profit_ratio"]).sum() / 2)
-        if len(result.trades)
-        else percent(0)
-    )
+@contextmanager
+def _subject(changes, timerange):
+    require_candles()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for path in (*CANDLES.glob("*-4h.feather"), *CANDLES.glob("futures/*.feather")):
+            own = path.relative_to(CANDLES)
+            parts = [pd.read_feather(p) for p in (path, CANDLES / "later" / own) if p.exists()]
+            (folder / "candles" / own).parent.mkdir(parents=True, exist_ok=True)
+            whole = pd.concat(parts).drop_duplicates("date", ignore_index=True)
+            whole.to_feather(folder / "candles" / own)
+        with ReplayExchange(CandleFeed(folder / "candles")) as exchange:
+            write_config(folder / "config.json", merged(example_config(), exchange.config, changes))
+            arguments = [
+                "-c",
+                folder / "config.json",
+                "-d",
+                folder / "candles",
+                "--userdir",
+                folder,
+            ]
+            config = backtest_config([*map(str, arguments), "--timerange", timerange])
+            with subject_of(config) as subject:
+                yield subject
 
 
-def choose(_):
+def _seeded(subject, seed):
+    settings = subject.loop.settings
+    settings = replace(settings, training=replace(settings.training, seed=seed))
+    return replace(subject, loop=replace(subject.loop, settings=settings)).run(subject.folds)
+
+
+def _lightgbm(subject, like):
+    """On the same windows. `like` is a track record, which lends its records."""
+    records, windows = {w.record.window.end: w.record for w in like.windows}, []
+    for panel, split in subject.folds:
+        model = fit_baseline(panel.window(split, subject.loop.settings.training).whole)
+        for data in panel.trading_in(split):
+            table = model.table(data.between(split.end, split.until))
+            windows.append(out_of_sample(records[split.end], data, split.end, table, 0))
+    return subject.track(windows)
+
+
+def _period(track, start, end):
+    """With a fresh wallet. The gate goes on from the paper trades before."""
+    windows = [w.cut(end) if w.until > end else w for w in track.windows if w.start < end]
+    first = int(start.timestamp())
+    firsts = {pair: max(own, first) for pair, own in track.firsts.items()}
+    track = replace(track, windows=windows, firsts=firsts)
+    result, gate = performance(track), track.gate
+    accounts = result.account, result.ungated, result.holding, result.trend
+    accounts = [replace(own, gains=own.gains.loc[first:]) for own in accounts]
+    return track, accounts, gate.opened[max(first // 86400 - gate.first, 0) :].mean()
+
+
+def _cell(account):
+    return f"{account.profit / account.balance:+.0%}, {account.sharpe:.2f}, {account.drawdown:.0%}"
+
+
+def _table(title, tracks, placebos, start, end):
     rows = []
-    for train, trade, periods in CANDIDATES:
-        freqai = {"train_period_days": train, "backtest_period_days": trade}
-        freqai["feature_parameters"] = {"indicator_periods_candles": periods}
-        for mode, changes in MODES.items():
-            track = backtest(EARLIER, changes, {"freqai": freqai}).track
-            results = (_judged(track, when) for when in TRADE_WHEN)
-            cells = (f"{percent(r.log_return[0])} (fees {percent(r.fees)})" for r in results)
-            rows.append((f"{train} / {trade}", periods, mode, _verdicts(track), *cells))
-    header = ("days", "periods", "market", "edge / promising / no edge", *TRADE_WHEN)
-    show(f"Choosing, {EARLIER}", header, rows)
-
-
-def final(_):
-    rows = []
-    for mode, changes in MODES.items():
-        for seed in SEEDS:
-            result = backtest(
-                LATER, changes, {"freqai": {"model_training_parameters": {"seed": seed}}}
-            )
-            own, always = (
-                _judged(result.track, when) for when in (result.track.trade_when, "always")
-            )
-            figures = (own.trades, interval(*own.log_return), percent(own.fees), _booked(result))
-            others = (
-                "yes" if own.shows_edge else "no",
-                percent(always.log_return[0]),
-                percent(own.buy_and_hold),
-            )
-            rows.append((mode, seed, _verdicts(result.track), *figures, *others))
-    header = ("market", "seed", "edge / promising / no edge", "trades", "log return", "fees")
-    show(
-        f"The example, {LATER}",
-        (*header, "by freqtrade", "edge shown", "if always trading", "buy and hold"),
-        rows,
-    )
-
-
-def stock_learner(_):
-    rows = []
-    for mode, changes in MODES.items():
-        seldom = {"freqai": {"backtest_period_days": STOCK_DAYS}}
-        result = backtest(
-            LATER, changes | {"freqai": {}}, seldom, stock("StockExample", cycles=STOCK_CYCLES)
+    for name, whole in tracks.items():
+        track, (gated, always, holding, trend), opened = _period(whole, start, end)
+        rows.append(
+            (name, _cell(gated), _cell(always), f"{opened:.0%}", f"{track.gate.evidence:.1f}")
         )
-        rows.append((mode, len(result.trades), _booked(result)))
-    show(f"The stock learner, {LATER}", ("market", "trades", "log return by freqtrade"), rows)
+    rows += [
+        (name, "", _cell(own), "", "")
+        for name, own in (("Holding", holding), ("Trend rule", trend))
+    ]
+    found = [_period(track, start, end) for track in placebos]
+    cells = []
+    for kind in (0, 1):
+        returns = [accounts[kind].profit / accounts[kind].balance for _, accounts, _ in found]
+        cells.append(f"{np.mean(returns):+.0%} ({min(returns):+.0%} to {max(returns):+.0%})")
+    opened, evidence = (
+        np.mean([own[2] for own in found]),
+        max(own[0].gate.evidence for own in found),
+    )
+    rows.append((f"{len(found)} placebos", *cells, f"{opened:.0%}", f"at most {evidence:.1f}"))
+    header = ("", "with the gate", "with no gate", "days open", "evidence")
+    show(
+        f"{title}, {start:%Y-%m-%d} to {end:%Y-%m-%d}: return, Sharpe ratio, drawdown", header, rows
+    )
+
+
+def _study(title, changes, first, last):
+    tracks, placebos = {}, []
+    with _subject(changes, f"{first}-{last}") as subject:
+        for seed in SEEDS:
+            print(f"{title}: seed {seed}", file=sys.stderr)
+            tracks[f"Seed {seed}"] = _seeded(subject, seed)
+        tracks["LightGBM"] = _lightgbm(subject, tracks["Seed 0"])
+        for seed in PLACEBOS:
+            print(f"{title}: placebo {seed}", file=sys.stderr)
+            placebos.append(subject.run(subject.tossed(seed)))
+    start, end = (pd.Timestamp(day, tz="UTC") for day in (first, last))
+    _table(title, tracks, placebos, start, min(LATER, end))
+    if end > LATER:
+        _table(title, tracks, placebos, LATER, end)
+
+
+def futures(_):
+    _study("13 futures", {}, "20210701", "20260131")
+
+
+def spot(_):
+    _study("16 spot pairs", SPOT, "20200701", "20260514")
 
 
 if __name__ == "__main__":
-    main(choose, final, stock_learner)
+    main(futures, spot)

@@ -4,11 +4,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show
 from benchmarks.nothing import nothing_to_time
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.window import Panel, Split
-from freqai_ppo.evaluation.performance import performance, stretches
 from freqai_ppo.text import percent
 from freqai_ppo.tuning.search import Budget, Search
 from harness.arrays import data_from, fit_with, hour, loop_of
@@ -38,20 +39,19 @@ def _tuned(pool, rows, ppo):
 
 
 def _final(track):
-    return performance(stretches(track), track.trials)
+    return np.mean([part.ledger.log_return for part in track.stretches])
 
 
 def random_walks(pool):
     rows = []
     for seed in SEEDS:
         result = _tuned(pool, nothing_to_time("random walk", seed, CANDLES), {})[0]
-        final = _final(result.final)
         figures = (
             percent(result.best.value),
             f"{result.overfitting:.0%}",
-            percent(final.log_return[0]),
+            percent(_final(result.final)),
         )
-        rows.append((seed, *figures, "yes" if final.shows_edge else "no"))
+        rows.append((seed, *figures, "yes" if result.final.proven else "no"))
     show(
         "Random walks",
         ("seed", "on the folds", "overfitting", "final period", "edge claimed"),
@@ -65,10 +65,8 @@ def from_poor_settings(pool):
         market = planted_market(seed, candles=CANDLES, columns=16)
         result, search, folds = _tuned(pool, data_from(market.features, market.opens), POOR)
         defaults = replace(search.settings.training, ppo={})
-        usual = _final(search.track(folds[-1:], defaults, 0.0, 1)).log_return[0]
-        shares = (
-            f"{_final(track).log_return[0] / usual:.0%}" for track in (result.yours, result.final)
-        )
+        usual = _final(search.track(folds[-1:], defaults, 0.0, 1))
+        shares = (f"{_final(track) / usual:.0%}" for track in (result.yours, result.final))
         rows.append((seed, *shares, result.best.user_attrs.get("kind", "a searched trial")))
     show(
         "Of what the defaults earn on the final period",

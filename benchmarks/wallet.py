@@ -6,7 +6,7 @@ import pandas as pd
 from benchmarks.commands import backtest
 from benchmarks.common import CANDLES, main, show
 from freqai_ppo.cli.example import example_config
-from freqai_ppo.evaluation.performance import by_candle, stretches
+from freqai_ppo.evaluation.stretch import by_candle
 from freqai_ppo.files import file_name
 
 DATES, SEEDS = "20210701-20250630", range(5)
@@ -19,19 +19,11 @@ def _sharpe(times, profits):
     return days.mean() / days.std() * np.sqrt(365) if days.std() else 0.0
 
 
-def _marked(part):
-    """Each candle's profit in stakes, with the open trade at its worth."""
-    profits, ledger = np.zeros(len(part.ledger.returns)), part.ledger
-    for first, stop in zip(ledger.entries, ledger.exits, strict=True):
-        profits[first:stop] = np.diff(np.exp(ledger.returns[first:stop].cumsum()), prepend=1)
-    return profits
-
-
 def _row(train_on, seed):
     freqai = {"model_training_parameters": {"seed": seed}}
     freqai["rl_config"] = {"train_on": train_on, "trade_when": "always"}
     result = backtest(DATES, {"freqai": freqai, "dry_run_wallet": WALLET}, base=example_config)
-    times, profits = by_candle(stretches(result.track), _marked)
+    times, profits = by_candle(result.track.stretches, lambda part: part.profits)
     verdicts = [each[0].record.validation.verdict for each in result.track.trainings]
     stakes = result.trades["profit_ratio"].sum() / len(result.track.pairs)
     return (

@@ -1,5 +1,7 @@
 """Pieces of the log's tables."""
 
+import math
+import re
 import textwrap
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,6 +11,17 @@ from rich.cells import cell_len
 
 def percent(log_return: float) -> str:
     return f"{round(100 * log_return, 1) + 0.0:+.1f}%"
+
+
+def money(amount: float, balance: float) -> str:
+    """To the digits that matter in a wallet of this size."""
+    digits = max(2, 4 - math.floor(math.log10(balance or 1)))
+    return f"{round(amount, digits) + 0.0:+,.{digits}f}"
+
+
+def markdown_escaped(text: str) -> str:
+    """For Telegram."""
+    return re.sub(r"([_*`\[])", r"\\\1", text)
 
 
 def share_bar(share: float) -> str:

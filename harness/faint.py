@@ -14,7 +14,7 @@ from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.market.candles import YEAR, seconds_of
 from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import EXPOSURE, FLAT, LONG, SHORT, walk
+from freqai_ppo.market.table import EXPOSURE, dead_band, walk
 from harness.planted import WEIGHTS
 
 START = pd.Timestamp("2020-01-01", tz="UTC")
@@ -68,10 +68,7 @@ class FaintMarket:
         for enter, leave in product(
             FEE * np.array([0, 0.1, 0.2, 0.3, 0.45, 0.7, 1]), (-1, -0.5, 0)
         ):
-            if_flat = np.select([drift > enter, drift < -enter], [LONG, SHORT], FLAT)
-            if_long = np.where(drift > leave * enter, LONG, if_flat)
-            if_short = np.where(drift < -leave * enter, SHORT, if_flat)
-            tables = np.stack([if_flat, if_long, if_short], axis=2).swapaxes(0, 1)
+            tables = [dead_band(own, enter, leave * enter) for own in drift.T]
             profits.append(self._profit(EXPOSURE[np.column_stack([walk(t) for t in tables])]))
         return max(profits)
 
@@ -90,11 +87,13 @@ def faint_market(
     half_life: float = 3.0,
     opposed: bool = False,
     years: tuple[float, float] = (3, 2),
+    turn: tuple[float, float] = (0, 1),
 ) -> FaintMarket:
     """`%-strong`, `%-middle` and `%-weak` set the drift, 3:2:1, and `%-vol` the volatility.
 
     `sharpe` is the yearly one of trading one pair on the drift's sign, before fees. Half-lives are
     in days. If `opposed`, every second pair drifts the other way, and `%-kind` says which.
+    `turn` is a number of years, and the factor by which the drift is multiplied from then on.
     """
     rng, a_year = np.random.default_rng(seed), YEAR / seconds_of(timeframe)
     known, later = (round(a_year * part) for part in years)
@@ -110,6 +109,7 @@ def faint_market(
     volatility = yearly / np.sqrt(a_year) * np.exp(0.35 * features[..., 3])
     # The sign earns the mean of |signal| times the mean volatility, and risks its root mean square.
     drift = sharpe / np.sqrt(a_year * 2 / np.pi) * np.exp(0.35**2 / 2) * volatility * signal
+    drift[round(a_year * turn[0]) :] *= turn[1]
     noise = _together(rng, shape, 0.6) / np.sqrt(rng.chisquare(4, (shape[0], 1)) / 2)  # t(4)
     returns = drift + np.clip(volatility * noise, -0.6, 0.6)
     return FaintMarket(features, returns, drift, tuple(f"%-{n}" for n in names), timeframe, known)

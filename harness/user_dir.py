@@ -145,11 +145,15 @@ class UserDir:
             [*command, *self.dates(timerange)], cwd=self.folder, env=env, **options
         )
 
-    def trades(self, pair=None, orders=False):
+    def result(self):
+        """freqtrade's own figures of the last backtest."""
         path = max((self.user_data / "backtest_results").glob("*.zip"))
         with zipfile.ZipFile(path) as archive:
             (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
-        trades = pd.DataFrame(result["trades"]).drop(columns=[] if orders else "orders")
+        return result
+
+    def trades(self, pair=None, orders=False):
+        trades = pd.DataFrame(self.result()["trades"]).drop(columns=[] if orders else "orders")
         for column in ("open_date", "close_date"):
             trades[column] = pd.to_datetime(trades[column], utc=True)
         return trades[trades["pair"] == pair] if pair else trades

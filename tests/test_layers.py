@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = [  # each imports only from those before it
     *("errors", "files", "hashing", "text", "config", "market", "data", "agent", "evaluation"),
     *("importance", "storage", "workers", "training", "report", "walkforward", "live", "tuning"),
-    *("replay", "freqai", "cli", "__main__", "__init__"),
+    *("controls", "replay", "freqai", "cli", "__main__", "__init__"),
 ]
 
 

@@ -5,7 +5,8 @@ from datetime import timedelta
 import numpy as np
 
 from freqai_ppo.agent.record import AgentResult, Record, Span, Validation
-from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.prices import Costs, Prices
 from harness.arrays import START
 

@@ -66,7 +66,7 @@ class Agent:
         """
         earned = []
         for pair, rows in self.rows_by_pair(frame).items():
-            own, costs = frame.iloc[rows], self.record.pairs.get(pair, self.record.costs)
+            own, costs = frame.iloc[rows], self.record.costs_of(pair)
             table, prices = self.action_table(own), prices_of(own, funding)
             earned.append(simulate(table, prices, costs, self.policy.levels).log_return)
         return float(np.mean(earned))

@@ -1,14 +1,18 @@
 """The prediction columns that pass from the model to the strategy."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame, concat
 
+from freqai_ppo.config.keys import RECORD, TRADE_WHEN
 from freqai_ppo.market.table import exposures, positions_of, sides_of, steps_of
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
 CONFIDENCE = "&-confidence"
 VERDICT = "&-verdict"
+GATE = "&-gate"
 DO_PREDICT = "do_predict"
 EXPIRED = 2  # FreqAI's value of `do_predict`
 
@@ -24,18 +28,28 @@ def size_columns(levels: int) -> list[str]:
 
 
 def labels(levels: int) -> list[str]:
-    return [*ACTIONS, CONFIDENCE, VERDICT, *size_columns(levels)]
+    return [*ACTIONS, CONFIDENCE, VERDICT, GATE, *size_columns(levels)]
 
 
 def prediction_columns(levels: int) -> list[str]:
     return [*labels(levels), DO_PREDICT]
 
 
+GATE_COLUMN = labels(0).index(GATE)
+
+
 def values_of(table: NDArray, levels: int, *others: NDArray | float) -> NDArray:
-    """The others are the confidence, the verdict and `do_predict`."""
+    """The others are the confidence, the verdict and `do_predict`. The gate is closed."""
     confidence, verdict, do_predict = (np.broadcast_to(other, len(table)) for other in others)
     sizes = [exposures(levels)[table]] if levels else []
-    columns = [sides_of(table[:, :3]), confidence, verdict, *sizes, do_predict]
+    columns = [
+        sides_of(table[:, :3]),
+        confidence,
+        verdict,
+        np.zeros(len(table)),
+        *sizes,
+        do_predict,
+    ]
     return np.column_stack(columns).astype(float)
 
 
@@ -43,6 +57,13 @@ def table_of(values: NDArray, levels: int) -> NDArray:
     if not levels:
         return values[:, : len(ACTIONS)].astype(np.int8)
     return positions_of(np.rint(values[:, len(labels(0)) : -1] * levels).astype(int))
+
+
+def allowed(trade_when: str, column: Callable[[str], NDArray]) -> NDArray:
+    """The candles on which this rule lets the agent trade."""
+    if trade_when == RECORD:
+        return column(GATE) == 1
+    return column(VERDICT) >= TRADE_WHEN.index(trade_when)
 
 
 def with_predictions(frame: DataFrame, values: NDArray, levels: int) -> DataFrame:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from freqai_ppo.config.keys import TRADE_WHEN, WHITELIST
+from freqai_ppo.config.keys import RECORD, TRADE_WHEN, WHITELIST
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.text import count
 
@@ -45,7 +45,8 @@ class Validation:
         return held if self.verdict == "no_edge" and shares[held] >= _THROUGHOUT else None
 
     def may_trade(self, trade_when: str) -> bool:
-        return VERDICTS.index(self.verdict) >= TRADE_WHEN.index(trade_when)
+        """As far as the verdict goes."""
+        return trade_when == RECORD or VERDICTS.index(self.verdict) >= TRADE_WHEN.index(trade_when)
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,9 @@ class Record:
     def owner(self) -> str:
         """What its agent is stored under."""
         return WHITELIST if self.pairs else self.pair
+
+    def costs_of(self, pair: str) -> Costs:
+        return self.pairs.get(pair, self.costs)
 
     @property
     def title(self) -> str:

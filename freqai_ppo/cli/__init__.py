@@ -67,8 +67,19 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(freqtrade=[])
     command.epilog = _AS_BACKTEST
 
+    purpose = "run the backtest again on coin tosses: find leaks, and place the real result"
+    _add_control(add("placebo", "controls.placebo", purpose), runs=19)
+
+    purpose = "plant an edge, and say how much of it these settings would have found"
+    command = _add_control(add("power", "controls.power", purpose), runs=5)
+    command.add_argument(
+        "--sharpe", type=float, default=2, help="the wallet's, a year (default: 2)"
+    )
+    command.add_argument("--feature", help="that holds the edge (default: another in each run)")
+
     command = _add_run(add("report", "reports.report", "print a run's summary, and write its page"))
     command.add_argument("-o", "--output", type=Path, help="default: report.html in its folder")
+    command.add_argument("--format", choices=("table", "json"), default="table")
 
     command = _add_run(add("importance", "reports.importance", "print a run's pooled importance"))
     command.add_argument("--by", choices=_KINDS, help="default: every kind of group")
@@ -85,6 +96,15 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--at", help="take the agents that traded at this date")
     command.add_argument("--force", action="store_true", help="replace the file if it exists")
     return parser
+
+
+def _add_control(command: argparse.ArgumentParser, runs: int) -> argparse.ArgumentParser:
+    command.add_argument("--runs", type=int, default=runs, help=f"walk-forwards (default: {runs})")
+    command.add_argument("--seed", type=int, default=0, help="of the coin (default: 0)")
+    command.add_argument("--format", choices=("table", "json"), default="table")
+    command.set_defaults(freqtrade=[])
+    command.epilog = _AS_BACKTEST
+    return command
 
 
 def _add_run(command: argparse.ArgumentParser) -> argparse.ArgumentParser:

@@ -59,6 +59,7 @@ def _bot(folder: Path) -> int:
         "freqai": {
             "train_period_days": 6,
             "live_retrain_hours": 0.25,
+            "rl_config": {"trade_when": "promising"},  # a track record takes weeks to open the gate
             "feature_parameters": {"include_timeframes": ["1m"]},
         },
     }

@@ -1,14 +1,12 @@
 """`freqai-ppo doctor`."""
 
-import logging
 from argparse import Namespace
 
 from freqai_ppo.freqai.doctor import PROBLEM, examine
-from freqai_ppo.freqai.offline import backtest_config, quieten_freqtrade
+from freqai_ppo.freqai.offline import backtest_config
 
 
 def doctor(arguments: Namespace) -> int:
-    quieten_freqtrade(logging.ERROR)
     levels = []
     for finding in examine(backtest_config(arguments.freqtrade)):
         print(f"{finding.level:8} {finding.text}", flush=True)

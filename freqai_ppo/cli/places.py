@@ -8,6 +8,7 @@ from typing import Any
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.track_store import TrackStore
 
 _MARK = "run_params.json"  # FreqAI writes it for every identifier
@@ -40,7 +41,7 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
         return Path(name), back
     config = user_config(arguments)
     models = user_data(arguments, config) / "models"
-    known = sorted(path.parent.name for path in models.glob(f"*/{_MARK}"))
+    known = sorted(path.parent.name for path in models.glob(f"[!.]*/{_MARK}"))
     only = known[0] if len(known) == 1 else ""
     name = name or config.get("freqai", {}).get("identifier") or only
     if not name or not (models / name).is_dir():
@@ -53,8 +54,9 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
 
 def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Path]:
     folder, back = run_folder(arguments, name)
-    tracks = TrackStore(folder)
-    return tracks.bot() if getattr(arguments, "bot", False) else tracks.backtest(back), folder
+    if getattr(arguments, "bot", False):
+        return BotRecord(folder).track(), folder
+    return TrackStore(folder).backtest(back), folder
 
 
 def moment_of(flag: str, text: str) -> datetime:

@@ -14,6 +14,7 @@ from freqai_ppo.files import write_atomically
 from freqai_ppo.importance.pooled import Pooled, idle, kinds_of, pooled
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.ranking import advice, pooled_table
+from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import comparison_text, summary, title
 from freqai_ppo.text import block, wrapped
 
@@ -26,7 +27,10 @@ def report(arguments: Namespace) -> None:
     track, folder = track_of(arguments, arguments.run)
     path = arguments.output or folder / ("report_bot.html" if arguments.bot else "report.html")
     write_atomically(path, track_page(track))
-    print(summary(track, Importance().top), f"Report: {path.resolve()}", sep="\n")
+    if arguments.format == "json":
+        print(json.dumps(result_json(track), indent=1, ensure_ascii=False))
+    else:
+        print(summary(track, Importance().top), f"Report: {path.resolve()}", sep="\n")
 
 
 def compare(arguments: Namespace) -> None:

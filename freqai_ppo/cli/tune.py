@@ -2,16 +2,18 @@
 
 import logging
 from argparse import Namespace
+from contextlib import closing
 from importlib.util import find_spec
 
 from freqai_ppo.config.fields import Count, Positive, check
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.offline import backtest_config, loaded_folds, quieten_freqtrade
+from freqai_ppo.freqai.offline import backtest_config
 
 
 def tune(arguments: Namespace) -> None:
     if not find_spec("optuna"):
         raise UserError("Tuning needs Optuna. Install this package with its extra: '.[tune]'.")
+    from freqai_ppo.freqai.rerun import loaded
     from freqai_ppo.tuning.search import Budget, Search, result_text
 
     budget = Budget(
@@ -19,7 +21,7 @@ def tune(arguments: Namespace) -> None:
         60 * check("--minutes", arguments.minutes, Positive),
         check("--jobs", arguments.jobs, Count),
     )
-    quieten_freqtrade(logging.WARNING)
-    with loaded_folds(backtest_config(arguments.freqtrade)) as (model, folds):
+    with closing(loaded(backtest_config(arguments.freqtrade, logging.WARNING))) as backtest:
+        model = backtest.model
         search = Search(model.loop, model.fitter())
-        print(result_text(search.run(folds, model.full_path / "tuning", budget)))
+        print(result_text(search.run(backtest.folds, model.full_path / "tuning", budget)))

@@ -10,6 +10,7 @@ from freqai_ppo.config import fields as f
 from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
 
 TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
+RECORD = "record"  # the value of trade_when under which no verdict has a say
 WHITELIST = (
     "whitelist"  # the value of train_on, and what a shared agent is called in place of a pair
 )
@@ -59,8 +60,10 @@ class RLConfig(Block):
             None, "A window reaches back this far, where there are candles.", "train_period_days"
         )
     )
-    trade_when: f.one_of(*TRADE_WHEN) = setting(
-        "promising", "The least verdict that may trade. Changing it needs no retraining."
+    trade_when: f.one_of(*TRADE_WHEN, RECORD) = setting(
+        "promising",
+        "The least verdict that may trade, or that the track record decides. Changing it needs no "
+        "retraining.",
     )
     agents: Count = setting(4, "Members: PPO runs for each window.", subprocess_rollouts=1)
     combine: f.one_of("best", "mean") = setting(

@@ -64,6 +64,13 @@ class Panel:
     def trading_in(self, split: Split) -> "Panel":
         return self.where(lambda data: data.before(split.end) < data.before(split.until))
 
+    def can_train(self, split: Split, config: TrainConfig) -> bool:
+        """Whether a walk-forward has an agent for this split."""
+        try:
+            return self.trades_in(split) and bool(self.window(split, config))
+        except TooEarlyError:
+            return False
+
     def window(self, split: Split, config: TrainConfig) -> "Window":
         """The last dates validate, for every pair, so that none trains on another's later rows."""
         inside = [data.between(split.start, split.end) for data in self]

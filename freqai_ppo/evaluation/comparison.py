@@ -11,8 +11,8 @@ from pandas import Series, concat
 from scipy import stats
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.performance import stretches
-from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
+from freqai_ppo.evaluation.out_of_sample import OutOfSample, overlap, periods
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.ledger import UNREWARDED
 
 BLOCKS = 12  # of consecutive candles, for `overfitting`
@@ -20,7 +20,7 @@ BLOCKS = 12  # of consecutive candles, for `overfitting`
 
 @dataclass(frozen=True)
 class Comparison:
-    totals: tuple[float, float]  # log return, mean over pairs
+    totals: tuple[float, float]  # profit in stakes, mean over pairs
     margin: float  # half the width of the difference's 95% interval
     seeds: float | None  # the standard deviation that other seeds alone would give the difference
     windows: int
@@ -37,14 +37,15 @@ def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
     series = _by_pair(first), _by_pair(second)
     by_time: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
     gaps, pairs, spans = [], set(), []
-    for window in first.windows:
+    found = periods(first.windows)
+    for time, window in ((n, window) for n, period in enumerate(found) for window in period):
         pair, start, end = window.record.pair, window.times[0], window.times[len(window.table) - 1]
         if all(pair in each for each in series):
             both = [each[pair].loc[start:end] for each in series]
             if all(map(len, both)):
                 shared = max(b.index[0] for b in both), min(b.index[-1] for b in both)
                 sums = np.array([b.loc[shared[0] : shared[1]].sum() for b in both])
-                by_time[start] += sums
+                by_time[time] += sums
                 gaps.append(sums[1] - sums[0])
                 pairs.add(pair)
                 spans.append((pair, *shared))
@@ -56,14 +57,19 @@ def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
     sums = np.array(list(by_time.values())) / len(pairs)
     margin = math.inf
     if len(sums) > 1:
-        error = np.diff(sums).std(ddof=1) * math.sqrt(len(sums))
+        error = np.diff(sums).std(ddof=1) * math.sqrt(len(sums) * overlap(found))
         margin = float(stats.t.isf(0.025, len(sums) - 1) * error)
 
     def shared_by_both(window: OutOfSample) -> bool:
         return any(p == window.record.pair and a <= window.times[0] <= b for p, a, b in spans)
 
-    counted = [w for j in (first, second) for w in j.windows if j.allowed(w) and shared_by_both(w)]
-    variances = [np.var(w.log_returns, ddof=1) for w in counted if len(w.log_returns) > 1]
+    variances = []
+    for track in (first, second):
+        # A shared agent's seed moves all of its pairs at once.
+        for training in track.trainings:
+            counted = [w for w in training if shared_by_both(w) and len(w.log_returns) > 1]
+            if results := [w.log_returns for w in counted if track.followed(w).any()]:
+                variances.append(np.sum(results, axis=0).var(ddof=1))
     return Comparison(
         totals=(float(sums[:, 0].sum()), float(sums[:, 1].sum())),
         margin=margin,
@@ -76,8 +82,8 @@ def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
 
 def _by_pair(track: TrackRecord) -> dict[str, Series]:
     parts = defaultdict(list)
-    for part in stretches(track):
-        parts[part.pair].append(Series(part.ledger.returns, part.times[:-UNREWARDED]))
+    for part in track.stretches:
+        parts[part.pair].append(Series(part.profits, part.times[:-UNREWARDED]))
     return {pair: concat(series).sort_index() for pair, series in parts.items()}
 
 

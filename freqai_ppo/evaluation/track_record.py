@@ -1,64 +1,19 @@
-"""What an agent did on the candles that followed its window."""
+"""What agents did after their training, and what of it was allowed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.agent.record import Groups, Record
-from freqai_ppo.data.pair import PairData
-from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.market.ledger import UNREWARDED, simulate
-from freqai_ppo.market.prices import Prices
-
-
-@dataclass(frozen=True)
-class OutOfSample:
-    """Its table and figures are the agent's own, whatever its verdict allowed."""
-
-    record: Record
-    times: NDArray  # (candles,), Unix time. Up to two later candles settle the last actions.
-    prices: Prices
-    table: NDArray  # (own candles, positions)
-    levels: int
-    log_returns: list[float]  # after costs, from a flat start: its own, then the other members'
-    groups: Groups  # importance on these candles
-    trade_when: str | None = None  # in a bot, where it can differ from one window to the next
-
-    @property
-    def start(self) -> datetime:
-        return datetime.fromtimestamp(self.times[0], UTC)
-
-    @property
-    def until(self) -> datetime:
-        last = self.times[len(self.table) - 1]
-        return datetime.fromtimestamp(last + seconds_of(self.record.timeframe), UTC)
-
-
-def out_of_sample(
-    record: Record, data: PairData, start: datetime, table: NDArray, levels: int
-) -> OutOfSample:
-    """For a table that begins at `start`, at the data's costs. It measures no importance."""
-    first, costs = data.before(start), data.spec.costs
-    data = data.cut(first, first + len(table) + UNREWARDED)
-    padded = np.pad(table, ((0, len(data.dates) - len(table)), (0, 0)))
-    earned = simulate(padded, data.prices, costs.booked, levels).log_return
-    record = replace(record, pair=data.spec.pair, costs=costs, importance=[])
-    table = np.array(table, np.int8)
-    return OutOfSample(record, data.dates.asi8, data.prices, table, levels, [earned], {})
-
-
-@dataclass(frozen=True)
-class OpenStretch:
-    """What a bot has traded under since this candle. Its next retrain makes it an `OutOfSample`."""
-
-    since: datetime
-    record: Record  # with the costs that held
-    levels: int
-    trade_when: str
+from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.gate import Gate, gate_of, needed
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.stretch import Stretch, stretches_of
+from freqai_ppo.evaluation.wallet import Booked, Wallet
+from freqai_ppo.market.table import without_entries
 
 
 @dataclass(frozen=True)
@@ -70,10 +25,21 @@ class TrackRecord:
     trade_when: str
     checks: Sequence[str] = ()  # what was said of the features
     trials: int = 1  # backtests and tuning trials that these dates have seen, this one included
+    known_wallets: Sequence[Wallet] = ()  # oldest first
+    # In a backtest: by pair, the first candle whose signal freqtrade reads; and its own result
+    firsts: Mapping[str, int] = field(default_factory=dict)
+    booked: Booked | None = None
+    # In a bot: the backtest's paper trades that it continues; and files that cannot be read
+    earlier: Sequence[OutOfSample] = ()
+    lost: Sequence[str] = ()
 
-    @property
+    @cached_property
     def pairs(self) -> list[str]:
         return list(dict.fromkeys(window.record.pair for window in self.windows))
+
+    @property
+    def wallets(self) -> Sequence[Wallet]:
+        return self.known_wallets or [Wallet.of_stakes(self.pairs)]
 
     @property
     def trainings(self) -> list[list[OutOfSample]]:
@@ -84,5 +50,36 @@ class TrackRecord:
             found[record.fingerprint if record.pairs else record.pair, window.start].append(window)
         return list(found.values())
 
-    def allowed(self, window: OutOfSample) -> bool:
-        return window.record.validation.may_trade(window.trade_when or self.trade_when)
+    @cached_property
+    def gate(self) -> Gate:
+        return gate_of([*self.earlier, *self.windows])
+
+    @property
+    def proven(self) -> bool:
+        return self.gate.evidence >= needed(self.trials) and not self.lost
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        """As freqtrade trades them, with no slippage."""
+        return stretches_of(self.windows, self.followed)
+
+    def followed(self, window: OutOfSample) -> NDArray:
+        """The table that the signals carried out."""
+        if window.followed is not None:
+            return window.followed
+        rule = window.trade_when or self.trade_when
+        allowed = np.full(len(window.table), window.record.validation.may_trade(rule))
+        if rule == RECORD:
+            allowed = self.gate.allows(window.own_times + window.step)
+        return self.tradable(window, window.table * allowed[:, None])
+
+    def tradable(self, window: OutOfSample, table: NDArray) -> NDArray:
+        """The backtester drops a pair's first candles, and opens no trade on its very last."""
+        table = table * (window.own_times >= self.firsts.get(window.record.pair, 0))[:, None]
+        last = window.own_times + window.step >= self._last_candle
+        table[last] = without_entries(table[last], window.levels)
+        return table
+
+    @cached_property
+    def _last_candle(self) -> int:
+        return max(int(window.times[-1]) for window in self.windows)

@@ -1,34 +1,43 @@
 """A backtest around the loop: its predictions, its track record, and the summary that ends it."""
 
+import atexit
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from freqtrade.enums import RunMode
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame
+from pandas import DataFrame, DatetimeIndex
 from rich.console import Console
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import prediction_columns
+from freqai_ppo.agent.predictions import GATE, prediction_columns
+from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.evaluation.track_record import OutOfSample
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.wallet import account_of, booked
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.market import READ_ONLY
+from freqai_ppo.freqai.wallet import booked_trades, wallet_of
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.report.gate_text import change_sentence
 from freqai_ppo.report.page import track_page
+from freqai_ppo.report.result import booked_sentence
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage.fingerprint import traded_key
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
-from freqai_ppo.text import duration, listed, moment
+from freqai_ppo.text import duration, listed, moment, wrapped
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
@@ -42,6 +51,8 @@ class Backtest:
         self.progress = Progress(console)
         self._traded: dict[Path, OutOfSample] = {}
         self.predicted: dict[str, DataFrame] = {}  # by pair and date, until FreqAI asks for them
+        self.firsts: dict[str, int] = {}  # as a track record's
+        self._track: TrackRecord | None = None  # once every pair is done
 
     @contextmanager
     def one_pair(self, dk: FreqaiDataKitchen, strategy: IStrategy) -> Iterator[bool]:
@@ -57,7 +68,7 @@ class Backtest:
             self._loop.trainer.stop_workers()
             raise
         if trains and _is_last(dk.pair, strategy):
-            self._finish()
+            self._finish(strategy)
 
     def frozen(self, frozen: Frozen, panel: Panel, splits: list[Split]) -> Agents:
         for data in panel:
@@ -78,10 +89,10 @@ class Backtest:
     def stored(self, data: PairData) -> Agents:
         """The last backtest's agents. A plot may show part of its range, and must not train."""
         try:
-            windows = self._tracks.backtest().windows
+            self._track = self._track or self._tracks.backtest()
         except UserError:
-            windows = []
-        found = False
+            self._track = None
+        found, windows = False, self._track.windows if self._track else []
         for window in (window for window in windows if window.record.pair == data.spec.pair):
             if Panel(data).trades_in(split := Split(window.start, window.start, window.until)):
                 agent = self._store.agent(self._store.path_of(window.record))
@@ -110,6 +121,13 @@ class Backtest:
                     self._record(agent, trading, split)
         self.predicted = {d.spec.pair: DataFrame(values[d.spec.pair], d.dates.asi8) for d in panel}
 
+    def gated(self, frame: DataFrame) -> DataFrame:
+        """With the gate, which is known only once every pair has been paper-traded."""
+        if not self._track or self._loop.settings.rl.trade_when != RECORD:
+            return frame
+        fills = DatetimeIndex(frame["date"]).as_unit("s").asi8 + self._track.windows[0].step
+        return frame.assign(**{GATE: self._track.gate.allows(fills).astype(float)})
+
     def _record(self, agent: Agent, panel: Panel, split: Split) -> None:
         """Add what the agent does on the candles that it trades to the track record."""
         loop, tracks = self._loop, self._tracks
@@ -119,14 +137,14 @@ class Backtest:
         about = (panel.each(lambda data: data.in_order(agent.features)), split.end, split.until)
         evaluator = evaluator_of(loop.features, agent)
         key = traded_key(agent.record, evaluator.method, *about)
-        paths = [tracks.traded_path(data.spec.pair, split.end, key, bot=False) for data in panel]
+        paths = [tracks.traded_path(data.spec.pair, split.end, key) for data in panel]
         if len(traded := list(filter(None, map(tracks.traded, paths)))) < len(paths):
             traded = loop.trainer.pool().call(partial(evaluator.traded, agent, *about))
             for path, each in zip(paths, traded, strict=True):
                 tracks.save_traded(path, each)
         self._traded.update(zip(paths, traded, strict=True))
 
-    def _finish(self) -> None:
+    def _finish(self, strategy: IStrategy) -> None:
         self._loop.trainer.stop_workers()
         settings, config = self._loop.settings.rl, self._loop.settings.training
         traded, progress = self._traded, self.progress
@@ -139,14 +157,32 @@ class Backtest:
                 "The settings were tuned on candles up to %s, so earlier results flatter them.",
                 config.tuned.until or "an unknown day",
             )
-        checks = self._loop.checks or []
-        track = self._tracks.save_backtest(traded, settings.trade_when, checks, tuning)
+        name, checks, wallet = self._store.root.name, self._loop.checks or [], wallet_of(strategy)
+        about = (list(traded.values()), settings.trade_when, checks, tuning, [wallet], self.firsts)
+        track, run = self._tracks.save_backtest(TrackRecord(name, *about), list(traded))
+        self._track = track
+        for entry in track.gate.changes if settings.trade_when == RECORD else ():
+            logger.info(change_sentence(track.gate, entry, wallet))
         work = f"{progress.trained} trained, {len(track.trainings) - progress.trained} reused"
         work = "a frozen agent" if settings.frozen else work
         took = f"{work}, in {duration(time.monotonic() - progress.began)}"
         logger.info(summary(track, settings.importance.top, took))
         write_atomically(report := self._store.root / "report.html", track_page(track))
         logger.info("Report: %s", report)
+        if strategy.dp.runmode == RunMode.BACKTEST and track.stretches:
+            # freqtrade trades only now, and has no call for the end of that.
+            about_run = strategy.config["exportdirectory"], strategy.get_strategy_name()
+            atexit.register(
+                self._compare, track, run, partial(booked_trades, *about_run, time.time())
+            )
+
+    def _compare(self, track: TrackRecord, run: Path, load: Callable[[], DataFrame | None]) -> None:
+        if (theirs := load()) is None or not run.exists():
+            return
+        found = booked(account_of(track.stretches, track.wallets).trades, theirs)
+        logger.info("\n".join(wrapped(booked_sentence(found, track.wallets[0]))))
+        self._tracks.save_booked(run, found)
+        write_atomically(self._store.root / "report.html", track_page(replace(track, booked=found)))
 
 
 def _is_last(pair: str, strategy: IStrategy) -> bool:

@@ -4,10 +4,12 @@ import atexit
 import logging
 import os
 import threading
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import NoReturn
 
 import pandas as pd
+from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
 from freqtrade.exceptions import FreqtradeException
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
@@ -16,15 +18,16 @@ from freqtrade.strategy import IStrategy
 from freqtrade.util import dt_ts
 from pandas import DataFrame, Series
 
-from freqai_ppo.agent.record import Record
 from freqai_ppo.config.settings import BEGINNING
-from freqai_ppo.data.pair import MarketSpec, PairData
+from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.features import frame_since
 from freqai_ppo.freqai.market import exchange_of, funding_series, payments, spec_of, stored_candles
+from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT
-from freqai_ppo.report.window_table import message
+from freqai_ppo.text import markdown_escaped
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 
@@ -32,6 +35,8 @@ class FreqtradeHost:
     def __init__(self, strategy: IStrategy, loop: WalkForward, fit: Fit) -> None:
         self._strategy, self._loop, self.fit = strategy, loop, fit
         self._history, self._loading = History(strategy), threading.Lock()
+        self._recent = History(strategy)  # apart, since each drops what it was not last asked for
+        self._wallet = wallet_of(strategy)
 
     def whitelist(self) -> list[str]:
         return self._strategy.dp.current_whitelist()
@@ -46,6 +51,13 @@ class FreqtradeHost:
     def has_trades(self) -> bool:
         return Trade.get_open_trade_count() > 0
 
+    def wallet(self) -> Wallet:
+        return replace(self._wallet, pairs=list(self.whitelist()))
+
+    def is_late(self, closed: datetime) -> bool:
+        limit = self._strategy.ignore_buying_expired_candle_after
+        return 0 < limit < (datetime.now(UTC) - closed).total_seconds()
+
     def load(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
         loop, dk = self._loop, FreqaiDataKitchen(self._strategy.config, True, spec.pair)
         try:
@@ -57,10 +69,23 @@ class FreqtradeHost:
             raise UserError(str(error)) from error
         return loop.pair_data(frame, spec, funding)
 
-    def announce(self, record: Record) -> None:
-        markdown = bool(self._strategy.config.get("telegram", {}).get("enabled"))
-        text = message(record, self._loop.settings.rl.trade_when, markdown=markdown)
-        self._strategy.dp.send_msg(text, always_send=True)
+    def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
+        pair, kind = spec.pair, self._strategy.config["candle_type_def"]
+        try:
+            candles = self._recent.candles(pair, spec.timeframe, kind, start, end)
+            funding = self._recent.payments(pair, start, end)
+        except FreqtradeException as error:
+            raise UserError(str(error)) from error
+        if candles.empty:
+            raise UserError(f"The exchange has no {spec.timeframe} candles of it.")
+        whole = clean_ohlcv_dataframe(
+            candles, spec.timeframe, pair, fill_missing=True, drop_incomplete=False
+        )
+        return pair_data(whole, spec, (), 1, funding)
+
+    def tell(self, text: str) -> None:
+        markdown = self._strategy.config.get("telegram", {}).get("enabled")
+        self._strategy.dp.send_msg(markdown_escaped(text) if markdown else text, always_send=True)
 
 
 def stop_bot(error: UserError) -> NoReturn:
@@ -81,15 +106,15 @@ class History:
         kind = self._strategy.config["candle_type_def"]
 
         def candles(pair: str, timeframe: str, since: datetime) -> DataFrame:
-            return self._candles(pair, timeframe, kind, since, end)
+            return self.candles(pair, timeframe, kind, since, end)
 
         return frame_since(start, candles, dk, self._strategy)
 
     def payments(self, pair: str, start: datetime, end: datetime) -> Series | None:
         series = funding_series(self._strategy)
-        return payments(self._strategy, [self._candles(pair, *each, start, end) for each in series])
+        return payments(self._strategy, [self.candles(pair, *each, start, end) for each in series])
 
-    def _candles(
+    def candles(
         self, pair: str, timeframe: str, kind: CandleType, start: datetime, end: datetime
     ) -> DataFrame:
         """Those from `start` on that have closed by `end`."""

@@ -101,18 +101,34 @@ def check_trimming(data: dict[str, DataFrame], strategy: IStrategy) -> None:
         logger.warning("Trading begins only on %s: %s", moment(min(firsts)), advice)
 
 
+def first_signals(
+    data: dict[str, DataFrame], strategy: IStrategy, *, shared: bool
+) -> dict[str, int]:
+    """By pair, the Unix time of the first candle that the backtester keeps."""
+    dropped, paddings = trimmed(strategy), _paddings(data, strategy)
+    step = seconds_of(strategy.timeframe)
+    return {
+        pair: int(frame["date"].iat[0].timestamp()) + step * (dropped - shared * paddings[pair])
+        for pair, frame in data.items()
+    }
+
+
 def padded(frames: dict[str, DataFrame], strategy: IStrategy) -> dict[str, DataFrame]:
     """A pair that is listed late gets idle rows in front, for the backtester to drop.
 
     A shared agent can trade it at once, and would else wait for train_period_days.
     """
-    step = pd.Timedelta(seconds=seconds_of(strategy.timeframe))
-    first = min(frame["date"].iat[0] for frame in frames.values())
 
-    def pad(frame: DataFrame) -> DataFrame:
-        late = min((frame["date"].iat[0] - first) // step, trimmed(strategy))
+    def pad(frame: DataFrame, late: int) -> DataFrame:
         rows = frame.iloc[[0] * late].assign(do_predict=0.0)
-        rows["date"] -= pd.to_timedelta(range(late, 0, -1), "s") * step.total_seconds()
+        rows["date"] -= pd.to_timedelta(range(late, 0, -1), "s") * seconds_of(strategy.timeframe)
         return pd.concat([rows.astype(frame.dtypes), frame], ignore_index=True) if late else frame
 
-    return {pair: pad(frame) for pair, frame in frames.items()}
+    return {pair: pad(frames[pair], late) for pair, late in _paddings(frames, strategy).items()}
+
+
+def _paddings(frames: dict[str, DataFrame], strategy: IStrategy) -> dict[str, int]:
+    step = pd.Timedelta(seconds=seconds_of(strategy.timeframe))
+    starts = {pair: frame["date"].iat[0] for pair, frame in frames.items()}
+    first = min(starts.values())
+    return {pair: min((own - first) // step, trimmed(strategy)) for pair, own in starts.items()}

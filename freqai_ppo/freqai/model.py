@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from freqtrade.enums import TRADE_MODES
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
@@ -17,20 +18,29 @@ from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import with_predictions
+from freqai_ppo.agent.predictions import prediction_columns, with_predictions
+from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.groups import Features
-from freqai_ppo.data.window import Panel
+from freqai_ppo.data.window import Fold, Panel
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.config import naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import feature_frame
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
-from freqai_ppo.freqai.loading import check_trimming, load_pair, load_panel, padded, splits_of
+from freqai_ppo.freqai.loading import (
+    check_trimming,
+    first_signals,
+    load_pair,
+    load_panel,
+    padded,
+    splits_of,
+)
 from freqai_ppo.freqai.market import unknown_rules
 from freqai_ppo.freqai.own_code import refuse_stock_strategy
 from freqai_ppo.freqai.setup import Setup
+from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
@@ -50,7 +60,7 @@ Frames = dict[str, DataFrame]  # by pair
 
 
 class PPOModel(BaseReinforcementLearningModel):
-    """Trains several PPO members on each window, and trades them if its verdict allows.
+    """Trains several PPO members on each window, and trades them if `trade_when` allows.
 
     docs/architecture.md says which of FreqAI's methods it replaces, and why.
     """
@@ -88,6 +98,7 @@ class PPOModel(BaseReinforcementLearningModel):
         self._console = error_console if settings.rl.progress_bar else None
         self._backtest = Backtest(self.loop, store, self._console)
         self._frozen, self._checked, self._kept = setup.frozen, False, DataFrame()
+        self._gathered: list[Fold] | None = None
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""
@@ -108,6 +119,8 @@ class PPOModel(BaseReinforcementLearningModel):
         self, dataframe: DataFrame, metadata: dict, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> FreqaiDataKitchen:
         backtest, levels = self._backtest, self.loop.settings.training.levels
+        if self._gathered is not None:
+            return self._gather(self._gathered, dataframe, dk, strategy)
         with stopping_freqtrade(), backtest.one_pair(dk, strategy) as trains:
             self.check_strategy(strategy)
             frame, data = load_pair(dataframe, dk, strategy, self.loop)
@@ -125,7 +138,8 @@ class PPOModel(BaseReinforcementLearningModel):
                     agents = backtest.stored(data)
                 backtest.trade(agents, panel, record=trains)
             values = backtest.predicted.pop(dk.pair).reindex(data.dates.asi8, fill_value=0.0)
-        dk.return_dataframe = with_predictions(frame, values.to_numpy(), levels)
+        frame = with_predictions(frame, values.to_numpy(), levels)
+        dk.return_dataframe = frame if trains else backtest.gated(frame)
         return dk
 
     def analyse_all(
@@ -135,8 +149,20 @@ class PPOModel(BaseReinforcementLearningModel):
         if self.config.get("freqai_backtest_live_models") or not data:
             return analyse(data)
         check_trimming(data, strategy)
-        frames = analyse(data)
-        return padded(frames, strategy) if self.loop.settings.training.shared else frames
+        shared = self.loop.settings.training.shared
+        self._backtest.firsts = first_signals(data, strategy, shared=shared)
+        frames = {pair: self._backtest.gated(frame) for pair, frame in analyse(data).items()}
+        return padded(frames, strategy) if shared else frames
+
+    def folds(self, data: Frames, strategy: IStrategy) -> list[Fold]:
+        """Those that a backtest of these candles would train, each panel's together."""
+        found: list[Fold] = []
+        self._gathered = found
+        try:
+            strategy.advise_all_indicators(data)
+        finally:
+            self._gathered = None
+        return found
 
     def start_live(
         self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
@@ -165,6 +191,13 @@ class PPOModel(BaseReinforcementLearningModel):
     def check_strategy(self, strategy: IStrategy) -> None:
         if not self._checked:
             refuse_stock_strategy(strategy)
+            if self.loop.settings.rl.trade_when == RECORD and not isinstance(
+                strategy, AgentStrategy
+            ):
+                raise UserError(
+                    'rl_config.trade_when is "record", which only an AgentStrategy carries out. '
+                    f"Make {strategy.get_strategy_name()} a subclass of freqai_ppo.AgentStrategy."
+                )
             if warning := unknown_rules(strategy):
                 logger.warning(warning)
             self._checked = True
@@ -180,6 +213,19 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def unset_outlier_removal(self) -> None:
         """The settings have already said what does not apply, and why."""
+
+    def _gather(
+        self, folds: list[Fold], candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
+    ) -> FreqaiDataKitchen:
+        frame, data = load_pair(candles, dk, strategy, self.loop)
+        config, splits = self.loop.settings.training, splits_of(dk, self.loop.settings)
+        if not (config.shared and folds):
+            panel = load_panel(data, splits, strategy, self.loop)
+            folds += [(panel, split) for split in splits if panel.can_train(split, config)]
+        self._kept = self.loop.features.kept(dk.pair, frame)
+        idle = np.zeros((len(frame), len(prediction_columns(config.levels))))
+        dk.return_dataframe = with_predictions(frame, idle, config.levels)
+        return dk
 
     def _new_trader(self, strategy: IStrategy) -> Trader:
         host = FreqtradeHost(strategy, self.loop, self.fitter())

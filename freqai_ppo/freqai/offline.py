@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pkgutil import iter_modules
+from contextlib import contextmanager
 from typing import Any
 
-import freqtrade
 from freqtrade.commands import Arguments
 from freqtrade.commands.optimize_commands import setup_optimize_configuration
 from freqtrade.configuration.load_config import load_from_files
@@ -35,12 +33,17 @@ def _explained(error: Exception) -> str:
     return str(error)
 
 
-def quieten_freqtrade(level: int) -> None:
-    """Our command's answer would drown in the lines that freqtrade logs as it starts."""
-    # It sets the level of its top logger again, but leaves those below alone.
-    for part in iter_modules(freqtrade.__path__):
-        logging.getLogger(f"freqtrade.{part.name}").setLevel(level)
-    logging.getLogger("numexpr").setLevel(level)
+@contextmanager
+def _quiet_freqtrade(level: int) -> Iterator[None]:
+    """Around reading its config. Our command's answer would drown in the lines that it logs."""
+    logging.disable(level - 1)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+        # Only now, since reading the config resets every logger of freqtrade's.
+        for name in ("freqtrade", "numexpr"):
+            logging.getLogger(name).setLevel(level)
 
 
 def read_config(paths: Sequence[str]) -> dict[str, Any]:
@@ -48,9 +51,9 @@ def read_config(paths: Sequence[str]) -> dict[str, Any]:
         return load_from_files(list(paths))
 
 
-def backtest_config(arguments: Sequence[str]) -> Config:
+def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) -> Config:
     """What `freqtrade backtesting` would make of these arguments."""
-    with plain_errors():
+    with plain_errors(), _quiet_freqtrade(log_level):
         parsed = Arguments(["backtesting", *arguments]).get_parsed_arg()
         config = setup_optimize_configuration(parsed, RunMode.BACKTEST)
     if not config.get("freqai", {}).get("enabled"):
@@ -59,39 +62,3 @@ def backtest_config(arguments: Sequence[str]) -> Config:
     if not (first and dash and last):
         raise UserError("FreqAI needs a --timerange with both ends, such as 20240101-20240701.")
     return config
-
-
-@contextmanager
-def loaded_folds(config: Config) -> Iterator[tuple[Any, list[Any]]]:
-    """The model, and the folds of the backtest that this config describes."""
-    from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
-    from freqtrade.optimize.backtesting import Backtesting
-
-    from freqai_ppo.data.window import TooEarlyError
-    from freqai_ppo.freqai.loading import load_pair, load_panel, splits_of
-    from freqai_ppo.freqai.model import PPOModel
-
-    config["freqai"]["activate_tensorboard"] = False
-    with plain_errors():
-        backtesting = Backtesting(config)
-        strategy = backtesting.strategylist[0]
-        backtesting._set_strategy(strategy)
-        model, folds = strategy.freqai, []
-        if not isinstance(model, PPOModel) or model.loop.settings.rl.frozen:
-            raise UserError("Tuning needs --freqaimodel PPOMultiproc, and no rl_config.frozen.")
-        for pair, candles in backtesting.load_bt_data()[0].items():
-            dk = FreqaiDataKitchen(config, False, pair)
-            own = load_pair(candles, dk, strategy, model.loop)[1]
-            splits = splits_of(dk, model.loop.settings)
-            panel = load_panel(own, splits, strategy, model.loop)
-            for split in filter(panel.trades_in, splits):
-                with suppress(TooEarlyError):
-                    panel.window(split, model.loop.settings.training)
-                    folds.append((panel, split))
-            if panel.shared:
-                break
-    try:
-        yield model, folds
-    finally:
-        model.shutdown()
-        backtesting.exchange.close()

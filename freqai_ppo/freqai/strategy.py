@@ -11,10 +11,18 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 from pydantic import ValidationError
 
-from freqai_ppo.agent.predictions import ACTIONS, CONFIDENCE, VERDICT, labels, size_column
+from freqai_ppo.agent.predictions import (
+    ACTIONS,
+    CONFIDENCE,
+    GATE,
+    VERDICT,
+    allowed,
+    labels,
+    size_column,
+)
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.fields import lookup
-from freqai_ppo.config.keys import TRADE_WHEN, RLConfig, Sizing
+from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
 from freqai_ppo.errors import logger
 from freqai_ppo.freqai.config import stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
@@ -67,9 +75,9 @@ class AgentStrategy(IStrategy):
         self._stakes = Stakes(levels)
         if self._stakes.levels:
             self.position_adjustment_enable = True
-            sizes = {"Size if flat": {size_column(0): {"color": "#1f63b5"}}}
-            subplots = self.plot_config.get("subplots", {}) | sizes
-            self.plot_config = self.plot_config | {"subplots": subplots}
+            self._also_plot("Size if flat", size_column(0))
+        if self._trade_when() == RECORD:
+            self._also_plot("Gate (1 open)", GATE)
 
     def ft_bot_start(self, **kwargs: Any) -> None:
         # A bot reads a signal all through the candle, and a late entry is not the backtest's.
@@ -107,9 +115,10 @@ class AgentStrategy(IStrategy):
         table = self._table(dataframe)
         dataframe["exit_long"] = (table[:, LONG] != LONG).astype(int)
         dataframe["exit_short"] = (table[:, SHORT] != SHORT).astype(int)
+        forbidder = "gate" if self._trade_when() == RECORD else "verdict"
         dataframe["exit_tag"] = np.select(
             [dataframe["do_predict"] != 1, ~self._allowed(dataframe), table[:, FLAT] != FLAT],
-            [NO_PREDICTION, "verdict", "reversal"],
+            [NO_PREDICTION, forbidder, "reversal"],
             "agent_flat",
         )
         return dataframe
@@ -150,9 +159,15 @@ class AgentStrategy(IStrategy):
     ) -> float | tuple[float | None, str | None] | None:
         return self._stakes.adjustment(self, trade, current_time) if self._stakes.levels else None
 
+    def _also_plot(self, title: str, column: str) -> None:
+        subplots = self.plot_config.get("subplots", {}) | {title: {column: {"color": "#1f63b5"}}}
+        self.plot_config = self.plot_config | {"subplots": subplots}
+
+    def _trade_when(self) -> str:
+        return lookup(self.config, "freqai.rl_config.trade_when") or RLConfig().trade_when
+
     def _allowed(self, dataframe: DataFrame) -> np.ndarray:
-        rule = lookup(self.config, "freqai.rl_config.trade_when") or RLConfig().trade_when
-        return dataframe[VERDICT].to_numpy() >= TRADE_WHEN.index(rule)
+        return allowed(self._trade_when(), lambda name: dataframe[name].to_numpy())
 
     def _table(self, dataframe: DataFrame) -> Table:
         trades = self._allowed(dataframe) & (dataframe["do_predict"].to_numpy() == 1)

@@ -16,7 +16,7 @@ from freqai_ppo.data.columns import Column
 from freqai_ppo.data.groups import Features, Grouping, by_correlation, grouping, sampled
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel
-from freqai_ppo.evaluation.track_record import OutOfSample, out_of_sample
+from freqai_ppo.evaluation.out_of_sample import OutOfSample, out_of_sample
 from freqai_ppo.hashing import digest
 from freqai_ppo.importance.engine import by_value, measure, scaled, with_significance
 from freqai_ppo.importance.panel import PanelPolicy

@@ -1,15 +1,18 @@
 """One ranking from many traded windows, whose rows chose nothing and never overlap."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
-from freqai_ppo.agent.record import Importance
+from freqai_ppo.agent.record import SIGNIFICANCE, Importance
+from freqai_ppo.evaluation.out_of_sample import overlap, periods
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.importance.engine import by_evidence, with_significance, with_value
+from freqai_ppo.importance.engine import by_evidence, with_value
 
+MANY_PERIODS = 8  # from which their spread alone gives the error
 USED = 0.02  # the reliance from which an agent is said to use something
 
 
@@ -21,18 +24,23 @@ class Pooled:
     most: float  # the highest reliance in any window
 
 
-def pool(windows: Sequence[tuple[Hashable, Sequence[Importance]]], pairs: int) -> list[Pooled]:
-    """Each window comes with its time, which the windows of several pairs may share."""
-    found = defaultdict(list)
-    for time, entries in windows:
+def pool(times: Sequence[Sequence[Importance]], pairs: int, inflation: float = 1) -> list[Pooled]:
+    """For each period, all its windows' entries. Overlapping periods inflate the variance."""
+    found: dict[str, dict[int, list[Importance]]] = defaultdict(lambda: defaultdict(list))
+    for time, entries in enumerate(times):
         for entry in entries:
-            found[entry.feature].append((time, entry))
-    totals = with_significance([_pooled(parts, pairs) for parts in found.values()])
+            found[entry.feature][time].append(entry)
+    reliances = {
+        feature: [entry.reliance for own in parts.values() for entry in own]
+        for feature, parts in found.items()
+    }
+    # Bonferroni's correction, over what is relied on at all
+    tail = SIGNIFICANCE / max(sum(map(any, reliances.values())), 2)
+    totals = [_pooled([*parts.values()], pairs, inflation, tail) for parts in found.values()]
     results = []
     for entry in by_evidence(totals):
-        reliances = [part.reliance for _, part in found[entry.feature]]
-        used_in = sum(reliance >= USED for reliance in reliances)
-        results.append(Pooled(entry, used_in, len(reliances), max(reliances)))
+        own = reliances[entry.feature]
+        results.append(Pooled(entry, sum(share >= USED for share in own), len(own), max(own)))
     return results
 
 
@@ -41,8 +49,9 @@ def kinds_of(track: TrackRecord) -> list[str]:
 
 
 def pooled(track: TrackRecord, kind: str) -> list[Pooled]:
-    windows = [(window.start, window.groups.get(kind, [])) for window in track.windows]
-    return pool(windows, len(track.pairs))
+    found = periods(track.windows)
+    times = [[entry for w in period for entry in w.groups.get(kind, [])] for period in found]
+    return pool(times, len(track.pairs), overlap(found))
 
 
 def idle(track: TrackRecord, kind: str) -> list[Pooled]:
@@ -55,16 +64,21 @@ def idle(track: TrackRecord, kind: str) -> list[Pooled]:
     return unused if len(unused) < len(results) else []
 
 
-def _pooled(parts: Sequence[tuple[Hashable, Importance]], pairs: int) -> Importance:
-    entries = [entry for _, entry in parts]
-    by_time: dict[Hashable, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for time, entry in parts:
-        by_time[time] += entry.value, entry.gross
-    totals = np.array(list(by_time.values()))
-    variances = np.square([(entry.error, entry.gross_error) for entry in entries]).sum(axis=0)
-    if len(totals) > 1:
-        # Pairs move together, and windows differ by more than luck. Their spread shows both.
-        variances = np.maximum(variances, len(totals) * totals.var(axis=0, ddof=1))
+def _pooled(
+    times: Sequence[Sequence[Importance]], pairs: int, inflation: float, tail: float
+) -> Importance:
+    """It helps exactly if its interval lies above zero."""
+    entries = [entry for own in times for entry in own]
+    totals = np.array([np.sum([(e.value, e.gross) for e in own], axis=0) for own in times])
+    errors = [np.array([(e.error, e.gross_error) for e in own]) for own in times]
+    if len(times) >= MANY_PERIODS:
+        variances = np.square(np.concatenate(errors)).sum(axis=0)
+        quantile = stats.t.isf(tail, len(times) - 1)
+    else:  # too few to show how far pairs move together, so they are taken to move as one
+        variances = np.square([own.sum(axis=0) for own in errors]).sum(axis=0)
+        quantile = stats.norm.isf(tail)
+    if len(times) > 1:
+        variances = np.maximum(variances, len(times) * totals.var(axis=0, ddof=1))
 
     reliance = sum(entry.reliance for entry in entries)
     strongest: Counter[str] = Counter()
@@ -77,4 +91,8 @@ def _pooled(parts: Sequence[tuple[Hashable, Importance]], pairs: int) -> Importa
         columns=max(entry.columns for entry in entries),
         strongest=strongest.most_common(1)[0][0],
     )
-    return with_value(pooled, totals.sum(axis=0) / pairs, variances / pairs**2)
+    pooled = with_value(pooled, totals.sum(axis=0) / pairs, inflation * variances / pairs**2)
+    # The lower end gives no credit for saved fees.
+    low = min(pooled.value - quantile * pooled.error, pooled.gross - quantile * pooled.gross_error)
+    high = pooled.value + quantile * pooled.error
+    return replace(pooled, value_low=float(low), value_high=float(high), significant=bool(low > 0))

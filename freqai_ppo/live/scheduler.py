@@ -6,19 +6,21 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Protocol
 
 from rich.console import Console
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.record import Record
+from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import TrainingError, UserError, logger
+from freqai_ppo.live.handover import Handover
+from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.report.window_table import message
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.text import duration
-from freqai_ppo.walkforward.loop import Fit, WalkForward
+from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
 
 FIRST_PAUSE, LONGEST_PAUSE = 60, 3600  # seconds after a failure, doubling
@@ -48,27 +50,20 @@ class PairState:
     moved: float = field(default_factory=time.time)  # when `now` last changed, in Unix time
 
 
-class Host(Protocol):
-    """What a bot needs of the program that it runs in: see `freqai/host.py`."""
-
-    fit: Fit
-
-    def whitelist(self) -> list[str]: ...
-    def spec(self, pair: str) -> MarketSpec: ...
-    def position(self, pair: str) -> int: ...
-    def has_trades(self) -> bool: ...
-    def load(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData: ...
-    def announce(self, record: Record) -> None: ...
-
-
 class Scheduler:
     def __init__(
-        self, loop: WalkForward, host: Host, log: PredictionLog, recorder: Recorder
+        self,
+        loop: WalkForward,
+        host: Host,
+        log: PredictionLog,
+        recorder: Recorder,
+        handover: Handover,
     ) -> None:
         self.pairs: dict[str, PairState] = {}
         self.agents: dict[str, AgentState] = {}  # by name
         self._loop, self._host, self._log, self._recorder = loop, host, log, recorder
         self._settings, self._frozen = loop.settings, bool(loop.settings.rl.frozen)
+        self._handover = handover
         self._console: Console | None = None
         self._woken, self._stopping = threading.Event(), False
         self.wake = self._woken.set
@@ -83,6 +78,9 @@ class Scheduler:
         self._stopping = True
         self.wake()
         self._thread.join(timeout=10)
+        if not self._thread.is_alive():
+            with suppress(OSError):
+                self._recorder.save_latest()
 
     def due(self) -> list[AgentState]:
         """Those that await a retrain, those without an agent first."""
@@ -92,6 +90,10 @@ class Scheduler:
     def run_due(self) -> None:
         """Nothing that goes wrong in one round may end the next."""
         try:
+            if not (pairs := list(self.pairs.values())):
+                self._log.save()
+                return
+            self._take_over(pairs)
             for state in (due := self.due()):
                 with suppress(OSError):  # the last save of the round will say so
                     self._log.save()
@@ -100,6 +102,8 @@ class Scheduler:
             if due and self._settings.retrain_hours >= IDLE_WORKERS:
                 self._loop.trainer.stop_workers()
             self._log.save()
+            self._recorder.settle(max(pair.now for pair in pairs))
+            self._recorder.save_latest()
             self._trouble = ""
         except Exception as error:
             if self._trouble != (trouble := f"{type(error).__name__} {error.args[:2]}"):
@@ -112,6 +116,17 @@ class Scheduler:
             self._woken.clear()
             self.run_due()
 
+    def _take_over(self, pairs: list[PairState]) -> None:
+        if self._handover.done.is_set():
+            return
+        try:
+            candle = max(p.now - timedelta(seconds=p.spec.candle_seconds) for p in pairs)
+            for name, agent in self._handover.run(candle, Progress(self._console)).items():
+                state = self.agents.setdefault(name, AgentState(name))
+                state.agent, state.previous, state.stale = agent, agent, False
+        finally:
+            self._handover.done.set()
+
     def _listed(self, own: AgentState | None = None) -> list[PairState]:
         found = (self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs)
         return [state for state in found if own in (None, state.own)]
@@ -119,6 +134,8 @@ class Scheduler:
     def _is_due(self, state: AgentState) -> bool:
         if time.time() < state.not_before or not (pairs := self._listed(state)):
             return False
+        if not self._handover.done.is_set():
+            return True
         if not state.agent:
             return not self._frozen
         now = max(pair.now for pair in pairs)
@@ -157,11 +174,12 @@ class Scheduler:
     def _retrain(self, state: AgentState) -> None:
         if not (pairs := self._listed(state)):
             return
-        end = max(pair.now for pair in pairs)
-        split, name = Split(self._settings.window_start(end), end), state.name
+        now = max(pair.now for pair in pairs)
+        end, name = self._window_end(state, now), state.name
+        split = Split(self._settings.window_start(end), end)
         panel = self._load(state, split)
-        self._record(state.agent, panel, split)
-        state.recorded = end
+        self._record(state.agent, panel, split, now)
+        state.recorded = now
         if self._frozen:
             return
         progress = Progress(self._console)
@@ -170,9 +188,22 @@ class Scheduler:
             state.agent, state.previous, state.stale = agent, agent, False
             if store := self._loop.store:
                 store.purge(name, self._settings.kept_agents)
-            self._host.announce(agent.record)
+            self._host.tell(message(agent.record, self._settings.rl.trade_when))
         if progress.too_early:
             raise progress.too_early
+
+    def _window_end(self, state: AgentState, now: datetime) -> datetime:
+        """For the gate to be its backtest's, a late retrain keeps the backtest's date."""
+        period = timedelta(days=self._settings.freqai.backtest_period_days)
+        as_backtest = timedelta(hours=self._settings.retrain_hours) == period and not self._frozen
+        if not (
+            state.agent
+            and not state.stale
+            and as_backtest
+            and self._settings.rl.trade_when == RECORD
+        ):
+            return now
+        return now - (now - state.agent.record.window.end) % period
 
     def _load(self, state: AgentState, split: Split) -> Panel:
         shared, found, errors = self._settings.training.shared, [], {}
@@ -192,16 +223,15 @@ class Scheduler:
         refuse_huge(sum(len(data.dates) for data in found), len(found[0].names), state.name)
         return Panel(*found, shared=shared)
 
-    def _record(self, agent: Agent | None, panel: Panel, split: Split) -> None:
+    def _record(self, agent: Agent | None, panel: Panel, split: Split, now: datetime) -> None:
         def traded(data: PairData) -> PairData:
+            if not (agent and (since := self._recorder.since(data.spec.pair, agent))):
+                return data
             # Importance needs rows from before the stretch. The window's own must not change with
             # them, since a feature may depend on where its history starts.
-            start = since[data.spec.pair] - timedelta(
-                days=self._settings.freqai.train_period_days / 2
-            )
-            data = data if start >= split.start else self._host.load(data.spec, start, split.end)
-            return data.between(min(start, split.start), split.end)
+            start = since - timedelta(days=self._settings.freqai.train_period_days / 2)
+            if (start := min(start, split.start)) < split.start or now > split.end:
+                data = self._host.load(data.spec, start, now)
+            return data.between(start, now)
 
-        since = {d.spec.pair: self._recorder.since(d.spec.pair) or split.end for d in panel}
-        begun = panel.where(lambda data: since[data.spec.pair] < split.end)
-        self._recorder.close(agent, begun.each(traded), split.end)
+        self._recorder.close(agent, panel.each(traded), now)

@@ -4,6 +4,7 @@ FreqAI's own path answers its first candle with zeros, so that a restart closes 
 """
 
 import logging
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,17 +16,21 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import EXPIRED, prediction_columns, with_predictions
-from freqai_ppo.config.keys import WHITELIST
+from freqai_ppo.agent.predictions import EXPIRED, GATE_COLUMN, prediction_columns, with_predictions
+from freqai_ppo.config.keys import RECORD, WHITELIST
 from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.live.decisions import Decisions
+from freqai_ppo.live.gatekeeper import Gatekeeper
+from freqai_ppo.live.handover import Handover
+from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
-from freqai_ppo.live.scheduler import AgentState, Host, PairState, Scheduler
+from freqai_ppo.live.scheduler import AgentState, PairState, Scheduler
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, SHORT
+from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.fingerprint import changes, setup_parts
 from freqai_ppo.storage.prediction_log import PredictionLog
-from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import listed, moment
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
@@ -46,8 +51,14 @@ class Trader:
         self._loop, self._store, self._host, self._frozen = loop, loop.store, host, frozen
         self._levels = loop.settings.training.levels
         self._log = PredictionLog(self._store.root, stored, self._levels)
-        self._recorder = Recorder(loop, TrackStore(self._store.root), self._log)
-        self.scheduler = Scheduler(loop, host, self._log, self._recorder)
+        record, gated = BotRecord(self._store.root), loop.settings.rl.trade_when == RECORD
+        record.mend()
+        self._recorder = Recorder(record, Decisions(loop, host, self._log, frozen))
+        self._gatekeeper = Gatekeeper(self._recorder, host) if gated else None
+        self._handover = Handover(loop, host, self._recorder, frozen)
+        if record.trials or not gated:
+            self._handover.done.set()
+        self.scheduler = Scheduler(loop, host, self._log, self._recorder, self._handover)
         self._idle: dict[str, str | None] = {}  # by pair, the reason that was last logged
         self._mistaken: set[str] = set()
         self._compared: dict[str, Agent] = {}  # by pair, the agent whose inputs have been checked
@@ -74,6 +85,7 @@ class Trader:
                 raise
             reason = str(error)
         self._log.add(pair, times, values)
+        self._recorder.saw(pair, frame)
         if reason != self._idle.get(pair) and reason:
             level = logging.ERROR if pair in self._mistaken else logging.INFO
             logger.log(level, "%s is idle: %s", pair, reason)
@@ -97,23 +109,30 @@ class Trader:
         refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
         pair_data(frame.tail(1), spec, names, 1, None, loop.trainer.reward.columns)  # only numbers
         name = WHITELIST if loop.settings.training.shared else pair
-        state = PairState(spec, now, own := self.scheduler.agents.get(name) or AgentState(name))
+        is_new = name not in self.scheduler.agents
+        state = PairState(
+            spec, now, own := self.scheduler.agents.setdefault(name, AgentState(name))
+        )
         if self._frozen:
             own.agent = self._frozen.agent(spec, names, now)
-        elif name not in self.scheduler.agents:
+        elif is_new:
             self._resume(state, frame, names)
         known = own.previous or own.agent
         records = [known.record] if known else self._store.records(name)
         self._recorder.resume(pair, records[-1] if records else None)
-        self.scheduler.agents[name] = own
         self.scheduler.pairs[pair] = state
+        self._wait(self._handover.done)
         if not self._can_trade(state) and self._host.position(pair) != FLAT:
             logger.info("%s has an open trade, so the start waits for its new agent.", pair)
+            self._wait(own.settled)
+        return state
+
+    def _wait(self, event: threading.Event) -> None:
+        if not event.is_set():
             self.scheduler.wake()
             began = time.monotonic()
-            own.settled.wait(self._patience)
+            event.wait(self._patience)
             self._patience = max(self._patience - (time.monotonic() - began), 0)
-        return state
 
     def _resume(self, state: PairState, frame: DataFrame, names: tuple[str, ...]) -> None:
         loop, spec, own, name = self._loop, state.spec, state.own, state.own.name
@@ -169,20 +188,13 @@ class Trader:
         values = self._log.at(pair, times[-1:])
         # After a restart, what was decided on this candle stands.
         if values[0, -1] != 1:
-            values = np.zeros_like(values)
-            if not agent:
-                return values, "no model yet. It trades from the candle after its first training."
-            if not self._can_trade(state):
-                values[0, -1] = EXPIRED
-                return values, "its model has expired (expiration_hours), and awaits a retrain."
-            self._compare(agent, state.spec, frame, names)
-            self._recorder.note(state.spec, agent, datetime.fromtimestamp(times[-1], UTC))
-            width = agent.conv_width
-            features = feature_array(frame.iloc[-width:], agent.features, width)[-width:]
-            values = agent.predict(features)
-            if values[0, -1] != 1:
-                missing = [agent.features[c] for c in np.flatnonzero(~np.isfinite(features).all(0))]
-                return values, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
+            opened = bool(self._gatekeeper and self._gatekeeper.allows(state.now))
+            values, reason = self._predict(state, frame, names, int(times[-1]))
+            values[0, GATE_COLUMN] = opened
+            if reason:
+                return values, reason
+        if self._gatekeeper and not values[0, GATE_COLUMN]:
+            return values, "the gate is closed, so it trades on paper only."
         rule = self._loop.settings.rl.trade_when
         if agent and not agent.record.validation.may_trade(rule):
             verdict = agent.record.validation.verdict.replace("_", " ")
@@ -191,6 +203,26 @@ class Trader:
         flat = values[0, : SHORT + 1] == FLAT
         stays_flat = flat.all() or (flat.any() and flat[self._host.position(pair)])
         return values, "the agent chooses flat." if stays_flat else None
+
+    def _predict(
+        self, state: PairState, frame: DataFrame, names: tuple[str, ...], candle: int
+    ) -> tuple[NDArray, str | None]:
+        agent, values = state.own.agent, np.zeros((1, len(prediction_columns(self._levels))))
+        if not agent:
+            return values, "no model yet. It trades from the candle after its first training."
+        if not self._can_trade(state):
+            values[0, -1] = EXPIRED
+            return values, "its model has expired (expiration_hours), and awaits a retrain."
+        self._compare(agent, state.spec, frame, names)
+        late = self._host.is_late(state.now)
+        self._recorder.note(state.spec, agent, datetime.fromtimestamp(candle, UTC), late=late)
+        width = agent.conv_width
+        features = feature_array(frame.iloc[-width:], agent.features, width)[-width:]
+        values = agent.predict(features)
+        if values[0, -1] != 1:
+            missing = [agent.features[c] for c in np.flatnonzero(~np.isfinite(features).all(0))]
+            return values, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
+        return values, None
 
     def _can_trade(self, state: PairState) -> bool:
         hours, agent = self._loop.settings.freqai.expiration_hours, state.own.agent

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, joined, simulate
 from freqai_ppo.market.prices import Costs, Prices
 
-YEAR = 365 * 86400  # seconds
+DAY = 86400  # seconds
+YEAR = 365 * DAY
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "M": 2592000}
 
 

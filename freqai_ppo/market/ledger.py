@@ -34,6 +34,8 @@ class Ledger:
     entries: NDArray  # (trades,), the candle whose action opened the trade
     exits: NDArray  # (trades,), the first candle whose action no longer holds it
     ratios: NDArray  # (trades,), freqtrade's profit ratio
+    unfunded: NDArray  # (trades,), the same without funding
+    forced: NDArray  # (trades,), whether a stop-loss or a liquidation ended it
 
     @property
     def log_return(self) -> float:
@@ -208,6 +210,8 @@ class _Held:
             entries=np.flatnonzero(self.first & (trade.side != 0)),
             exits=ends + 1,
             ratios=ratios[ends],
+            unfunded=unfunded,
+            forced=self.forced[ends],
         )
 
     def _accrued(self, worth: NDArray) -> NDArray:

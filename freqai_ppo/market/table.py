@@ -88,3 +88,17 @@ def settle_sized(table: NDArray) -> Table:
     wanted = np.where(side == held, table, table[:, [FLAT]])
     smallest = np.array([FLAT, LONG, SHORT], np.int8)[side]
     return np.where(sides_of(wanted) == side, wanted, smallest).astype(np.int8)
+
+
+def without_entries(table: NDArray, levels: int) -> Table:
+    """A trade is kept or closed as the table says, and none is opened."""
+    table = (settle_sized if levels else settle)(table)
+    return table * (sides_of(table) == sides_of(np.arange(table.shape[1])))
+
+
+def dead_band(signal: NDArray, enter: float, leave: float, actions: int = 3) -> Table:
+    """Enter where the signal passes `enter`, and stay while it is above `leave` in one's favour."""
+    if_flat = np.select([signal > enter, (signal < -enter) & (actions > 2)], [LONG, SHORT], FLAT)
+    if_long = np.where(signal > leave, LONG, if_flat)
+    if_short = np.where(signal < -leave, SHORT, if_flat)
+    return np.column_stack([if_flat, if_long, if_short]).astype(np.int8)

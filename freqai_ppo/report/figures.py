@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.record import VERDICTS, Importance, Record
-from freqai_ppo.evaluation.performance import Stretch, by_candle
+from freqai_ppo.evaluation.gate import CLOSES, OPENS, Gate
+from freqai_ppo.evaluation.performance import Performance
+from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.market.candles import DAY
 from freqai_ppo.text import moment, printable
 
 Figure = dict[str, Any]
@@ -20,17 +23,32 @@ _VALUE = "profit lost without it"
 _POINTS = 2500  # of a line
 
 
-def equity(parts: Sequence[Stretch]) -> Figure:
+def equity(result: Performance, currency: str) -> Figure:
     lines = [
-        ("buy and hold", GREY, "solid", lambda part: part.market),
-        ("before costs", BLUE, "dot", lambda part: part.ledger.gross),
-        ("agent", BLUE, "solid", lambda part: part.ledger.returns),
+        ("holding", GREY, "solid", result.holding),
+        ("trend rule", AMBER, "solid", result.trend),
+        ("with no gate", BLUE, "dot", result.ungated),
+        ("as traded", BLUE, "solid", result.account),
     ]
-    traces = []
-    for name, colour, dash, of in lines:
-        times, returns = by_candle(parts, of)
-        traces.append(_line(name, times, returns.cumsum(), {"color": colour, "dash": dash}))
-    return _figure(traces, yaxis={"title": {"text": "log return"}, "tickformat": ".0%"})
+    traces = [
+        _line(name, own.worth.index.to_numpy(), own.worth.to_numpy(), {"color": c, "dash": dash})
+        for name, c, dash, own in lines
+    ]
+    return _figure(traces, yaxis={"title": {"text": f"wallet, {_text(currency)}"}})
+
+
+def scores(gate: Gate) -> Figure:
+    times = DAY * (gate.first + np.arange(len(gate.scores)))
+    shaded = {"fill": "tozeroy", "fillcolor": "rgba(27,138,90,0.25)"}
+    traces = [
+        _line("gate open", times, gate.scores * gate.opened, {"width": 0}) | shaded,
+        _line("score", times, gate.scores, {"color": BLUE}),
+        *(
+            _line(name, times[[0, -1]], np.full(2, level), {"color": c, "dash": "dash", "width": 1})
+            for name, level, c in (("opens above", OPENS, GREEN), ("closes below", CLOSES, RED))
+        ),
+    ]
+    return _figure(traces, height=260, yaxis={"title": {"text": "score of the paper trades"}})
 
 
 def verdicts(track: TrackRecord) -> Figure:
@@ -89,7 +107,11 @@ def importance(entries: Sequence[Importance]) -> Figure:
     value = {
         "x": [entry.value for entry in entries],
         "xaxis": "x2",
-        "error_x": {"array": [entry.value_high - entry.value for entry in entries], "thickness": 1},
+        "error_x": {
+            "array": [entry.value_high - entry.value for entry in entries],
+            "arrayminus": [entry.value - entry.value_low for entry in entries],
+            "thickness": 1,
+        },
         "marker": {"color": [GREEN if entry.significant else GREY for entry in entries]},
     }
     return _figure(

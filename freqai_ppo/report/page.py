@@ -8,18 +8,20 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from freqai_ppo.agent.record import Record
-from freqai_ppo.evaluation.performance import stretches
+from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import kinds_of, pooled
 from freqai_ppo.report import figures
 from freqai_ppo.report.figures import Figure
 from freqai_ppo.report.ranking import advice
-from freqai_ppo.report.summary import luck_lines, pair_rows, result_lines, title, verdict_rows
+from freqai_ppo.report.result import beside_rows, detail_sentences, lead_sentences
+from freqai_ppo.report.summary import luck_lines, pair_rows, title, verdict_rows
 from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
 from freqai_ppo.text import moment, percent, printable
 
 TOP = 15  # bars in a figure
+_SCORE = 'Every agent is paper-traded, allowed or not. With trade_when "record", this decides.'
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,17 @@ class Section:
 
 
 def track_page(track: TrackRecord) -> bytes:
-    parts = stretches(track)
-    lead, *details = result_lines(track, parts)
-    equity = [figures.equity(parts)] if parts else []
-    verdicts = (luck_lines(track), verdict_rows(track, parts), [figures.verdicts(track)])
-    result = Section("Result", details, pair_rows(track, parts), equity)
-    sections = [result, Section("Verdicts", *verdicts), *_importance(track)]
+    parts, result, sections = track.stretches, performance(track), []
+    if result:
+        equity = [figures.equity(result, track.wallets[0].currency)]
+        verdicts = (luck_lines(track), verdict_rows(track, result), [figures.verdicts(track)])
+        sections = [
+            Section("Result", detail_sentences(track, result), beside_rows(track, result), equity),
+            Section("Track record", [_SCORE], figures=[figures.scores(track.gate)]),
+            Section("Pairs", table=pair_rows(track, result)),
+            Section("Verdicts", *verdicts),
+        ]
+    sections += _importance(track)
     if tips := [*advice(track, most=1000), *track.checks]:
         sections.append(Section("Advice", tips))
     last = max(track.windows, key=lambda window: window.start).record
@@ -52,7 +59,7 @@ def track_page(track: TrackRecord) -> bytes:
         latest = max((w for w in track.windows if w.record.pair == pair), key=lambda w: w.start)
         if not latest.record.pairs:
             sections += _agent(latest.record, f"{name}: its latest agent", folded)
-    return _page(track.name, title(track), lead, sections)
+    return _page(track.name, title(track), "\n".join(lead_sentences(track, result)), sections)
 
 
 def window_page(record: Record, top: int) -> bytes:
@@ -71,7 +78,7 @@ def plotly_script() -> bytes:
 
 
 def _importance(track: TrackRecord) -> list[Section]:
-    note = "On the traded windows, with 95% intervals. Green is more than luck."
+    note = "On the traded windows. Intervals allow for the number of features. Green helps."
     sections = []
     for kind in kinds_of(track):
         entries = [result.entry for result in pooled(track, kind) if result.entry.reliance][:TOP]

@@ -3,37 +3,29 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
 from freqai_ppo.evaluation.comparison import compare
-from freqai_ppo.evaluation.performance import (
-    Performance,
-    Stretch,
-    foretold,
-    mean_return,
-    performance,
-    stretches,
-)
-from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.performance import Performance, foretold, performance
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.report.ranking import advice, pooled_table
-from freqai_ppo.text import block, columns, count, interval, moment, percent, wrapped
+from freqai_ppo.report.result import Rows, result_lines
+from freqai_ppo.text import block, columns, count, interval, moment, money, percent, wrapped
 
 
 def summary(track: TrackRecord, top: int, *notes: str) -> str:
-    parts = stretches(track)
-    lines = [*notes, *result_lines(track, parts), ""]
-    lines += [*columns(verdict_rows(track, parts), "<>><"), *luck_lines(track)]
-    if len(track.pairs) > 1:
-        lines += [
-            "",
-            *columns(rows := pair_rows(track, parts), "<" + ">" * (len(rows[0]) - 3) + "<>"),
-        ]
+    result = performance(track)
+    lines = [*result_lines(track, result), ""]
+    if result:
+        lines += [*columns(verdict_rows(track, result), "<>>>>"), *luck_lines(track)]
+    if result and len(track.pairs) > 1:
+        lines += ["", *columns(rows := pair_rows(track, result), "<" + ">" * (len(rows[0]) - 1))]
     lines += ["", "Feature importance, pooled over the traded windows"]
     lines += pooled_table(track, "indicator", top)
     if tips := advice(track):
         lines += ["", *tips]
-    return block(f"Summary  {title(track)}", lines)
+    return block(f"Summary  {title(track)}", [*lines, *notes])
 
 
 def title(track: TrackRecord) -> str:
@@ -45,46 +37,16 @@ def title(track: TrackRecord) -> str:
     )
 
 
-def result_lines(track: TrackRecord, parts: Sequence[Stretch]) -> list[str]:
-    if not parts:
-        return ["NO EDGE SHOWN. Too few candles have been traded."]
-    result = performance(parts, track.trials)
-    held = f"buy and hold {percent(result.buy_and_hold)}"
-    if not result.trades:
-        hint = (
-            'To see the agents trade whatever their verdict, set rl_config.trade_when to "always".'
-        )
-        forbidden = not all(map(track.allowed, track.windows))
-        return [f"NO EDGE SHOWN. It made no trade; {held}.", *[hint] * forbidden]
-    sharpe, drawdown, fee = result.sharpe, result.drawdown, result.break_even_fee
-    return [
-        f"{headline(result)} Log return {interval(*result.log_return)} in "
-        f"{count(result.trades, 'trade')}{', mean of the pairs' * (len(track.pairs) > 1)}.",
-        f"gross {percent(result.gross)}   fees {percent(result.fees)}   funding "
-        f"{percent(result.funding)}   "
-        + (f"break-even fee {fee:.3%}" if fee else "no fee is low enough to break even"),
-        f"Sharpe {sharpe[0]:.1f} ({sharpe[1]:.1f} to {sharpe[2]:.1f})   drawdown {drawdown[0]:.1%} "
-        f"({drawdown[1]:.1%} to {drawdown[2]:.1%})   deflated Sharpe {result.deflated:.2f} after "
-        f"{count(track.trials, 'trial')}",
-        f"{held}   random timing {interval(*result.random_timing)}   timing by luck: "
-        f"p {max(result.timing_p, 0.001):.2g}",
-    ]
-
-
-def headline(result: Performance) -> str:
-    return "EDGE ON THESE DATES." if result.shows_edge else "NO EDGE SHOWN."
-
-
-def verdict_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
-    rows = [("verdict", "windows", "trades", "next window, mean log return")]
+def verdict_rows(track: TrackRecord, result: Performance) -> Rows:
+    """A trade belongs to the window that opened it."""
+    rows: Rows = [("verdict", "windows", "trades", "profit", "with no gate")]
     for verdict in reversed(VERDICTS):
         group = [t for t in track.trainings if t[0].record.validation.verdict == verdict]
-        earned = percent(float(np.mean(list(map(mean_return, group))))) if group else ""
-        if group and not track.allowed(group[0][0]):
-            earned = f"stayed flat (would have made {earned})"
-        trades = sum(_entries(window, parts) for pairs in group for window in pairs)
-        rows.append((verdict.replace("_", " "), str(len(group)), str(trades), earned))
-    return list(rows)
+        windows = [window for pairs in group for window in pairs]
+        made, unhindered = (_opened_in(windows, own) for own in (result.account, result.ungated))
+        profits = (money(sum(own), result.account.balance) for own in (made, unhindered))
+        rows.append((verdict.replace("_", " "), str(len(group)), str(len(made)), *profits))
+    return rows
 
 
 def luck_lines(track: TrackRecord) -> list[str]:
@@ -98,7 +60,7 @@ def luck_lines(track: TrackRecord) -> list[str]:
             f"Of those with no edge, {sum(stayed)} learned nothing, and "
             f"{len(stayed) - sum(stayed)} learned something that failed."
         )
-    if found := foretold(track.trainings):
+    if found := foretold(track):
         verb = "foretold" if found[1] <= SIGNIFICANCE else "is not shown to foretell"
         lines.append(
             f"Validation {verb} the next window (rank correlation {found[0]:+.2f}, "
@@ -107,26 +69,30 @@ def luck_lines(track: TrackRecord) -> list[str]:
     return lines
 
 
-def pair_rows(track: TrackRecord, parts: Sequence[Stretch]) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = [
-        ("pair", "edge", "promising", "no edge", "trades", "log return", "buy and hold")
-    ]
+def pair_rows(track: TrackRecord, result: Performance) -> Rows:
+    figures = ("trades", "profit", "with no gate", "holding")
+    rows: Rows = [("pair", "edge", "promising", "no edge", *figures)]
     for pair in track.pairs:
-        if own := [part for part in parts if part.pair == pair]:
-            result = performance(own, track.trials)
-            verdicts = [w.record.validation.verdict for w in track.windows if w.record.pair == pair]
-            counts = (str(verdicts.count(verdict)) for verdict in reversed(VERDICTS))
-            earned = interval(*result.log_return) if result.trades else "flat"
-            rows.append((pair, *counts, str(result.trades), earned, percent(result.buy_and_hold)))
+        verdicts = [w.record.validation.verdict for w in track.windows if w.record.pair == pair]
+        counts = (str(verdicts.count(verdict)) for verdict in reversed(VERDICTS))
+        own = [
+            account.trades.loc[account.trades["pair"] == pair, "profit"]
+            for account in (result.account, result.ungated, result.holding)
+        ]
+        profits = (money(each.sum(), result.account.balance) for each in own)
+        rows.append((pair, *counts, str(len(own[0])), *profits))
     if all(window.record.pairs for window in track.windows):  # the verdicts are the same for all
         return [(row[0], *row[1 + len(VERDICTS) :]) for row in rows]
     return rows
 
 
-def _entries(window: OutOfSample, parts: Sequence[Stretch]) -> int:
-    own = window.times[: len(window.table)]
-    opened = (part.times[part.ledger.entries] for part in parts if part.pair == window.record.pair)
-    return sum(int(((times >= own[0]) & (times <= own[-1])).sum()) for times in opened)
+def _opened_in(windows: Sequence[OutOfSample], account: Account) -> list[float]:
+    """The profits of the trades that these windows opened."""
+    trades, found = dict(iter(account.trades.groupby("pair"))), []
+    for window in (window for window in windows if window.record.pair in trades):
+        own, fills = trades[window.record.pair], window.own_times + window.step
+        found += own["profit"][own["opened"].between(fills[0], fills[-1])].tolist()
+    return found
 
 
 def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
@@ -147,7 +113,7 @@ def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
     ]
     tally = (
         f"B is ahead in {result.better} and behind in {result.worse} of "
-        f"{count(result.windows, 'window')}. Figures are log returns after costs, as means of the "
-        "pairs. Each edit that you try on the same dates is another chance for luck."
+        f"{count(result.windows, 'window')}. Figures are profits after costs, over one stake for "
+        "each pair. Each edit that you try on the same dates is another chance for luck."
     )
     return block(answer, [*columns(rows, "<<"), *wrapped(tally)])

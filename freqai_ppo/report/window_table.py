@@ -1,10 +1,10 @@
 """What is said after a training."""
 
-import re
 from collections.abc import Sequence
 
 from freqai_ppo import text
 from freqai_ppo.agent.record import Baseline, Importance, Record, Validation
+from freqai_ppo.config.keys import RECORD
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.report.ranking import push
@@ -48,15 +48,14 @@ def window_line(record: Record, label: str) -> str:
     return f"{title}, {percent(result.log_return)} (luck {percent(result.luck)}{other}){uses}"
 
 
-def message(record: Record, trade_when: str, *, markdown: bool) -> str:
-    """For Telegram, which reads Markdown, or a webhook."""
+def message(record: Record, trade_when: str) -> str:
+    """For Telegram, or a webhook."""
     result = record.validation
-    said = (
+    return (
         f"{printable(record.title)} retrained. {verdict_sentence(result)} "
         f"{permission(result, trade_when)}\nValidation {percent(result.log_return)}, luck "
         f"{percent(result.luck)}. Top features: {listed(leading(record)) or 'none'}."
     )
-    return re.sub(r"([_*`\[])", r"\\\1", said) if markdown else said
 
 
 def leading(record: Record) -> list[str]:
@@ -102,6 +101,8 @@ def _rode(result: Validation) -> bool:
 
 
 def permission(result: Validation, trade_when: str) -> str:
+    if trade_when == RECORD:
+        return "The track record decides whether it trades."
     if result.may_trade(trade_when):
         return "Trading is allowed."
     return f'Staying flat (trade_when is "{trade_when}").'

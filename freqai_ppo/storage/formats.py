@@ -15,13 +15,14 @@ import numpy as np
 
 from freqai_ppo.agent import record as rec
 from freqai_ppo.errors import DAMAGE, UserError
-from freqai_ppo.evaluation.track_record import OpenStretch, OutOfSample
+from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
+from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.prices import Costs, Prices
 
 T = TypeVar("T")
 
 VERSIONS = {"record": 1, "agent": 1, "export": 1, "traded window": 1, "open stretch": 1, "run": 1}
-VERSIONS |= {"prediction history": 1, "study": 1}
+VERSIONS |= {"prediction history": 1, "study": 1, "wallets": 1, "earlier record": 1}
 
 # In their order in a file. After renaming an attribute, write "stored_key=attribute".
 _KEYS = {
@@ -37,6 +38,8 @@ _KEYS = {
     rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
     "steps seconds window validation agents importance groups responses importance_method baseline "
     "pairs refitted",
+    Wallet: "currency balance capital tradable stake slots pairs since",
+    Booked: "profit trades skipped added by_entries other_exits by_exits by_stakes",
 }
 # Left out where they are empty, since a stored window is found by its record's text.
 _LATER_KEYS = ("pairs", "refitted")
@@ -83,15 +86,15 @@ def read_record(text: str | bytes) -> rec.Record:
     data |= {
         "costs": _costs(data["costs"]),
         "pairs": {pair: _costs(costs) for pair, costs in data.get("pairs", {}).items()},
-        "window": _made(rec.Span, window),
-        "validation": _made(rec.Validation, data["validation"]),
-        "agents": [_made(rec.AgentResult, entry) for entry in data["agents"]],
-        "importance": [_made(rec.Importance, entry) for entry in data["importance"]],
+        "window": made(rec.Span, window),
+        "validation": made(rec.Validation, data["validation"]),
+        "agents": [made(rec.AgentResult, entry) for entry in data["agents"]],
+        "importance": [made(rec.Importance, entry) for entry in data["importance"]],
         "groups": _groups(data["groups"]),
-        "responses": [_made(rec.Response, entry) for entry in data["responses"]],
-        "baseline": data["baseline"] and _made(rec.Baseline, data["baseline"]),
+        "responses": [made(rec.Response, entry) for entry in data["responses"]],
+        "baseline": data["baseline"] and made(rec.Baseline, data["baseline"]),
     }
-    return _made(rec.Record, data)
+    return made(rec.Record, data)
 
 
 def write_traded(traded: OutOfSample) -> bytes:
@@ -103,9 +106,11 @@ def write_traded(traded: OutOfSample) -> bytes:
         "trade_when": traded.trade_when,
     }
     text = np.frombuffer(write_json("traded window", header).encode(), np.uint8)
-    prices: dict[str, Any] = dict(zip(_PRICES, traded.prices.arrays, strict=True))
+    arrays: dict[str, Any] = dict(zip(_PRICES, traded.prices.arrays, strict=True))
+    if traded.followed is not None:
+        arrays["followed"] = traded.followed
     content = io.BytesIO()
-    np.savez_compressed(content, header=text, times=traded.times, table=traded.table, **prices)
+    np.savez_compressed(content, header=text, times=traded.times, table=traded.table, **arrays)
     return content.getvalue()
 
 
@@ -121,6 +126,7 @@ def read_traded(content: bytes) -> OutOfSample:
         log_returns=header["log_returns"],
         groups=_groups(header["groups"]),
         trade_when=header["trade_when"],
+        followed=arrays.get("followed"),
     )
 
 
@@ -144,15 +150,15 @@ def readable(path: Path, read: Callable[[bytes], T]) -> T | None:
         return None
 
 
-def _made(kind: type[T], data: dict[str, Any]) -> T:
+def made(kind: type[T], data: dict[str, Any]) -> T:
     return kind(**{name: data[key] for key, name in ATTRIBUTES[kind].items() if key in data})
 
 
 def _costs(data: dict[str, Any]) -> Costs:
-    return _made(Costs, data | {"liquidation": tuple(data["liquidation"])})
+    return made(Costs, data | {"liquidation": tuple(data["liquidation"])})
 
 
 def _groups(data: dict[str, list[dict[str, Any]]]) -> rec.Groups:
     return {
-        kind: [_made(rec.Importance, entry) for entry in entries] for kind, entries in data.items()
+        kind: [made(rec.Importance, entry) for entry in entries] for kind, entries in data.items()
     }

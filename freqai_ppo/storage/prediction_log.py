@@ -83,8 +83,17 @@ class PredictionLog:
         values = self.at(pair, times)
         frame = self._joined(pair, times, values).reindex(columns=prediction_columns(levels))
         table = table_of(frame.to_numpy(float, na_value=0), levels)
-        table[(values == self._missed).all(axis=1)] = np.arange(table.shape[1])
+        table[self.missed(pair, times)] = np.arange(table.shape[1])
         return table
+
+    def missed(self, pair: str, times: NDArray) -> NDArray:
+        """Which of these candles the bot was not there for."""
+        marks = [*range(len(ACTIONS)), -1]
+        stays = (self.at(pair, times)[:, marks] == self._missed[:, marks]).all(axis=1)
+        return stays | ~np.isin(times, self._pairs.get(pair, (times[:0],))[0])
+
+    def column(self, pair: str, times: NDArray, name: str) -> NDArray:
+        return self.at(pair, times)[:, self._names.index(name)]
 
     def first_prediction(self, pair: str, since: float) -> int | None:
         known, table = self._pairs.get(pair, (np.zeros(0), self._missed[:0]))

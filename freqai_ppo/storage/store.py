@@ -48,6 +48,9 @@ class Store:
     def save(self, agent: Agent, stock_model: bytes) -> None:
         write_atomically(self.path_of(agent.record), with_agent(stock_model, agent))
 
+    def copy(self, record: Record, source: "Store") -> None:
+        write_atomically(self.path_of(record), source.path_of(record).read_bytes())
+
     def newest_agent(self, pair: str) -> Agent | None:
         """The latest that is sound."""
         return next(filter(None, map(self.agent, reversed(self._models(pair)))), None)
@@ -94,3 +97,8 @@ class Store:
 
     def _read_record(self, path: Path) -> Record | None:
         return readable(path, read_record) if path.stem.endswith("_bot") == self.bot else None
+
+
+class ReadOnlyStore(Store):
+    def save(self, agent: Agent, stock_model: bytes) -> None:
+        """What had to be trained is used once, and not kept."""

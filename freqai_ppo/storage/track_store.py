@@ -1,23 +1,28 @@
-"""Where traded windows lie under `models/<identifier>`, and which of them made each backtest."""
+"""Where a backtest's traded windows lie under `models/<identifier>`, and which made each run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from freqai_ppo.errors import UserError, logger
-from freqai_ppo.evaluation.track_record import OpenStretch, OutOfSample, TrackRecord
+from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
 from freqai_ppo.storage import formats
+
+Run = dict[str, Any]
 
 
 class TrackStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def traded_path(self, pair: str, start: datetime, key: str, *, bot: bool) -> Path:
-        folder = self.root / "traded" / ("bot" if bot else "backtest") / file_name(pair)
-        return folder / f"{stamp(start)}_{key}.npz"
+    def traded_path(self, pair: str, start: datetime, key: str) -> Path:
+        return self.root / "traded" / "backtest" / file_name(pair) / f"{stamp(start)}_{key}.npz"
 
     def traded(self, path: Path) -> OutOfSample | None:
         return formats.readable(path, formats.read_traded)
@@ -25,34 +30,33 @@ class TrackStore:
     def save_traded(self, path: Path, traded: OutOfSample) -> None:
         write_atomically(path, formats.write_traded(traded))
 
-    def open_stretches(self, pair: str) -> list[OpenStretch]:
-        return formats.readable(self._open_path(pair), formats.read_open) or []
-
-    def save_open(self, pair: str, stretches: Sequence[OpenStretch]) -> None:
-        write_atomically(self._open_path(pair), formats.write_open(stretches))
-
-    def save_backtest(
-        self, windows: dict[Path, OutOfSample], trade_when: str, checks: Sequence[str], tuning: int
-    ) -> TrackRecord:
-        """Add a run, unless it repeats the last."""
-        run: dict[str, Any] = {
-            "version": formats.VERSIONS["run"],
-            "trade_when": trade_when,
-            "checks": list(checks),
-            "first": min(int(window.times[0]) for window in windows.values()),
-            "last": max(int(window.times[-1]) for window in windows.values()),
-            "agents": sorted({window.record.fingerprint for window in windows.values()}),
-            "windows": [path.relative_to(self.root).as_posix() for path in windows],
+    def save_backtest(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
+        """Add a run, unless it repeats the last. Earlier runs on its dates add to its trials."""
+        run: Run = {
+            "trade_when": track.trade_when,
+            "checks": list(track.checks),
+            "first": min(int(window.times[0]) for window in track.windows),
+            "last": max(int(window.times[-1]) for window in track.windows),
+            "agents": sorted({window.record.fingerprint for window in track.windows}),
+            "windows": [path.relative_to(self.root).as_posix() for path in files],
+            "wallets": [formats.stored(wallet) for wallet in track.known_wallets],
+            "firsts": track.firsts,
         }
         paths = self._runs()
         earlier = [self._read(path) for path in paths]
         others = {(r["trade_when"], *r["agents"]) for r in earlier if r and _is_other_trial(r, run)}
-        run["trials"] = len(others) + tuning
-        if not earlier or earlier[-1] != run:
-            number = int(paths[-1].stem) + 1 if paths else 1
-            content = formats.write_json("run", run).encode()
-            write_atomically(self.root / "runs" / f"{number:04}.json", content)
-        return TrackRecord(self.root.name, [*windows.values()], trade_when, checks, run["trials"])
+        run["trials"] = len(others) + track.trials
+        last = (earlier[-1] if earlier else None) or {}
+        repeats = bool(last) and all(last.get(key, value) == value for key, value in run.items())
+        path = (
+            self.root / "runs" / f"{(int(paths[-1].stem) if paths else 0) + (not repeats):04}.json"
+        )
+        self._write(path, run)
+        return replace(track, trials=run["trials"]), path
+
+    def save_booked(self, path: Path, booked: Booked) -> None:
+        if run := self._read(path):
+            self._write(path, run | {"booked": booked})
 
     def backtest(self, back: int = 0) -> TrackRecord:
         """The last backtest, or one this many before it."""
@@ -64,42 +68,51 @@ class TrackStore:
             )
         if not (run := self._read(paths[-1 - back])):
             raise UserError(f"{paths[-1 - back]} is damaged. Run the backtest again.")
-        windows = self._windows([self.root / path for path in run["windows"]])
-        return TrackRecord(name, windows, run["trade_when"], run["checks"], run["trials"])
+        return self._track(name, run)
 
-    def bot(self) -> TrackRecord:
-        paths = sorted(self.root.glob("traded/bot/*/*.npz"))
-        if not paths:
-            raise UserError(
-                f"{self.root} holds no window that a bot has traded. One is stored at each retrain."
-            )
-        return TrackRecord(f"{self.root.name} (bot)", self._windows(paths), "always")
+    def backtests(self) -> Iterator[TrackRecord]:
+        """Those that are whole: the one that begins first, then the longest, then the newest."""
+        runs = filter(None, map(self._read, reversed(self._runs())))
+        for run in sorted(runs, key=lambda run: (run["first"], -run["last"])):
+            with suppress(UserError):
+                yield self._track(self.root.name, run)
 
-    def last_traded(self, pair: str) -> OutOfSample | None:
-        """The last window that a bot has stored for this pair."""
-        paths = sorted(self.root.glob(f"traded/bot/{file_name(pair)}/*.npz"), reverse=True)
-        return next(filter(None, map(self.traded, paths)), None)
+    def most_trials(self) -> int:
+        return max(
+            (run["trials"] for run in filter(None, map(self._read, self._runs()))), default=1
+        )
 
-    def _open_path(self, pair: str) -> Path:
-        return self.root / "traded" / "bot" / file_name(pair) / "open.json"
-
-    def _windows(self, paths: Sequence[Path]) -> list[OutOfSample]:
-        found = {path: self.traded(path) for path in paths}
-        for path in (path for path, window in found.items() if not window):
-            logger.warning("%s is missing or damaged, and is left out.", path)
-        if not any(found.values()):
-            raise UserError(f"No traded window under {self.root} can be read.")
-        return [window for window in found.values() if window]
+    def _track(self, name: str, run: Run) -> TrackRecord:
+        windows = []
+        for path in (self.root / path for path in run["windows"]):
+            if not (window := self.traded(path)):  # without it, the rest could look better
+                raise UserError(
+                    f"{path} is missing or damaged. Run the backtest again, which mends it."
+                )
+            windows.append(window)
+        return TrackRecord(
+            name,
+            windows,
+            run["trade_when"],
+            run["checks"],
+            run["trials"],
+            known_wallets=[formats.made(Wallet, each) for each in run.get("wallets", [])],
+            firsts=run.get("firsts", {}),
+            booked=formats.made(Booked, run["booked"]) if "booked" in run else None,
+        )
 
     def _runs(self) -> list[Path]:
         paths = (path for path in self.root.glob("runs/*.json") if path.stem.isdecimal())
         return sorted(paths, key=lambda path: int(path.stem))
 
-    def _read(self, path: Path) -> dict[str, Any] | None:
+    def _read(self, path: Path) -> Run | None:
         return formats.readable(path, lambda content: formats.read_json("run", content))
 
+    def _write(self, path: Path, run: Run) -> None:
+        write_atomically(path, formats.write_json("run", run).encode())
 
-def _is_other_trial(other: dict[str, Any], run: dict[str, Any]) -> bool:
+
+def _is_other_trial(other: Run, run: Run) -> bool:
     """Another try on the same dates. A shorter or longer range of the same agents is none."""
     theirs, ours = set(other["agents"]), set(run["agents"])
     same = other["trade_when"] == run["trade_when"] and (theirs <= ours or ours <= theirs)

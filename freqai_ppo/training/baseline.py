@@ -15,7 +15,7 @@ from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, candle_returns, joined, simulate
-from freqai_ppo.market.table import FLAT, LONG, SHORT
+from freqai_ppo.market.table import Table, dead_band
 from freqai_ppo.workers.ray_pool import RayPool
 
 PARAMETERS = {
@@ -44,6 +44,10 @@ class PlainModel:
     enter: float
     leave: float
     scales: Mapping[str, float]  # by pair, its volatility over their mean
+
+    def table(self, data: PairData) -> Table:
+        (predicted,) = _predict(self.booster, Panel(data), self.scales)
+        return _table(predicted, self.enter, self.leave, data)
 
     def simulate(self, panel: Panel) -> Ledger:
         predicted = _predict(self.booster, panel, self.scales)
@@ -125,18 +129,15 @@ def _predict(booster: lightgbm.Booster, panel: Panel, scales: Mapping[str, float
 
 
 def _simulate(predicted: Sequence[NDArray], enter: float, leave: float, panel: Panel) -> Ledger:
-    ledgers = [_ledger(own, enter, leave, d) for own, d in zip(predicted, panel, strict=True)]
+    ledgers = [
+        simulate(_table(own, enter, leave, data), data.prices, data.spec.costs)
+        for own, data in zip(predicted, panel, strict=True)
+    ]
     return joined(ledgers, panel.ledger_dates)
 
 
-def _ledger(predicted: NDArray, enter: float, leave: float, data: PairData) -> Ledger:
-    if_flat = np.select(
-        [predicted > enter, (predicted < -enter) & (data.spec.actions > 2)], [LONG, SHORT], FLAT
-    )
-    if_long = np.where(predicted > leave, LONG, if_flat)
-    if_short = np.where(predicted < -leave, SHORT, if_flat)
-    table = np.column_stack([if_flat, if_long, if_short]) * data.usable[:, None]
-    return simulate(table, data.prices, data.spec.costs)
+def _table(predicted: NDArray, enter: float, leave: float, data: PairData) -> Table:
+    return dead_band(predicted, enter, leave, data.spec.actions) * data.usable[:, None]
 
 
 def fit_on_cluster(pool: RayPool, *arguments: Any) -> lightgbm.Booster:

@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
-from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Fold, Split
+from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.track_record import OutOfSample, out_of_sample
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.walkforward.loop import Fit, WalkForward
+from freqai_ppo.walkforward.paper import paper_traded
 
 FINAL_SHARE = 0.25  # of the windows, which no trial sees
 LEAST_SPLITS = 4
@@ -47,14 +47,12 @@ def by_date(
         done = zip(folds, agents, strict=True)
         for size in Counter(split.end for _, split in folds).values():
             yield [
-                _traded(agent, data, split)
+                window
                 for (panel, split), (agent, _) in islice(done, size)
-                for data in panel.trading_in(split)
+                for window in paper_traded(agent, panel.each(_with_slippage_booked), split)
             ]
 
 
-def _traded(agent: Agent, data: PairData, split: Split) -> OutOfSample:
-    table = agent.policy.table(agent.inputs(data.between(split.end, split.until).features))
-    # A track record books no slippage, and settings must not win by ignoring the user's.
-    data = data.at_costs(replace(data.spec.costs, fee=data.spec.costs.per_order, slippage=0.0))
-    return out_of_sample(agent.record, data, split.end, table, data.spec.levels)
+def _with_slippage_booked(data: PairData) -> PairData:
+    """A summary books none, and settings must not win by ignoring the user's."""
+    return data.at_costs(replace(data.spec.costs, fee=data.spec.costs.per_order, slippage=0.0))

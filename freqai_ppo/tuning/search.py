@@ -14,14 +14,17 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from freqai_ppo.config.keys import RLConfig, Tuned
+from freqai_ppo.config.keys import RECORD, RLConfig, Tuned
 from freqai_ppo.config.settings import Settings, TrainConfig
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.comparison import BLOCKS, overfitting
-from freqai_ppo.evaluation.performance import by_candle, stretches
-from freqai_ppo.evaluation.track_record import OutOfSample, TrackRecord
-from freqai_ppo.report.summary import result_lines, title
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.performance import performance
+from freqai_ppo.evaluation.stretch import by_candle
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.report.result import lead_sentences, result_lines
+from freqai_ppo.report.summary import title
 from freqai_ppo.storage.fingerprint import study_key
 from freqai_ppo.storage.formats import VERSIONS
 from freqai_ppo.text import block, count, percent
@@ -114,7 +117,7 @@ class Search:
         for done, traded in enumerate(self._walk(folds, *self._chosen(trial)), 1):
             windows += traded
             # Without the verdict, which would keep most trials flat and alike.
-            parts = stretches(TrackRecord("", windows, "always"))
+            parts = TrackRecord("", windows, "always").stretches
             returns = by_candle(parts, lambda p: p.ledger.returns)[1] if parts else np.zeros(1)
             trial.report(float(returns.sum()), done - 1)
             late = time.monotonic() > deadline
@@ -171,7 +174,9 @@ class Search:
         self, folds: Sequence[Fold], config: TrainConfig, slippage: float, trials: int
     ) -> TrackRecord:
         windows = [window for some in self._walk(folds, config, slippage) for window in some]
-        return TrackRecord("", windows, self.settings.rl.trade_when, trials=trials)
+        # A record that began with the final period would keep the gate closed for much of it.
+        rule = self.settings.rl.trade_when
+        return TrackRecord("", windows, "always" if rule == RECORD else rule, trials=trials)
 
 
 def result_text(result: Result) -> str:
@@ -184,10 +189,10 @@ def result_text(result: Result) -> str:
         f"Probability of backtest overfitting: {chance}. Near 50% or above, the choice is luck.",
         "",
         f"The final period, which no trial saw: {title(result.final)}",
-        *result_lines(result.final, stretches(result.final)),
+        *result_lines(result.final, performance(result.final)),
     ]
     if result.yours is not result.final:
-        yours = result_lines(result.yours, stretches(result.yours))[0]
+        yours = lead_sentences(result.yours, performance(result.yours))[0]
         lines += ["", f"Your settings there: {yours}"]
     lines += ["", "To use it, replace model_training_parameters, train_cycles and these keys:"]
     return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"

@@ -17,17 +17,17 @@ class Frozen:
     def __init__(self, path: Path, settings: Settings) -> None:
         self._name, self._settings = f"rl_config.frozen ({path})", settings
         try:
-            self._agents = load_export(path)
+            self.agents = load_export(path)
         except (OSError, *DAMAGE) as error:
             raise UserError(
                 f"{self._name} cannot be read: {error}. It must be a file that `freqai-ppo export` "
                 "has written."
             ) from error
-        self.train_on = WHITELIST if WHITELIST in self._agents else "pair"
+        self.train_on = WHITELIST if WHITELIST in self.agents else "pair"
 
     def check_market(self, timeframe: str, mode: str) -> None:
         """What can be refused before there are any candles."""
-        for record in (agent.record for agent in self._agents.values()):
+        for record in (agent.record for agent in self.agents.values()):
             if record.timeframe != timeframe:
                 raise self._refusal(f"its timeframe is {record.timeframe}, not {timeframe}")
             if record.trading_mode != mode:
@@ -35,8 +35,8 @@ class Frozen:
 
     def agent(self, spec: MarketSpec, names: tuple[str, ...], start: datetime) -> Agent:
         """The one that trades this pair from `start` on."""
-        if not (agent := self._agents.get(WHITELIST) or self._agents.get(spec.pair)):
-            raise self._refusal(f"it has agents for {listed(list(self._agents))}, not {spec.pair}")
+        if not (agent := self.agents.get(WHITELIST) or self.agents.get(spec.pair)):
+            raise self._refusal(f"it has agents for {listed(list(self.agents))}, not {spec.pair}")
         if misfit := agent.misfit(spec, names, self._settings.training.conv_width):
             raise self._refusal(misfit)
         record = agent.record
@@ -55,10 +55,7 @@ class Frozen:
                 moment(record.window.end),
             )
         for cost in ("fee", "leverage", "stoploss"):
-            old, new = (
-                getattr(record.pairs.get(spec.pair, record.costs), cost),
-                getattr(spec.costs, cost),
-            )
+            old, new = getattr(record.costs_of(spec.pair), cost), getattr(spec.costs, cost)
             if old != new:
                 logger.warning(
                     "%s: the frozen agent learnt with %s %s, not %s.", spec.pair, cost, old, new

@@ -81,9 +81,9 @@ def test_a_bot_trains_trades_and_retrains_between_two_backtests(user):
 
     # The bot's life so far is judged on what it really did.
     text = user.ours("report", "--bot")
-    assert "2 pairs, 4 windows  2024-03-10 to 2024-03-12" in text
+    assert "2 pairs, 6 windows  2024-03-10 to 2024-03-12 01:00" in text
     trades = bot_trades(user)
-    assert f"in {(trades['open_date'] < '2024-03-11 23:00Z').sum()} trades" in text
+    assert f"in {len(trades)} trades" in text
 
     user.configure(both, DAILY)
     user.freqtrade("backtesting", "-d", user.datadir, "--freqai-backtest-live-models")
@@ -117,7 +117,7 @@ def test_a_shared_agent_makes_the_backtests_trades_across_a_retrain_and_a_restar
         booked = user.trades(pair).query("close_date <= '2024-03-12 22:00Z'")
         assert traded[COLUMNS].to_numpy().tolist() == booked[COLUMNS].to_numpy().tolist()
         assert len(traded) > 3
-    assert "3 pairs, 2 windows  2024-03-10 to 2024-03-12" in user.ours("report", "--bot")
+    assert "3 pairs, 3 windows  2024-03-10 to 2024-03-12 22:00" in user.ours("report", "--bot")
 
 
 def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(user):

@@ -24,6 +24,7 @@ from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import load_export
+from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.fingerprint import stored_settings, study_key, window_parts
 from freqai_ppo.storage.prediction_log import PredictionLog, with_recent
 from freqai_ppo.storage.store import Store
@@ -125,7 +126,7 @@ def test_an_unknown_key_is_no_damage_and_a_later_version_is_refused():
 
 
 def test_version_1_open_stretches_and_recent_predictions_give_their_values():
-    *_, stretch = TrackStore(V1).open_stretches(BTC)
+    *_, stretch = BotRecord(V1).open[BTC]
     assert (str(stretch.since), stretch.trade_when) == ("2024-03-11 00:00:00+00:00", "always")
     frame = with_recent(V1, pd.read_pickle(V1 / "historic_predictions.pkl"))[BTC]
     assert frame.iloc[50].tolist() == [2, 2, 2, 0.75, 2, 1, pd.Timestamp("2024-03-12 01:00Z")]
@@ -135,7 +136,9 @@ def test_version_1_records_and_runs_give_their_figures():
     (record,) = Store(V1, bot=False).records()
     assert record.validation.log_return == pytest.approx(0.23145)
     assert record.groups["indicator"][0].feature == "momentum"
-    assert "Log return +3.8% (+1.5 to +6.1) in 14 trades" in summary(TrackStore(V1).backtest(), 3)
+    track = TrackStore(V1).backtest()
+    assert np.mean([s.ledger.log_return for s in track.stretches]) == pytest.approx(0.038, abs=5e-4)
+    assert "stakes (+3.79%) in 14 trades" in summary(track, 3)
 
 
 def test_version_1_predictions_are_saved_again_whole(tmp_path):
@@ -145,4 +148,4 @@ def test_version_1_predictions_are_saved_again_whole(tmp_path):
     log.add(BTC, times, log.at(BTC, times[-1:]))
     log.save()
     for pair, frame in pd.read_pickle(tmp_path / "historic_predictions.pkl").items():
-        pd.testing.assert_frame_equal(frame, stored[pair])
+        pd.testing.assert_frame_equal(frame.drop(columns="&-gate"), stored[pair])

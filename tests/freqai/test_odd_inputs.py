@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.replay.server import ReplayExchange
@@ -46,7 +45,7 @@ def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledg
     log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, agents=1)
     assert f"{SOL} window 2/2: no candles to trade." in log
     assert "Constant, so ignored: %%-volume." in log
-    for stretch in stretches(TrackStore(user.models).backtest()):
+    for stretch in TrackStore(user.models).backtest().stretches:
         booked = user.trades(stretch.pair)["profit_ratio"]
         assert len(booked) > 3
         np.testing.assert_allclose(booked, stretch.ledger.ratios, atol=1e-6)
@@ -58,7 +57,7 @@ def test_a_price_that_triples_against_a_short_costs_what_the_ledger_says(user, f
     write_pair(user.datadir, BTC, "1h", frame)
     short = user.write_model("    def reward(step):\n        return -step.position")
     user.backtest(short, **ONE)
-    (stretch,) = stretches(TrackStore(user.models).backtest())
+    (stretch,) = TrackStore(user.models).backtest().stretches
     assert user.trades()["profit_ratio"].min() < -1.9
     np.testing.assert_allclose(user.trades()["profit_ratio"], stretch.ledger.ratios, atol=1e-6)
 

@@ -30,7 +30,7 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
 
     text = user.ours("compare", "ppo~1", "ppo")
     earned = float(re.search(r"B  ppo +(\S+)%", text)[1])
-    assert f"Log return {earned:+.1f}%" in log
+    assert earned == pytest.approx(user.trades()["profit_abs"].sum() / 10, abs=0.06)
     assert "after 2 trials" in log
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
-from freqai_ppo.evaluation.performance import stretches
 from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.storage.track_store import TrackStore
 from harness.user_dir import BTC, ETH, SOL, STRATEGY
@@ -48,7 +47,7 @@ def edit_candles(user, pair, change):
 
 
 def assert_booked_as_recorded(user):
-    parts = stretches(TrackStore(user.models).backtest())
+    parts = TrackStore(user.models).backtest().stretches
     assert {part.pair for part in parts} == set(PAIRS)
     for part in parts:
         trades = user.trades(part.pair)

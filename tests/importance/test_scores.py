@@ -53,10 +53,20 @@ def test_rows_that_chose_among_agents_need_more_evidence():
 
 def test_pairs_that_move_together_do_not_narrow_the_pooled_interval():
     values = np.random.default_rng(0).normal(0, 1, 200)
-    (alone,) = pool([(time, [entry(v)]) for time, v in enumerate(values)], pairs=1)
-    (copies,) = pool(
-        [(time, [entry(v)]) for time, v in enumerate(values) for _ in range(9)], pairs=9
-    )
+    (alone,) = pool([[entry(v)] for v in values], pairs=1)
+    (copies,) = pool([[entry(v)] * 9 for v in values], pairs=9)
     assert copies.entry.value == pytest.approx(values.sum())
     assert copies.entry.error == pytest.approx(alone.entry.error, rel=0.1)
     assert alone.entry.error == pytest.approx(np.sqrt(200), rel=0.1)
+
+
+@pytest.mark.parametrize("periods", [2, 5, 12])
+def test_pairs_that_move_together_seldom_help_and_only_with_an_interval_above_zero(periods):
+    rng, helped = np.random.default_rng(0), 0
+    for _ in range(200):
+        values = 0.95 * rng.normal(0, 1, (periods, 1)) + 0.3 * rng.normal(0, 1, (periods, 9))
+        (result,) = pool([list(map(entry, own)) for own in values], pairs=9)
+        assert result.entry.significant == (result.entry.value_low > 0)
+        helped += result.entry.significant
+    assert helped <= 10
+    assert pool([[entry(3)] * 9] * periods, pairs=9)[0].entry.significant

@@ -6,52 +6,66 @@ import pytest
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.comparison import overfitting
-from freqai_ppo.evaluation.performance import deflated_sharpe, performance, stretches
+from freqai_ppo.evaluation.performance import deflated_sharpe, foretold, luck_of, performance
 from freqai_ppo.report.ranking import advice
 from freqai_ppo.report.summary import compare, comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
+from freqai_ppo.text import markdown_escaped
 from tests.track_records import CANDLES, random_market, record_of, track_of
 
 
 def judged(*market, **options):
-    track = track_of(*market, **options)
-    return performance(stretches(track), track.trials)
+    """The account of one stake, and what luck could have made of it."""
+    account = performance(track := track_of(*market, **options)).account
+    return account, len(account.trades) and luck_of(track, account)
 
 
 def test_a_trade_runs_across_windows_and_a_forbidden_window_is_flat():
     positions, returns = np.ones(3 * CANDLES, int), np.full(3 * CANDLES, 0.001)
-    result = judged(positions, returns)
-    assert (result.trades, result.gross, result.buy_and_hold) == (
-        1,
-        pytest.approx(0.6),
-        pytest.approx(0.6),
-    )
-    assert result.fees == pytest.approx(np.log(0.999 / 1.001))
-    assert judged(positions, returns, verdict="no_edge").trades == 0
+    result = performance(track_of(positions, returns))
+    (trade,) = result.account.trades.itertuples()
+    assert [trade.gross, result.holding.profit] == pytest.approx([np.expm1(0.6)] * 2)
+    assert result.account.profit == pytest.approx(np.exp(0.6) * 0.999 - 1.001)
+    assert result.trend.profit == pytest.approx(result.account.profit, abs=0.06)  # a day later
+    forbidden = performance(track_of(positions, returns, verdict="no_edge"))
+    assert (len(forbidden.account.trades), len(forbidden.ungated.trades)) == (0, 1)
+
+
+def test_holding_cannot_lose_more_than_its_stake():
+    result = performance(track_of(np.zeros(CANDLES, int), np.full(CANDLES, -0.02)))
+    assert result.holding.profit == pytest.approx(np.exp(-4) - 1)
+    assert result.trend.profit > 0.9
 
 
 def test_at_the_break_even_fee_nothing_is_left():
     market = random_market(0, skill=0.15)
-    result = judged(*market)
-    assert result.shows_edge
-    assert judged(*market, fee=result.break_even_fee).log_return[0] == pytest.approx(
-        0, abs=0.02 * result.gross
-    )
-    assert result.random_timing[1] < result.fees < result.random_timing[2] < result.log_return[0]
+    account, luck = judged(*market)
+    gross = account.trades["gross"].sum()
+    assert luck.timing_p < 0.01
+    assert judged(*market, fee=luck.break_even_fee)[0].profit == pytest.approx(0, abs=0.02 * gross)
+    assert luck.random_timing[1] < account.profit - gross < luck.random_timing[2] < account.profit
 
 
-def test_intervals_cover_the_truth_and_luck_is_seldom_an_edge():
-    results = [judged(*random_market(seed, windows=4), fee=0.0) for seed in range(60)]
-    for figure in ("log_return", "sharpe"):
+def test_intervals_cover_the_truth():
+    results = [judged(*random_market(seed, windows=4), fee=0.0)[1] for seed in range(60)]
+    for figure in ("profit", "sharpe"):
         ranges = [getattr(result, figure) for result in results]
         assert 52 <= sum(low < 0 < high for _, low, high in ranges) < 60
-    assert sum(result.shows_edge for result in results) <= 5
 
 
-def test_being_long_in_a_rising_market_is_profitable_and_no_edge():
-    results = [judged(*random_market(seed, drift=0.3, actions=2), fee=0.0) for seed in range(10)]
-    assert all(result.log_return[1] > 0 for result in results)
-    assert sum(result.shows_edge for result in results) <= 1
+def test_copies_of_a_pair_are_no_further_evidence_that_validation_foretells():
+    rng, track = np.random.default_rng(0), track_of(*random_market(0))
+    windows = [
+        replace(
+            w,
+            record=replace(w.record, validation=replace(w.record.validation, luck=lead)),
+            log_returns=[result],
+        )
+        for w, (lead, result) in zip(track.windows, rng.random((10, 2)), strict=True)
+    ]
+    copies = [replace(w, record=replace(w.record, pair=pair)) for pair in "ABCDE" for w in windows]
+    alone = foretold(replace(track, windows=windows))
+    assert foretold(replace(track, windows=copies)) == pytest.approx(alone)
 
 
 def test_the_best_of_many_trials_deflates_to_a_coin_toss():
@@ -78,9 +92,7 @@ def test_compare_tells_skill_from_luck():
     assert comparison_text(skilled, lucky).startswith("B IS WORSE")
     assert comparison_text(lucky, other).startswith("CANNOT TELL")
     assert comparison_text(lucky, lucky).startswith("NO DIFFERENCE")
-    assert compare(lucky, skilled).totals[1] == pytest.approx(
-        judged(positions, returns).log_return[0]
-    )
+    assert compare(lucky, skilled).totals[1] == pytest.approx(judged(positions, returns)[0].profit)
 
     unsteady = replace(
         skilled, windows=[replace(w, log_returns=[0.0, 1.0]) for w in skilled.windows]
@@ -133,7 +145,7 @@ def test_an_agent_that_hardly_trades_gets_a_sentence_and_no_ranking():
 def test_a_name_cannot_break_a_line_or_telegrams_markdown():
     record = relying_on("a_b*[`\n")
     assert r"a_b*[`\n" in window_table(record, "always", 10, "")
-    assert message(record, "always", markdown=True).endswith(r"Top features: a\_b\*\[\`\n.")
+    assert markdown_escaped(message(record, "always")).endswith(r"Top features: a\_b\*\[\`\n.")
 
 
 def test_a_change_of_the_leading_feature_is_noted():

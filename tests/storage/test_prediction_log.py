@@ -53,7 +53,7 @@ def test_a_new_prediction_column_voids_no_history(tmp_path, monkeypatch):
     names = [*predictions.labels(0), "&-new", "do_predict"]
     monkeypatch.setattr(prediction_log, "prediction_columns", lambda _: names)
     monkeypatch.setattr(prediction_log, "values_of", lambda *a: np.insert(values_of(*a), 5, 0, 1))
-    assert opened(tmp_path).at(PAIR, TIMES[2:3]).tolist() == [[1, 1, 1, 0.5, 2, 0, 1]]
+    assert opened(tmp_path).at(PAIR, TIMES[2:3]).tolist() == [[1, 1, 1, 0.5, 2, 0, 0, 1]]
 
 
 def test_turning_sizing_on_and_off_keeps_each_stretchs_table(tmp_path):

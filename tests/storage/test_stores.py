@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.walkforward.dictionary import dictionary_of
@@ -50,17 +51,18 @@ def test_a_pairs_name_is_never_a_path(tmp_path):
     assert store.newest_agent("../../up").record.pair == "../../up"
 
 
-def test_a_repeated_backtest_is_one_run_and_another_on_its_dates_is_a_trial(tmp_path, caplog):
+def test_a_repeated_backtest_is_one_run_and_another_on_its_dates_is_a_trial(tmp_path):
     tracks, windows = TrackStore(tmp_path), track_of(*random_market(0, windows=2)).windows
-    paths = {tracks.traded_path("A/B", w.start, "key", bot=False): w for w in windows}
+    paths = {tracks.traded_path("A/B", w.start, "key"): w for w in windows}
     for path, window in paths.items():
         tracks.save_traded(path, window)
     rules = ("always", "always", "edge")
-    assert [tracks.save_backtest(paths, rule, [], 1).trials for rule in rules] == [1, 1, 2]
+    runs = [tracks.save_backtest(TrackRecord("", windows, rule), list(paths)) for rule in rules]
+    assert [track.trials for track, _ in runs] == [1, 1, 2]
     assert [tracks.backtest(back).trade_when for back in (0, 1)] == ["edge", "always"]
     with pytest.raises(UserError, match="holds 2 finished backtests"):
         tracks.backtest(2)
 
     os.truncate(next(iter(paths)), 100)
-    assert len(tracks.backtest().windows) == 1
-    assert "is missing or damaged" in caplog.text
+    with pytest.raises(UserError, match="is missing or damaged"):  # the rest might look better
+        tracks.backtest()

@@ -1,0 +1,86 @@
+"""The gate, the proof and pooled importance, through whole walk-forwards."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import records
+from benchmarks.common import FIRST_SEED, each, main, show
+from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.alternatives import ungated
+from freqai_ppo.evaluation.gate import needed
+from freqai_ppo.evaluation.stretch import by_candle
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.importance.pooled import pooled
+from freqai_ppo.market.candles import YEAR
+
+MARKETS = 20
+TURN = 3  # years of record
+DRIFTS = {"lasts": 1, "reverses": -1, "ends": 0}
+
+
+def _profits(track, after):
+    """With the gate and without, in stakes for each pair, after this many years of record."""
+    found = (by_candle(parts, lambda p: p.profits) for parts in (track.stretches, ungated(track)))
+    return [profits[times >= times[0] + after * YEAR].sum() for times, profits in found]
+
+
+def _ever_proven(track):
+    return track.gate.log_evidence.max() >= np.log(needed(1))
+
+
+def _days_to_close(track):
+    """After the turn. None if it was closed then, and infinite if it stays open to the end."""
+    opened = track.gate.opened[TURN * 365 :]
+    return None if not opened[0] else np.inf if opened.all() else opened.argmin()
+
+
+def _closing(tracks):
+    days = [own for own in map(_days_to_close, tracks) if own is not None]
+    low, middle, high = np.quantile(days, [0.25, 0.5, 0.75], method="nearest")
+    return f"{middle:.0f} ({low:.0f} to {high:.0f}); {np.isinf(days).sum()} of {len(days)} never"
+
+
+def faint(pool):
+    def market(seed):
+        with tempfile.TemporaryDirectory() as folder:  # they share the agents before the turn
+            found = (records.turning(pool, seed, drift, Path(folder)) for drift in DRIFTS.values())
+            return [TrackRecord("", windows, RECORD) for windows in found]
+
+    rows, markets = [], each(market, range(FIRST_SEED, FIRST_SEED + MARKETS))
+    for name, tracks in zip(DRIFTS, zip(*markets, strict=True), strict=True):
+        after = 1 if name == "lasts" else TURN
+        gated, always = np.array([_profits(track, after) for track in tracks]).T
+        share = gated.sum() / always.sum()
+        error = (gated - share * always).std(ddof=1) / np.sqrt(MARKETS) / abs(always.mean())
+        figures = f"{gated.mean():+.2f}", f"{always.mean():+.2f}", f"{share:.0%} ± {error:.0%}"
+        opened = np.mean([track.gate.opened[after * 365 :].mean() for track in tracks])
+        closing = "" if name == "lasts" else _closing(tracks)
+        rows.append(
+            (name, after, *figures, f"{opened:.0%}", sum(map(_ever_proven, tracks)), closing)
+        )
+    header = ("the edge", "after year", "gated", "ungated", "share", "days open", "ever proven")
+    show(f"{MARKETS} faint markets", (*header, "days until it closes (quartiles)"), rows)
+
+
+def nothing(pool):
+    def judged(case):
+        track = TrackRecord("", records.nothing(pool, *case), RECORD)
+        helps = any(result.entry.significant for result in pooled(track, "indicator"))
+        return track.gate.opened.mean(), _ever_proven(track), helps
+
+    found = {}
+    for number, (name, (*_, markets)) in enumerate(records.NOTHING.items()):
+        first = FIRST_SEED + 100 * number
+        found[name] = each(judged, [(name, seed) for seed in range(first, first + markets)])
+    found["all"] = [market for own in found.values() for market in own]
+    rows = []
+    for name, own in found.items():
+        opened, proven, helps = np.sum(own, axis=0)
+        rows.append((name, len(own), f"{opened / len(own):.1%}", int(proven), int(helps)))
+    show("Nothing to find", ("markets", "records", "days open", "ever proven", "any helps"), rows)
+
+
+if __name__ == "__main__":
+    main(faint, nothing)
