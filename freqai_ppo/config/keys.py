@@ -101,7 +101,8 @@ class RLConfig(Block):
         MyRLEnv="subprocess",
     )
     slippage: f.between(0, 0.05) = setting(
-        0.0, "A further cost of each order, as a share of it, in training and in the verdict."
+        0.0,
+        "A further cost of each order, as a share of it, in training, the verdict and the gate.",
     )
     exclude_features: Names = setting((), "What the agent must not see, as the tables name it.")
     keep_features: Names = setting((), "What stays in the strategy's frame, for plots.")

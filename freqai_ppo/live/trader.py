@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -52,7 +53,8 @@ class Trader:
         self._levels = loop.settings.training.levels
         self._log = PredictionLog(self._store.root, stored, self._levels)
         record, gated = BotRecord(self._store.root), loop.settings.rl.trade_when == RECORD
-        record.mend()
+        with suppress(OSError):  # the other copy serves, and the next write will say so
+            record.mend()
         self._recorder = Recorder(record, Decisions(loop, host, self._log, frozen))
         self._gatekeeper = Gatekeeper(self._recorder, host) if gated else None
         self._handover = Handover(loop, host, self._recorder, frozen)

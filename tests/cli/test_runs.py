@@ -40,7 +40,9 @@ def first(tmp_path_factory, new_user):
 def test_report_prints_the_backtests_own_summary(first):
     *summary, path = first.ours("report").splitlines()
     assert path == f"Report: {first.models / 'report.html'}"
-    assert "\n".join(summary[1:]) in first.log
+    (booked,) = (line for line in summary if "freqtrade booked" in line)  # the log's last line
+    assert "\n".join(line for line in summary[1:] if line != booked) in first.log
+    assert first.log.rstrip().endswith(booked.strip())
     assert f"in {len(first.trades())} trades" in summary[1]
 
 
@@ -105,9 +107,11 @@ def test_the_pages_draw_offline_and_show_names_as_text(first):
         )
 
         page.goto((first.models / "report.html").as_uri())
-        assert page.inner_text(".lead") in first.log
+        for sentence in page.inner_text(".lead").splitlines():
+            assert sentence in " ".join(first.log.split())
         for heading in (
             "Result",
+            "Track record",
             "Verdicts",
             "Importance by indicator",
             "Importance over time",

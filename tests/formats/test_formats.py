@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import io
 import json
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from freqai_ppo.cli.example import merged
 from freqai_ppo.config.settings import TrainConfig, read_settings
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.wallet import Booked
 from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market import rewards
 from freqai_ppo.market.reward_spec import RewardSpec
+from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import load_export
@@ -31,6 +34,7 @@ from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
 from harness.arrays import NAMING, PAIR, config_of, data_from, hour
 from harness.user_dir import BTC
+from tests.stand_in import Bot
 
 V1 = Path(__file__).parent / "v1"
 
@@ -149,3 +153,31 @@ def test_version_1_predictions_are_saved_again_whole(tmp_path):
     log.save()
     for pair, frame in pd.read_pickle(tmp_path / "historic_predictions.pkl").items():
         pd.testing.assert_frame_equal(frame.drop(columns="&-gate"), stored[pair])
+
+
+def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
+    track = TrackStore(V1 / "gated").backtest()
+    figures = result_json(track)
+    assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(55.039195), 16)
+    assert figures["gate"]["changes"] == [{"date": "2024-01-20T00:00:00+00:00", "open": True}]
+    assert track.booked == Booked(20.5, 14, 2, 1, -1.5, 1, 0.25, 0.01)
+    assert track.firsts == {"A/X": hour(302).timestamp()}
+
+
+def test_a_version_1_bot_record_has_its_backtests_paper_trades_and_its_latest_candles():
+    figures = result_json(BotRecord(V1 / "gated").track())
+    assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(26.664794), 11)
+    assert figures["end"] == "2024-01-23T03:00:00+00:00"
+    assert figures["gate"]["score"] == pytest.approx(2.128488)
+
+
+def test_a_bot_goes_on_from_version_1_windows_that_do_not_say_what_was_followed(tmp_path, pool):
+    shutil.copytree(V1 / "ungated", tmp_path, dirs_exist_ok=True)
+    (before,) = BotRecord(tmp_path).track().stretches
+    assert before.ledger.ratios[:3] == pytest.approx(
+        [-0.03104107, 0.00601254, 0.00003694], abs=1e-8
+    )
+    Bot(tmp_path, pool, trade_when="edge").run(range(15, 18))
+    (after,) = BotRecord(tmp_path).track().stretches
+    assert after.ledger.positions[:12].tolist() == [1, 1, 1, 2, 2, 2] * 2
+    assert len(after.ledger.positions) == 17

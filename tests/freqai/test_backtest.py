@@ -57,7 +57,7 @@ def test_records_hold_the_promised_keys(first):
 def test_prediction_columns_are_floats_and_entry_tags_carry_the_verdict(first):
     labels = first.frame().filter(like="&")
     names = ["action_if_flat", "action_if_long", "action_if_short", "confidence", "verdict"]
-    assert list(labels) == [f"&-{name}" for name in names]
+    assert list(labels) == [f"&-{name}" for name in (*names, "gate")]
     assert set(labels.dtypes.astype(str)) == {"float64"}
     verdicts = {record["validation"]["verdict"] for record in first.records()}
     assert set(first.trades()["enter_tag"]) == verdicts

@@ -31,7 +31,7 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     text = user.ours("compare", "ppo~1", "ppo")
     earned = float(re.search(r"B  ppo +(\S+)%", text)[1])
     assert earned == pytest.approx(user.trades()["profit_abs"].sum() / 10, abs=0.06)
-    assert "after 2 trials" in log
+    assert "needs 40 after 2 trials" in " ".join(log.split())
 
 
 def test_a_shipped_reward_is_one_line_and_changes_what_is_learnt(user):
