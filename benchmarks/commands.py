@@ -24,11 +24,6 @@ from harness.user_dir import hourly_config
 
 HERE = Path(__file__).parent
 FUTURES = ["BTC/USDT:USDT", "ETH/USDT:USDT"]
-SPOT = {
-    "trading_mode": "spot",
-    "margin_mode": "",
-    "exchange": {"pair_whitelist": ["BTC/USDT", "ETH/USDT"]},
-}
 OURS = {"freqaimodel": "TimedOurs", "freqaimodel_path": str(HERE / "freqaimodels")}
 
 

@@ -14,7 +14,7 @@ from freqai_ppo import feature_importance
 from freqai_ppo.data.window import Panel
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence
-from freqai_ppo.importance.pooled import idle, pooled
+from freqai_ppo.importance.pooled import idle
 from harness.arrays import PAIR, data_from, evaluator_of, hour
 from harness.planted import CLONE_CORRELATION, planted_market
 
@@ -125,16 +125,6 @@ def _track(pool, rows, window, step, windows):
     return TrackRecord("", traded, "always")
 
 
-def pooled_noise(pool):
-    def run(seed):
-        track = _track(pool, nothing_to_time("random walk", seed, 1440 + 6 * 720), 1440, 720, 6)
-        return any(result.entry.significant for result in pooled(track, "indicator"))
-
-    found = each(run, SEEDS[:30])
-    header = ("backtests", "in which any feature is said to help")
-    show("Random walks, pooled over 6 traded windows", header, [(len(found), sum(found))])
-
-
 def advice(pool):
     def run(seed):
         market = planted_market(seed, candles=20_000 + UNSEEN)
@@ -179,4 +169,4 @@ def speed(pool):
 
 
 if __name__ == "__main__":
-    main(planted, noise, clones, pooled_noise, advice, speed)
+    main(planted, noise, clones, advice, speed)

@@ -24,13 +24,13 @@ LIGHT = {"agents": 1, "refit": False, "history_days": 365, "train_cycles": 10}
 COINS = ("ADA", "BTC", "ETH", "LTC", "XRP")
 
 
-def record_of(pool, panel, known, rl_config, folder=None):
-    """After `known` years, each year's agent. Without a `folder` for them, with importance."""
+def record_of(pool, panel, known, rl_config, folder=None, *, period=YEAR, agents=YEARS):
+    """After `known` years, each period's agent. Without a `folder` for them, with importance."""
     settings = read_settings({"rl_config": rl_config})
     loop = loop_of(pool, settings, folder and Store(folder, bot=False))
     first = panel.pairs[0].dates[0].to_pydatetime()
-    ends = [first + YEAR * (known + year) for year in range(YEARS)]
-    splits = [Split(settings.window_start(end), end, end + YEAR) for end in ends]
+    ends = [first + YEAR * known + period * number for number in range(agents)]
+    splits = [Split(settings.window_start(end), end, end + period) for end in ends]
     windows = []
     for own in [panel] if settings.training.shared else map(Panel, panel):
         with closing(loop.walk([(own, split) for split in splits], fit_with(loop.trainer))) as walk:
