@@ -12,7 +12,7 @@ from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.stretch import by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.importance.pooled import MANY_PERIODS, pooled
+from freqai_ppo.importance.pooled import pooled
 from freqai_ppo.market.candles import YEAR
 
 MARKETS = 20
@@ -85,19 +85,5 @@ def nothing(pool):
     show("Nothing to find", ("markets", "records", "days open", "ever proven", "any helps"), rows)
 
 
-def many_windows(pool):
-    """From MANY_PERIODS on, pooled importance takes its error from their spread."""
-
-    def helps(seed):
-        how = {"period": records.YEAR / 5, "agents": MANY_PERIODS}
-        panel, rl_config = records.tossed(seed, 5), records.SHARED | records.LIGHT
-        windows = records.record_of(pool, panel, 1, rl_config, **how)
-        return _any_helps(TrackRecord("", windows, RECORD))
-
-    found = each(helps, range(FIRST_SEED + 400, FIRST_SEED + 500))
-    title = f"5 real pairs, random signs, {MANY_PERIODS} windows of 73 days"
-    show(title, ("records", "any helps"), [(len(found), sum(found))])
-
-
 if __name__ == "__main__":
-    main(faint, nothing, many_windows)
+    main(faint, nothing)

@@ -12,23 +12,24 @@ from benchmarks.nothing import price_features
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.importance.pooled import MANY_PERIODS
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.storage.store import Store
 from freqai_ppo.walkforward.paper import paper_traded
 from harness.arrays import evaluator_of, fit_with, loop_of
 from harness.faint import FEE, faint_market
 
-YEAR, YEARS = timedelta(days=365), 5  # of each agent's trading, and of a record
+YEAR, YEARS = timedelta(days=365), 5  # of a record
 SHARED = {"train_on": "whitelist", "history_days": "all"}
 LIGHT = {"agents": 1, "refit": False, "history_days": 365, "train_cycles": 10}
 COINS = ("ADA", "BTC", "ETH", "LTC", "XRP")
 
 
-def record_of(pool, panel, known, rl_config, folder=None, *, period=YEAR, agents=YEARS):
+def record_of(pool, panel, known, rl_config, folder=None, agents=YEARS):
     """After `known` years, each period's agent. Without a `folder` for them, with importance."""
     settings = read_settings({"rl_config": rl_config})
     loop = loop_of(pool, settings, folder and Store(folder, bot=False))
-    first = panel.pairs[0].dates[0].to_pydatetime()
+    first, period = panel.pairs[0].dates[0].to_pydatetime(), YEAR * YEARS / agents
     ends = [first + YEAR * known + period * number for number in range(agents)]
     splits = [Split(settings.window_start(end), end, end + period) for end in ends]
     windows = []
@@ -74,15 +75,17 @@ def _real_returns():
     return closes.asfreq("4h").ffill().pct_change().dropna()
 
 
-# Markets with nothing to find: how each is made, its pairs, its settings, and how many there are
+# Markets with nothing to find: how each is made, its pairs, settings and windows, and their number.
+# From MANY_PERIODS windows on, pooled importance takes its error from their spread.
 NOTHING = {
-    "12 generated pairs, the example's settings": (generated, 12, SHARED, 20),
-    "5 generated pairs, one light agent": (generated, 5, SHARED | LIGHT, 50),
-    "5 real pairs, random signs, one light agent": (tossed, 5, SHARED | LIGHT, 90),
-    "4 real pairs, random signs, a light agent each": (tossed, 4, LIGHT, 40),
+    "12 generated pairs, the example's settings": (generated, 12, SHARED, YEARS, 20),
+    "5 generated pairs, one light agent": (generated, 5, SHARED | LIGHT, YEARS, 50),
+    "5 real pairs, random signs, one light agent": (tossed, 5, SHARED | LIGHT, YEARS, 50),
+    "4 real pairs, random signs, a light agent each": (tossed, 4, LIGHT, YEARS, 30),
+    "5 real pairs, random signs, 8 windows": (tossed, 5, SHARED | LIGHT, MANY_PERIODS, 50),
 }
 
 
 def nothing(pool, name, seed):
-    make, pairs, rl_config, _ = NOTHING[name]
-    return record_of(pool, make(seed, pairs), 1, rl_config)
+    make, pairs, rl_config, agents, _ = NOTHING[name]
+    return record_of(pool, make(seed, pairs), 1, rl_config, agents=agents)

@@ -22,7 +22,7 @@ from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.training.baseline import fit_baseline
 
-SEEDS, PLACEBOS = range(5), range(9)
+SEEDS, PLACEBOS = range(5), range(5)
 LATER = pd.Timestamp("2025-07-01", tz="UTC")
 COINS = "BTC ETH SOL XRP ADA DOGE AVAX LINK DOT LTC BCH NEAR NEO TRX XLM XTZ"
 SPOT = {
