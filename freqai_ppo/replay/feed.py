@@ -91,20 +91,32 @@ class CandleFeed:
         return files
 
     def _finest(self, symbol: str, kind: str) -> CandleFile:
-        return min(self._files(symbol, kind), key=lambda file: file.seconds)
+        return min(self._current(self._files(symbol, kind)), key=lambda file: file.seconds)
 
     def _file(self, symbol: str, kind: str, seconds: int) -> CandleFile:
         fitting = [file for file in self._files(symbol, kind) if seconds % file.seconds == 0]
         if not fitting:
             raise NotInFeedError(f"the data folder has no {seconds // 60}m candles of {symbol}")
-        return max(fitting, key=lambda file: file.seconds)
+        return max(self._current(fitting), key=lambda file: file.seconds)
 
-    def _until_now(self, file: CandleFile) -> NDArray:
+    def _current(self, files: list[CandleFile]) -> list[CandleFile]:
+        """Those that reach nearest to now: timeframes are seldom stored for the same dates."""
+        now, reach = self.clock(), {}
+        for file in files:
+            times = self._rows(file)[:, 0]
+            begun = len(times) and times[0] <= now
+            reach[file] = min(times[-1] + file.seconds, now) if begun else -math.inf
+        return [file for file in files if reach[file] == max(reach.values())]
+
+    def _rows(self, file: CandleFile) -> NDArray:
         if file not in self._loaded:
             rows = file.read()
             rows[:, 0] += self.shift
             self._loaded[file] = rows
-        rows = self._loaded[file]
+        return self._loaded[file]
+
+    def _until_now(self, file: CandleFile) -> NDArray:
+        rows = self._rows(file)
         return rows[: np.searchsorted(rows[:, 0], self.clock(), side="right")]
 
 

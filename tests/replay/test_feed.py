@@ -32,6 +32,21 @@ def test_a_longer_timeframe_is_made_from_a_shorter_one(candles, stored):
     np.testing.assert_allclose(served[:, 1:], stored.resample("4h").agg(how))
 
 
+@pytest.mark.parametrize("hour", [4, 44])
+@pytest.mark.parametrize("short", ["1h", "4h"])
+def test_a_timeframe_that_is_stored_for_fewer_dates_gives_way(tmp_path, stored, short, hour):
+    how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
+    for timeframe in ("1h", "4h"):
+        frame = stored.resample(timeframe).agg(how)
+        if timeframe == short:
+            frame = frame.loc[stored.index[16] : stored.index[31]]
+        frame.reset_index().to_feather(tmp_path / f"BTC_USDT-{timeframe}.feather")
+    feed = CandleFeed(tmp_path, clock=lambda: FIRST + 3600 * hour + 1)
+    assert feed.has_begun("BTCUSDT", "spot")
+    assert feed.price("BTCUSDT", "spot") == stored["open"].iloc[hour]
+    assert feed.candles("BTCUSDT", "spot", 4 * 3600)[-1, 0] == FIRST + 3600 * hour
+
+
 def test_a_long_feed_moves_by_whole_weeks(tmp_path):
     feed = CandleFeed(generate(tmp_path, [BTC], candles=4000), clock=lambda: FIRST + 1e8)
     shift = feed.shift_for(FIRST + 1e7)
