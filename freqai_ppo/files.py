@@ -1,3 +1,4 @@
+import glob
 import os
 import re
 import threading
@@ -17,6 +18,12 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def sweep(path: Path) -> None:
+    """Remove what kills have left of earlier tries to write this file."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         partial.unlink(missing_ok=True)
 
 

@@ -44,3 +44,14 @@ def importance_of_a_dataset():
 
     dataset = ray.data.range(3, override_num_blocks=3).map_batches(block, batch_size=None)
     return feature_importance(policy, dataset.materialize(), prices="open")
+
+
+def total_by_file(values, _):
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=os.environ["TMPDIR"]):
+        return values.sum()
+
+
+def reads_nothing(*_):
+    return os.path.samestat(os.fstat(0), os.stat(os.devnull))  # noqa: PTH116

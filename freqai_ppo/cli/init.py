@@ -2,13 +2,13 @@
 
 import json
 import secrets
-import shlex
 from argparse import Namespace
 from pathlib import Path
 
 from freqai_ppo.cli.example import EXAMPLE, example_config
 from freqai_ppo.config.schema import json_schema
 from freqai_ppo.files import write_atomically
+from freqai_ppo.text import command_line
 
 PRIVATE, SCHEMA = "ppo-private.json", "ppo.schema.json"
 
@@ -32,9 +32,8 @@ def init(arguments: Namespace) -> None:
     _add(path, _json(config))
     (folder / "logs").mkdir(exist_ok=True)
 
-    where = f"-c {shlex.quote(str(path))}"
-    if folder != Path("user_data"):
-        where += f" --userdir {shlex.quote(str(folder))}"
+    elsewhere = [] if folder == Path("user_data") else ["--userdir", str(folder)]
+    where = command_line(["-c", str(path), *elsewhere])
     print(
         f"\nFreqUI's user name and password are in {folder / PRIVATE}. Next:\n"
         f"  freqtrade download-data {where} -t 4h --timerange 20190901-\n"

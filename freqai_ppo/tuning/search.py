@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from freqai_ppo.config.keys import RECORD, RLConfig, Tuned
@@ -93,7 +93,8 @@ class Search:
         path = folder / f"study_v{VERSIONS['study']}_{study_key(folds, config, source)}.log"
         folder.mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = JournalStorage(JournalFileBackend(str(path)))
+        # The default lock is a symbolic link, which Windows allows only in Developer Mode.
+        storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
         study = optuna.create_study(
             storage=storage, study_name="ppo", direction="maximize", load_if_exists=True
         )
@@ -186,7 +187,8 @@ def result_text(result: Result) -> str:
     lines = [
         f"{count(len(result.trials), 'trial')}, {finished} of them finished. Best: {name}.",
         f"It made {percent(result.best.value or 0)} on the folds that chose it, which flatter it.",
-        f"Probability of backtest overfitting: {chance}. Near 50% or above, the choice is luck.",
+        f"Probability of backtest overfitting, of the finished trials: {chance}.",
+        "Near 50% or above, the choice is luck.",
         "",
         f"The final period, which no trial saw: {title(result.final)}",
         *result_lines(result.final, performance(result.final)),

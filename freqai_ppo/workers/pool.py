@@ -13,9 +13,9 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,8 @@ _ONE_THREAD = dict.fromkeys(
 # Else glibc hands each batch's arrays back to the system, and faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
+_NEW_PROCESS_GROUP, _BELOW_NORMAL_PRIORITY = 0x200, 0x4000  # Windows', which only it defines
+
 Report = Callable[[Any], None]
 
 
@@ -45,8 +47,13 @@ class Pool:
         self._workers: dict[int, _Worker] = {}  # by the thread that drives each
         self._lock = threading.Lock()
         self._closed = False
+        Path(tempfile.gettempdir()).mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.mkdtemp(prefix="freqai-ppo-")
         self._removal = weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+
+    def has_lost_its_folder(self) -> bool:
+        """A system's cleaner removes temporary folders that have lain unused for days."""
+        return not Path(self._scratch).is_dir()
 
     def share(self, array: NDArray) -> NDArray:
         """A copy that tasks can hold without copying it again. `release` it after them."""
@@ -107,6 +114,13 @@ class Pool:
             return self._workers[thread]
 
 
+def apart(niceness: int, system: str = os.name) -> dict[str, Any]:
+    """In a group of its own, Ctrl-C reaches the parent alone, and one signal ends its children."""
+    if system == "nt":
+        return {"creationflags": _NEW_PROCESS_GROUP | _BELOW_NORMAL_PRIORITY * bool(niceness)}
+    return {"process_group": 0}
+
+
 class _Worker:
     def __init__(self, scratch: str, niceness: int) -> None:
         paths = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch}
@@ -115,8 +129,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | _ONE_THREAD | _KEEP_MEMORY | paths,
-            # Ctrl-C then reaches the parent alone, and one signal ends a worker's own children.
-            process_group=0 if os.name == "posix" else None,
+            **apart(niceness),
         )
         assert self._process.stdin
         assert self._process.stdout
@@ -125,22 +138,34 @@ class _Worker:
     def run(self, function: Callable, argument: Any, report: Report) -> Any:
         # Pickled twice, so that a task that cannot be loaded fails like any other.
         task = dumps((function, argument))
-        try:
+        with self._alive():
             pickle.dump(task, self._requests)
             self._requests.flush()
-            while (reply := pickle.load(self._replies))[0] == "progress":
-                report(reply[1])
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise TrainingError(
-                f"A worker process died (status {self._process.wait()}). If the system killed it "
-                "for memory, lower rl_config.cpu_count, or use fewer features or candles."
-            ) from None
+        while (reply := self._reply())[0] == "progress":
+            report(reply[1])
         kind, value = reply
         if kind == "refused":
             raise TrainingError(value)
         if kind == "failed":
             raise TrainingError(f"A worker process raised an error:\n{value}")
         return value
+
+    def _reply(self) -> tuple[str, Any]:
+        with self._alive():
+            return pickle.load(self._replies)
+
+    @contextmanager
+    def _alive(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a dead pipe is EINVAL
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout=5)
+            self.kill()
+            raise TrainingError(
+                f"A worker process died (status {self._process.wait()}). If the system killed it "
+                "for memory, lower rl_config.cpu_count, or use fewer features or candles."
+            ) from None
 
     def has_ended(self) -> bool:
         return self._process.poll() is not None
@@ -156,5 +181,5 @@ class _Worker:
     def release(self) -> None:
         self._process.wait()
         self._replies.close()
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self._requests.close()

@@ -27,6 +27,7 @@ from freqai_ppo.workers.pool import Pool, Report
 from freqai_ppo.workers.sharing import dumps, dumps_apart, loads_apart
 
 PATIENCE = 5  # seconds, for the cluster's head to answer
+JOINING = 120  # seconds, for a cluster without CPUs to get a worker node
 RETRIES = 3  # of a task whose worker died
 
 
@@ -98,6 +99,7 @@ def run_batch(batch: Batch, report: Callable[[Any], None]) -> list[bytes]:
     remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_runner())
     waiting = {remote.remote(release(), task, *arrays): n for n, task in enumerate(batch.tasks)}
     results, checked = {}, time.monotonic()
+    staffed = checked  # when the cluster last had a CPU
     while waiting:
         for done in ray.wait(list(waiting), timeout=1)[0]:
             number = waiting.pop(done)
@@ -112,6 +114,15 @@ def run_batch(batch: Batch, report: Callable[[Any], None]) -> list[bytes]:
         if time.monotonic() - checked > PATIENCE:
             checked = time.monotonic()
             _knock(batch.address)
+            if ray.cluster_resources().get("CPU"):
+                staffed = checked
+            elif checked - staffed > JOINING:
+                for task in waiting:
+                    ray.cancel(task)
+                raise TrainingError(
+                    f"The Ray cluster at {batch.address} has had no CPU for {JOINING} s. Start a "
+                    "worker node, or remove rl_config.ray_address."
+                )
     return [results[number] for number in range(len(results))]
 
 
@@ -163,6 +174,12 @@ def _runner() -> Callable[..., tuple[bytes, Any]]:
 
 def _knock(address: str) -> None:
     """Ray itself goes on trying for minutes."""
+    if address in ("auto", "local"):  # Ray finds or starts the cluster, and then knows where it is
+        import ray
+
+        if not ray.is_initialized():
+            return
+        address = ray.get_runtime_context().gcs_address
     url = urlsplit(address if "://" in address else f"//{address}")
     try:
         port = url.port or (10001 if url.scheme else 6379)

@@ -13,7 +13,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from freqai_ppo.errors import TrainingError
 
@@ -21,13 +21,17 @@ from freqai_ppo.errors import TrainingError
 def main(scratch: str, niceness: int) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not corrupt the replies
+    # On Windows, a library that is being loaded looks at descriptor 0, and would wait behind the
+    # listener's read. Nor through sys.stdin, whose lock a forked child would inherit while held.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if niceness and hasattr(os, "nice"):
         os.nice(niceness)
     tasks: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_listen, args=(tasks, scratch), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, tasks, scratch), daemon=True).start()
 
     def reply(kind: str, value: Any) -> None:
-        with suppress(BrokenPipeError):  # the listener is about to end this process
+        with suppress(OSError):  # the listener is about to end this process
             replies.write(pickle.dumps((kind, value)))
             replies.flush()
 
@@ -54,11 +58,9 @@ def _run(task: bytes, report: Callable[[Any], None]) -> Any:
     return function(argument, report)
 
 
-def _listen(tasks: queue.Queue[bytes], scratch: str) -> None:
+def _listen(requests: BinaryIO, tasks: queue.Queue[bytes], scratch: str) -> None:
     try:
-        with suppress(EOFError, pickle.UnpicklingError):
-            # Not through sys.stdin, whose lock a forked child would inherit while it is held.
-            requests = os.fdopen(os.dup(0), "rb")
+        with suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:
                 tasks.put(pickle.load(requests))
         shutil.rmtree(scratch, ignore_errors=True)

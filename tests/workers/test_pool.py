@@ -1,14 +1,17 @@
+import errno
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import psutil
 import pytest
 
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.workers.pool import Pool
+from freqai_ppo.workers.pool import Pool, apart
 from tests import tasks
 from tests.processes import wait_until_gone
 
@@ -58,3 +61,23 @@ def test_workers_end_when_their_parent_is_killed():
         worker = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
     assert wait_until_gone([worker]) == []
+
+
+def test_no_library_in_a_worker_can_wait_behind_the_read_of_its_tasks(pool):
+    assert pool.submit(tasks.reads_nothing, None).result()
+
+
+def test_a_dead_pipe_as_windows_reports_it_is_a_dead_worker(monkeypatch):
+    def invalid(*_):
+        os.kill(worker, signal.SIGKILL)
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    with closing(Pool(1)) as pool:
+        worker = pool.submit(tasks.chatter, 0).result()
+        monkeypatch.setattr(pickle, "dump", invalid)
+        with pytest.raises(TrainingError, match="A worker process died"):
+            pool.submit(tasks.divide, 2).result()
+
+
+def test_on_windows_a_worker_gets_no_ctrl_c_and_a_bots_has_a_lower_priority():
+    assert [apart(nice, "nt") for nice in (0, 10)] == [{"creationflags": n} for n in (512, 16896)]
