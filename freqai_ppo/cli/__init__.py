@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.replay.limits import LIMITS
 
 _KINDS = ("indicator", "column", "timeframe", "period", "shift", "pair", "correlation", "pattern")
 _RUN = "an identifier or its folder; with ~1, the backtest before its last"
@@ -52,6 +53,9 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--start", help="the date that becomes now (default: the last tenth)")
     command.add_argument("--serve", action="store_true", help="only print the bot's command")
     command.add_argument("--port", type=int, default=0, help="on loopback (default: a free one)")
+    command.add_argument("--like", choices=sorted(LIMITS), default="binance", help="its limits")
+    command.add_argument("--delay", type=float, default=0, help="seconds for each page of candles")
+    command.add_argument("--busy-every", type=int, default=0, help="pages between rate limits")
     _add_config(command)
     command.set_defaults(freqtrade=[])
     command.epilog = "Other arguments go to `freqtrade trade`, such as --strategy."

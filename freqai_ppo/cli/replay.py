@@ -1,6 +1,5 @@
 """`freqai-ppo replay`: the user's own bot, against their stored candles."""
 
-import shlex
 import signal
 import subprocess
 import sys
@@ -16,12 +15,16 @@ from freqai_ppo.cli.places import config_paths, moment_of, user_config, user_dat
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
+from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed
+from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.text import moment
+from freqai_ppo.text import command_line, moment
 
 
 def replay(arguments: Namespace) -> int:
+    if not 0 <= arguments.delay <= 60 or arguments.busy_every < 0 or arguments.busy_every == 1:
+        raise UserError("--delay must be 0 to 60 seconds, and --busy-every 0, or 2 or more.")
     feed = CandleFeed(arguments.datadir)
     first, last = feed.span
     start = last - (last - first) / 10
@@ -33,9 +36,11 @@ def replay(arguments: Namespace) -> int:
     config, paths = user_config(arguments), config_paths(arguments)
     # Shifted candles, models and trades must never mix with real ones. The same shift resumes.
     own = user_data(arguments, config).resolve()
-    folder = own / "replay" / f"{arguments.datadir.resolve().name}_{feed.shift}"
+    like = "" if arguments.like == "binance" else f"_{arguments.like}"
+    folder = own / "replay" / f"{arguments.datadir.resolve().name}_{feed.shift}{like}"
 
-    with ReplayExchange(feed, arguments.port) as exchange:
+    conduct = Conduct(LIMITS[arguments.like], arguments.delay, busy_every=arguments.busy_every)
+    with ReplayExchange(feed, arguments.port, conduct) as exchange:
         included = {"add_config_files": [str(Path(path).resolve()) for path in paths]}
         isolated = merged(included, exchange.config, _isolation(config, own, folder))
         write_config(folder / "config.json", isolated)
@@ -48,7 +53,7 @@ def replay(arguments: Namespace) -> int:
         if paths and not arguments.serve:
             return run_freqtrade(command)
         yours = [] if paths else ["--config", "YOUR_CONFIG"]
-        line = shlex.join(["freqtrade", "trade", *yours, *command[1:]])
+        line = command_line(["freqtrade", "trade", *yours, *command[1:]])
         print(f"Start the bot with: {line}", flush=True)
         threading.Event().wait()
     return 0

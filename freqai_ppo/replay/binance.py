@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import NDArray
-
 from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed, NotInFeedError
+from freqai_ppo.replay.limits import Limits
 
 _KINDS = {"api": "spot", "fapi": "futures", "dapi": "inverse"}
 _SAPI = ("sapi", "sapiV2", "sapiV3", "sapiV4")
@@ -27,9 +27,12 @@ _FILTERS = [
 ]
 
 
-def offline_config(url: str) -> dict[str, Any]:
+def offline_config(url: str, limits: Limits) -> dict[str, Any]:
     """The part of a freqtrade config that points it at a replay exchange."""
     urls = {name: f"{url}/{path}" for path, names in _APIS.items() for name in names}
+    # freqtrade knows each exchange's pages.
+    pages = {"ohlcv_candle_limit": limits.page, "funding_fee_candle_limit": limits.funding_page}
+    smaller = {key: size for key, size in pages.items() if size < Limits.page}
     return {
         "dry_run": True,
         "fiat_display_currency": "",
@@ -38,11 +41,12 @@ def offline_config(url: str) -> dict[str, Any]:
             "enable_ws": False,
             "only_from_ccxt": True,
             "ccxt_config": {"urls": {"api": urls}, "enableRateLimit": False},
+            **({"_ft_has_params": smaller} if smaller else {}),
         },
     }
 
 
-def answer(feed: CandleFeed, path: str, query: Mapping[str, str]) -> Any:
+def answer(feed: CandleFeed, conduct: Conduct, path: str, query: Mapping[str, str]) -> Any:
     api, _, endpoint = path.strip("/").split("/", 2)
     kind = _KINDS.get(api, api)
     match endpoint:
@@ -51,13 +55,14 @@ def answer(feed: CandleFeed, path: str, query: Mapping[str, str]) -> Any:
         case "exchangeInfo":
             return {"symbols": [_market(*market, kind) for market in feed.markets(kind)]}
         case "klines":
-            return _klines(feed, kind, query)
+            return _klines(feed, conduct, kind, query)
         case "markPriceKlines":
-            return _klines(feed, "mark", query)
+            return _klines(feed, conduct, "mark", query)
         case "fundingRate":
+            rates = conduct.page(feed.funding(query["symbol"]), query, feed.clock(), None)
             return [
                 {"symbol": query["symbol"], "fundingTime": int(1000 * at), "fundingRate": str(rate)}
-                for at, rate in _page(feed.funding(query["symbol"]), query)
+                for at, rate in rates.tolist()
             ]
         case "depth":
             level = [[str(feed.price(query["symbol"], kind)), "1e15"]]
@@ -83,17 +88,10 @@ def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
     return {**names, "status": "TRADING", "filters": _FILTERS, **contract}
 
 
-def _klines(feed: CandleFeed, kind: str, query: Mapping[str, str]) -> list[list]:
+def _klines(feed: CandleFeed, conduct: Conduct, kind: str, query: Mapping[str, str]) -> list[list]:
     seconds = seconds_of(query["interval"])
+    rows = conduct.page(feed.candles(query["symbol"], kind, seconds), query, feed.clock(), seconds)
     return [
         [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, "0", 0, "0", "0"]
-        for start, *values in _page(feed.candles(query["symbol"], kind, seconds), query)
+        for start, *values in rows.tolist()
     ]
-
-
-def _page(rows: NDArray, query: Mapping[str, str]) -> list[list[float]]:
-    limit = int(query.get("limit", 500))
-    rows = rows[1000 * rows[:, 0] <= float(query.get("endTime", "inf"))]
-    if "startTime" in query:
-        return rows[1000 * rows[:, 0] >= float(query["startTime"])][:limit].tolist()
-    return rows[-limit:].tolist()

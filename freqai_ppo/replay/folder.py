@@ -14,6 +14,7 @@ from freqai_ppo.files import write_atomically
 from freqai_ppo.market.candles import seconds_of
 
 COLUMNS = ["date", "open", "high", "low", "close", "volume"]
+SUMMED = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
 _NAME = re.compile(
     r"(?P<base>[^_]+)_(?P<quote>[^_-]+)(_(?P=quote))?-(?P<timeframe>\d+[mhdw])"
     r"(-(?P<kind>futures|mark|funding_rate))?\.(feather|parquet|json|json\.gz)"
@@ -83,8 +84,7 @@ def write_pair(folder: Path, pair: str, timeframe: str, candles: DataFrame) -> N
     if ":" not in pair:
         _write(folder / f"{name}-{timeframe}.feather", candles)
         return
-    how = dict(zip(COLUMNS[1:], ("first", "max", "min", "last", "sum"), strict=True))
-    hourly = candles.resample("1h", on="date").agg(how).ffill().reset_index()
+    hourly = candles.resample("1h", on="date").agg(SUMMED).ffill().reset_index()
     funding = hourly[hourly["date"].dt.hour % 8 == 0].assign(**dict.fromkeys(COLUMNS[1:], 0.0))
     _write(folder / "futures" / f"{name}-{timeframe}-futures.feather", candles)
     _write(folder / "futures" / f"{name}-1h-mark.feather", hourly)

@@ -9,26 +9,28 @@ from urllib.parse import parse_qsl, urlsplit
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer, offline_config
+from freqai_ppo.replay.conduct import Conduct, RateLimitError, RefusedRangeError
 from freqai_ppo.replay.feed import CandleFeed
 
 
 class ReplayExchange(ThreadingHTTPServer):
     """Serves a feed from a background thread, for as long as its `with` block lasts."""
 
-    def __init__(self, feed: CandleFeed, port: int = 0) -> None:
+    def __init__(self, feed: CandleFeed, port: int = 0, conduct: Conduct | None = None) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise UserError(f"Port {port} cannot be used ({error}). Choose another.") from error
-        self.feed = feed
+        self.feed, self.conduct = feed, conduct or Conduct()
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.config = offline_config(self.url)
+        self.config = offline_config(self.url, self.conduct.limits)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.conduct.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -37,9 +39,14 @@ class _Handler(BaseHTTPRequestHandler):
     server: ReplayExchange
 
     def do_GET(self) -> None:
-        url = urlsplit(self.path)
+        url, server = urlsplit(self.path), self.server
         try:
-            status, body = 200, answer(self.server.feed, url.path, dict(parse_qsl(url.query)))
+            query = dict(parse_qsl(url.query))
+            status, body = 200, answer(server.feed, server.conduct, url.path, query)
+        except RateLimitError as error:
+            status, body = 429, {"code": -1003, "msg": str(error)}
+        except RefusedRangeError as error:
+            status, body = 400, {"code": -1130, "msg": str(error)}
         except (LookupError, ValueError) as error:
             status, body = 400, {"code": -1121, "msg": str(error)}
         content = json.dumps(body).encode()

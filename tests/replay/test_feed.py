@@ -4,6 +4,7 @@ import pytest
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.feed import CandleFeed
+from freqai_ppo.replay.folder import SUMMED
 from harness.user_dir import BTC, FIRST_CANDLE, generate
 
 FIRST = FIRST_CANDLE.timestamp()
@@ -27,17 +28,15 @@ def test_nothing_after_the_clock_is_shown_and_a_forming_candle_moves(candles, st
 
 
 def test_a_longer_timeframe_is_made_from_a_shorter_one(candles, stored):
-    how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
     served = CandleFeed(candles).candles("BTCUSDT", "spot", 4 * 3600)
-    np.testing.assert_allclose(served[:, 1:], stored.resample("4h").agg(how))
+    np.testing.assert_allclose(served[:, 1:], stored.resample("4h").agg(SUMMED))
 
 
 @pytest.mark.parametrize("hour", [4, 44])
 @pytest.mark.parametrize("short", ["1h", "4h"])
 def test_a_timeframe_that_is_stored_for_fewer_dates_gives_way(tmp_path, stored, short, hour):
-    how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
     for timeframe in ("1h", "4h"):
-        frame = stored.resample(timeframe).agg(how)
+        frame = stored.resample(timeframe).agg(SUMMED)
         if timeframe == short:
             frame = frame.loc[stored.index[16] : stored.index[31]]
         frame.reset_index().to_feather(tmp_path / f"BTC_USDT-{timeframe}.feather")

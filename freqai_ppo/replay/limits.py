@@ -1,0 +1,30 @@
+"""What history each exchange serves. docs/exchanges.md has the same table, with its sources."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Limits:
+    page: int = 1000  # candles in one answer
+    candles: int | None = None  # how far back it goes, in candles of any timeframe
+    funding_page: int = 1000
+    funding_days: int | None = None
+    refuses: bool = False  # what lies further back. The others answer with nothing.
+
+
+LIMITS = {
+    "binance": Limits(),
+    "bitget": Limits(page=200, funding_page=100, funding_days=33),
+    "gate": Limits(candles=10_000, funding_page=90, funding_days=180, refuses=True),
+    "hyperliquid": Limits(page=5000, candles=5000, funding_page=500),
+    "kraken": Limits(page=720, candles=720),
+    "okx": Limits(page=100, funding_page=100, funding_days=90),
+}
+_ALIASES = {"gateio": "gate", "gateeu": "gate", "myokx": "okx", "okxus": "okx"}
+
+
+def limits_of(config: Mapping[str, Any]) -> Limits:
+    name = str(config["exchange"]["name"]).lower()
+    return LIMITS.get(_ALIASES.get(name, name), Limits())
