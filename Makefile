@@ -3,11 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TOOLS := $(VENV)/.tools
-PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+VERSIONS ?= --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile $(VERSIONS) --editable
 # On every core, where pip uses one. Some packages ship files that are not meant to compile.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests/' $(VENV)/lib || true
 
-.PHONY: install demo dry-run lint browser test test-fast pytest benchmark docs
+.PHONY: install demo dry-run lint browser test test-fast test-newest pytest benchmark docs
 
 install: $(INSTALLED)
 
@@ -44,6 +45,13 @@ test:
 
 test-fast: $(TOOLS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" --quiet
+
+# Nothing is pinned here. On an older Python, pip would quietly settle for an older freqtrade.
+test-newest:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and \
+		"The newest freqtrade needs Python 3.12 or later: make test-newest PYTHON=python3.12")'
+	rm -f .venv-newest/.installed
+	$(MAKE) pytest VENV=.venv-newest VERSIONS='--upgrade freqtrade'
 
 pytest: $(TOOLS) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

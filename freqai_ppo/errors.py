@@ -16,3 +16,7 @@ class UserError(Exception):
 
 class TrainingError(Exception):
     """A training gave no agent. The message says why, with the worker's traceback if any."""
+
+
+class StoppedError(Exception):
+    """The bot is stopping. What was under way is dropped, and must not be taken for a failure."""

@@ -1,7 +1,10 @@
 """Pieces of the log's tables."""
 
 import math
+import os
 import re
+import shlex
+import subprocess
 import textwrap
 from collections.abc import Sequence
 from datetime import datetime
@@ -22,6 +25,11 @@ def money(amount: float, balance: float) -> str:
 def markdown_escaped(text: str) -> str:
     """For Telegram."""
     return re.sub(r"([_*`\[])", r"\\\1", text)
+
+
+def command_line(words: Sequence[str], system: str = os.name) -> str:
+    """To paste into this system's shell. cmd.exe would keep single quotes."""
+    return subprocess.list2cmdline(words) if system == "nt" else shlex.join(words)
 
 
 def share_bar(share: float) -> str:

@@ -23,15 +23,29 @@ DAY_TRADER = """
     def reward(step):
         return -1.0 * (step.position != step.columns["%%-day"])
 """
+CONTRARIAN = """
+    reward_columns = ["%%-momentum"]
+
+    def reward(step):
+        return -step.position * step.columns["%%-momentum"]
+"""
 
 
-def launch_bot(user, hours, *, end="stop", patient=True, extremes=False, usage=False, die=None):
-    """`hours` are those after START at which the bot finds a new candle."""
-    candles = [(START + hour * HOUR).timestamp() for hour in hours]
-    plan = {"end": end, "patient": patient, "extremes": extremes, "usage": usage, "die": die}
-    plan |= {"candles": candles, "datadir": str(user.datadir)}
+def launch_bot(user, hours, *, commands=None, module="harness.driver", **options):
+    """`hours` are those after START at which the bot finds a new candle, and may get commands."""
+    plan = {"end": "stop", "patient": True, "extremes": False, "usage": False, "die": None}
+    plan |= {
+        "candles": [_time(hour) for hour in hours],
+        "commands": {_time(hour): own for hour, own in (commands or {}).items()},
+        "datadir": str(user.datadir),
+        **options,
+    }
     (user.folder / "plan.json").write_text(json.dumps(plan))
-    user.launch("harness.driver", "plan.json")
+    user.launch(module, "plan.json")
+
+
+def _time(hour):
+    return int((START + hour * HOUR).timestamp())
 
 
 def run_bot(user, hours, status=STOPPED, **plan):

@@ -18,7 +18,10 @@ from freqtrade.persistence import Trade
 from freqtrade.worker import Worker
 
 from freqai_ppo.cli.example import merged, write_config
+from freqai_ppo.freqai.watch import open_trades
+from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed
+from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
 
 EXTREMES = (0.45, 0.75)  # where in a candle the feed visits its high and its low
@@ -29,6 +32,20 @@ QUICK = {
 RESTING = "The driver rests."
 
 
+class Observed(Conduct):
+    """It logs each page of history that is asked for."""
+
+    slowed = threading.Event()
+
+    def page(self, rows, query, now, seconds):
+        if (back := (now - float(query.get("startTime", "inf")) / 1000) / 86400) > 0:
+            line = f"Page of {query['symbol']} {seconds} from {back:.1f} days back\n"
+            print(line, end="", flush=True)  # in one write, since threads share the log
+        if self.delay and back >= self.slow_from_days:
+            self.slowed.set()
+        return super().page(rows, query, now, seconds)
+
+
 class Driver:
     def __init__(self, plan, clock, feed):
         self.plan, self.clock, self.feed = plan, clock, feed
@@ -36,11 +53,21 @@ class Driver:
         self.opened, self.visits = plan["candles"][0], []
 
     def pause(self, worker):
+        strategy, watch = worker.freqtrade.strategy, worker.freqtrade.strategy._watch
         if self.plan["patient"]:
-            self.await_training(worker.freqtrade.strategy.freqai.trader)
-        if self.plan["extremes"]:
-            # Its hourly funding sums would double the time of 500 candles. The feed pays none.
-            worker.freqtrade._schedule.clear()
+            while strategy.freqai.answers.busy:
+                time.sleep(0.005)
+        elif watch.put_off:
+            time.sleep(0.1)
+        # The next loop of the same candle carries out a reversal, or a decision that was put off.
+        if watch.put_off or watch.held - set(open_trades()):
+            return
+        if self.plan["patient"]:
+            self.await_training(strategy.freqai.trader)
+        elif self.plan.get("once_slowed"):
+            assert Observed.slowed.wait(120)
+        # Its hourly funding sums would double the time. A trade's are still made as it closes.
+        worker.freqtrade._schedule.clear()
         while self.visits:
             self.clock.move_to(self.opened + 3600 * self.visits.pop(0), tick=False)
             if any(map(self.is_near_its_stop, Trade.get_open_trades())):
@@ -49,6 +76,8 @@ class Driver:
             self.note_usage()
             self.opened, self.visits = opened, list(EXTREMES * self.plan["extremes"])
             self.clock.move_to(opened + 1, tick=False)
+            for command in self.plan.get("commands", {}).get(str(int(opened)), []):
+                order(worker.freqtrade.rpc._rpc, *command)
         else:
             self.end()
 
@@ -75,6 +104,11 @@ class Driver:
         threading.Event().wait()
 
 
+def order(rpc, name, *arguments):
+    """As from Telegram or the REST API."""
+    {"blacklist": rpc._rpc_blacklist, "reload_config": rpc._rpc_reload_config}[name](*arguments)
+
+
 def die_while_saving(name, number):
     """The signal arrives when the new content is written, and not yet in its place."""
     replace = Path.replace
@@ -88,17 +122,19 @@ def die_while_saving(name, number):
     Path.replace = interrupted
 
 
-def drive(plan):
+def drive(plan, kind=Driver):
     if plan["die"]:
         die_while_saving(*plan["die"])
+    faults = dict(plan.get("conduct", {}))
+    conduct = Observed(Limits(**faults.pop("limits", {})), **faults)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         time_machine.travel(plan["candles"][0] + 1, tick=False) as clock,
-        ReplayExchange(CandleFeed(Path(plan["datadir"]))) as exchange,
+        ReplayExchange(CandleFeed(Path(plan["datadir"])), conduct=conduct) as exchange,
     ):
-        driver = Driver(plan, clock, exchange.feed)
+        driver = kind(plan, clock, exchange.feed)
         Worker._sleep = lambda worker, _: driver.pause(worker)
-        write_config(Path("exchange.json"), merged(exchange.config, QUICK))
+        write_config(Path("exchange.json"), merged(QUICK, exchange.config, plan.get("config", {})))
         main(["trade", "-c", "config.json", "-c", "exchange.json"])
 
 

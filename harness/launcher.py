@@ -30,18 +30,20 @@ def environment():
 class Launcher:
     """It runs one command at a time."""
 
-    def __init__(self):
+    def __init__(self, patience=600):
+        """A command that takes more seconds than that hangs, and is ended."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         # A fork is safe only while there are no threads.
         alone = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._server = subprocess.Popen(
             [sys.executable, __file__], env=environment() | alone, **pipes
         )
-        self.pid = None
+        self.pid, self._patience = None, patience
 
     def start(self, folder, log, module, arguments):
         self.kill()
-        request = json.dumps([str(folder), str(log), module, list(map(str, arguments))])
+        words = list(map(str, arguments))
+        request = json.dumps([str(folder), str(log), module, words, self._patience])
         print(request, file=self._server.stdin, flush=True)
         self.pid = int(self._server.stdout.readline())
 
@@ -63,8 +65,8 @@ class Launcher:
         self._server.communicate()
 
 
-def _run(folder, log, module, arguments):
-    signal.alarm(600)  # a command that hangs fails its test
+def _run(folder, log, module, arguments, patience):
+    signal.alarm(patience)
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)

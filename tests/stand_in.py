@@ -52,7 +52,7 @@ class Bot:
         return spec_for(self.fee, pair=pair)
 
     def position(self, pair):
-        return 0
+        return int(self.open_trades)
 
     def has_trades(self):
         return self.open_trades
@@ -74,6 +74,11 @@ class Bot:
 
     def is_late(self, closed):
         return self.late
+
+    def keep_candles(self):
+        """They are all at hand."""
+
+    store_candles = keep_candles
 
     def tell(self, text):
         self.told.append(text)

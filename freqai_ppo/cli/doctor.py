@@ -2,7 +2,8 @@
 
 from argparse import Namespace
 
-from freqai_ppo.freqai.doctor import PROBLEM, examine
+from freqai_ppo.freqai.doctor import examine
+from freqai_ppo.freqai.finding import PROBLEM
 from freqai_ppo.freqai.offline import backtest_config
 
 

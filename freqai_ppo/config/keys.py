@@ -218,7 +218,7 @@ class Freqai(FreqaiBlock):
     conv_width: Count = setting(1, "Candles whose features the agent sees at once.")
     continual_learning: Flag = setting(False, "Each window starts from the last one's agent.")
     activate_tensorboard: Flag = setting(True, "Curves go to <identifier>/tensorboard.")
-    override_exchange_check: Flag = setting(False, _FREQAI)
+    override_exchange_checks: Flag = setting(False, "Lets FreqAI run on Kraken and Hyperliquid.")
     data_split_parameters: SplitParameters = SplitParameters()
     feature_parameters: FeatureParameters = FeatureParameters()
 
@@ -247,6 +247,7 @@ NO_EFFECT = {
     "data_kitchen_thread_count": "rl_config.cpu_count sets the cores",
     "wait_for_training_iteration_on_reload": "a training is dropped at once, and begun again later",
     "extra_returns_per_train": "the prediction columns are fixed",
+    "override_exchange_check": "freqtrade reads override_exchange_checks, with an s",
     "keras": "the model is not a Keras one",
 }
 

@@ -56,7 +56,12 @@ class Naming:
         found = {name: name for name in set(names).difference(mine)}
         found |= {name.replace(text, ROLE).replace(own, ROLE): name for name in mine}
         if own in self.correlated:
-            found |= {column.name: column.name for column in columns if column.pair == OWN}
+            # FreqAI also expands what came before it, which no other pair's frame has of this one.
+            known = set(names)
+            early = {n for n in mine if any(f"{n}_{text}_{t}" in known for t in self.timeframes)}
+            copied = {_indicator(name, None) for name in early}
+            both = (c.name for c in columns if c.pair == OWN and c.indicator not in copied)
+            found |= {name: name for name in both}
         return dict(sorted(found.items()))
 
     def parse(self, name: str, own: str) -> Column:

@@ -17,6 +17,7 @@ from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
 
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
+HOLE_CANDLES, HOLE_SECONDS = 12, 6 * 3600  # a still price for as long as both is no market
 _CHUNK = 2**21  # values that are converted at once
 
 
@@ -56,6 +57,30 @@ class PairData:
         if not len(self.dates):
             return np.zeros(0, bool)
         return usable_candles(complete_rows(self.features), self.width)
+
+    @cached_property
+    def holes(self) -> list[tuple[int, int]]:
+        """The rows, as slices, of long runs of the flat candles that freqtrade fills a gap with."""
+        prices = self.prices
+        edges = np.flatnonzero(np.diff(prices.highs == prices.lows, prepend=False, append=False))
+        least = max(HOLE_CANDLES, HOLE_SECONDS / self.spec.candle_seconds)
+        runs = edges.reshape(-1, 2)
+        runs = runs[runs[:, 1] - runs[:, 0] >= least].tolist()
+        return [(first, stop) for first, stop in runs if not np.ptp(prices.opens[first:stop])]
+
+    @property
+    def real_times(self) -> NDArray:
+        """The Unix times of the candles outside its holes."""
+        return np.delete(self.dates.asi8, [row for hole in self.holes for row in range(*hole)])
+
+    def without_holes(self) -> "PairData":
+        """Their rows have no features, so an episode ends before each, and none is learnt from."""
+        if not self.holes:
+            return self
+        features = self.features.copy()
+        for first, stop in self.holes:
+            features[first + self.width - 1 : stop + self.width - 1] = np.nan
+        return replace(self, features=features)
 
     def cut(self, first: int, stop: int) -> "PairData":
         features = self.features[first : stop + self.width - 1]

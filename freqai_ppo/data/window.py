@@ -73,12 +73,12 @@ class Panel:
 
     def window(self, split: Split, config: TrainConfig) -> "Window":
         """The last dates validate, for every pair, so that none trains on another's later rows."""
-        inside = [data.between(split.start, split.end) for data in self]
+        inside = [data.between(split.start, split.end).without_holes() for data in self]
         begun = [d.cut(int(d.usable.argmax()), len(d.dates)) for d in inside if len(d.dates)]
-        times = np.unique(np.concatenate([data.dates.asi8 for data in begun or inside]))
+        times = np.unique(np.concatenate([data.real_times for data in begun or inside]))
         size = config.test_size
         held_out = math.ceil(size * len(times)) if size < 1 else int(size)
-        cut = datetime.fromtimestamp(times[-held_out:][0], UTC) if begun else split.end
+        cut = datetime.fromtimestamp(times[-held_out:][0], UTC) if len(times) else split.end
         training = [data.between(split.start, cut) for data in begun]
         validation = [data.between(cut, split.end) for data in begun]
         # More pairs do not make up for too few dates.
@@ -134,6 +134,8 @@ class Panel:
         begins = data.dates[data.usable] if data.usable.any() else data.dates
         if not len(inside.dates) or begins[0] > split.start:
             return TooEarlyError(f"{problem} Download earlier candles, or raise train_period_days.")
+        if inside.holes:
+            return TooEarlyError(f"{problem} The other candles are missing. Download them.")
         missing = (~np.isfinite(inside.features[inside.width - 1 :])).mean(axis=0)
         if missing.max() > 0:
             return UserError(

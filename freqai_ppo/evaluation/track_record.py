@@ -32,6 +32,7 @@ class TrackRecord:
     # In a bot: the backtest's paper trades that it continues; and files that cannot be read
     earlier: Sequence[OutOfSample] = ()
     lost: Sequence[str] = ()
+    caveats: Sequence[str] = ()  # what its figures leave out, or assume
 
     @cached_property
     def pairs(self) -> list[str]:

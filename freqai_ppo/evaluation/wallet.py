@@ -93,6 +93,8 @@ class Booked:
     other_exits: int
     by_exits: float
     by_stakes: float  # on the trades that opened and closed alike
+    other_leverages: int = 0  # trades at another than their agent's
+    highest_leverage: float = 0  # of those
 
 
 def daily_sharpe(worth: Series) -> float:

@@ -2,7 +2,7 @@
 
 import atexit
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from freqtrade.configuration import TimeRange
 from freqtrade.enums import RunMode
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
@@ -26,8 +27,10 @@ from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import account_of, booked
 from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import READ_ONLY
 from freqai_ppo.freqai.wallet import booked_trades, wallet_of
+from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.report.gate_text import change_sentence
@@ -86,10 +89,13 @@ class Backtest:
                 )
         yield from ((agent, split) for split in splits if panel.trades_in(split))
 
-    def stored(self, data: PairData) -> Agents:
-        """The last backtest's agents. A plot may show part of its range, and must not train."""
+    def stored(self, data: PairData, strategy: IStrategy) -> Agents:
+        """A backtest's agents. A plot may show part of its range, and must not train."""
+        dates = TimeRange.parse_timerange(strategy.config.get("timerange"))
         try:
-            self._track = self._track or self._tracks.backtest()
+            self._track = self._track or self._tracks.charted(
+                digest(strategy.__source__), dates.startts, dates.stopts
+            )
         except UserError:
             self._track = None
         found, windows = False, self._track.windows if self._track else []
@@ -159,7 +165,10 @@ class Backtest:
             )
         name, checks, wallet = self._store.root.name, self._loop.checks or [], wallet_of(strategy)
         about = (list(traded.values()), settings.trade_when, checks, tuning, [wallet], self.firsts)
-        track, run = self._tracks.save_backtest(TrackRecord(name, *about), list(traded))
+        caveats = [*_leverage_caveat(strategy, traded.values()), *self._loop.lacks.said]
+        track, run = self._tracks.save_backtest(
+            TrackRecord(name, *about, caveats=caveats), list(traded), digest(strategy.__source__)
+        )
         self._track = track
         for entry in track.gate.changes if settings.trade_when == RECORD else ():
             logger.info(change_sentence(track.gate, entry, wallet))
@@ -180,9 +189,25 @@ class Backtest:
         if (theirs := load()) is None or not run.exists():
             return
         found = booked(account_of(track.stretches, track.wallets).trades, theirs)
+        own = theirs["pair"].map({w.record.pair: w.record.costs.leverage for w in track.windows})
+        # freqtrade rounds it down to a tenth.
+        if len(others := theirs["leverage"][(theirs["leverage"] - own).abs() >= 0.1]):
+            found = replace(
+                found, other_leverages=len(others), highest_leverage=float(others.max())
+            )
         logger.info("\n".join(wrapped(booked_sentence(found, track.wallets[0]))))
         self._tracks.save_booked(run, found)
         write_atomically(self._store.root / "report.html", track_page(replace(track, booked=found)))
+
+
+def _leverage_caveat(strategy: IStrategy, windows: Iterable[OutOfSample]) -> list[str]:
+    if not leverage_varies(strategy):
+        return []
+    own = listed([f"{n:g}" for n in sorted({window.record.costs.leverage for window in windows})])
+    return [
+        f"THAT IS NOT WHAT FREQTRADE BOOKS: it is at leverage {own}, and the strategy's leverage() "
+        "changes from trade to trade, and its stops with it. Go by freqtrade's tables."
+    ]
 
 
 def _is_last(pair: str, strategy: IStrategy) -> bool:

@@ -4,13 +4,13 @@ import math
 import platform
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import timedelta
 from importlib import metadata
 
 import numpy as np
 import psutil
-from freqtrade.configuration import TimeRange, validate_config_consistency
+from freqtrade.configuration import validate_config_consistency
 from freqtrade.constants import Config
 from freqtrade.resolvers import StrategyResolver
 from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
@@ -21,7 +21,15 @@ from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import BYTES_A_VALUE, refuse_huge
 from freqai_ppo.data.window import MIN_TRAINING
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.coverage import (
+    candle_findings,
+    exchange_findings,
+    funding_findings,
+    pairs_of,
+    span_of,
+)
 from freqai_ppo.freqai.features import expected_columns
+from freqai_ppo.freqai.finding import NOTE, OK, PROBLEM, Finding
 from freqai_ppo.freqai.market import stored_candles, unknown_rules
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
@@ -29,21 +37,14 @@ from freqai_ppo.freqai.own_code import refuse_stock_strategy
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.market.candles import Inputs, Market, Markets, seconds_of
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.text import count, duration, moment
+from freqai_ppo.text import count, duration
 from freqai_ppo.training.member import Job, train_member
 from freqai_ppo.training.plan import plan, starvation
 from freqai_ppo.workers.pool import Pool
 
-OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 PROCESS_BYTES, WORKER_BYTES = 0.9e9, 0.35e9  # with freqtrade and torch loaded
 START_SECONDS, OTHER_WORK = 15, 1.4  # of the whole command; its time over the training's
 _TRIAL_STEPS = {"exact": 60_000, "batched": 60_000, "subprocess": 4_000}
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: str
-    text: str
 
 
 def examine(config: Config) -> Iterator[Finding]:
@@ -57,8 +58,10 @@ def examine(config: Config) -> Iterator[Finding]:
         yield Finding(OK, f"The config suits {name} and {config['freqaimodel']}.")
         if warning := unknown_rules(strategy):
             yield Finding(NOTE, warning)
-        yield from _coverage(config, strategy)
-        yield from _estimates(config, strategy, settings)
+        yield from exchange_findings(strategy, settings)
+        yield from candle_findings(config, strategy, pairs := pairs_of(config))
+        yield from funding_findings(strategy, settings, pairs)
+        yield from _estimates(strategy, settings, pairs)
     except UserError as error:
         yield Finding(PROBLEM, str(error))
 
@@ -88,47 +91,8 @@ def _settings(config: Config, strategy: IStrategy) -> Settings:
     return Setup(model, config).settings
 
 
-def _span(config: Config) -> tuple[datetime, datetime, datetime]:
-    """When the first training begins, when trading does, and when it ends."""
-    timerange = TimeRange.parse_timerange(config["timerange"])
-    assert timerange.startdt
-    assert timerange.stopdt
-    first = timerange.startdt - timedelta(days=config["freqai"]["train_period_days"])
-    return first, timerange.startdt, timerange.stopdt
-
-
-def _coverage(config: Config, strategy: IStrategy) -> Iterator[Finding]:
-    parameters, (first, _, end) = config["freqai"]["feature_parameters"], _span(config)
-    warm_up = max(strategy.startup_candle_count, *parameters["indicator_periods_candles"])
-    pairs = dict.fromkeys(
-        [*config["exchange"]["pair_whitelist"], *parameters["include_corr_pairlist"]]
-    )
-    for pair in pairs:
-        for timeframe in parameters["include_timeframes"]:
-            length = timedelta(seconds=seconds_of(timeframe))
-            start = first - warm_up * length
-            dates = stored_candles(strategy, pair, timeframe, config["candle_type_def"])["date"]
-            fix = f"freqtrade download-data -p {pair} -t {timeframe} --timerange {start:%Y%m%d}-"
-            if dates.empty:
-                yield Finding(PROBLEM, f"{pair} has no {timeframe} candles. Run: {fix}")
-            elif dates.iat[0] > start or dates.iat[-1] + length < end:
-                yield Finding(
-                    PROBLEM,
-                    f"{pair} {timeframe} runs from {moment(dates.iat[0])} to "
-                    f"{moment(dates.iat[-1])}. Warm-up, training and the timerange need "
-                    f"{moment(start)} to {moment(end)}. Unless it was listed late or delisted, "
-                    f"run: {fix}{' --prepend' * (dates.iat[0] > start)}",
-                )
-            else:
-                present = int(dates.between(start, end, "left").sum())
-                missing = round((end - start) / length) - present
-                gaps = f", with {count(missing, 'candle')} missing" * (missing > 0)
-                yield Finding(NOTE if gaps else OK, f"{pair} {timeframe} covers it all{gaps}.")
-
-
-def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Iterator[Finding]:
-    pairs, timeframe = config["exchange"]["pair_whitelist"], config["timeframe"]
-    training = settings.training
+def _estimates(strategy: IStrategy, settings: Settings, pairs: list[str]) -> Iterator[Finding]:
+    config, timeframe, training = strategy.config, strategy.timeframe, settings.training
     stored = ((p, stored_candles(strategy, p, timeframe, config["candle_type_def"])) for p in pairs)
     if not (sample := next(((pair, frame) for pair, frame in stored if len(frame)), None)):
         return
@@ -137,7 +101,7 @@ def _estimates(config: Config, strategy: IStrategy, settings: Settings) -> Itera
     except Exception as error:
         yield Finding(NOTE, f"No estimates: the features fail on a few candles alone ({error!r}).")
         return
-    (first, start, end), length = _span(config), timedelta(seconds=seconds_of(timeframe))
+    (first, start, end), length = span_of(config), timedelta(seconds=seconds_of(timeframe))
     candles, window = round((end - first) / length), round((start - first) / length)
     sharing = len(pairs) if training.shared else 1
     if training.history_days:  # windows grow, so this is the middle one

@@ -2,18 +2,27 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import cache
+from typing import Any, NoReturn
 
 from freqtrade.data.converter import clean_ohlcv_dataframe
+from freqtrade.enums import CandleType
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.pair import refuse_huge
 from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.copies import Overlay, with_provider
 from freqai_ppo.market.candles import seconds_of
 
-# From a pair, a timeframe and the date that they are wanted from
-Candles = Callable[[str, str, datetime], DataFrame]
+# From a pair, a timeframe, a kind and the date that they are wanted from
+Candles = Callable[[str, str, CandleType, datetime], DataFrame]
+
+
+class _Reached(BaseException):
+    """`freqai.start`, with the frame so far. No `except Exception` of a strategy's may stop it."""
 
 
 def feature_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy) -> DataFrame:
@@ -26,30 +35,58 @@ def feature_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
 def frame_since(
     start: datetime, candles: Candles, dk: FreqaiDataKitchen, strategy: IStrategy
 ) -> DataFrame:
-    """From candles of our own, since freqtrade hands over one pair's, and too few of them."""
+    """From candles of our own, since freqtrade hands over one pair's, and too few of them.
+
+    They take the way that freqtrade's do: informative pairs, `populate_indicators`, then FreqAI.
+    """
     config = strategy.config
     parameters = config["freqai"]["feature_parameters"]
     # Every timeframe warms up for as many of its own candles as in freqtrade's backtester.
     warm_up = max(config["startup_candle_count"], *parameters["indicator_periods_candles"])
 
-    def frames(pair: str) -> dict[str, DataFrame]:
-        found = {}
-        for timeframe in parameters["include_timeframes"]:
-            own = candles(
-                pair, timeframe, start - timedelta(seconds=warm_up * seconds_of(timeframe))
-            )
-            if own.empty:
-                raise TooEarlyError(f"There are no {timeframe} candles of {pair} yet.")
-            found[timeframe] = clean_ohlcv_dataframe(
-                own, timeframe, pair, fill_missing=True, drop_incomplete=False
-            )
-        return found
+    @cache
+    def filled(pair: str, timeframe: str, kind: CandleType) -> DataFrame:
+        since = start - timedelta(seconds=warm_up * seconds_of(timeframe))
+        if (own := candles(pair, timeframe, kind, since)).empty:
+            return own
+        return clean_ohlcv_dataframe(
+            own, timeframe, pair, fill_missing=True, drop_incomplete=False, candle_type=kind
+        )
 
-    base = frames(dk.pair)
-    check_size(base[config["timeframe"]], dk.pair, strategy)
-    others = {p: frames(p) for p in parameters["include_corr_pairlist"] if p != dk.pair}
-    frame = dk.use_strategy_to_populate_indicators(strategy, others, base, dk.pair)
-    return dk.remove_special_chars_from_feature_names(frame)
+    def provide(
+        pair: str, timeframe: str | None = None, candle_type: str = "", copy: bool = True
+    ) -> DataFrame:
+        kind = CandleType.from_string(candle_type) if candle_type else config["candle_type_def"]
+        if kind == CandleType.FUNDING_RATE:
+            timeframe = strategy.dp.get_funding_rate_timeframe()
+        return filled(pair, str(timeframe or config["timeframe"]), kind).copy()
+
+    for pair in (dk.pair, *parameters["include_corr_pairlist"]):
+        for timeframe in parameters["include_timeframes"]:
+            if filled(pair, timeframe, config["candle_type_def"]).empty:
+                raise TooEarlyError(f"There are no {timeframe} candles of {pair} yet.")
+    check_size(base := provide(dk.pair), dk.pair, strategy)
+    readers = dict.fromkeys(("get_pair_dataframe", "historic_ohlcv", "ohlcv"), provide)
+    own = with_provider(strategy, **readers)
+    try:
+        return feature_frame(_until_freqai(base, dk.pair, own), dk, own)
+    finally:
+        filled.cache_clear()
+
+
+def _until_freqai(candles: DataFrame, pair: str, copy: Any) -> DataFrame:
+    def start(dataframe: DataFrame, *_: Any, **__: Any) -> NoReturn:
+        raise _Reached(dataframe)
+
+    copy.freqai = Overlay(copy.freqai, start=start)
+    try:
+        copy.advise_indicators(candles, {"pair": pair})
+    except _Reached as reached:
+        return reached.args[0]
+    raise UserError(
+        f"populate_indicators does not call self.freqai.start for {pair}. Call it for every pair, "
+        "or take that one off the whitelist."
+    )
 
 
 def expected_columns(candles: DataFrame, pair: str, strategy: IStrategy) -> int:

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pandas as pd
 from freqtrade.configuration import TimeRange
+from freqtrade.enums import CandleType
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
@@ -13,9 +14,9 @@ from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.features import check_size, feature_frame, frame_since
-from freqai_ppo.freqai.market import spec_of, stored_candles, stored_payments
+from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
 from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.text import listed, moment
+from freqai_ppo.text import moment
 from freqai_ppo.walkforward.loop import WalkForward
 
 
@@ -33,7 +34,10 @@ def load_pair(
     """From the candles that freqtrade hands over."""
     check_size(candles, dk.pair, strategy)
     frame = feature_frame(candles, dk, strategy)
-    return frame, _data(frame, dk.pair, strategy, loop)
+    config = loop.settings.training
+    whole = not (config.shared or config.history_days)  # else its panel is loaded anew
+    since = splits_of(dk, loop.settings)[0].start if whole else None
+    return frame, _data(frame, dk.pair, strategy, loop, since)
 
 
 def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: WalkForward) -> Panel:
@@ -42,39 +46,32 @@ def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: Wa
     if not (config.shared or config.history_days):
         return Panel(own)
 
-    def candles(pair: str, timeframe: str, since: datetime) -> DataFrame:
+    def candles(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
         found = stored_candles(strategy, pair, timeframe, kind)
         return found[found["date"].between(since, splits[-1].until)] if len(found) else found
 
     pairs, rows = [], 0
     for pair in dict.fromkeys([own.spec.pair, *strategy.dp.current_whitelist() * config.shared]):
-        if candles(pair, strategy.timeframe, splits[0].start).empty:
+        if candles(pair, strategy.timeframe, kind, splits[0].start).empty:
             continue
         try:
             dk = FreqaiDataKitchen(strategy.config, False, pair)
             frame = frame_since(splits[0].start, candles, dk, strategy)
         except TooEarlyError as error:
             raise UserError(f"{error} Download them.") from error
-        except KeyError as error:
-            raise UserError(_elsewhere(f"A feature of {pair} reads {error}")) from error
-        pairs.append(data := _data(frame, pair, strategy, loop))
+        pairs.append(data := _data(frame, pair, strategy, loop, splits[0].start))
         refuse_huge(rows := rows + len(frame), len(data.names), "The whitelist")
-        if pair == own.spec.pair and (lost := sorted(set(own.names) - set(data.names))):
-            raise UserError(_elsewhere(f"The strategy has {listed(lost)}"))
     return Panel(*pairs, shared=config.shared)
 
 
-def _elsewhere(problem: str) -> str:
-    return (
-        f"{problem}, which its feature_engineering_* methods do not make. With rl_config.train_on "
-        '"whitelist" or history_days, as in any bot, training sees only what they make. Move it '
-        "into one of them."
-    )
-
-
-def _data(frame: DataFrame, pair: str, strategy: IStrategy, loop: WalkForward) -> PairData:
-    spec = spec_of(pair, strategy, loop.settings)
-    return loop.pair_data(frame, spec, stored_payments(pair, strategy))
+def _data(
+    frame: DataFrame, pair: str, strategy: IStrategy, loop: WalkForward, since: datetime | None
+) -> PairData:
+    """Missing funding is noted from `since` on."""
+    spec, paid = spec_of(pair, strategy, loop.settings), stored_payments(pair, strategy)
+    if since and funding_series(strategy):
+        loop.lacks.funding(pair, paid, max(since, frame["date"].iat[0]), frame["date"].iat[-1])
+    return loop.pair_data(frame, spec, paid)
 
 
 def trimmed(strategy: IStrategy) -> int:

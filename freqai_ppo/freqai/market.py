@@ -1,21 +1,27 @@
 """How freqtrade will trade a pair: what the agent is told, and what it cannot be."""
 
-from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
 
+from freqtrade import exchange as exchanges
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.data.history import get_datahandler
 from freqtrade.enums import TRADE_MODES, CandleType, RunMode
-from freqtrade.exchange import Exchange
+from freqtrade.exceptions import DependencyException
+from freqtrade.exchange import MAP_EXCHANGE_CHILDCLASS, Exchange
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Series
 
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
 from freqai_ppo.market.prices import Costs
 
 # These must not train, and have neither a pair list nor leverage tiers.
 READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
+TRADED = (CandleType.SPOT, CandleType.FUTURES)
 _NEVER = 1e9  # a price move
 
 
@@ -25,26 +31,29 @@ def exchange_of(strategy: IStrategy) -> Exchange:
     return exchange
 
 
+def option_of(strategy: IStrategy, name: str) -> Any:
+    """What freqtrade knows of the exchange. The doctor has no connection, and asks its class."""
+    if hasattr(strategy, "dp"):
+        return exchange_of(strategy).get_option(name)
+    own = strategy.config["exchange"]["name"].lower()
+    kind = getattr(exchanges, MAP_EXCHANGE_CHILDCLASS.get(own, own).title(), Exchange)
+    return kind.combine_ft_has(str(strategy.config.get("trading_mode")) == "futures")[name]
+
+
 def spec_of(pair: str, strategy: IStrategy, settings: Settings) -> MarketSpec:
     config, exchange = strategy.config, exchange_of(strategy)
-    fee = config.get("fee")
-    if fee is None:
-        # The backtester charges every pair the first pair's fee.
-        alone = strategy.dp.runmode in (*TRADE_MODES, *READ_ONLY)
-        symbol = pair if alone else strategy.dp.current_whitelist()[0]
-        fee = max(exchange.get_fee(symbol, taker_or_maker=side) for side in ("taker", "maker"))
     leverage, liquidation = 1.0, (_NEVER, _NEVER)
     mode = str(config.get("trading_mode", "spot"))
     if mode != "spot":
         stake = config["stake_amount"] if config["stake_amount"] != "unlimited" else 1000.0
         tiers = strategy.dp.runmode not in READ_ONLY
         most = exchange.get_max_leverage(pair, stake) if tiers else _NEVER
-        leverage = _leverage(pair, strategy, most)
+        leverage = leverage_of(pair, strategy, most)
         if tiers and str(config.get("margin_mode")) == "isolated":
             long, short = (_liquidation(pair, exchange, stake, leverage, s) for s in (False, True))
             liquidation = long, short
     slippage, stoploss = float(settings.rl.slippage), float(strategy.stoploss)
-    costs = Costs(float(fee), slippage, leverage, stoploss, liquidation)
+    costs = Costs(_fee(pair, strategy), slippage, leverage, stoploss, liquidation)
     actions = 3 if strategy.can_short and mode != "spot" else 2
     return MarketSpec(pair, config["timeframe"], mode, costs, actions, settings.training.levels)
 
@@ -53,7 +62,7 @@ def funding_series(strategy: IStrategy) -> list[tuple[str, CandleType]]:
     """The timeframes and kinds of candles that funding is made of: rates, then mark prices."""
     if str(strategy.config.get("trading_mode", "spot")) != "futures":
         return []
-    option = exchange_of(strategy).get_option
+    option = partial(option_of, strategy)
     return [
         (option("funding_fee_timeframe"), CandleType.FUNDING_RATE),
         (option("mark_ohlcv_timeframe"), CandleType.from_string(option("mark_ohlcv_price"))),
@@ -86,6 +95,9 @@ def stored_payments(pair: str, strategy: IStrategy) -> Series | None:
 
 def unknown_rules(strategy: IStrategy) -> str | None:
     """One warning for all that will close or block trades without the agent's having learnt it."""
+    sized = lookup(strategy.config, "freqai.rl_config.sizing") is not None
+    adjusts, home = strategy.position_adjustment_enable, strategy.adjust_trade_position.__module__
+    own_adjustment = not home.startswith(("freqtrade.", "freqai_ppo."))
     in_use = {
         "minimal_roi": any(ratio < 10 for ratio in strategy.minimal_roi.values()),
         "custom_roi": getattr(strategy, "use_custom_roi", False),
@@ -96,6 +108,10 @@ def unknown_rules(strategy: IStrategy) -> str | None:
         "use_exit_signal: false": not strategy.use_exit_signal,
         "protections": strategy.protections,
         "limit orders": "limit" in (strategy.order_types["entry"], strategy.order_types["exit"]),
+        "position_stacking": strategy.config.get("position_stacking"),
+        "position_adjustment_enable: false, which ends resizing": sized and not adjusts,
+        "adjust_trade_position": adjusts and own_adjustment,
+        "a leverage that changes from trade to trade": leverage_varies(strategy),
     }
     if not (names := [name for name, used in in_use.items() if used]):
         return None
@@ -105,36 +121,52 @@ def unknown_rules(strategy: IStrategy) -> str | None:
     )
 
 
-def _leverage(pair: str, strategy: IStrategy, most: float) -> float:
-    def asked(side: str) -> float:
-        moment = datetime(2024, 1, 1, tzinfo=UTC)
-        return strategy.leverage(
-            pair=pair,
-            current_time=moment,
-            current_rate=1.0,
-            proposed_leverage=1.0,
-            max_leverage=most,
-            entry_tag=None,
-            side=side,
-        )
+def check_warm_up(strategy: IStrategy) -> None:
+    """A bot's frame is sized by startup_candle_count alone, and a backtest's by the periods too."""
+    config, exchange = strategy.config, exchange_of(strategy)
+    parameters = config["freqai"]["feature_parameters"]
+    longest = max(parameters["indicator_periods_candles"])
+    for timeframe in parameters["include_timeframes"]:
+        page = exchange.ohlcv_candle_limit(timeframe, config["candle_type_def"])
+        held = page * exchange.required_candle_call_count - 1
+        if longest > strategy.startup_candle_count and longest >= held:
+            raise UserError(
+                f"indicator_periods_candles has {longest}, but on {exchange.name} this bot would "
+                f"begin with {held} candles of {timeframe}, and its features would be NaN. Set the "
+                f"strategy's startup_candle_count to {longest + 1} or more."
+            )
 
-    try:
-        wanted = {float(asked("long")), float(asked("short"))}
-    except Exception as error:
-        raise UserError(
-            f"The strategy's leverage() fails before any candle is analysed ({error!r}). The agent "
-            "trains at one leverage: return your usual one when there is no dataframe yet."
-        ) from error
-    if len(wanted) > 1:
-        logger.warning("%s: leverage differs by side, and the agent trains with the higher.", pair)
-    return min(max(*wanted, 1.0), float(most))
+
+def _fee(pair: str, strategy: IStrategy) -> float:
+    given, mode = strategy.config.get("fee"), strategy.dp.runmode
+    if given is not None and mode != RunMode.LIVE:
+        return float(given)
+    # The backtester charges every pair the first pair's fee.
+    symbol = pair if mode in (*TRADE_MODES, *READ_ONLY) else strategy.dp.current_whitelist()[0]
+    exchange = exchange_of(strategy)
+    listed = max(exchange.get_fee(symbol, taker_or_maker=side) for side in ("taker", "maker"))
+    if given is not None and given < listed:
+        _warn_once(
+            f'The config has "fee": {given:g}, and {exchange.name} lists {listed:g}. Agents are '
+            "trained and judged at the config's. Remove it, unless that is what you really pay."
+        )
+    return float(listed if given is None else given)
 
 
 def _liquidation(
     pair: str, exchange: Exchange, stake: float, leverage: float, short: bool
 ) -> float:
     """The adverse move from a price of one, by the formula that the backtester uses."""
-    price = exchange.dry_run_liquidation_price(
-        pair, 1.0, short, stake * leverage, stake, leverage, stake, []
-    )
+    try:
+        price = exchange.dry_run_liquidation_price(
+            pair, 1.0, short, stake * leverage, stake, leverage, stake, []
+        )
+    except DependencyException:  # freqtrade, too, trades it without one
+        _warn_once(f"{pair} has no leverage tiers yet, so its agent knows no liquidation price.")
+        return _NEVER
     return _NEVER if price is None else abs(1 - price) * (1 - exchange.liquidation_buffer)
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logger.warning(text)

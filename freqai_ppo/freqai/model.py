@@ -3,8 +3,8 @@
 import json
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,7 +26,7 @@ from freqai_ppo.data.window import Fold, Panel
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
-from freqai_ppo.freqai.config import naming_of, stopping_freqtrade
+from freqai_ppo.freqai.config import models_folder, naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import feature_frame
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
 from freqai_ppo.freqai.loading import (
@@ -37,10 +37,11 @@ from freqai_ppo.freqai.loading import (
     padded,
     splits_of,
 )
-from freqai_ppo.freqai.market import unknown_rules
+from freqai_ppo.freqai.market import check_warm_up, unknown_rules
 from freqai_ppo.freqai.own_code import refuse_stock_strategy
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
+from freqai_ppo.live.aside import Aside, NotYet
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
@@ -76,7 +77,7 @@ class PPOModel(BaseReinforcementLearningModel):
         config = kwargs["config"]
         with stopping_freqtrade():
             setup = Setup(self, config)
-            repair(Path(config["user_data_dir"]) / "models" / config["freqai"]["identifier"])
+            repair(models_folder(config))
             super().__init__(**kwargs)
             if config.get("freqai_backtest_live_models"):
                 stored = self.dd.historic_predictions
@@ -95,6 +96,8 @@ class PPOModel(BaseReinforcementLearningModel):
         store = Store(self.full_path, bot=self.live)
         self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
         self.trader: Trader | None = None
+        self._host: FreqtradeHost | None = None
+        self.answers: Aside[tuple[DataFrame, DataFrame]] = Aside()
         self._console = error_console if settings.rl.progress_bar else None
         self._backtest = Backtest(self.loop, store, self._console)
         self._frozen, self._checked, self._kept = setup.frozen, False, DataFrame()
@@ -129,13 +132,15 @@ class PPOModel(BaseReinforcementLearningModel):
             if dk.pair not in backtest.predicted:  # a shared agent predicts for all pairs at once
                 splits = splits_of(dk, self.loop.settings)
                 panel = load_panel(data, splits, strategy, self.loop) if trains else Panel(data)
+                if trains:
+                    self.loop.lacks.say()
                 if self._frozen:
                     agents = backtest.frozen(self._frozen, panel, splits)
                 elif trains:
                     folds = [(panel, split) for split in splits]
                     agents = self.loop.walk(folds, self.fitter(), backtest.progress)
                 else:
-                    agents = backtest.stored(data)
+                    agents = backtest.stored(data, strategy)
                 backtest.trade(agents, panel, record=trains)
             values = backtest.predicted.pop(dk.pair).reindex(data.dates.asi8, fill_value=0.0)
         frame = with_predictions(frame, values.to_numpy(), levels)
@@ -169,11 +174,19 @@ class PPOModel(BaseReinforcementLearningModel):
     ) -> FreqaiDataKitchen:
         try:
             self.check_strategy(strategy)
-            trader = self.trader = self.trader or self._new_trader(strategy)
+            host = self._host = self._host or self._new_host(strategy)
+            trader = self.trader = self.trader or self._new_trader(host)
             frame = feature_frame(with_true_dates(dataframe), dk, strategy)
-            dk.return_dataframe, self._kept = trader.answer(dk.pair, frame)
+            host.read_trades()
+            answer = partial(trader.answer, dk.pair, frame)
+            candle = frame["date"].iat[-1]
+            dk.return_dataframe, self._kept = self.answers.result(dk.pair, candle, answer)
         except UserError as error:
             stop_bot(error)
+        except NotYet:
+            if isinstance(strategy, AgentStrategy):
+                raise
+            raise ValueError("Its decision is not ready. The next loop asks again.") from None
         trader.scheduler.wake()  # only now, since that thread would compete for the interpreter
         return dk
 
@@ -198,14 +211,23 @@ class PPOModel(BaseReinforcementLearningModel):
                     'rl_config.trade_when is "record", which only an AgentStrategy carries out. '
                     f"Make {strategy.get_strategy_name()} a subclass of freqai_ppo.AgentStrategy."
                 )
+            if self.live:
+                check_warm_up(strategy)
             if warning := unknown_rules(strategy):
                 logger.warning(warning)
             self._checked = True
 
     def shutdown(self) -> None:
+        if not (self.trader and self._host):
+            self.trainer.close()
+            return
+        self.trader.interrupt()
         self.trainer.close()
-        if self.trader:
-            self.trader.stop()
+        self._host.history.stop()
+        self.answers.close()
+        self.trader.stop()
+        with suppress(OSError):  # their log keeps them
+            self._host.history.close()
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
         write_atomically(self.dd.global_metadata_path, json.dumps(metadata).encode())
@@ -227,8 +249,10 @@ class PPOModel(BaseReinforcementLearningModel):
         dk.return_dataframe = with_predictions(frame, idle, config.levels)
         return dk
 
-    def _new_trader(self, strategy: IStrategy) -> Trader:
-        host = FreqtradeHost(strategy, self.loop, self.fitter())
+    def _new_host(self, strategy: IStrategy) -> FreqtradeHost:
+        return FreqtradeHost(strategy, self.loop, self.fitter(), self.full_path)
+
+    def _new_trader(self, host: FreqtradeHost) -> Trader:
         trader = Trader(self.loop, host, self.dd.historic_predictions, self._frozen)
         self.dd.historic_predictions = {}
         if "start_dry_live_date" not in self.metadata:

@@ -21,14 +21,13 @@ from freqai_ppo.controls.subject import Subject
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.loading import first_signals
-from freqai_ppo.freqai.market import exchange_of, funding_series, stored_candles
+from freqai_ppo.freqai.market import TRADED, exchange_of, funding_series, stored_candles
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.storage.store import ReadOnlyStore
 
-_TRADED = (CandleType.SPOT, CandleType.FUTURES)
 _FOLLOWING = (CandleType.MARK, CandleType.INDEX)
 
 
@@ -102,11 +101,11 @@ def _write_tossed(strategy: IStrategy, seed: int, datadir: Path) -> None:
     handler = get_datahandler(datadir, config.get("dataformat_ohlcv"))
     (datadir / "futures").mkdir(parents=True, exist_ok=True)
     for pair, series in pairs.items():
-        finest = next((frame for (_, kind), frame in series.items() if kind in _TRADED), None)
+        finest = next((frame for (_, kind), frame in series.items() if kind in TRADED), None)
         base = None if finest is None else coin.tossed(finest)
         for (timeframe, kind), candles in series.items():
             new = candles
-            if base is not None and kind in _TRADED:
+            if base is not None and kind in TRADED:
                 new = coin.summed(base, candles, seconds_of(timeframe))
             elif kind in _FOLLOWING:
                 new = coin.tossed(candles) if base is None else marked(base, candles)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from freqtrade.constants import Config
+from freqtrade.enums import TRADE_MODES
 from freqtrade.exceptions import OperationalException
 from freqtrade.persistence import Trade
+from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 from pydantic import ValidationError
@@ -24,10 +26,13 @@ from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
 from freqai_ppo.errors import logger
-from freqai_ppo.freqai.config import stopping_freqtrade
+from freqai_ppo.freqai.config import models_folder, stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
+from freqai_ppo.freqai.watch import Watch
+from freqai_ppo.live.aside import NotYet
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+from freqai_ppo.storage.prediction_log import bring_up_to_date
 from freqai_ppo.text import moment
 
 NO_PREDICTION = "no_prediction"
@@ -63,6 +68,8 @@ class AgentStrategy(IStrategy):
     }
 
     def __init__(self, config: Config) -> None:
+        if "timeframe" in config:  # freqtrade reads it for @informative before it sets it
+            self.timeframe = config["timeframe"]
         super().__init__(config)
         self.can_short = self.can_short and config.get("trading_mode", "spot") != "spot"
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
@@ -72,12 +79,23 @@ class AgentStrategy(IStrategy):
             levels = Sizing.model_validate(lookup(config, "freqai.rl_config.sizing")).levels
         except ValidationError:  # there is no sizing, or the model is about to list the mistakes
             levels = 0
-        self._stakes = Stakes(levels)
+        self._stakes, self._watch = Stakes(levels), Watch()
         if self._stakes.levels:
             self.position_adjustment_enable = True
             self._also_plot("Size if flat", size_column(0))
         if self._trade_when() == RECORD:
             self._also_plot("Gate (1 open)", GATE)
+        if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
+            with stopping_freqtrade():  # freqtrade takes its timerange before it loads the model
+                bring_up_to_date(models_folder(config))
+
+    def load_freqAI_model(self) -> None:
+        """Without FreqAI's download, during which a bot checks no stop-loss. The model has one."""
+        if self.config.get("runmode") in TRADE_MODES and lookup(self.config, "freqai.enabled"):
+            self.freqai = FreqaiModelResolver.load_freqaimodel(self.config)
+            self.freqai_info = self.config["freqai"]
+        else:
+            super().load_freqAI_model()
 
     def ft_bot_start(self, **kwargs: Any) -> None:
         # A bot reads a signal all through the candle, and a late entry is not the backtest's.
@@ -96,6 +114,34 @@ class AgentStrategy(IStrategy):
         """Only here does a backtest show all of its pairs at once."""
         with stopping_freqtrade():
             return self.freqai.analyse_all(data, self, super().advise_all_indicators)
+
+    def analyze(self, pairs: list[str]) -> None:
+        """Once in each of a bot's loops, after its pair list is made and before any exit."""
+        self._watch.begin_loop()
+        super().analyze(pairs)
+        self._watch.end_analysis(self)
+
+    def analyze_pair(self, pair: str) -> None:
+        try:
+            super().analyze_pair(pair)
+        except NotYet:
+            self._watch.put_off.add(pair)
+
+    def get_entry_signal(self, pair: str, *args: Any, **kwargs: Any) -> tuple[Any, str | None]:
+        """A reversal enters in the loop after its exit, if the pair is then still listed.
+
+        Not in `confirm_trade_entry`, which a subclass may replace.
+        """
+        if pair in self._watch.held or pair in self._watch.put_off:
+            return None, None
+        return super().get_entry_signal(pair, *args, **kwargs)
+
+    def get_exit_signal(
+        self, pair: str, *args: Any, **kwargs: Any
+    ) -> tuple[bool, bool, str | None]:
+        if pair in self._watch.put_off:
+            return False, False, None
+        return super().get_exit_signal(pair, *args, **kwargs)
 
     def set_freqai_targets(self, dataframe: DataFrame, metadata: dict, **kwargs: Any) -> DataFrame:
         return dataframe.assign(**dict.fromkeys(labels(self._stakes.levels), 0.0))

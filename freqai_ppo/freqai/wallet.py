@@ -18,6 +18,7 @@ _BOOKED = {
     "open_timestamp": "opened",
     "close_timestamp": "closed",
     "profit_abs": "profit",
+    "leverage": "leverage",
 }
 
 

@@ -26,5 +26,11 @@ class Host(Protocol):
     def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
         """The same without features."""
 
+    def keep_candles(self) -> None:
+        """Note the newest, which the exchange may not serve again."""
+
+    def store_candles(self) -> None:
+        """Add those and the downloaded ones to the data folder, where enough have gathered."""
+
     def tell(self, text: str) -> None:
         """Send the user a message."""

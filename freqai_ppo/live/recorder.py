@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
@@ -13,7 +14,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Record
 from freqai_ppo.data.pair import MarketSpec, pair_data
 from freqai_ppo.data.window import Panel
-from freqai_ppo.errors import UserError, logger
+from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample, terms_of
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.live.decisions import Decisions
@@ -64,14 +65,16 @@ class Recorder:
     def saw(self, pair: str, frame: DataFrame) -> None:
         self._frames[pair] = frame
 
-    def settle(self, now: datetime) -> bool:
-        """If that is still to do today. Returns whether every pair's candles are in."""
-        if now.date() != self._day:
+    def is_settled(self, now: datetime) -> bool:
+        """Whether every pair's candles up to this day are in."""
+        return self._day is not None and self._day >= now.date()
+
+    def settle(self, now: datetime) -> None:
+        if not self.is_settled(now):
             with self._settling:
-                if now.date() != self._day and now != self._tried:
+                if not self.is_settled(now) and now != self._tried:
                     self._tried = now
                     self._day = now.date() if self._settle_all(now) else None
-        return self._day is not None
 
     def save_latest(self) -> None:
         with self._settling:
@@ -169,7 +172,8 @@ class Recorder:
             or self._next(stretch) < first
             or self._decisions.late.get(pair) == last.timestamp()
         ):
-            self._tries(pair, now)
+            with suppress(StoppedError):  # the next start does it
+                self._tries(pair, now)
         rows = frame.loc[
             frame["date"] >= self._next(stretch), ["date", "open", "high", "low", "close"]
         ]

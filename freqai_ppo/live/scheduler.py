@@ -14,18 +14,20 @@ from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import TrainingError, UserError, logger
+from freqai_ppo.live.alerts import LONGEST, Alerts
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.report.window_table import message
 from freqai_ppo.storage.prediction_log import PredictionLog
-from freqai_ppo.text import duration
+from freqai_ppo.text import duration, moment
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
 
 FIRST_PAUSE, LONGEST_PAUSE = 60, 3600  # seconds after a failure, doubling
 IDLE_WORKERS = 1  # hours between retrains from which workers are not kept waiting
 STRAGGLERS = 60  # seconds that a shared retrain waits for every pair to have met its candle
+OVERDUE = timedelta(days=1)  # that a running bot may be late with a retrain, before it says so
 
 
 @dataclass(eq=False)
@@ -37,6 +39,7 @@ class AgentState:
     previous: Agent | None = None  # the last that was trained, even if it no longer fits
     stale: bool = False  # whether something has changed since
     recorded: datetime | None = None  # when its track record was last brought up to date
+    due_since: datetime | None = None  # the candle on which this run first found it too old
     failures: int = 0
     not_before: float = 0.0  # Unix time
     settled: threading.Event = field(default_factory=threading.Event)  # a training has ended
@@ -64,10 +67,11 @@ class Scheduler:
         self._loop, self._host, self._log, self._recorder = loop, host, log, recorder
         self._settings, self._frozen = loop.settings, bool(loop.settings.rl.frozen)
         self._handover = handover
+        self._alerts = Alerts(host.tell)
+        self._kept: set[datetime] = set()  # the pairs' candles, when they were last kept
         self._console: Console | None = None
-        self._woken, self._stopping = threading.Event(), False
+        self._woken, self.stopping = threading.Event(), False
         self.wake = self._woken.set
-        self._trouble = ""  # what was last said of a failure outside a retrain
         self._thread = threading.Thread(target=self._work, name="retraining", daemon=True)
 
     def start(self, console: Console | None = None) -> None:
@@ -75,7 +79,7 @@ class Scheduler:
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopping = True
+        self.stopping = True
         self.wake()
         self._thread.join(timeout=10)
         if not self._thread.is_alive():
@@ -87,31 +91,55 @@ class Scheduler:
         listed = dict.fromkeys(state.own for state in self._listed())
         return sorted(filter(self._is_due, listed), key=lambda state: state.agent is not None)
 
+    def overdue(self, pair: PairState) -> str | None:
+        """Asked from outside this thread, which may be stuck."""
+        state, period = pair.own, timedelta(hours=self._settings.retrain_hours)
+        if self._frozen or not state.agent or pair.now <= state.agent.record.window.end + period:
+            return None
+        state.due_since = state.due_since or pair.now
+        if pair.now - state.due_since < OVERDUE:
+            return None
+        return (
+            f"{state.name}: retraining is long overdue. Its agent is still that of "
+            f"{moment(state.agent.record.window.end)}. The log says what holds it up."
+        )
+
     def run_due(self) -> None:
         """Nothing that goes wrong in one round may end the next."""
         try:
             if not (pairs := list(self.pairs.values())):
                 self._log.save()
                 return
+            if self._kept != (candles := {pair.now for pair in pairs}):
+                with suppress(OSError):  # the last save of the round will say so
+                    self._host.keep_candles()
+                    self._kept = candles
             self._take_over(pairs)
             for state in (due := self.due()):
                 with suppress(OSError):  # the last save of the round will say so
                     self._log.save()
-                if not self._stopping:
+                if not self.stopping:
                     self._attempt(state)
             if due and self._settings.retrain_hours >= IDLE_WORKERS:
                 self._loop.trainer.stop_workers()
             self._log.save()
             self._recorder.settle(max(pair.now for pair in pairs))
             self._recorder.save_latest()
-            self._trouble = ""
+            self._say_lacks()
+            if due and not self.stopping:
+                self._host.store_candles()
+            self._alerts.set("background", None)
         except Exception as error:
-            if self._trouble != (trouble := f"{type(error).__name__} {error.args[:2]}"):
-                logger.warning("Background work failed, and is tried again: %r", error)
-            self._trouble = trouble
+            if not self.stopping:
+                text = f"Background work failed, and is tried again: {error!r}"
+                self._alerts.set("background", text)
+
+    def _say_lacks(self) -> None:
+        if lines := self._loop.lacks.say():
+            self._host.tell("\n".join(lines)[:LONGEST])
 
     def _work(self) -> None:
-        while not self._stopping:
+        while not self.stopping:
             self._woken.wait(timeout=1)
             self._woken.clear()
             self.run_due()
@@ -153,20 +181,18 @@ class Scheduler:
     def _attempt(self, state: AgentState) -> None:
         try:
             self._retrain(state)
-            state.failures = 0
+            state.failures, state.due_since = 0, None
         except Exception as error:
-            if self._stopping:
+            if self.stopping:
                 return
             pause = min(FIRST_PAUSE * 2 ** min(state.failures, 10), LONGEST_PAUSE)
             state.failures, state.not_before = state.failures + 1, time.time() + pause
-            logger.error(
-                "%s: retraining failed, and is tried again in %s. %s %s",
-                state.name,
-                duration(pause),
-                "The last agent goes on trading." if state.agent else "It has no agent meanwhile.",
-                error,
-                exc_info=not isinstance(error, UserError | TrainingError),
-            )
+            rest = "The last agent goes on trading" if state.agent else "It has no agent meanwhile"
+            text = f"{state.name}: retraining failed, and is tried again in {duration(pause)}. "
+            text += f"{rest}. {error}"
+            logger.error(text, exc_info=not isinstance(error, UserError | TrainingError))
+            if state.failures == 1:
+                self._host.tell(text[:LONGEST])
         finally:
             state.settled.set()
             gc.collect()  # else memory creeps with each retrain
@@ -178,6 +204,7 @@ class Scheduler:
         end, name = self._window_end(state, now), state.name
         split = Split(self._settings.window_start(end), end)
         panel = self._load(state, split)
+        self._say_lacks()
         self._record(state.agent, panel, split, now)
         state.recorded = now
         if self._frozen:
@@ -188,6 +215,7 @@ class Scheduler:
             state.agent, state.previous, state.stale = agent, agent, False
             if store := self._loop.store:
                 store.purge(name, self._settings.kept_agents)
+            self._loop.trainer.purge_curves(name, self._settings.kept_agents)
             self._host.tell(message(agent.record, self._settings.rl.trade_when))
         if progress.too_early:
             raise progress.too_early

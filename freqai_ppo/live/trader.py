@@ -20,7 +20,9 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import EXPIRED, GATE_COLUMN, prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD, WHITELIST
 from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
-from freqai_ppo.errors import UserError, logger
+from freqai_ppo.errors import StoppedError, UserError, logger
+from freqai_ppo.live.alerts import Alerts
+from freqai_ppo.live.aside import in_thread
 from freqai_ppo.live.decisions import Decisions
 from freqai_ppo.live.gatekeeper import Gatekeeper
 from freqai_ppo.live.handover import Handover
@@ -65,6 +67,7 @@ class Trader:
         self._mistaken: set[str] = set()
         self._compared: dict[str, Agent] = {}  # by pair, the agent whose inputs have been checked
         self._patience = float(PATIENCE)
+        self._alerts = Alerts(host.tell)
         self._store.sweep()
 
     def answer(self, pair: str, frame: DataFrame) -> tuple[DataFrame, DataFrame]:
@@ -92,11 +95,25 @@ class Trader:
             level = logging.ERROR if pair in self._mistaken else logging.INFO
             logger.log(level, "%s is idle: %s", pair, reason)
         self._idle[pair] = reason
+        self._alert(pair, reason if values[0, -1] != 1 else None)
         return with_predictions(frame, self._log.at(pair, times), self._levels), kept
+
+    def interrupt(self) -> None:
+        """Before workers and downloads are ended, so that nothing is decided without them."""
+        self.scheduler.stopping = True
 
     def stop(self) -> None:
         self.scheduler.stop()
         self._log.save(rewrite_at=0)
+
+    def _alert(self, pair: str, trouble: str | None) -> None:
+        """`trouble` is why it has no prediction."""
+        if not trouble:
+            self._alerts.set(pair, None)
+        elif self._host.position(pair) != FLAT:
+            self._alerts.set(pair, f"{pair} has no prediction, so its trade is closed: {trouble}")
+        if state := self.scheduler.pairs.get(pair):
+            self._alerts.set((state.own.name, "overdue"), self.scheduler.overdue(state))
 
     def _state(self, pair: str, frame: DataFrame, names: tuple[str, ...], last: int) -> PairState:
         state = self.scheduler.pairs.get(pair)
@@ -132,9 +149,10 @@ class Trader:
     def _wait(self, event: threading.Event) -> None:
         if not event.is_set():
             self.scheduler.wake()
-            began = time.monotonic()
-            event.wait(self._patience)
-            self._patience = max(self._patience - (time.monotonic() - began), 0)
+        while self._patience > 0 and not self.scheduler.stopping and not event.wait(0.1):
+            self._patience -= 0.1
+        if self.scheduler.stopping:
+            raise StoppedError
 
     def _resume(self, state: PairState, frame: DataFrame, names: tuple[str, ...]) -> None:
         loop, spec, own, name = self._loop, state.spec, state.own, state.own.name
@@ -147,9 +165,7 @@ class Trader:
             return
         # Pairs that have joined or left the whitelist wait for the next retrain.
         specs = [
-            self._host.spec(pair)
-            if pair in self._host.whitelist()
-            else replace(spec, pair=pair, costs=costs)
+            self._listed_spec(pair) or replace(spec, pair=pair, costs=costs)
             for pair, costs in agent.record.pairs.items()
         ]
         parts = setup_parts(specs or [spec], names, config, reward, loop.code)
@@ -166,6 +182,11 @@ class Trader:
         else:
             logger.info("%s: going on with the agent of %s.", name, moment(agent.record.window.end))
 
+    def _listed_spec(self, pair: str) -> MarketSpec | None:
+        with suppress(UserError):  # that pair's own mistake
+            return self._host.spec(pair) if pair in self._host.whitelist() else None
+        return None
+
     def _edited(self, state: PairState, agent: Agent, moved: list[str]) -> list[str]:
         """Of the features that moved, not those that only depend on where their history starts."""
         if not moved:
@@ -177,7 +198,9 @@ class Trader:
                 if self._loop.settings.training.history_days
                 else window.start
             )
-            data = self._host.load(state.spec, start, window.end)
+            data = in_thread(lambda: self._host.load(state.spec, start, window.end)).result(
+                PATIENCE
+            )
         except (UserError, OSError):
             return moved
         return agent.drifted(state.spec.pair, data.in_order(agent.features).features[-1])

@@ -33,7 +33,8 @@ def lead_sentences(track: TrackRecord, result: Performance | None) -> list[str]:
     )
     risk = f", Sharpe ratio {result.sharpe:.2f}, drawdown {result.drawdown:.2%}"
     booked = [booked_sentence(track.booked, wallet)] if track.booked else []
-    return [f"{profit}{risk * bool(len(account.trades))}.", proof_sentence(track), *booked, *lost]
+    headline = f"{profit}{risk * bool(len(account.trades))}."
+    return [headline, *track.caveats, proof_sentence(track), *booked, *lost]
 
 
 def beside_rows(track: TrackRecord, result: Performance) -> Rows:
@@ -110,6 +111,11 @@ def booked_sentence(booked: Booked, wallet: Wallet) -> str:
             abs(booked.by_stakes) > 1e-4 * wallet.balance
         ),
     }
+    if booked.other_leverages:
+        return (
+            f"{own}, {booked.other_leverages} of them at another leverage than the agent's, up to "
+            f"{booked.highest_leverage:g}. The summary is of the agent's: go by freqtrade's tables."
+        )
     if not any(causes.values()):
         return f"{own}, as the summary has them, to rounding."
     gap = cash(booked.by_entries + booked.by_exits + booked.by_stakes)
@@ -143,6 +149,7 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
         "freqtrade": track.booked
         and {"profit_abs": track.booked.profit, "trades": track.booked.trades},
         "unreadable": list(track.lost),
+        "caveats": list(track.caveats),
     }
     if result:
         found |= _figures(result.account) | {"sharpe": result.sharpe, "drawdown": result.drawdown}

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 VERSIONS = {"record": 1, "agent": 1, "export": 1, "traded window": 1, "open stretch": 1, "run": 1}
 VERSIONS |= {"prediction history": 1, "study": 1, "wallets": 1, "earlier record": 1}
+VERSIONS |= {"candle log": 1}
 
 # In their order in a file. After renaming an attribute, write "stored_key=attribute".
 _KEYS = {
@@ -39,7 +40,8 @@ _KEYS = {
     "steps seconds window validation agents importance groups responses importance_method baseline "
     "pairs refitted",
     Wallet: "currency balance capital tradable stake slots pairs since",
-    Booked: "profit trades skipped added by_entries other_exits by_exits by_stakes",
+    Booked: "profit trades skipped added by_entries other_exits by_exits by_stakes "
+    "other_leverages highest_leverage",
 }
 # Left out where they are empty, since a stored window is found by its record's text.
 _LATER_KEYS = ("pairs", "refitted")

@@ -19,12 +19,12 @@ from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import ACTIONS, prediction_columns, table_of, values_of
 from freqai_ppo.errors import DAMAGE
-from freqai_ppo.files import write_atomically
+from freqai_ppo.files import sweep, write_atomically
 from freqai_ppo.storage.formats import VERSIONS, check_version, read_json, write_json
-from freqai_ppo.storage.repair import BACKUP, PREDICTIONS
+from freqai_ppo.storage.repair import BACKUP, PREDICTIONS, repair
 
 RECENT = "historic_predictions.recent.jsonl"
-REWRITE_AT = 0.002  # the share of all rows that may wait in it
+REWRITE_AT = 0.05  # the share of all rows that may wait in it
 _FORMAT, _VERSION_KEY = "prediction history", "freqai_ppo_version"
 
 
@@ -34,15 +34,31 @@ def with_recent(folder: Path, stored: Mapping[str, DataFrame]) -> dict[str, Data
         check_version(_FORMAT, frame.attrs.get(_VERSION_KEY, 0))
     frames = {pair: frame for pair, frame in stored.items() if "date_pred" in frame}
     recent: dict[str, list[dict[str, Any]]] = {}
-    for line in (folder / RECENT).read_bytes().splitlines() if (folder / RECENT).exists() else []:
+    for line in _recent_lines(folder):
         with suppress(*DAMAGE):  # a kill can cut a line
             row = read_json(_FORMAT, line)
-            date = pd.Timestamp(row["time"], unit="s", tz="UTC").as_unit("ms")
-            recent.setdefault(row["pair"], []).append(row["values"] | {"date_pred": date})
+            recent.setdefault(row["pair"], []).append(row["values"] | {"date_pred": row["time"]})
     for pair, rows in recent.items():
-        whole = pd.concat([frames.get(pair), DataFrame(rows)])
+        new = DataFrame(rows)
+        new["date_pred"] = pd.to_datetime(new["date_pred"], unit="s", utc=True).dt.as_unit("ms")
+        whole = pd.concat([frames.get(pair), new])
         frames[pair] = whole.drop_duplicates("date_pred", keep="last", ignore_index=True)
     return frames
+
+
+def bring_up_to_date(folder: Path) -> None:
+    """For FreqAI's own reading. The recent rows stay, since their bot may be running."""
+    if (folder / RECENT).exists():
+        repair(folder)
+        path = folder / PREDICTIONS
+        frames = with_recent(folder, pickle.loads(path.read_bytes()) if path.exists() else {})
+        for frame in frames.values():
+            frame.attrs[_VERSION_KEY] = VERSIONS[_FORMAT]
+        write_atomically(path, pickle.dumps(frames))
+
+
+def _recent_lines(folder: Path) -> list[bytes]:
+    return (folder / RECENT).read_bytes().splitlines() if (folder / RECENT).exists() else []
 
 
 class PredictionLog:
@@ -53,7 +69,7 @@ class PredictionLog:
         self._pairs: dict[str, tuple[NDArray, NDArray]] = {}  # Unix times, and their values
         self._others: dict[str, DataFrame] = {}  # columns that are not ours today, by time
         self._unsaved: list[tuple[str, int, list[float]]] = []
-        self._waiting = np.inf if (folder / RECENT).exists() else 0  # rows in that file
+        self._waiting = len(_recent_lines(folder))
         self._saving = threading.Lock()
         for pair, frame in with_recent(folder, stored).items():
             self._load(pair, frame.dropna(subset="date_pred"))
@@ -109,9 +125,11 @@ class PredictionLog:
         with self._saving:
             rows, pairs = list(self._unsaved), list(self._pairs)
             waiting = self._waiting + len(rows)
-            if waiting > rewrite_at * sum(len(self._pairs[pair][0]) for pair in pairs):
+            held = sum(len(self._pairs[pair][0]) for pair in pairs)
+            if waiting > rewrite_at * held * (self._folder / PREDICTIONS).exists():
                 content = pickle.dumps({pair: self._frame(pair) for pair in pairs})
                 for name in (PREDICTIONS, BACKUP):
+                    sweep(self._folder / name)
                     write_atomically(self._folder / name, content)
                 (self._folder / RECENT).unlink(missing_ok=True)
                 waiting = 0

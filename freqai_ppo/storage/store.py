@@ -60,7 +60,9 @@ class Store:
             shutil.rmtree(path.parent, ignore_errors=True)
 
     def sweep(self) -> None:
-        """Remove what a kill left half written of this mode's agents."""
+        """Remove what a kill left half written of this mode's agents and track record."""
+        for path in self.root.glob("traded/bot*/**/.*.partial") if self.bot else ():
+            path.unlink(missing_ok=True)
         for path in self._agents.glob("*/*/.*.partial"):
             path.unlink(missing_ok=True)
             with suppress(OSError):  # it may hold an agent after all

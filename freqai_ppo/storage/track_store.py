@@ -12,6 +12,7 @@ from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
+from freqai_ppo.market.candles import DAY
 from freqai_ppo.storage import formats
 
 Run = dict[str, Any]
@@ -30,8 +31,13 @@ class TrackStore:
     def save_traded(self, path: Path, traded: OutOfSample) -> None:
         write_atomically(path, formats.write_traded(traded))
 
-    def save_backtest(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
-        """Add a run, unless it repeats the last. Earlier runs on its dates add to its trials."""
+    def save_backtest(
+        self, track: TrackRecord, files: Sequence[Path], source: str = ""
+    ) -> tuple[TrackRecord, Path]:
+        """Add a run, unless it repeats the last. Earlier runs on its dates add to its trials.
+
+        `source` is a digest of the strategy's file.
+        """
         run: Run = {
             "trade_when": track.trade_when,
             "checks": list(track.checks),
@@ -51,6 +57,8 @@ class TrackStore:
         path = (
             self.root / "runs" / f"{(int(paths[-1].stem) if paths else 0) + (not repeats):04}.json"
         )
+        run["caveats"] = list(track.caveats)
+        run["sources"] = sorted({source, *(last.get("sources", []) if repeats else [])})
         self._write(path, run)
         return replace(track, trials=run["trials"]), path
 
@@ -69,6 +77,19 @@ class TrackStore:
         if not (run := self._read(paths[-1 - back])):
             raise UserError(f"{paths[-1 - back]} is damaged. Run the backtest again.")
         return self._track(name, run)
+
+    def charted(self, source: str, start: float, end: float) -> TrackRecord:
+        """The last backtest of this strategy file, and of just these dates, as far as there is one.
+
+        freqtrade's chart of a stored result tells the strategy nothing else about that result.
+        """
+
+        def fit(run: Run) -> tuple[bool, bool]:
+            same = source in run.get("sources", [])
+            return same, same and max(abs(run["first"] - start), abs(run["last"] - end)) <= DAY
+
+        runs = [self._read(path) or {} for path in reversed(self._runs())]
+        return self.backtest(max(range(len(runs)), key=lambda back: fit(runs[back]), default=0))
 
     def backtests(self) -> Iterator[TrackRecord]:
         """Those that are whole: the one that begins first, then the longest, then the newest."""
@@ -98,6 +119,7 @@ class TrackStore:
             run["trials"],
             known_wallets=[formats.made(Wallet, each) for each in run.get("wallets", [])],
             firsts=run.get("firsts", {}),
+            caveats=run.get("caveats", []),
             booked=formats.made(Booked, run["booked"]) if "booked" in run else None,
         )
 

@@ -1,5 +1,6 @@
 """Training a window's members side by side."""
 
+import shutil
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
@@ -120,6 +121,18 @@ class Trainer:
         task = Job(markets, markets, window.config), policy, critic
         return _results([self.pool().submit(stock_model, task)], run)[0]
 
+    def purge_curves(self, name: str, keep: int) -> None:
+        """TensorBoard's, of all but this mode's last windows of that panel."""
+        logs, lead = self._logs(name), f"{self.mode}_{file_name(name)}_"
+        folders = list(logs.glob(f"{lead}[0-9]*T*Z_*")) if logs and keep else []
+        ends = {folder: folder.name.removeprefix(lead).split("_")[0] for folder in folders}
+        kept = sorted(set(ends.values()))[-keep:]
+        for folder in (folder for folder in folders if ends[folder] not in kept):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _logs(self, name: str) -> Path | None:
+        return self.tensorboard and self.tensorboard / file_name(name.split("/")[0])
+
     def _name(self, window: Window) -> str:
         return f"{self.mode}_{file_name(window.name)}_{stamp(window.split.end)}"
 
@@ -132,8 +145,7 @@ class Trainer:
         note: Callable[[int, Status], None],
     ) -> list[Member]:
         """`jobs` makes each member's from what they have in common."""
-        pool = self.pool()
-        logs = self.tensorboard and self.tensorboard / file_name(window.name.split("/")[0])
+        pool, logs = self.pool(), self._logs(window.name)
         with self._queueing:  # the earlier window goes first
             training = _shared(rows.markets(scaling), pool)
             validation = _shared(window.validation.markets(scaling), pool)
@@ -156,6 +168,9 @@ class Trainer:
         with self._lock:
             if self._closed:
                 raise TrainingError("Training was stopped.")
+            if self._pool and self._pool.has_lost_its_folder():
+                self._pool.close()
+                self._pool = None
             self._pool = self._pool or self.new_pool()
             return self._pool
 

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pandas import DataFrame, Series
@@ -14,6 +14,7 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_panel
 from freqai_ppo.data.groups import Features
+from freqai_ppo.data.lacks import Lacks
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_huge
 from freqai_ppo.data.window import Fold, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger
@@ -47,13 +48,16 @@ class WalkForward:
     hooks: Sequence[Hook] = ()
     code: str = ""  # a digest of the model's own `fit` and callbacks
     checks: list[str] | None = None  # what was said of the first window's features
+    lacks: Lacks = field(default_factory=Lacks)
 
     def pair_data(self, frame: DataFrame, spec: MarketSpec, funding: Series | None) -> PairData:
         """What the settings make of a pair's feature frame."""
         names, width = self.features.names(spec.pair, frame), self.settings.training.conv_width
         refuse_huge(len(frame), len(names), spec.pair)
         known = self.features.as_known(spec.pair, frame)
-        return pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
+        data = pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
+        self.lacks.holes(data)
+        return data
 
     def walk(
         self,

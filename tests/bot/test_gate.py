@@ -7,16 +7,10 @@ import pandas as pd
 import pytest
 
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
-from harness.bots import bot_trades, run_bot, stored_predictions
+from harness.bots import CONTRARIAN, bot_trades, run_bot, stored_predictions
 from harness.user_dir import BTC, ETH, FIRST_CANDLE
 
 TURN = 24 * 71 + 12  # the candle from which prices trend, and no longer revert
-CONTRARIAN = """
-    reward_columns = ["%%-momentum"]
-
-    def reward(step):
-        return -step.position * step.columns["%%-momentum"]
-"""
 COLUMNS = ["pair", "is_short", "open_date", "close_date", "exit_reason"]
 
 

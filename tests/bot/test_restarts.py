@@ -1,6 +1,7 @@
 """However a bot ends, the next one carries on with its trade."""
 
 import os
+import re
 import signal
 
 import pandas as pd
@@ -57,6 +58,7 @@ def test_after_a_kill_and_a_move_the_trade_runs_on_without_a_needless_retrain(ag
     log = run_bot(again, [10, 11, 13, 14, 15])
     assert "going on with the agent of 2024-03-10 08:00" in log
     assert "Feature importance" not in log
+    assert max(map(float, re.findall(r"Page of .* from (\S+) days", log)), default=0) < 2
     assert run_bot(again, range(16, 21)).count("Feature importance") == 1
     assert_carried_on(again)
 
@@ -75,6 +77,18 @@ def test_a_signal_during_training_leaves_no_worker_and_costs_no_trade(again, num
     again.configure(OWN, agents=1)
     assert run_bot(again, range(12, 21)).count("Feature importance") == 1
     assert_carried_on(again)
+
+
+def test_a_download_that_hangs_holds_up_no_stop_no_reload_and_no_end(again):
+    again.configure(OWN, {"stoploss": -0.0001}, agents=1, history_days="all")
+    hanging = {"conduct": {"delay": 3000, "slow_from_days": 20}, "once_slowed": True}
+    reload = {13: [["reload_config"]]}
+    log = run_bot(again, range(11, 16), patient=False, extremes=True, commands=reload, **hanging)
+    assert log.count("retraining, since") == 2
+    assert "Feature importance" not in log
+    assert not re.search("ERROR|Traceback", log)
+    stopped = bot_trades(again).query("exit_reason == 'stop_loss'")
+    assert max(closed for _, closed in hours_of(stopped)) >= 14
 
 
 @SIGNALS

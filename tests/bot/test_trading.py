@@ -186,6 +186,7 @@ def test_memory_files_and_processes_stay_level_over_30_retrains(user):
     assert late[0] < 1.05 * early[0]
     assert (late[1:] - early[1:] <= [1, 0, 1]).all()  # a request may be under way
     assert len(user.model_files("bot")) == 2
+    assert len(list(user.models.glob("tensorboard/*/*"))) == 2 * 2  # windows, and members
 
 
 class Inbox(BaseHTTPRequestHandler):

@@ -15,7 +15,7 @@ def features(rows=400):
 
 def window(values, **settings):
     config = config_of(**settings)
-    data = data_from(values, np.ones(len(values)), width=config.conv_width)
+    data = data_from(values, 1.0 + np.arange(len(values)), width=config.conv_width)
     return window_from(data, len(values), config)
 
 
@@ -30,7 +30,9 @@ def test_validation_is_the_last_rows_and_looks_back_into_training():
 
 def test_a_panel_is_split_on_one_date_whenever_its_pairs_were_listed():
     listed = {"C/X": 0, "A/X": 200, "B/X": 350, "D/X": 500}
-    pairs = [data_from(features(), np.ones(400), first=at, pair=p) for p, at in listed.items()]
+    pairs = [
+        data_from(features(), np.arange(1.0, 401), first=at, pair=p) for p, at in listed.items()
+    ]
     result = Panel(*pairs).window(Split(hour(0), hour(400)), config_of())
     spans = [
         {data.spec.pair: (data.dates[0], data.dates[-1]) for data in part}

@@ -169,13 +169,3 @@ def test_a_train_period_that_leaves_no_candle_is_refused_before_any_training(use
     log = user.backtest({"freqai": {"train_period_days": 2000}}, status=2)
     assert re.search("No candle would be left to trade.*history_days", log)
     assert not user.model_files()
-
-
-def test_a_feature_that_training_would_not_see_is_named(user):
-    early = """
-    def populate_indicators(self, dataframe, metadata):
-        dataframe["%-early"] = dataframe["close"].pct_change()
-        return super().populate_indicators(dataframe, metadata)
-"""
-    user.write_strategy(source=STRATEGY + early)
-    assert re.search("has %-early, .* methods do not make", user.backtest(shared(), status=2))

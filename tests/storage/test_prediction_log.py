@@ -4,7 +4,7 @@ import pandas as pd
 from freqai_ppo.agent import predictions
 from freqai_ppo.agent.predictions import values_of
 from freqai_ppo.storage import prediction_log
-from freqai_ppo.storage.prediction_log import RECENT, PredictionLog
+from freqai_ppo.storage.prediction_log import RECENT, PredictionLog, bring_up_to_date
 
 PAIR, TIMES = "A/X", 3600 * np.arange(1, 5001)
 LONG = values_of(np.array([[1, 1, 1]]), 0, 0.5, 2, 1)
@@ -25,16 +25,21 @@ def filled(folder, candles):
 
 def test_a_long_history_is_appended_to_and_rewritten_only_now_and_then(tmp_path):
     log, path, rewrites = filled(tmp_path, 4000), tmp_path / "historic_predictions.pkl", []
-    for stop in range(4001, 4021):
+    for stop in range(4001, 4501):
         before = path.stat().st_size
+        log = opened(tmp_path) if stop % 100 == 0 else log  # a kill costs no rewrite
         log.add(PAIR, TIMES[:stop], LONG)
         log.save()
         rewrites += [stop] * (path.stat().st_size != before)
-    assert rewrites == [4009, 4018]  # once the new rows are a 500th of all
+    assert rewrites == [4210, 4431]  # once the new rows are a 20th of all
     np.testing.assert_array_equal(opened(tmp_path).at(PAIR, TIMES), log.at(PAIR, TIMES))
 
+    bring_up_to_date(tmp_path)  # as --freqai-backtest-live-models does, beside a running bot
+    assert pd.read_pickle(path)[PAIR]["date_pred"].iat[-1].timestamp() == TIMES[4499]
+    assert (tmp_path / RECENT).exists()
+
     log.save(rewrite_at=0)
-    assert len(pd.read_pickle(path)[PAIR]) == 4020
+    assert len(pd.read_pickle(path)[PAIR]) == 4500
     assert not (tmp_path / RECENT).exists()
 
 

@@ -13,7 +13,7 @@ from harness.arrays import PAIR, config_of, data_from, hour, window_from
 from tests.rules import fit_follower
 from tests.track_records import random_market, track_of
 
-DATA = data_from(np.random.default_rng(0).standard_normal((400, 2)), np.ones(400))
+DATA = data_from(np.random.default_rng(0).standard_normal((400, 2)), np.arange(1.0, 401))
 
 
 def agent_of(end, fingerprint="a", **record):

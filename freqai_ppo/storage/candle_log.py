@@ -1,0 +1,40 @@
+"""Candles that are not yet in freqtrade's file of their series, which can only be written whole."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freqai_ppo.files import file_name
+from freqai_ppo.storage.formats import VERSIONS
+
+_NUMBER = np.dtype("<f8")
+
+
+class CandleLog:
+    """Rows of doubles, in the order of their arrival: the Unix time, then freqtrade's columns."""
+
+    def __init__(self, folder: Path, pair: str, seconds: int, kind: str, columns: int) -> None:
+        self.path = folder / f"{file_name(pair)}-{seconds}s-{kind}.v{VERSIONS['candle log']}.f64"
+        self._columns = columns
+
+    @property
+    def size(self) -> int:
+        """In bytes, without a row that a kill has cut."""
+        size = self.path.stat().st_size if self.path.exists() else 0
+        return size - size % (self._columns * _NUMBER.itemsize)
+
+    def append(self, rows: NDArray) -> None:
+        if len(rows):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as file:
+                file.truncate(self.size)
+                file.write(rows.astype(_NUMBER).tobytes())
+
+    def rows(self) -> NDArray:
+        content = self.path.read_bytes()[:size] if (size := self.size) else b""
+        rows = np.frombuffer(content, _NUMBER).reshape(-1, self._columns)
+        return rows[rows[:, 0] > 0]  # a power cut can leave zeros
+
+    def clear(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,191 @@
+"""Contracts with freqtrade, the exchanges and other systems, where no command need run."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import freqtrade
+import pandas as pd
+import pytest
+import time_machine
+from freqtrade.enums import CandleType, RunMode
+
+from freqai_ppo import AgentStrategy
+from freqai_ppo.config.keys import notes_on_unused
+from freqai_ppo.config.settings import read_settings
+from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
+from freqai_ppo.freqai.coverage import exchange_findings, funding_findings, pairs_of
+from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
+from freqai_ppo.freqai.market import check_warm_up, option_of, spec_of, unknown_rules
+from freqai_ppo.freqai.watch import Watch
+from freqai_ppo.replay.limits import LIMITS
+from freqai_ppo.text import command_line
+from harness.user_dir import BTC, ETH, SOL, generate
+from tests.docs import DOCS
+
+
+def strategy_of(members=None, exchange="binance", periods=(12,), freqai=None, **config):
+    features = {"include_timeframes": ["5m"], "indicator_periods_candles": list(periods)}
+    usual = {
+        "trading_mode": "futures",
+        "candle_type_def": CandleType.FUTURES,
+        "timeframe": "1h",
+        "stake_currency": "USDT",
+        "exchange": {"name": exchange, "pair_whitelist": [BTC]},
+        "freqai": {"train_period_days": 50, "feature_parameters": features} | (freqai or {}),
+    }
+    resolved = {"exit_profit_only": False, "use_exit_signal": True}  # as freqtrade's loader does
+    return type("Own", (AgentStrategy,), resolved | (members or {}))(usual | config)
+
+
+def settings_of(strategy):
+    return read_settings(strategy.config["freqai"])
+
+
+def by_candles(self, pair, **_):
+    return 1.0 if self.dp.get_analyzed_dataframe(pair, "1h")[0].empty else 10.0
+
+
+@pytest.mark.parametrize(
+    ("leverage", "varies"),
+    [
+        (lambda self, **_: 3.0, False),
+        (lambda self, pair, max_leverage, **_: min({ETH: 2}[pair], max_leverage), False),
+        (by_candles, True),
+        (lambda self, current_time, **_: 1 + current_time.hour, True),
+        (lambda self, entry_tag, **_: 5 if entry_tag == "edge" else 1, True),
+    ],
+)
+def test_a_leverage_that_changes_is_named_before_any_training(leverage, varies):
+    strategy = strategy_of({"leverage": leverage})
+    assert leverage_varies(strategy) == varies
+    assert ("leverage that changes" in str(unknown_rules(strategy))) == varies
+
+
+def test_a_running_bot_trains_at_its_backtests_leverage():
+    strategy = strategy_of({"leverage": by_candles})
+    strategy.dp = SimpleNamespace(get_analyzed_dataframe=lambda *_: (pd.DataFrame([1]), None))
+    assert (strategy.leverage(BTC), leverage_of(BTC, strategy, 100)) == (10, 1)
+
+
+def test_settings_that_change_trading_are_named():
+    sized = strategy_of(freqai={"rl_config": {"sizing": {}}})
+    assert unknown_rules(sized) is None
+    sized.position_adjustment_enable = False  # as a config overrides it
+    assert "position_adjustment_enable: false" in unknown_rules(sized)
+    assert "position_stacking" in unknown_rules(strategy_of(position_stacking=True))
+    adding = {"position_adjustment_enable": True, "adjust_trade_position": lambda *_: 10}
+    assert "adjust_trade_position" in unknown_rules(strategy_of(adding))
+
+
+@pytest.mark.parametrize(
+    ("mode", "fee", "warned"),
+    [(RunMode.LIVE, 0, True), (RunMode.LIVE, 0.002, False), (RunMode.DRY_RUN, 0.0001, False)],
+)
+def test_a_live_bot_warns_of_a_fee_below_the_exchanges(caplog, mode, fee, warned):
+    strategy = strategy_of(trading_mode="spot", fee=fee)
+    exchange = SimpleNamespace(name="Binance", get_fee=lambda *_, **__: 0.001)
+    strategy.dp = SimpleNamespace(runmode=mode, _exchange=exchange)
+    for pair in ("A/X", "B/X"):
+        assert spec_of(pair, strategy, settings_of(strategy)).costs.fee == fee
+    assert caplog.text.count("and Binance lists 0.001") == warned
+
+
+def test_a_period_that_a_bots_frame_cannot_hold_is_refused():
+    def check(period, calls):
+        strategy = strategy_of(periods=[period])
+        okx = {"name": "OKX", "ohlcv_candle_limit": lambda *_: 300}
+        exchange = SimpleNamespace(**okx, required_candle_call_count=calls)
+        strategy.dp = SimpleNamespace(_exchange=exchange)
+        check_warm_up(strategy)
+
+    check(298, 1)
+    check(400, 2)
+    with pytest.raises(UserError, match=r"299 candles of 5m.*startup_candle_count to 401"):
+        check(400, 1)
+
+
+def test_an_open_trade_that_gets_no_decisions_sends_one_message():
+    strategy, watch, told = strategy_of(), Watch(), []
+    frame = pd.DataFrame({"date": [pd.Timestamp("2024-01-01", tz="UTC")]})
+    strategy.dp = SimpleNamespace(
+        get_analyzed_dataframe=lambda *_: (frame, None),
+        send_msg=lambda text, **_: told.append(text),
+    )
+    watch.held, counts = {BTC}, []
+    for hours in range(1, 6):
+        with time_machine.travel(frame["date"][0].timestamp() + 3600 * hours, tick=False):
+            watch.end_analysis(strategy)
+        counts.append(len(told))
+    assert counts == [0, 0, 1, 1, 1]
+    assert told[0].startswith(f"{BTC} has an open trade, and gets no decisions")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("binance", []),
+        ("gateio", ["note .* last 10,000 candles.* 34.0 days of 5m, and a window asks for 50"]),
+        ("bitget", ["note bitget serves about 33 days of funding"]),
+        ("hyperliquid", ["PROBLEM .*override_exchange_checks", "note .*5,000 candles"]),
+    ],
+)
+def test_the_doctor_applies_the_exchanges_limits(name, expected):
+    strategy = strategy_of(exchange=name)
+    found = [f"{f.level} {f.text}" for f in exchange_findings(strategy, settings_of(strategy))]
+    assert len(found) == len(expected)
+    assert all(map(re.match, expected, found))
+
+
+def test_the_key_that_freqtrade_reads_lets_kraken_run_and_the_other_spelling_draws_a_line():
+    strategy = strategy_of(exchange="kraken", freqai={"override_exchange_checks": True})
+    assert [f.level for f in exchange_findings(strategy, settings_of(strategy))] == ["note"]
+    old = {"train_period_days": 50, "override_exchange_check": True}
+    assert not read_settings(old).freqai.override_exchange_checks
+    assert "freqtrade reads override_exchange_checks" in notes_on_unused(old)[0]
+
+
+def test_the_doctor_expands_the_pair_list_and_checks_funding(tmp_path):
+    generate(tmp_path, (BTC, ETH, SOL, "XRP/USDC:USDC"))
+    (tmp_path / "futures" / "ETH_USDT_USDT-1h-mark.feather").unlink()
+    strategy = strategy_of(datadir=tmp_path, timerange="20240310-20240330")
+    lists = {"pair_whitelist": [".*", "NEW/USDT:USDT"], "pair_blacklist": ["SOL/.*"]}
+    strategy.config["exchange"] |= lists
+    pairs = pairs_of(strategy.config)
+    assert pairs == [BTC, ETH, "NEW/USDT:USDT"]
+    (finding,) = funding_findings(strategy, settings_of(strategy), pairs)
+    assert finding.text.startswith(f"{ETH}: funding is missing from 2024-01-20 to 2024-03-30")
+
+
+def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
+    text = (DOCS / "exchanges.md").read_text("utf-8").lower()
+    for name, limits in LIMITS.items():
+        cells = re.search(rf"^\| {name} \|(.*)", text, re.M)[1].replace(",", "").split("|")[:4]
+        numbers = [int(found[0]) if (found := re.search(r"\d+", cell)) else None for cell in cells]
+        assert numbers == [limits.page, limits.candles, limits.funding_page, limits.funding_days]
+        has_history = option_of(strategy_of(exchange=name), "ohlcv_has_history")
+        assert has_history == (limits.refuses or not limits.candles)
+
+
+def test_the_docs_warn_of_each_tool_that_deletes_the_models_and_of_the_price_side():
+    tools = (Path(freqtrade.__file__).parent / "optimize" / "analysis").glob("*.py")
+    deleting = [f"{path.stem}-analysis" for path in tools if "rmtree" in path.read_text("utf-8")]
+    assert len(deleting) >= 2
+    switching, bot = ((DOCS / page).read_text("utf-8") for page in ("switching.md", "bot.md"))
+    for name in deleting:
+        assert re.search(rf"`{name}`.*\*\*deletes\*\*", switching)
+        assert name in bot
+    assert '"price_side": "other"' in switching
+
+
+def test_only_a_newer_freqtrade_draws_a_line():
+    assert not any(map(untested_release, ("2026.9", NEWEST_TESTED, f"{NEWEST_TESTED}.1")))
+    for release in ("2099.1", "2099.1-dev-1a2b3c"):
+        assert f"not on {release}" in untested_release(release)
+
+
+def test_a_printed_command_suits_the_systems_shell():
+    words = ["-c", r"user_data\config.json", "my data"]
+    assert command_line(words, "nt") == r'-c user_data\config.json "my data"'
+    assert command_line(words, "posix") == r"-c 'user_data\config.json' 'my data'"

@@ -1,0 +1,118 @@
+"""Fetching history, against the replay exchange's own rules and with no server."""
+
+import numpy as np
+import pytest
+import time_machine
+
+from freqai_ppo.live.series import Fetcher, RefusedError, joined
+from freqai_ppo.replay.conduct import Conduct, RefusedRangeError
+from freqai_ppo.replay.limits import LIMITS, Limits
+from freqai_ppo.storage.candle_log import CandleLog
+
+HOUR, DAY, NOW = 3600, 86400, 1_800_000_000 // 86400 * 86400
+ALL = np.column_stack([NOW - HOUR * np.arange(12_000, 0, -1), np.arange(12_000)]).astype(float)
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    with time_machine.travel(NOW, tick=False) as clock:
+        yield clock
+
+
+class Exchange:
+    """`windowed`: as on OKX, a page never reaches past its own dates."""
+
+    def __init__(self, rows=ALL, limit=500, spacing=HOUR, windowed=False, **conduct):
+        self.rows, self.conduct, self.asked = rows, Conduct(**conduct), []
+        self.limit, self.seconds, self.windowed = limit, HOUR * (spacing == HOUR), windowed
+        self.fetcher = Fetcher(self.page, lambda: limit, HOUR, spacing)
+
+    def page(self, since):
+        self.asked.append(since)
+        query = {"startTime": 1000 * since, "limit": self.limit}
+        if self.windowed:
+            inside = (self.rows[:, 0] >= since) & (self.rows[:, 0] < since + self.limit * HOUR)
+            return self.rows[inside][: self.conduct.limits.page]
+        try:
+            return self.conduct.page(self.rows, query, NOW, self.seconds)
+        except RefusedRangeError as error:
+            raise RefusedError(str(error)) from error
+
+    def fetch(self, held=ALL[:0], start=0):
+        return self.fetcher.completed(held, start, NOW)
+
+
+def test_only_the_missing_pages_are_asked_for_and_only_once(clock):
+    exchange = Exchange()
+    held = np.delete(ALL, np.r_[:400, 5000:5010, 11_990:12_000], axis=0)
+    np.testing.assert_array_equal(exchange.fetch(held, ALL[0, 0]), ALL)
+    assert exchange.asked == ALL[[11_990, 5000, 0], 0].tolist()
+
+    exchange = Exchange(held := np.delete(ALL, np.r_[5000:5010], axis=0))
+    for _ in range(2):
+        np.testing.assert_array_equal(exchange.fetch(held), held)
+    assert len(exchange.asked) == 3  # the outage, the page before the first, and the very first
+    clock.shift(DAY)
+    exchange.fetch(held)
+    assert len(exchange.asked) == 6
+
+
+@pytest.mark.parametrize("windowed", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_is_held_and_however_pages_are_cut_the_result_is_the_exchanges(seed, windowed):
+    rng = np.random.default_rng(seed)
+
+    def holed(rows, longest):
+        holes = [first + np.arange(rng.integers(longest)) for first in rng.integers(2400, size=4)]
+        return rows[~np.isin(np.arange(len(rows)), np.concatenate(holes))]
+
+    real = holed(ALL[-3000:], 150)
+    exchange = Exchange(real, 200, windowed=windowed, limits=Limits(page=rng.choice([70, 200])))
+    held = holed(real, 900)[rng.integers(500) : -rng.integers(1, 500)]
+    np.testing.assert_array_equal(exchange.fetch(held), real)
+    assert len(exchange.asked) < 80
+
+
+def test_an_outage_of_many_pages_is_not_taken_for_the_listing():
+    real = np.delete(ALL, np.r_[4000:6000], axis=0)
+    np.testing.assert_array_equal(Exchange(real).fetch(), real)
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_each_exchange_gives_what_the_table_says_and_nothing_is_made_up(name):
+    limits = LIMITS[name]
+    candles = Exchange(limit=limits.page, limits=limits)
+    found, reach = candles.fetch(), limits.candles or len(ALL)
+    np.testing.assert_array_equal(found, ALL[-len(found) :])
+    assert reach - limits.refuses * limits.page / 16 <= len(found) <= reach
+    assert bool(candles.fetcher.refusal) == limits.refuses
+
+    funding = Exchange(ALL[::8], limits.funding_page, 8 * HOUR, limits=limits)
+    found = funding.fetch()
+    np.testing.assert_array_equal(found, ALL[::8][-len(found) :])
+    assert len(found) == pytest.approx(3 * (limits.funding_days or 500), abs=1)
+
+
+def test_a_refused_range_ends_the_download_and_keeps_what_is_held():
+    exchange = Exchange(refused=[ALL[[3000, 9000], 0]])
+    found = exchange.fetch(ALL[:1000])
+    np.testing.assert_array_equal(found, np.delete(ALL, np.r_[1000:9000], axis=0))
+    asked = len(exchange.asked)
+    exchange.fetch(found)
+    assert len(exchange.asked) == asked
+
+
+def test_a_payment_that_is_published_late_is_asked_for_again():
+    exchange = Exchange(ALL[::8][:-1], spacing=8 * HOUR)
+    held = exchange.fetch(start=NOW - 3 * DAY)
+    exchange.rows = ALL[::8]
+    assert exchange.fetch(held, NOW - 3 * DAY)[-1, 0] == NOW - 8 * HOUR
+
+
+def test_a_row_that_a_kill_has_cut_costs_only_itself_and_a_later_copy_stands(tmp_path):
+    log = CandleLog(tmp_path, "../A/X", HOUR, "spot", 2)
+    log.append(ALL[:3])
+    log.path.write_bytes(log.path.read_bytes()[:-5])
+    log.append(np.array([[ALL[1, 0], 7], ALL[3]]))
+    assert joined(log.rows())[:, 1].tolist() == [0, 7, 3]
+    assert log.path.parent == tmp_path

@@ -1,0 +1,123 @@
+"""What a bot tells its user, and what it does not wait for."""
+
+import shutil
+import tempfile
+import threading
+from contextlib import closing
+
+import pytest
+
+from freqai_ppo.errors import TrainingError
+from freqai_ppo.live import gatekeeper
+from freqai_ppo.live.aside import Aside, NotYet
+from freqai_ppo.training.trainer import Trainer
+from freqai_ppo.workers.pool import Pool
+from tests import tasks
+from tests.rules import fit_follower
+from tests.stand_in import SWING, A, B
+
+
+def fail(_):
+    raise TrainingError("No luck." + "!" * 9000)
+
+
+def told(running, words):
+    return [text for text in running.told if words in text]
+
+
+def test_a_failing_retrain_and_an_overdue_agent_each_send_one_message_until_it_passes(bot):
+    running = bot()
+    running.run(range(12))
+    running.fit = fail
+    running.run(range(12, 37))
+    (message,) = told(running, "retraining failed")
+    assert "The last agent goes on trading. Training A/X" in message
+    assert len(message) < 2000
+    assert told(running, "overdue") == []
+    running.run(range(37, 45))
+    assert told(running, "overdue") == [
+        "A/X: retraining is long overdue. Its agent is still that of 2024-01-13 12:00. The log "
+        "says what holds it up."
+    ]
+    running.fit = fit_follower
+    running.run(range(45, 48))
+    running.fit = fail
+    running.run(range(57, 60))
+    assert (len(told(running, "retraining failed")), len(told(running, "overdue"))) == (2, 1)
+
+
+def test_a_bot_that_was_away_retrains_without_calling_its_agent_overdue(bot):
+    bot().run(range(2))
+    running = bot()
+    running.run(range(200, 203))
+    assert (running.announced, told(running, "overdue")) == ([(A, 200)], [])
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_an_idle_pair_sends_one_message_if_it_has_a_trade(bot, held):
+    running = bot(pairs=(A, B))
+    running.run(range(2))
+    running.open_trades = held
+    running.features = lambda pair, c: {"%-swing": "up" if pair == A else SWING[c.index]}
+    assert running.run(range(2, 5)) == [0, 1] * 3
+    assert [text[:75] for text in told(running, "no prediction")] == held * [
+        "A/X has no prediction, so its trade is closed: The feature %-swing is not o"
+    ]
+
+
+def test_a_decision_that_takes_long_is_put_off_and_made_once():
+    release, made = threading.Event(), []
+
+    def decide(name):
+        return lambda: release.wait(60) and (made.append(name) or name)
+
+    with closing(Aside()) as aside:
+        for pair in (A, B, A):
+            with pytest.raises(NotYet):
+                aside.result(pair, 1, decide(pair))
+        release.set()
+        while aside.busy:
+            release.wait(0.01)
+        assert aside.result(A, 1, decide("again")) == A
+        assert aside.result(B, 2, decide("next candle")) == "next candle"
+    assert made == [A, B, "next candle"]
+
+
+def test_a_download_that_hangs_at_midnight_holds_up_no_decision(bot, monkeypatch):
+    running, release = (
+        bot(trade_when="record", freqai={"live_retrain_hours": 100}),
+        threading.Event(),
+    )
+    running.run(range(12))
+    monkeypatch.setattr(gatekeeper, "PATIENCE", 0.01)
+    prices = running.prices
+    running.prices = lambda *span: release.wait(60) and prices(*span)
+    running.trader.scheduler.run_due = lambda: None  # that thread would wait too
+    assert running.run(range(12, 15)) == [1, 1, 1]
+    assert not running.trader._gatekeeper._settling.done()
+    release.set()
+    running.trader._gatekeeper._settling.result()
+
+
+def test_a_deleted_temporary_folder_ends_no_training(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    with closing(Trainer(lambda: Pool(1))) as trainer:
+        for _ in range(2):
+            pool = trainer.pool()
+            assert pool.submit(tasks.total_by_file, pool.share(SWING[:3])).result() == 3
+            shutil.rmtree(tmp_path / "temporary")
+
+
+def test_purging_takes_only_this_bots_old_curves_of_that_pair(tmp_path):
+    names = [
+        f"{mode}_{pair}_2024010{day}T000000Z_{member}"
+        for mode, pair in (("live", "A_X"), ("backtest", "A_X"), ("live", "A_X_X"))
+        for day in (1, 2, 3)
+        for member in ("agent1", "refit1")
+    ]
+    for name in names:
+        (tmp_path / "A" / name).mkdir(parents=True)
+    trainer = Trainer(None, mode="live", tensorboard=tmp_path)
+    for keep, left in ((0, names), (2, names[2:])):
+        trainer.purge_curves(A, keep)
+        assert {path.name for path in tmp_path.glob("A/*")} == set(left)
