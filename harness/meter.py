@@ -1,0 +1,54 @@
+"""The driver, with a report after each candle: its cost, and any trade that it left behind."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from freqai_ppo.freqai.watch import open_trades
+from harness.driver import Driver, drive
+
+
+class Meter(Driver):
+    written, began, loops = None, time.perf_counter(), ()
+
+    def pause(self, worker):
+        self.loops = [*self.loops, round(time.perf_counter() - self.began, 3)]
+        self.strategy = worker.freqtrade.strategy
+        super().pause(worker)
+        self.began = time.perf_counter()
+
+    def note_usage(self):
+        own = psutil.Process()
+        before, self.written = self.written or 0, own.io_counters().write_bytes
+        report = {
+            "time": self.opened,
+            "memory": own.memory_info().rss,
+            "files": own.num_fds(),
+            "written": self.written - before,  # in whole blocks, by ended workers too
+            "stranded": sum(self.is_stranded(*each) for each in open_trades().items()),
+            "trades": len(open_trades()),
+            "loops": self.loops,
+        }
+        print(f"Candle {json.dumps(report)}\n", end="", flush=True)
+        self.loops = ()
+
+    def is_stranded(self, pair, trade):
+        """It is open, though its agent has not decided on this candle to hold it."""
+        frame, _ = self.strategy.dp.get_analyzed_dataframe(pair, self.strategy.timeframe)
+        last = frame.iloc[-1] if len(frame) else None
+        if last is None or last["date"].timestamp() + self.plan["seconds"] != self.opened:
+            return True
+        return bool(
+            last["do_predict"] != 1 or last["exit_short" if trade.is_short else "exit_long"]
+        )
+
+    def end(self):
+        self.note_usage()
+        super().end()
+
+
+if __name__ == "__main__":
+    drive(json.loads(Path(sys.argv[1]).read_text()), Meter)
