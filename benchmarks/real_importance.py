@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 from benchmarks.commands import FUTURES, backtest, strategy, wide
 from benchmarks.common import CANDLES, FIRST_SEED, main, require_candles, show
 from freqai_ppo.importance.pooled import pooled
+from freqai_ppo.replay.folder import SUMMED
 from freqai_ppo.report.ranking import reading
 
 YEAR = "20230101-20231227"
@@ -23,10 +24,9 @@ def _rankings(name, seeds):
     with tempfile.TemporaryDirectory() as folder:
         futures = Path(folder) / "futures"
         shutil.copytree(CANDLES / "futures", futures, ignore=shutil.ignore_patterns("*-5m-*"))
-        how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
         for path in futures.glob("*-1h-futures.feather"):
-            slower = pd.read_feather(path).resample("4h", on="date").agg(how).dropna().reset_index()
-            slower.to_feather(path.with_name(path.name.replace("-1h-", "-4h-")))
+            slower = pd.read_feather(path).resample("4h", on="date").agg(SUMMED).dropna()
+            slower.reset_index().to_feather(path.with_name(path.name.replace("-1h-", "-4h-")))
         for seed in seeds:
             own = {
                 "exchange": {"pair_whitelist": FUTURES[:1]},

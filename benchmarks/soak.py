@@ -1,6 +1,5 @@
 """A year of the real bot on twelve real futures, with kills and an exchange that misbehaves."""
 
-import json
 import re
 import tempfile
 import time
@@ -17,7 +16,7 @@ from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.storage.bot_record import BotRecord
-from harness.bots import CONTRARIAN, HOUR, START, STOPPED, bot_trades, launch_bot
+from harness.bots import CONTRARIAN, HOUR, START, STOPPED, bot_trades, launch_bot, meter_reports
 from harness.launcher import Launcher
 from harness.user_dir import UserDir
 
@@ -52,10 +51,6 @@ CONDUCT = {
 }
 
 
-def _reports(log):
-    return [json.loads(line) for line in re.findall(r"Candle (\{.*\})", log)]
-
-
 def _live(user, kills):
     """Each run's log. A kill comes within seconds of a random candle, or of the start."""
     rng, logs, at = np.random.default_rng(0), [], 0
@@ -72,7 +67,7 @@ def _live(user, kills):
         user.launcher.kill()
         logs.append(user.output.read_text())
         # It comes back within the same candle, or up to three later.
-        at += len(_reports(logs[-1])) + rng.integers(4)
+        at += len(meter_reports(logs[-1])) + rng.integers(4)
         print(f"Kill {number + 1}, at candle {at}", flush=True)
 
 
@@ -89,7 +84,7 @@ def _soak(kills):
         log = "\n".join(_live(user, kills))
         record, trades = BotRecord(user.models).track(), bot_trades(user)
         retrains = len(user.records())
-    candles = pd.DataFrame(_reports(log))
+    candles = pd.DataFrame(meter_reports(log))
     times = {pair: [w.own_times for w in record.windows if w.record.pair == pair] for pair in PAIRS}
     times = {pair: np.concatenate(own) for pair, own in times.items()}
     # From the first agent's first candle to the last that closed

@@ -1,6 +1,7 @@
 """Running the bot in a user's folder, and reading what it left."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -45,7 +46,15 @@ def launch_bot(user, hours, *, commands=None, module="harness.driver", **options
 
 
 def _time(hour):
-    return int((START + hour * HOUR).timestamp())
+    return round(START.timestamp() + 3600 * hour)
+
+
+def hour_of(day):
+    return (pd.Timestamp(day, tz="UTC") - START) // HOUR
+
+
+def meter_reports(log):
+    return [json.loads(line) for line in re.findall(r"Candle (\{.*\})", log)]
 
 
 def run_bot(user, hours, status=STOPPED, **plan):

@@ -62,6 +62,9 @@ class Driver:
         # The next loop of the same candle carries out a reversal, or a decision that was put off.
         if watch.put_off or watch.held - set(open_trades()):
             return
+        if self.plan.get("looping") and strategy.freqai.trader.scheduler.due():
+            time.sleep(0.2)
+            return
         if self.plan["patient"]:
             self.await_training(strategy.freqai.trader)
         elif self.plan.get("once_slowed"):

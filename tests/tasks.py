@@ -25,6 +25,12 @@ def claim_another_release():
     ray_pool.release = lambda: "99"
 
 
+def lose_patience_with_ray():
+    from freqai_ppo.workers import ray_pool
+
+    ray_pool.JOINING, ray_pool.PATIENCE = 1, 1
+
+
 def importance_of_a_dataset():
     import numpy as np
     import pandas as pd

@@ -33,7 +33,7 @@ WRITTEN_FREELY = """
 
 
 def unwrapped(log):
-    return log.replace("\n  ", " ")
+    return re.sub(r"\n +", " ", log)
 
 
 @pytest.fixture(scope="module")

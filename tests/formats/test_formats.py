@@ -28,6 +28,7 @@ from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.storage.bot_record import BotRecord
+from freqai_ppo.storage.candle_log import CandleLog
 from freqai_ppo.storage.fingerprint import stored_settings, study_key, window_parts
 from freqai_ppo.storage.prediction_log import PredictionLog, with_recent
 from freqai_ppo.storage.store import Store
@@ -134,6 +135,11 @@ def test_version_1_open_stretches_and_recent_predictions_give_their_values():
     assert (str(stretch.since), stretch.trade_when) == ("2024-03-11 00:00:00+00:00", "always")
     frame = with_recent(V1, pd.read_pickle(V1 / "historic_predictions.pkl"))[BTC]
     assert frame.iloc[50].tolist() == [2, 2, 2, 0.75, 2, 1, pd.Timestamp("2024-03-12 01:00Z")]
+
+
+def test_a_version_1_candle_log_gives_its_rows():
+    rows = CandleLog(V1 / "candles" / "binance", BTC, 3600, "futures", 6).rows()
+    assert rows.tolist() == [[1710028800, 1, 4, 0.5, 2, 70], [1710032400, 2, 3, 1.5, 2.5, 80]]
 
 
 def test_version_1_records_and_runs_give_their_figures():

@@ -24,6 +24,14 @@ def test_a_wrong_setting_stops_the_run_before_anything_is_written(user):
     assert not user.models.exists()
 
 
+def test_an_identifier_that_leads_elsewhere_is_refused_before_a_file_there_is_touched(user):
+    (elsewhere := user.folder / "elsewhere").mkdir()
+    (elsewhere / "historic_predictions.pkl").write_text("not ours")
+    user.models.parent.mkdir()
+    assert "leads out of" in user.backtest({"freqai": {"identifier": "../../elsewhere"}}, status=2)
+    assert [path.name for path in elsewhere.iterdir()] == ["historic_predictions.pkl"]
+
+
 def test_a_strategy_for_the_stock_actions_is_refused(user):
     user.write_strategy(source=STRATEGY + STOCK_TARGETS)
     log = user.backtest(status=2)

@@ -42,7 +42,12 @@ def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledg
         frame.assign(**{name: (frame[name] * 1e-10).round(14) for name in PRICES}),
     )
     write_pair(user.datadir, SOL, "1h", frame[frame["date"] < "2024-03-16"])
+    rates = user.datadir / "futures" / "ETH_USDT_USDT-1h-funding_rate.feather"
+    pd.read_feather(rates).query("date >= '2024-02-20'").reset_index(drop=True).to_feather(rates)
     log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, agents=1)
+    for lack in (f"{ETH}: funding is missing before 2024-02-20", f"{BTC}: candles are missing"):
+        assert log.count(lack) == 2  # before the training, and in the summary
+        assert lack in user.ours("report")
     assert f"{SOL} window 2/2: no candles to trade." in log
     assert "Constant, so ignored: %%-volume." in log
     for stretch in TrackStore(user.models).backtest().stretches:

@@ -151,10 +151,12 @@ def test_sizing_an_own_reward_the_baseline_and_continual_learning_work_with_it(u
     assert set(user.trades()["pair"]) == set(PAIRS)
 
 
-def test_tuning_trains_one_agent_a_fold(user):
-    user.configure(shared(backtest_period_days=5), agents=1)
+def test_tuning_trains_one_agent_a_fold_and_needs_no_symbolic_link(user):
+    as_on_windows = user.write_model("    pass", "import os\nos.symlink = None")
+    user.configure(shared(backtest_period_days=5), as_on_windows, agents=1)
     text = user.ours("tune", "-c", "config.json", *user.dates(), "--trials", 3)
     assert "no trial saw: 3 pairs, 1 window" in text
+    assert "Probability of backtest overfitting, of the finished trials" in text
 
 
 @pytest.mark.parametrize(("days", "starts"), [(55, ["01-15", "01-25"]), ("all", ["01-01"] * 2)])

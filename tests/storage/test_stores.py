@@ -51,6 +51,21 @@ def test_a_pairs_name_is_never_a_path(tmp_path):
     assert store.newest_agent("../../up").record.pair == "../../up"
 
 
+def test_a_chart_gets_the_backtest_of_its_own_strategy_file_and_dates(tmp_path):
+    tracks, windows = TrackStore(tmp_path), track_of(*random_market(0, windows=2)).windows
+    paths = [tracks.traded_path("A/B", w.start, "key") for w in windows]
+    for path, window in zip(paths, windows, strict=True):
+        tracks.save_traded(path, window)
+    for rule, size, source in (("always", 2, "old"), ("edge", 1, "old"), ("promising", 2, "new")):
+        tracks.save_backtest(TrackRecord("", windows[:size], rule), paths[:size], source)
+
+    def charted(source, hours):
+        return tracks.charted(source, hour(0).timestamp(), hour(hours).timestamp()).trade_when
+
+    assert [charted("old", hours) for hours in (400, 200, 100)] == ["always", "edge", "edge"]
+    assert charted("edited since", 200) == "promising"
+
+
 def test_a_repeated_backtest_is_one_run_and_another_on_its_dates_is_a_trial(tmp_path):
     tracks, windows = TrackStore(tmp_path), track_of(*random_market(0, windows=2)).windows
     paths = {tracks.traded_path("A/B", w.start, "key"): w for w in windows}

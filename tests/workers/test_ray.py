@@ -40,6 +40,16 @@ def nobody():
         yield f"127.0.0.1:{closed.getsockname()[1]}"
 
 
+@pytest.mark.slow
+def test_auto_finds_the_cluster_and_one_without_cpus_is_named(monkeypatch):
+    with two_nodes(cpus=0) as empty:
+        monkeypatch.setenv("RAY_ADDRESS", empty.address)  # where "auto" looks first
+        with closing(RayPool("auto", 1)) as pool:
+            pool.drive(tasks.lose_patience_with_ray)
+            with pytest.raises(TrainingError, match="has had no CPU for 1 s"):
+                pool.call(os.getpid)
+
+
 def test_a_backtest_on_ray_has_the_local_pools_trades_and_importances(user, cluster):
     results = []
     for identifier, where in (("ppo", {}), ("ray", {"ray_address": cluster.address})):
