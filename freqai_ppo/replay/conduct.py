@@ -44,8 +44,6 @@ class Conduct:
         start = float(query["startTime"]) / 1000 if asked else now
         if self.busy_every and next(self._pages) % self.busy_every == 0:
             raise RateLimitError("Too many requests.")
-        if now - start >= self.slow_from_days * DAY:
-            self.closing.wait(self.delay)
         reach = (limits.candles or math.inf) * seconds if seconds else None
         reach = reach or (limits.funding_days or math.inf) * DAY
         if limits.refuses and now - start > reach:
@@ -53,6 +51,8 @@ class Conduct:
             raise RefusedRangeError(f"Only the last {what} are served.")
         if any(first <= start < last for first, last in self.refused):
             raise RefusedRangeError("This range is not served.")
+        if now - start >= self.slow_from_days * DAY:
+            self.closing.wait(self.delay)
         times = rows[:, 0]
         served = (times >= now - reach) & (1000 * times <= float(query.get("endTime", "inf")))
         for first, last in () if seconds else self.unfunded:

@@ -16,6 +16,8 @@ from freqai_ppo.replay.feed import CandleFeed
 class ReplayExchange(ThreadingHTTPServer):
     """Serves a feed from a background thread, for as long as its `with` block lasts."""
 
+    request_queue_size = 512  # a bot asks for all pairs at once, and a dropped one waits a second
+
     def __init__(self, feed: CandleFeed, port: int = 0, conduct: Conduct | None = None) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
