@@ -1,6 +1,7 @@
 """The FreqAI model."""
 
 import json
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -57,6 +58,7 @@ from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
 
 BOT_NICENESS = 10
+GRACE = 3  # seconds for which a bot that is stopping still fetches pages
 Frames = dict[str, DataFrame]  # by pair
 
 
@@ -223,9 +225,12 @@ class PPOModel(BaseReinforcementLearningModel):
             return
         self.trader.interrupt()
         self.trainer.close()
-        self._host.history.stop()
+        # The track record's last candles may need a page of funding. A download is cut short.
+        (cut := threading.Timer(GRACE, self._host.history.stop)).start()
         self.answers.close()
         self.trader.stop()
+        cut.cancel()
+        self._host.history.stop()
         with suppress(OSError):  # their log keeps them
             self._host.history.close()
 

@@ -166,14 +166,12 @@ class Recorder:
         *before, stretch = self.record.open[pair]
         first, last = (frame["date"].iat[row].to_pydatetime() for row in (0, -1))
         now = last + _step(stretch)
-        behind = any(self._next(each) < stretch.since for each in before)
-        if (
-            behind
-            or self._next(stretch) < first
-            or self._decisions.late.get(pair) == last.timestamp()
-        ):
+        gap = self._next(stretch) < first or any(self._next(s) < stretch.since for s in before)
+        if gap or self._decisions.late.get(pair) == last.timestamp():
             with suppress(StoppedError):  # the next start does it
-                self._tries(pair, now)
+                gap &= not self._tries(pair, now)
+        if gap:  # the latest so far are the only copy of what would be missing
+            return
         rows = frame.loc[
             frame["date"] >= self._next(stretch), ["date", "open", "high", "low", "close"]
         ]

@@ -78,7 +78,7 @@ def test_a_leverage_that_changes_is_named_in_the_summary_and_by_the_bot(free):
     booked = f"{len(free.trades())} of them at another leverage than the agent's, up to 3."
     assert booked in unwrapped(free.tested)
     assert booked in unwrapped(free.ours("report"))
-    assert free.ran.count("is traded at leverage 3, but its agent") == 1
+    assert len(re.findall("rpc strategy_msg: .* is traded at leverage 3, but", free.ran)) == 1
 
 
 def test_on_an_exchange_that_refuses_it_trains_on_what_there_is_stores_it_and_says_so(user):

@@ -159,9 +159,10 @@ def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(user):
     )
     log = run_bot(user, range(15))
     pauses = re.findall(
-        rf"{ETH}: retraining failed, and is tried again in (\d+ \w+). The last agent", log
+        rf"ERROR - {ETH}: retraining failed, and is tried again in (\d+ \w+). The last agent", log
     )
     assert pauses == ["60 s", "2 min", "4 min"]
+    assert log.count(f"rpc strategy_msg: {ETH}: retraining failed") == 1
     assert "The reward is NaN" in log
     assert (log.count(f"Feature importance  {BTC}"), log.count(f"Feature importance  {ETH}")) == (
         2,

@@ -7,14 +7,14 @@ from contextlib import closing
 
 import pytest
 
-from freqai_ppo.errors import TrainingError
+from freqai_ppo.errors import StoppedError, TrainingError, UserError
 from freqai_ppo.live import gatekeeper
 from freqai_ppo.live.aside import Aside, NotYet
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.workers.pool import Pool
 from tests import tasks
 from tests.rules import fit_follower
-from tests.stand_in import SWING, A, B
+from tests.stand_in import SWING, A, B, recorded
 
 
 def fail(_):
@@ -97,6 +97,24 @@ def test_a_download_that_hangs_at_midnight_holds_up_no_decision(bot, monkeypatch
     assert not running.trader._gatekeeper._settling.done()
     release.set()
     running.trader._gatekeeper._settling.result()
+
+
+@pytest.mark.parametrize("error", [StoppedError(), UserError("It does not answer.")])
+def test_a_record_that_cannot_be_added_to_after_a_retrain_has_no_hole(bot, error):
+    def hours():
+        return [h for first, n, *_ in recorded(running.folder) for h in range(first, first + n)]
+
+    def refuse(*_):
+        raise error
+
+    running = bot(freqai={"live_retrain_hours": 4})
+    running.run(range(5))
+    prices, running.prices = running.prices, refuse
+    running.run([5])
+    assert hours() == [0, 1, 2, 3]
+    running.prices = prices
+    running.run([6])
+    assert hours() == [0, 1, 2, 3, 4, 5]
 
 
 def test_a_deleted_temporary_folder_ends_no_training(tmp_path, monkeypatch):
