@@ -43,7 +43,8 @@ def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledg
     )
     write_pair(user.datadir, SOL, "1h", frame[frame["date"] < "2024-03-16"])
     rates = user.datadir / "futures" / "ETH_USDT_USDT-1h-funding_rate.feather"
-    pd.read_feather(rates).query("date >= '2024-02-20'").reset_index(drop=True).to_feather(rates)
+    paid = pd.read_feather(rates).query("date >= '2024-02-20 00:00Z'")
+    paid.reset_index(drop=True).to_feather(rates)
     log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, agents=1)
     for lack in (f"{ETH}: funding is missing before 2024-02-20", f"{BTC}: candles are missing"):
         assert log.count(lack) == 2  # before the training, and in the summary
