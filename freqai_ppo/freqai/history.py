@@ -47,9 +47,10 @@ class History:
         rows = series.between(first, end.timestamp() - closing + 1)
         # With all history asked for, a later beginning is as a rule the pair's listing.
         bounded = start > BEGINNING or limits_of(self._strategy.config).candles
-        late = len(rows) and rows[0, 0] - first >= step
-        if kind in TRADED and late and (bounded or series.fetcher.refusal):
-            self._lacks.history(pair, timeframe, rows[0, 0], series.fetcher.refusal)
+        if kind in TRADED and len(rows) and rows[0, 0] - first >= step:
+            refusal = series.fetcher.refusal_before(rows[0, 0])
+            if bounded or refusal:
+                self._lacks.history(pair, timeframe, rows[0, 0], refusal)
         return series.frame(rows)
 
     def payments(self, pair: str, start: datetime, end: datetime) -> Series | None:

@@ -40,7 +40,7 @@ class Fetcher:
     limit: Callable[[], int]  # candles in a page
     step: int  # seconds of one candle
     spacing: int  # the most seconds between rows where none is missing
-    refusal: str = ""  # the exchange's reason, if it has refused
+    _refused: tuple[float, str] = (-math.inf, "")  # before when, and the exchange's reason
     _forgets: float = 0  # when, in Unix time
     _answered: list[Span] = field(default_factory=list)
 
@@ -76,7 +76,7 @@ class Fetcher:
                 size, refusals = max((last - since) // 2, self.step), refusals + 1
                 if refusals < REFUSALS:
                     continue
-                self.refusal = str(error)
+                self._refused = last, str(error)
                 self.answered(-math.inf, min(last, settled))
                 break
             if len(within(page, since, last)):
@@ -91,6 +91,11 @@ class Fetcher:
             todo = _without(todo, [done])
             self.answered(done[0], min(done[1], settled))
         return within(joined(*found), start, end)
+
+    def refusal_before(self, first: float) -> str:
+        """The exchange's reason, if a refusal is why rows begin here. A later listing is none."""
+        until, reason = self._refused
+        return reason if first <= until + self.spacing else ""
 
     def _remembered(self) -> list[Span]:
         if time.time() >= self._forgets:

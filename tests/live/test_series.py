@@ -85,7 +85,7 @@ def test_each_exchange_gives_what_the_table_says_and_nothing_is_made_up(name):
     found, reach = candles.fetch(), limits.candles or len(ALL)
     np.testing.assert_array_equal(found, ALL[-len(found) :])
     assert reach - limits.refuses * limits.page / 16 <= len(found) <= reach
-    assert bool(candles.fetcher.refusal) == limits.refuses
+    assert bool(candles.fetcher.refusal_before(found[0, 0])) == limits.refuses
 
     funding = Exchange(ALL[::8], limits.funding_page, 8 * HOUR, limits=limits)
     found = funding.fetch()
@@ -100,6 +100,12 @@ def test_a_refused_range_ends_the_download_and_keeps_what_is_held():
     asked = len(exchange.asked)
     exchange.fetch(found)
     assert len(exchange.asked) == asked
+
+
+def test_a_listing_after_the_exchanges_limit_is_not_blamed_on_its_refusal():
+    listed = Exchange(ALL[-9900:], limit=1000, limits=LIMITS["gate"])
+    assert listed.fetcher.refusal_before(listed.fetch()[0, 0]) == ""
+    assert listed.fetcher.refusal_before(ALL[-10_000, 0])
 
 
 def test_a_payment_that_is_published_late_is_asked_for_again():
