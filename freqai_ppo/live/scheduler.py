@@ -1,6 +1,5 @@
 """Keeping each agent fresh, in a background thread."""
 
-import gc
 import threading
 import time
 from contextlib import suppress
@@ -17,6 +16,7 @@ from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.live.alerts import LONGEST, Alerts
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
+from freqai_ppo.live.memory import release_memory
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.report.window_table import message
 from freqai_ppo.storage.prediction_log import PredictionLog
@@ -195,7 +195,7 @@ class Scheduler:
                 self._host.tell(text[:LONGEST])
         finally:
             state.settled.set()
-            gc.collect()  # else memory creeps with each retrain
+            release_memory()
 
     def _retrain(self, state: AgentState) -> None:
         if not (pairs := self._listed(state)):

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from freqai_ppo.agent.record import Record
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -24,7 +26,8 @@ class BotRecord:
         self._name, self._copies = root.name, (root / "traded/bot", root / "traded/bot_copy")
         self._sound: dict[Path, Path] = {}  # by a file whose other copy is not, its sound one
         self.lost: set[Path] = set()
-        self._windows = self._read_all("*/[0-9]*.npz", formats.read_traded)
+        read = partial(_read_sharing, {})
+        self._windows = self._read_all("*/[0-9]*.npz", read)
         self._last = {window.record.pair: window for window in self._windows.values()}
         stretches = self._read_all("*/open.json", formats.read_open).values()
         self.open = {own[0].record.pair: own for own in stretches if own}  # oldest first
@@ -32,7 +35,7 @@ class BotRecord:
         self.wallets = [formats.made(Wallet, each) for each in wallets]
         self.trials: int = self._json(_EARLIER, "earlier record").get("trials", 0)
         # These are written first, so without that file they are of a catch-up that was cut short.
-        earlier = self._read_all("earlier/*/*.npz", formats.read_traded) if self.trials else {}
+        earlier = self._read_all("earlier/*/*.npz", read) if self.trials else {}
         self.earlier = list(earlier.values())
         self.lost = {path for path in self.lost if path.suffix == ".npz"}
 
@@ -130,6 +133,14 @@ class BotRecord:
     def _write(self, path: Path, content: bytes) -> None:
         for copy in self._copies:
             write_atomically(copy / path, content)
+
+
+def _read_sharing(known: dict[str, Record], content: bytes) -> OutOfSample:
+    """Each pair's file repeats its agent's record, which is most of a window's memory."""
+    window = formats.read_traded(content)
+    own = window.record
+    shared = replace(known.setdefault(own.fingerprint, own), pair=own.pair, costs=own.costs)
+    return replace(window, record=shared) if shared == own else window
 
 
 def _path_of(window: OutOfSample) -> Path:

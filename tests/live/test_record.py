@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.storage.bot_record import BotRecord
+from freqai_ppo.storage.formats import read_traded
 from harness.arrays import hour
 from tests.stand_in import FIRST, SWING, A, B, Bot, candles_with, recorded
 
@@ -162,3 +164,15 @@ def test_a_pair_that_leaves_keeps_its_losses_even_if_the_exchange_has_dropped_it
     running.run(range(8, 40))
     own = [w for w in BotRecord(tmp_path).settled().windows if w.record.pair == A]
     assert [w.table[:, 0].tolist() for w in own] == [[*SWINGING, 1]]
+
+
+def test_one_agents_windows_share_its_record_in_memory_and_equal_their_files(bot, tmp_path):
+    bot(pairs=(A, B), train_on="whitelist", freqai={"live_retrain_hours": 100}).run(range(30))
+    first, second = BotRecord(tmp_path).windows()
+    assert first.record.settings is second.record.settings
+    files = sorted(tmp_path.glob("traded/bot/*/[0-9]*.npz"))
+    assert [first.record, second.record] == [read_traded(f.read_bytes()).record for f in files]
+
+    other = replace(second.record, steps=second.record.steps + 1)
+    BotRecord(tmp_path).save(replace(second, record=other))
+    assert [window.record for window in BotRecord(tmp_path).windows()] == [first.record, other]
