@@ -19,7 +19,7 @@ from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.storage.repair import PREDICTIONS
 from harness.bots import HOUR, START, bot_trades, hour_of, meter_reports, run_bot
 from harness.launcher import Launcher
-from harness.user_dir import STRATEGY, UserDir, generate
+from harness.user_dir import UNSAVED, UserDir, generate
 
 PAIRS = example_config()["exchange"]["pair_whitelist"]
 MORE = ("BCH", "ETC", "FIL", "NEAR", "TRX", "XLM", "XTZ", "AAVE", "ALGO", "APT", "ARB")
@@ -52,7 +52,7 @@ def writes(_):
     with _user(candles) as user:
         dates = pd.date_range(first, periods=year - 1, freq="5min", unit="ms")
         past = pd.DataFrame(1.0, range(len(dates)), prediction_columns(0)).assign(date_pred=dates)
-        user.write_strategy(source=STRATEGY.partition("def populate_exit")[0])  # it saves frames
+        user.write_strategy(source=UNSAVED)
         user.models.mkdir(parents=True)
         (user.models / PREDICTIONS).write_bytes(pickle.dumps({p: past.copy() for p in pairs}))
         freqai = {"backtest_period_days": 60, "feature_parameters": {"include_timeframes": ["5m"]}}

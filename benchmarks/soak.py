@@ -18,7 +18,7 @@ from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.storage.bot_record import BotRecord
 from harness.bots import CONTRARIAN, HOUR, START, STOPPED, bot_trades, launch_bot, meter_reports
 from harness.launcher import Launcher
-from harness.user_dir import UserDir
+from harness.user_dir import UNSAVED, UserDir
 
 PAIRS = example_config()["exchange"]["pair_whitelist"][:12]
 FIRST, STEP, YEAR = pd.Timestamp("2024-06-25", tz="UTC"), 4, 6 * 365
@@ -41,12 +41,13 @@ def _span(first, last):
     return [pd.Timestamp(day, tz="UTC").timestamp() for day in (first, last)]
 
 
+OUTAGE = _span("2025-01-10", "2025-01-12")
 CONDUCT = {
     "limits": asdict(replace(LIMITS["gate"], page=150)),
     "delay": 0.1,
     "slow_from_days": 20,
     "busy_every": 500,
-    "refused": [_span("2023-10-01", "2023-12-01"), _span("2025-01-10", "2025-01-12")],
+    "refused": [_span("2023-10-01", "2023-12-01"), OUTAGE],
     "unfunded": [_span("2024-09-01", "2024-09-20")],
 }
 
@@ -79,6 +80,7 @@ def _soak(kills):
         ReplayExchange(CandleFeed(CANDLES)) as exchange,
     ):
         user = UserDir(Path(folder), exchange, CANDLES, launcher)
+        user.write_strategy(source=UNSAVED)
         light = {"train_on": "whitelist", "agents": 1, "train_cycles": 5, "refit": False}
         user.configure(CONFIG, user.write_model(CONTRARIAN), **light)
         log = "\n".join(_live(user, kills))
@@ -90,19 +92,23 @@ def _soak(kills):
     # From the first agent's first candle to the last that closed
     first, last = min(own.min() for own in times.values()), candles["time"].max()
     expected = np.arange(first, last, 3600 * STEP)
+    unserved = (candles["time"] - 3600 * STEP).between(*OUTAGE, inclusive="left")
     facts = {
         "kills": kills,
         "retrains": retrains,
         "trades": len(trades),
         "trades in the track record": sum(part.ledger.trades for part in record.stretches),
-        "stranded after a candle": candles["stranded"].sum(),
+        "stranded after a candle": candles["stranded"][~unserved].sum(),
+        "held while no candle was served": candles["stranded"][unserved].sum(),
+        "messages of that": log.count("has an open trade, and gets no decisions"),
         "candles in the record, each pair": len(expected),
         "missing": sum(len(np.setdiff1d(expected, own)) for own in times.values()),
         "twice": sum(len(own) - len(set(own)) for own in times.values()),
         "errors of ours": len(re.findall("freqai_ppo - ERROR", log)),
     }
     show("The year", facts, [facts.values()])
-    print(*sorted(set(re.findall(r"freqai_ppo - (?:WARNING|ERROR) - (.*)", log))), sep="\n")
+    said = re.findall(r"freqai_ppo - (?:WARNING|ERROR) - (.*)", log)
+    print(*sorted({line for line in said if "train_cycles" not in line}), sep="\n")
     tenths = candles.groupby((candles["time"] - first).clip(0) * 10 // (last + 1 - first))
     rows = [
         (n + 1, f"{own['memory'].median() / 1e6:.0f}", int(own["files"].median()), written)

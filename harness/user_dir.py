@@ -68,6 +68,7 @@ class Mine(AgentStrategy):
         dataframe.to_pickle(self.config["user_data_dir"] / (metadata["pair"][:3] + ".pkl"))
         return dataframe
 """
+UNSAVED = STRATEGY.partition("def populate_exit")[0]  # for a count of what the bot itself writes
 
 
 def generate(folder, pairs=(BTC, ETH), timeframe="1h", candles=2400, seed=0, start=FIRST_CANDLE):
