@@ -76,7 +76,7 @@ def _soak(kills):
     require_candles()
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(Launcher(patience=7200)) as launcher,
+        closing(Launcher(patience=6 * 3600)) as launcher,
         ReplayExchange(CandleFeed(CANDLES)) as exchange,
     ):
         user = UserDir(Path(folder), exchange, CANDLES, launcher)
