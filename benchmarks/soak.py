@@ -92,7 +92,8 @@ def _soak(kills):
     # From the first agent's first candle to the last that closed
     first, last = min(own.min() for own in times.values()), candles["time"].max()
     expected = np.arange(first, last, 3600 * STEP)
-    unserved = (candles["time"] - 3600 * STEP).between(*OUTAGE, inclusive="left")
+    # A request for the newest candles has no start, so it is refused by the time on the clock.
+    unserved = candles["time"].between(*OUTAGE, inclusive="left")
     facts = {
         "kills": kills,
         "retrains": retrains,
