@@ -7,11 +7,23 @@ import zlib
 logger = logging.getLogger("freqai_ppo")
 
 # What reading a cut or foreign file raises.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, AttributeError)
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+)
 
 
 class UserError(Exception):
     """Something that the user can put right. The message names the cause and the fix."""
+
+
+class DamagedError(UserError, ValueError):
+    """A file is not what it should be."""
 
 
 class TrainingError(Exception):

@@ -58,7 +58,13 @@ def moment(when: datetime) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    units = (("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("min", 60))
+    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("s", 1))
+    return f"{seconds / length:,.0f} {name}"
+
+
+def size(in_bytes: float) -> str:
+    return f"{in_bytes / 1e6:,.0f} MB" if in_bytes < 1e9 else f"{in_bytes / 1e9:,.1f} GB"
 
 
 def printable(name: str) -> str:

@@ -138,7 +138,7 @@ def drive(plan, kind=Driver):
         driver = kind(plan, clock, exchange.feed)
         Worker._sleep = lambda worker, _: driver.pause(worker)
         write_config(Path("exchange.json"), merged(QUICK, exchange.config, plan.get("config", {})))
-        main(["trade", "-c", "config.json", "-c", "exchange.json"])
+        main(["trade", "-c", plan.get("config_file", "config.json"), "-c", "exchange.json"])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from tests.docs import DOCS
 
 ROOT = Path(__file__).parents[1]
 ORDER = [  # each imports only from those before it
-    *("errors", "files", "hashing", "text", "config", "market", "data", "agent", "evaluation"),
+    *("errors", "text", "files", "hashing", "config", "market", "data", "agent", "evaluation"),
     *("importance", "storage", "workers", "training", "report", "walkforward", "live", "tuning"),
     *("controls", "replay", "freqai", "cli", "__main__", "__init__"),
 ]

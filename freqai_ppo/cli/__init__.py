@@ -44,6 +44,13 @@ def _parser() -> argparse.ArgumentParser:
     command = add("init", "init.init", "add the model, a strategy and a config to a user_data")
     command.add_argument("--userdir", type=Path, default=Path("user_data"))
 
+    purpose = "write a subclass and a config that run any FreqAI strategy with our agent"
+    command = add("switch", "switch.switch", purpose)
+    command.add_argument("--force", action="store_true", help="replace the files that it wrote")
+    command.add_argument("--format", choices=("table", "json"), default="table")
+    command.set_defaults(freqtrade=[])
+    command.epilog = "Other arguments are those of `freqtrade backtesting`, such as -c and -s."
+
     command = add("demo", "demo.demo", "backtest two generated pairs, offline")
     command.add_argument("--dry-run", action="store_true", help="run the bot, on 1m candles")
     command.add_argument("--folder", type=Path, default=Path("user_data/demo"), help="its files")

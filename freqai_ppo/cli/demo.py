@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.cli.places import variables
 from freqai_ppo.cli.replay import run_freqtrade
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
@@ -94,6 +95,6 @@ def _config(folder: Path, exchange: ReplayExchange, changes: dict[str, Any]) -> 
 
 def _freqtrade(*arguments: str) -> int:
     print(LABEL, flush=True)
-    status = run_freqtrade(arguments)
+    status = run_freqtrade(arguments, without=variables())  # they are for the user's own bot
     print(LABEL)
     return status

@@ -1,15 +1,20 @@
 """`freqai-ppo doctor`."""
 
+import sys
 from argparse import Namespace
 
 from freqai_ppo.freqai.doctor import examine
-from freqai_ppo.freqai.finding import PROBLEM
+from freqai_ppo.freqai.finding import Finding
 from freqai_ppo.freqai.offline import backtest_config
 
 
 def doctor(arguments: Namespace) -> int:
-    levels = []
-    for finding in examine(backtest_config(arguments.freqtrade)):
-        print(f"{finding.level:8} {finding.text}", flush=True)
-        levels.append(finding.level)
-    return int(PROBLEM in levels)
+    out, said = sys.stdout, set()  # while it runs, what the strategy prints is dropped
+
+    def say(finding: Finding) -> None:
+        if finding not in said:
+            lines = (line.strip() for line in finding.text.splitlines())
+            print(f"{finding.level:8}", f"\n{'':9}".join(lines), file=out, flush=True)
+        said.add(finding)
+
+    return examine(backtest_config(arguments.freqtrade), say)

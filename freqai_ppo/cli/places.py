@@ -1,5 +1,6 @@
 """From a command's arguments to the user's config, folders and runs."""
 
+import os
 import re
 from argparse import Namespace
 from datetime import UTC, datetime
@@ -8,9 +9,11 @@ from typing import Any
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.files import run_path
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.track_store import TrackStore
 
+VARIABLES = "FREQTRADE__"
 _MARK = "run_params.json"  # FreqAI writes it for every identifier
 
 
@@ -21,11 +24,27 @@ def config_paths(arguments: Namespace) -> list[str]:
 
 
 def user_config(arguments: Namespace) -> dict[str, Any]:
-    if not (paths := config_paths(arguments)):
-        return {}
+    paths = config_paths(arguments)
+    if not (paths or variables()):
+        return {}  # without the slow import
     from freqai_ppo.freqai.offline import read_config
 
     return read_config(paths)
+
+
+def variables() -> list[str]:
+    return sorted(name for name in os.environ if name.startswith(VARIABLES))
+
+
+def overriding(config: dict[str, Any]) -> list[str]:
+    """The environment's variables that would undo a key of this config."""
+
+    def is_set(block: Any, keys: list[str]) -> bool:
+        if not (keys and isinstance(block, dict)):
+            return True
+        return any(key.lower() == keys[0] and is_set(block[key], keys[1:]) for key in block)
+
+    return [name for name in variables() if is_set(config, name.lower().split("__")[1:])]
 
 
 def user_data(arguments: Namespace, config: dict[str, Any]) -> Path:
@@ -44,12 +63,12 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
     known = sorted(path.parent.name for path in models.glob(f"[!.]*/{_MARK}"))
     only = known[0] if len(known) == 1 else ""
     name = name or config.get("freqai", {}).get("identifier") or only
-    if not name or not (models / name).is_dir():
+    if not name or not run_path(models, name).is_dir():
         others = (
             f"Name one of: {', '.join(known)}." if known else "Run a backtest, or pass --userdir."
         )
         raise UserError(f"{models} holds no run{f' named {name}' * bool(name)}. {others}")
-    return models / name, back
+    return run_path(models, name), back
 
 
 def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Path]:

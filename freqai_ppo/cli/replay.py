@@ -1,5 +1,6 @@
 """`freqai-ppo replay`: the user's own bot, against their stored candles."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.cli.example import merged, write_config
-from freqai_ppo.cli.places import config_paths, moment_of, user_config, user_data
+from freqai_ppo.cli.places import config_paths, moment_of, overriding, user_config, user_data
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
@@ -50,8 +51,11 @@ def replay(arguments: Namespace) -> int:
             f"{_date(feed.clock() - feed.shift)} there, and the candles end at {_date(last)}.",
             flush=True,
         )
+        clashing = overriding(isolated)
         if paths and not arguments.serve:
-            return run_freqtrade(command)
+            return run_freqtrade(command, without=clashing)
+        if clashing:
+            print(f"First unset {', '.join(clashing)}, or the bot would leave its rehearsal.")
         yours = [] if paths else ["--config", "YOUR_CONFIG"]
         line = command_line(["freqtrade", "trade", *yours, *command[1:]])
         print(f"Start the bot with: {line}", flush=True)
@@ -59,8 +63,10 @@ def replay(arguments: Namespace) -> int:
     return 0
 
 
-def run_freqtrade(arguments: Sequence[str]) -> int:
-    with subprocess.Popen([sys.executable, "-Pm", "freqtrade", *arguments]) as process:
+def run_freqtrade(arguments: Sequence[str], without: Sequence[str]) -> int:
+    """`without` names variables of the environment."""
+    env = {name: value for name, value in os.environ.items() if name not in without}
+    with subprocess.Popen([sys.executable, "-Pm", "freqtrade", *arguments], env=env) as process:
         before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         try:
             process.wait()

@@ -5,9 +5,11 @@ from argparse import Namespace
 from contextlib import closing
 from importlib.util import find_spec
 
-from freqai_ppo.config.fields import Count, Positive, check
+from freqai_ppo.config.fields import Positive, check, whole
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.offline import backtest_config
+
+MOST_TRIALS, MOST_JOBS = 1_000_000, 1024
 
 
 def tune(arguments: Namespace) -> None:
@@ -17,9 +19,9 @@ def tune(arguments: Namespace) -> None:
     from freqai_ppo.tuning.search import Budget, Search, result_text
 
     budget = Budget(
-        check("--trials", arguments.trials, Count),
+        check("--trials", arguments.trials, whole(1, MOST_TRIALS)),
         60 * check("--minutes", arguments.minutes, Positive),
-        check("--jobs", arguments.jobs, Count),
+        check("--jobs", arguments.jobs, whole(1, MOST_JOBS)),
     )
     with closing(loaded(backtest_config(arguments.freqtrade, logging.WARNING))) as backtest:
         model = backtest.model

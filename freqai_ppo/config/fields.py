@@ -73,9 +73,9 @@ def setting(default: Any, meaning: str, unset: str = "none", **cases: Any) -> An
 
 
 class Block(BaseModel):
-    """A block of the config that is ours alone, so that an unknown key in it is a mistake."""
+    """A block of the config that is ours alone, so that a near miss of a key is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
+    model_config = ConfigDict(extra="ignore", frozen=True, protected_namespaces=())
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self if name in self.model_fields_set}
@@ -98,10 +98,6 @@ def mistakes(error: ValidationError, model: type[Block], written: Any) -> Iterat
         block, path = model, ""
         for key in map(str, found["loc"]):
             path, known = f"{path}.{key}".lstrip("."), block.model_fields
-            if key not in known:
-                fix = suggestion(key, known) or f"Remove it, or use one of: {', '.join(known)}."
-                yield f"{path} is not a setting. {fix}"
-                break
             if not (inner := block_in(known[key])) or not isinstance(lookup(written, path), dict):
                 yield _wrong(path, lookup(written, path), wants(known[key].metadata))
                 break
@@ -117,9 +113,12 @@ def check(name: str, value: Any, kind: Any) -> Any:
         raise UserError(_wrong(name, value, wants(get_args(kind)))) from None
 
 
+def closest(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)), None)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
-    return f"Did you mean {close[0]}?" if close else ""
+    return f"Did you mean {close}?" if (close := closest(word, known)) else ""
 
 
 def lookup(block: Any, path: str) -> Any:

@@ -4,7 +4,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from freqai_ppo.config import fields as f
 from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
@@ -21,6 +21,8 @@ EXACT_UPDATES, LEAST_CYCLES = (80, 200), 3
 ENTROPY, ENTROPY_RANGE = 9, (0.03, 0.25)  # of exact rollouts: over the root of the rows
 LEARNING_RATE, LEARNING_RATE_UNITS = 0.007, 32
 
+MOST_LEVELS = 20
+
 _SB3, _FREQAI = "As in SB3.", "As in FreqAI."
 
 
@@ -34,7 +36,7 @@ class Importance(Block):
 
 
 class Sizing(Block):
-    levels: f.whole(1, 20) = setting(4, "Steps from flat to the full stake, on each side.")
+    levels: f.whole(1, MOST_LEVELS) = setting(4, "Steps from flat to the full stake, on each side.")
     risk_aversion: NotNegative = setting(
         0.1, "Penalises variance. The full stake pays from a Sharpe ratio of twice this a candle."
     )
@@ -153,7 +155,7 @@ class PPOParameters(Block):
     max_grad_norm: Positive = setting(0.5, _SB3)
     target_kl: f.optional(Positive) = setting(None, _SB3)
     stats_window_size: Count = setting(100, "Accepted. No episode statistics are kept.")
-    verbose: f.whole(0) = setting(0, "Accepted. Workers print nothing.")
+    verbose: f.whole(-1) = setting(0, "Accepted. Workers print nothing.")
     device: f.one_of("cpu", "auto") = setting("cpu", "Training runs on the CPU.")
     use_sde: Flag = setting(None, "Only with rl_config.sizing.", "as in sizing")
     sde_sample_freq: f.whole(-1) = setting(None, "Only with rl_config.sizing.", "as in sizing")
@@ -166,8 +168,6 @@ class PPOParameters(Block):
 
 class FreqaiBlock(Block):
     """A block of FreqAI's, of which only some keys mean something here."""
-
-    model_config = ConfigDict(extra="ignore")
 
 
 def _share_or_count(size: float) -> float:

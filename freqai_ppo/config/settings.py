@@ -10,10 +10,14 @@ from pydantic import ValidationError
 
 from freqai_ppo.config.fields import lookup, mistakes
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, WHITELIST, Freqai, RLConfig, Sizing, Tuned
+from freqai_ppo.config.limits import excesses
+from freqai_ppo.config.notes import strangers
 from freqai_ppo.errors import UserError
+from freqai_ppo.text import printable
 
 _NOISE = ("use_sde", "sde_sample_freq")  # SB3's own keys for gSDE, which belong to sizing here
 NOT_FOR_PPO = ("seed", "verbose", "device", "policy_kwargs", *_NOISE)
+_MAY_BE_NULL = ("clip_range_vf", "target_kl")  # and are then part of a fingerprint
 BEGINNING = datetime(2009, 1, 1, tzinfo=UTC)  # before any exchange's first candle
 
 
@@ -96,7 +100,15 @@ class OwnCode:
 
 def read_settings(written: Mapping[str, Any], own: OwnCode = OwnCode()) -> Settings:
     """Check the `freqai` block as the user wrote it, and list every mistake at once."""
-    found = list(_conflicts(written, own.env))
+    found = [
+        *(
+            f"{printable(key.path)} is not a setting. Did you mean {key.meant}?"
+            for key in strangers(written)
+            if key.misspelt
+        ),
+        *excesses(written),
+        *_conflicts(written, own.env),
+    ]
     try:
         freqai = Freqai.model_validate(_in_effect(written))
     except ValidationError as error:
@@ -150,12 +162,11 @@ def _must_sample(rl: RLConfig, own: OwnCode) -> str | None:
 
 
 def _in_effect(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Without the keys that have no effect, and the nulls among FreqAI's own."""
-    ours = prefix.startswith(("rl_config", "model_training_parameters"))
+    """Without the keys that have no effect. A null is how a later config file removes a key."""
     return {
         key: _in_effect(value, f"{prefix}{key}.") if isinstance(value, dict) else value
         for key, value in block.items()
-        if f"{prefix}{key}" not in NO_EFFECT and (ours or value is not None)
+        if f"{prefix}{key}" not in NO_EFFECT and (value is not None or key in _MAY_BE_NULL)
     }
 
 

@@ -37,6 +37,15 @@ class Lacks:
             text = f"candles are missing {when}. Training leaves those dates out."
             self._unsaid.append((data.spec.pair, text, ""))
 
+    def gaps(self, data: PairData, since: datetime) -> None:
+        for gap in (gap for gap in data.gaps if gap.end > since.timestamp()):
+            if self._new(gap.pair, f"{gap.timeframe} gaps", [(gap.start, gap.end)]):
+                text = (
+                    f"there are no {gap.timeframe} candles {gap.when}. Features are made from "
+                    f"them, so no agent trains or predicts on those dates. {gap.fix}"
+                )
+                self._unsaid.append((gap.pair, text, ""))
+
     def funding(self, pair: str, paid: Series | None, start: datetime, end: datetime) -> None:
         first, last = start.timestamp(), end.timestamp()
         times = pd.DatetimeIndex([] if paid is None else paid.index).as_unit("s").asi8

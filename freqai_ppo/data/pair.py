@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
+from freqai_ppo.data.gaps import Gap, long_runs
 from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Market, seconds_of, usable_candles
@@ -17,7 +18,6 @@ from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
 
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
-HOLE_CANDLES, HOLE_SECONDS = 12, 6 * 3600  # a still price for as long as both is no market
 _CHUNK = 2**21  # values that are converted at once
 
 
@@ -47,6 +47,7 @@ class PairData:
     dates: pd.DatetimeIndex  # (candles,), when each opens
     prices: Prices
     columns: Mapping[str, NDArray] = field(default_factory=dict)  # (candles,), for a user's reward
+    gaps: tuple[Gap, ...] = ()  # of the other series that its features are made from
 
     @property
     def width(self) -> int:
@@ -62,10 +63,7 @@ class PairData:
     def holes(self) -> list[tuple[int, int]]:
         """The rows, as slices, of long runs of the flat candles that freqtrade fills a gap with."""
         prices = self.prices
-        edges = np.flatnonzero(np.diff(prices.highs == prices.lows, prepend=False, append=False))
-        least = max(HOLE_CANDLES, HOLE_SECONDS / self.spec.candle_seconds)
-        runs = edges.reshape(-1, 2)
-        runs = runs[runs[:, 1] - runs[:, 0] >= least].tolist()
+        runs = long_runs(prices.highs == prices.lows, self.spec.candle_seconds)
         return [(first, stop) for first, stop in runs if not np.ptp(prices.opens[first:stop])]
 
     @property
@@ -86,7 +84,7 @@ class PairData:
         features = self.features[first : stop + self.width - 1]
         columns = {name: values[first:stop] for name, values in self.columns.items()}
         dates, prices = self.dates[first:stop], self.prices[first:stop]
-        return PairData(self.spec, self.names, features, dates, prices, columns)
+        return PairData(self.spec, self.names, features, dates, prices, columns, self.gaps)
 
     def before(self, moment: datetime) -> int:
         """How many candles open before this moment."""

@@ -1,7 +1,7 @@
 """A panel of pairs, and the window of it that one training uses, split by date."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,6 +14,7 @@ from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.scaling import Scaling, complete_rows, fit_scaling
+from freqai_ppo.data.shortage import cause_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.candles import Markets, numbered
@@ -27,6 +28,10 @@ OPEN = datetime(9999, 1, 1, tzinfo=UTC)  # the end of a bot's trading, which nob
 
 class TooEarlyError(UserError):
     """The pair's history has not begun, or has only just. That is no fault of the config."""
+
+    def __init__(self, text: str, brief: str = "") -> None:
+        super().__init__(text)
+        self.brief = brief
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,6 @@ class Panel:
 
     def trading_in(self, split: Split) -> "Panel":
         return self.where(lambda data: data.before(split.end) < data.before(split.until))
-
-    def can_train(self, split: Split, config: TrainConfig) -> bool:
-        """Whether a walk-forward has an agent for this split."""
-        try:
-            return self.trades_in(split) and bool(self.window(split, config))
-        except TooEarlyError:
-            return False
 
     def window(self, split: Split, config: TrainConfig) -> "Window":
         """The last dates validate, for every pair, so that none trains on another's later rows."""
@@ -130,20 +128,9 @@ class Panel:
             f"{MIN_VALIDATION}."
         )
         data = max(self, key=lambda data: data.before(split.end) - data.before(split.start))
-        inside = data.between(split.start, split.end)
-        begins = data.dates[data.usable] if data.usable.any() else data.dates
-        if not len(inside.dates) or begins[0] > split.start:
-            return TooEarlyError(f"{problem} Download earlier candles, or raise train_period_days.")
-        if inside.holes:
-            return TooEarlyError(f"{problem} The other candles are missing. Download them.")
-        missing = (~np.isfinite(inside.features[inside.width - 1 :])).mean(axis=0)
-        if missing.max() > 0:
-            return UserError(
-                f"{problem} {data.names[missing.argmax()]} is NaN or infinite on "
-                f"{missing.max():.0%} of them. Mend or delete that feature, or raise "
-                "startup_candle_count."
-            )
-        return UserError(f"{problem} Raise train_period_days, or change test_size.")
+        cause = cause_of(data, split.start, split.end, MIN_TRAINING + MIN_VALIDATION)
+        text = f"{problem} {cause.text}"
+        return TooEarlyError(text, cause.brief) if cause.passes else UserError(text)
 
 
 Fold = tuple[Panel, Split]
@@ -174,6 +161,30 @@ class Window:
     def seed(self, purpose: str | int) -> int:
         """It depends on neither the order of pairs nor the number of cores."""
         return int(digest(self.config.seed, self.name, self.split.end.timestamp(), purpose)[:7], 16)
+
+
+def trainable(
+    folds: Sequence[Fold],
+    config: TrainConfig,
+    left_out: Callable[[TooEarlyError], None] = lambda _: None,
+) -> list[Fold]:
+    """Those that a walk-forward has an agent for. It is a mistake to have none."""
+    found, reason = [], None
+    for panel, split in (fold for fold in folds if fold[0].trades_in(fold[1])):
+        try:
+            panel.window(split, config)
+            found.append((panel, split))
+        except TooEarlyError as error:
+            left_out(reason := error)
+    if not found:
+        raise no_window(reason)
+    return found
+
+
+def no_window(reason: UserError | None) -> UserError:
+    return UserError(
+        f"No window could be trained. {reason or 'Download candles for the timerange.'}"
+    )
 
 
 def _refuse_other_features(data: PairData, other: PairData) -> None:

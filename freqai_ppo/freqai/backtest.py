@@ -21,7 +21,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import GATE, prediction_columns
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.data.window import Panel, Split, no_window
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -156,8 +156,7 @@ class Backtest:
         traded, progress = self._traded, self.progress
         self._traded, self.progress = {}, Progress(progress.console)
         if not traded:
-            reason = progress.too_early or "Download candles for the timerange."
-            raise UserError(f"No window could be trained. {reason}")
+            raise no_window(progress.too_early)
         if (tuning := config.trials_at(min(window.start for window in traded.values()))) > 1:
             logger.warning(
                 "The settings were tuned on candles up to %s, so earlier results flatter them.",

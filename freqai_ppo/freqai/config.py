@@ -8,15 +8,20 @@ from typing import Any
 
 import freqtrade
 from freqtrade.config_schema import CONF_SCHEMA
+from freqtrade.configuration import TimeRange
 from freqtrade.constants import Config
+from freqtrade.enums import TRADE_MODES, RunMode
 from freqtrade.exceptions import OperationalException
-from freqtrade.misc import is_path_in_dir
+from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 
 from freqai_ppo.config.keys import notes_on_unused
+from freqai_ppo.config.limits import MOST_WINDOWS
+from freqai_ppo.config.notes import strangers_line, surprises
 from freqai_ppo.config.settings import OwnCode, Settings, read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError, logger
-from freqai_ppo.text import printable
+from freqai_ppo.files import run_path
+from freqai_ppo.market.candles import DAY
 from freqai_ppo.workers.ray_pool import require_ray
 
 NEWEST_TESTED = "2026.11"  # raise it once `make test-newest` passes on a later one
@@ -25,9 +30,7 @@ _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parame
 
 
 def load_settings(config: Config, code: OwnCode) -> Settings:
-    freqai = config["freqai"]
-    written = config.get("original_config", config).get("freqai", {})
-    own = _as_written(freqai, written, CONF_SCHEMA["definitions"]["freqai"])  # type: ignore[index]
+    freqai, own = config["freqai"], as_written(config)
     settings = read_settings(own, code)
     features = freqai["feature_parameters"]
     if not features.get("indicator_periods_candles"):
@@ -41,19 +44,54 @@ def load_settings(config: Config, code: OwnCode) -> Settings:
         logger.warning(warning)
     for note in (*notes_on_unused(own), *settings.notes):
         logger.info(note)
-    freqai["rl_config"] = _NEEDED | freqai.get("rl_config", {})
+    if line := strangers_line(own):
+        logger.warning(line)
+    for note in surprises(settings.freqai) if config.get("runmode") in TRADE_MODES else ():
+        logger.info(note)
+    given = freqai.get("rl_config", {}).items()
+    freqai["rl_config"] = _NEEDED | {key: value for key, value in given if value is not None}
     return settings
 
 
 def models_folder(config: Config) -> Path:
-    """FreqAI checks this too, but only after we have read and repaired files there."""
-    models, identifier = Path(config["user_data_dir"]) / "models", config["freqai"]["identifier"]
-    if not is_path_in_dir(models / str(identifier), models):
+    return run_path(Path(config["user_data_dir"]) / "models", config["freqai"]["identifier"])
+
+
+def check_timerange(config: Config) -> None:
+    """FreqAI would count windows from 1970, or without end."""
+    if config.get("runmode") in TRADE_MODES or config.get("freqai_backtest_live_models"):
+        return
+    if config.get("runmode") == RunMode.WEBSERVER and not config.get("timerange"):
+        return
+    dates = TimeRange.parse_timerange(config.get("timerange"))
+    if not (dates.startts and dates.stopts):
         raise UserError(
-            f'freqai.identifier is "{printable(str(identifier))}", which leads out of {models}. '
-            "Use a plain name."
+            f"The timerange has no {'end' if dates.startts else 'start'}. FreqAI needs a "
+            "--timerange with both ends, such as 20240101-20240701."
         )
-    return models / str(identifier)
+    days = config["freqai"]["backtest_period_days"]
+    if days > 0 and (windows := (dates.stopts - dates.startts) / (days * DAY)) > MOST_WINDOWS:
+        raise UserError(
+            f"backtest_period_days is {days:g}, which cuts the timerange into {windows:,.0f} "
+            f"windows. The limit is {MOST_WINDOWS:,}. Raise it."
+        )
+
+
+def as_written(config: Config) -> dict[str, Any]:
+    """The `freqai` block, without the defaults of freqtrade's schema."""
+    written = config.get("original_config", config).get("freqai", {})
+    return _as_written(config["freqai"], written, CONF_SCHEMA["definitions"]["freqai"])  # type: ignore[index]
+
+
+def market_sides(config: Config, orders: Mapping[str, Any]) -> list[str]:
+    """The pricing blocks whose side freqtrade refuses for these order types."""
+    return [
+        f"{kind}_pricing"
+        for kind, taken in (("entry", "ask"), ("exit", "bid"))
+        if orders.get(kind) == "market"
+        and f"{kind}_pricing" in config
+        and config[f"{kind}_pricing"].get("price_side") not in ("other", taken)
+    ]
 
 
 def untested_release(release: str = freqtrade.__version__) -> str | None:
@@ -62,6 +100,15 @@ def untested_release(release: str = freqtrade.__version__) -> str | None:
     if found <= tested:
         return None
     return f"freqai-ppo is tested up to freqtrade {NEWEST_TESTED}, not on {release}. Dry-run first."
+
+
+def model_class(config: Config) -> type | None:
+    """The one that freqtrade would load. Making it would write to the identifier's folder."""
+    resolver, name = FreqaiModelResolver, config.get("freqaimodel", "")
+    folders = filter(Path.is_dir, resolver.build_search_paths(config, resolver.user_subdir))
+    return next(
+        filter(None, (resolver._search_object(f, object_name=name)[0] for f in folders)), None
+    )
 
 
 def naming_of(config: Config) -> Naming:
@@ -89,7 +136,6 @@ def stopping_freqtrade() -> Iterator[None]:
 
 
 def _as_written(block: Mapping[str, Any], written: Any, schema: Any) -> dict[str, Any]:
-    """Without the defaults of freqtrade's schema, which suit the stock learner."""
     own = {}
     for key, value in block.items():
         rule = schema.get("properties", {}).get(key, {})

@@ -1,6 +1,6 @@
 """FreqAI's feature frame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NoReturn
@@ -11,10 +11,12 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
+from freqai_ppo.data.gaps import Gap, without_stale
 from freqai_ppo.data.pair import refuse_huge
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.copies import Overlay, with_provider
+from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
 
 # From a pair, a timeframe, a kind and the date that they are wanted from
@@ -25,16 +27,25 @@ class _Reached(BaseException):
     """`freqai.start`, with the frame so far. No `except Exception` of a strategy's may stop it."""
 
 
-def feature_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy) -> DataFrame:
+def feature_frame(
+    candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy, gaps: Sequence[Gap]
+) -> DataFrame:
     frame = dk.use_strategy_to_populate_indicators(
         strategy, prediction_dataframe=candles, pair=dk.pair
     )
-    return dk.remove_special_chars_from_feature_names(frame)
+    return without_stale(dk.remove_special_chars_from_feature_names(frame), gaps)
+
+
+def unlabelled_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy) -> DataFrame:
+    """A bot's frame has the strategy's own targets too, which would pass for predictions."""
+    copy = with_provider(strategy)
+    copy.set_freqai_targets = lambda dataframe, **_: dataframe
+    return feature_frame(candles, dk, copy, ())
 
 
 def frame_since(
     start: datetime, candles: Candles, dk: FreqaiDataKitchen, strategy: IStrategy
-) -> DataFrame:
+) -> tuple[DataFrame, list[Gap]]:
     """From candles of our own, since freqtrade hands over one pair's, and too few of them.
 
     They take the way that freqtrade's do: informative pairs, `populate_indicators`, then FreqAI.
@@ -61,15 +72,14 @@ def frame_since(
             timeframe = strategy.dp.get_funding_rate_timeframe()
         return filled(pair, str(timeframe or config["timeframe"]), kind).copy()
 
-    for pair in (dk.pair, *parameters["include_corr_pairlist"]):
-        for timeframe in parameters["include_timeframes"]:
-            if filled(pair, timeframe, config["candle_type_def"]).empty:
-                raise TooEarlyError(f"There are no {timeframe} candles of {pair} yet.")
-    check_size(base := provide(dk.pair), dk.pair, strategy)
+    if (base := provide(dk.pair)).empty:
+        raise TooEarlyError(f"There are no {config['timeframe']} candles of {dk.pair} yet.")
+    check_size(base, dk.pair, strategy)
     readers = dict.fromkeys(("get_pair_dataframe", "historic_ohlcv", "ohlcv"), provide)
     own = with_provider(strategy, **readers)
     try:
-        return feature_frame(_until_freqai(base, dk.pair, own), dk, own)
+        gaps = find_gaps(base, dk.pair, own)
+        return feature_frame(_until_freqai(base, dk.pair, own), dk, own, gaps), gaps
     finally:
         filled.cache_clear()
 

@@ -15,16 +15,20 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
+from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.features import frame_since
 from freqai_ppo.freqai.history import History
 from freqai_ppo.freqai.market import spec_of
+from freqai_ppo.freqai.series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.freqai.watch import Held, open_trades, tell
 from freqai_ppo.live.alerts import Alerts
+from freqai_ppo.live.aside import NotYet
 from freqai_ppo.market.table import FLAT, LONG, SHORT
+from freqai_ppo.text import printable
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 
@@ -47,6 +51,19 @@ class FreqtradeHost:
                     f"{pair} is traded at leverage {trade.leverage:g}, but its agent is trained "
                     f"and judged at {own:g}. Stops and results will differ from its track record.",
                 )
+
+    def gaps(self, candles: DataFrame, pair: str) -> list[Gap]:
+        try:
+            gaps = find_gaps(candles, pair, self._strategy)
+        except NoSeriesError as error:
+            name = printable(error.pair)
+            if self._strategy.dp.market(error.pair):  # freqtrade logs it, and asks again
+                raise ValueError(f"{name} has no candles yet, and features need them.") from None
+            text = f"The exchange does not list {name}. Take it off include_corr_pairlist."
+            raise (ValueError if self._trades else UserError)(text) from None
+        if is_awaited(gaps, candles, self._strategy.timeframe):
+            raise NotYet
+        return gaps
 
     def whitelist(self) -> list[str]:
         return self._strategy.dp.current_whitelist()
@@ -76,7 +93,7 @@ class FreqtradeHost:
 
         dk = FreqaiDataKitchen(self._strategy.config, True, spec.pair)
         try:
-            frame = frame_since(start, candles, dk, self._strategy)
+            frame, gaps = frame_since(start, candles, dk, self._strategy)
         except (UserError, StoppedError, OSError):
             raise
         except Exception as error:  # so that it costs only this pair
@@ -84,7 +101,9 @@ class FreqtradeHost:
             raise UserError(f"The strategy fails on {spec.pair}'s history: {error!r}") from error
         listed = frame["date"].iat[0].to_pydatetime()
         funding = self.history.payments(spec.pair, max(start, listed), end)
-        return self._loop.pair_data(frame, spec, funding)
+        data = self._loop.pair_data(frame, spec, funding, gaps)
+        self._loop.lacks.gaps(data, start)
+        return data
 
     def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
         pair, kind = spec.pair, self._strategy.config["candle_type_def"]

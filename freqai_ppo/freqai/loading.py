@@ -10,11 +10,13 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import PairData, refuse_huge
-from freqai_ppo.data.window import Panel, Split, TooEarlyError
+from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.features import check_size, feature_frame, frame_since
 from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
+from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import moment
 from freqai_ppo.walkforward.loop import WalkForward
@@ -33,11 +35,11 @@ def load_pair(
 ) -> tuple[DataFrame, PairData]:
     """From the candles that freqtrade hands over."""
     check_size(candles, dk.pair, strategy)
-    frame = feature_frame(candles, dk, strategy)
+    frame = feature_frame(candles, dk, strategy, gaps := find_gaps(candles, dk.pair, strategy))
     config = loop.settings.training
     whole = not (config.shared or config.history_days)  # else its panel is loaded anew
     since = splits_of(dk, loop.settings)[0].start if whole else None
-    return frame, _data(frame, dk.pair, strategy, loop, since)
+    return frame, _data(frame, gaps, dk.pair, strategy, loop, since)
 
 
 def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: WalkForward) -> Panel:
@@ -54,24 +56,29 @@ def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: Wa
     for pair in dict.fromkeys([own.spec.pair, *strategy.dp.current_whitelist() * config.shared]):
         if candles(pair, strategy.timeframe, kind, splits[0].start).empty:
             continue
-        try:
-            dk = FreqaiDataKitchen(strategy.config, False, pair)
-            frame = frame_since(splits[0].start, candles, dk, strategy)
-        except TooEarlyError as error:
-            raise UserError(f"{error} Download them.") from error
-        pairs.append(data := _data(frame, pair, strategy, loop, splits[0].start))
+        dk = FreqaiDataKitchen(strategy.config, False, pair)
+        frame, gaps = frame_since(splits[0].start, candles, dk, strategy)
+        pairs.append(data := _data(frame, gaps, pair, strategy, loop, splits[0].start))
         refuse_huge(rows := rows + len(frame), len(data.names), "The whitelist")
     return Panel(*pairs, shared=config.shared)
 
 
 def _data(
-    frame: DataFrame, pair: str, strategy: IStrategy, loop: WalkForward, since: datetime | None
+    frame: DataFrame,
+    gaps: list[Gap],
+    pair: str,
+    strategy: IStrategy,
+    loop: WalkForward,
+    since: datetime | None,
 ) -> PairData:
-    """Missing funding is noted from `since` on."""
+    """What it lacks is noted from `since` on."""
     spec, paid = spec_of(pair, strategy, loop.settings), stored_payments(pair, strategy)
     if since and funding_series(strategy):
         loop.lacks.funding(pair, paid, max(since, frame["date"].iat[0]), frame["date"].iat[-1])
-    return loop.pair_data(frame, spec, paid)
+    data = loop.pair_data(frame, spec, paid, gaps)
+    if since:
+        loop.lacks.gaps(data, since)
+    return data
 
 
 def trimmed(strategy: IStrategy) -> int:

@@ -3,12 +3,12 @@
 from functools import cache, partial
 from typing import Any
 
-from freqtrade import exchange as exchanges
+from freqtrade.constants import Config
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.data.history import get_datahandler
-from freqtrade.enums import TRADE_MODES, CandleType, RunMode
+from freqtrade.enums import TRADE_MODES, CandleType, RunMode, TradingMode
 from freqtrade.exceptions import DependencyException
-from freqtrade.exchange import MAP_EXCHANGE_CHILDCLASS, Exchange
+from freqtrade.exchange import Exchange
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Series
 
@@ -17,6 +17,7 @@ from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
+from freqai_ppo.freqai.source import is_users
 from freqai_ppo.market.prices import Costs
 
 # These must not train, and have neither a pair list nor leverage tiers.
@@ -32,12 +33,7 @@ def exchange_of(strategy: IStrategy) -> Exchange:
 
 
 def option_of(strategy: IStrategy, name: str) -> Any:
-    """What freqtrade knows of the exchange. The doctor has no connection, and asks its class."""
-    if hasattr(strategy, "dp"):
-        return exchange_of(strategy).get_option(name)
-    own = strategy.config["exchange"]["name"].lower()
-    kind = getattr(exchanges, MAP_EXCHANGE_CHILDCLASS.get(own, own).title(), Exchange)
-    return kind.combine_ft_has(str(strategy.config.get("trading_mode")) == "futures")[name]
+    return exchange_of(strategy).get_option(name)
 
 
 def spec_of(pair: str, strategy: IStrategy, settings: Settings) -> MarketSpec:
@@ -74,6 +70,13 @@ def stored_candles(strategy: IStrategy, pair: str, timeframe: str, kind: CandleT
     return handler.ohlcv_load(pair, timeframe, kind, fill_missing=False, warn_no_data=False)
 
 
+def stored_pairs(config: Config) -> list[str]:
+    handler = get_datahandler(config["datadir"], config.get("dataformat_ohlcv"))
+    modes = (TradingMode.SPOT, TradingMode.FUTURES)
+    found = (handler.ohlcv_get_available_data(config["datadir"], mode) for mode in modes)
+    return sorted({pair for series in found for pair, *_ in series})
+
+
 def payments(strategy: IStrategy, series: list[DataFrame]) -> Series | None:
     """What a long pays for each coin, by date, from the candles of `funding_series`."""
     if not series or series[1].empty:
@@ -94,31 +97,37 @@ def stored_payments(pair: str, strategy: IStrategy) -> Series | None:
 
 
 def unknown_rules(strategy: IStrategy) -> str | None:
-    """One warning for all that will close or block trades without the agent's having learnt it."""
+    """One warning for them all."""
+    if not (names := rules_of(strategy)):
+        return None
+    return (
+        f"The agent is trained and judged without {', '.join(names)}. Trades will differ from "
+        "what its verdict and the summary describe; freqtrade's own tables include them."
+    )
+
+
+def rules_of(strategy: IStrategy) -> list[str]:
+    """All that will close or block trades without the agent's having learnt it."""
     sized = lookup(strategy.config, "freqai.rl_config.sizing") is not None
-    adjusts, home = strategy.position_adjustment_enable, strategy.adjust_trade_position.__module__
-    own_adjustment = not home.startswith(("freqtrade.", "freqai_ppo."))
+    adjusts = strategy.position_adjustment_enable
     in_use = {
         "minimal_roi": any(ratio < 10 for ratio in strategy.minimal_roi.values()),
         "custom_roi": getattr(strategy, "use_custom_roi", False),
         "trailing_stop": strategy.trailing_stop,
         "custom_stoploss": strategy.use_custom_stoploss,
-        "custom_exit": type(strategy).custom_exit is not IStrategy.custom_exit,
+        "custom_exit": is_users(strategy.custom_exit),
+        "confirm_trade_entry": is_users(strategy.confirm_trade_entry),
+        "confirm_trade_exit": is_users(strategy.confirm_trade_exit),
         "exit_profit_only": strategy.exit_profit_only,
         "use_exit_signal: false": not strategy.use_exit_signal,
         "protections": strategy.protections,
         "limit orders": "limit" in (strategy.order_types["entry"], strategy.order_types["exit"]),
         "position_stacking": strategy.config.get("position_stacking"),
         "position_adjustment_enable: false, which ends resizing": sized and not adjusts,
-        "adjust_trade_position": adjusts and own_adjustment,
+        "adjust_trade_position": adjusts and is_users(strategy.adjust_trade_position),
         "a leverage that changes from trade to trade": leverage_varies(strategy),
     }
-    if not (names := [name for name, used in in_use.items() if used]):
-        return None
-    return (
-        f"The agent is trained and judged without {', '.join(names)}. Trades will differ from "
-        "what its verdict and the summary describe; freqtrade's own tables include them."
-    )
+    return [name for name, used in in_use.items() if used]
 
 
 def check_warm_up(strategy: IStrategy) -> None:

@@ -28,7 +28,7 @@ from freqai_ppo.errors import UserError, logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.config import models_folder, naming_of, stopping_freqtrade
-from freqai_ppo.freqai.features import feature_frame
+from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
 from freqai_ppo.freqai.loading import (
     check_trimming,
@@ -39,9 +39,9 @@ from freqai_ppo.freqai.loading import (
     splits_of,
 )
 from freqai_ppo.freqai.market import check_warm_up, unknown_rules
-from freqai_ppo.freqai.own_code import refuse_stock_strategy
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
+from freqai_ppo.freqai.trial import has_own_signals, stale_callbacks, try_signals
 from freqai_ppo.live.aside import Aside, NotYet
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
@@ -78,8 +78,8 @@ class PPOModel(BaseReinforcementLearningModel):
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
         with stopping_freqtrade():
-            setup = Setup(self, config)
-            repair(models_folder(config))
+            folder, setup = models_folder(config), Setup(self, config)
+            repair(folder)
             super().__init__(**kwargs)
             if config.get("freqai_backtest_live_models"):
                 stored = self.dd.historic_predictions
@@ -102,8 +102,9 @@ class PPOModel(BaseReinforcementLearningModel):
         self.answers: Aside[tuple[DataFrame, DataFrame]] = Aside()
         self._console = error_console if settings.rl.progress_bar else None
         self._backtest = Backtest(self.loop, store, self._console)
-        self._frozen, self._checked, self._kept = setup.frozen, False, DataFrame()
+        self.frozen, self._checked, self._kept = setup.frozen, False, DataFrame()
         self._gathered: list[Fold] | None = None
+        self._tried = False
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""
@@ -116,9 +117,7 @@ class PPOModel(BaseReinforcementLearningModel):
         """FreqAI calls one of the next two methods, and then drops every feature."""
         frame = super().start(dataframe, metadata, strategy)
         kept, self._kept = self._kept, DataFrame()
-        if kept.empty:
-            return frame
-        return concat([frame, kept.drop(columns=frame.columns, errors="ignore")], axis=1)
+        return _with_kept(frame, kept)
 
     def start_backtesting(
         self, dataframe: DataFrame, metadata: dict, dk: FreqaiDataKitchen, strategy: IStrategy
@@ -130,14 +129,15 @@ class PPOModel(BaseReinforcementLearningModel):
             self.check_strategy(strategy)
             frame, data = load_pair(dataframe, dk, strategy, self.loop)
             self._kept = self.loop.features.kept(dk.pair, frame)
+            self._try_signals(lambda: frame, dk.pair, strategy)
             frame = dk.remove_features_from_df(frame)
             if dk.pair not in backtest.predicted:  # a shared agent predicts for all pairs at once
                 splits = splits_of(dk, self.loop.settings)
                 panel = load_panel(data, splits, strategy, self.loop) if trains else Panel(data)
                 if trains:
                     self.loop.lacks.say()
-                if self._frozen:
-                    agents = backtest.frozen(self._frozen, panel, splits)
+                if self.frozen:
+                    agents = backtest.frozen(self.frozen, panel, splits)
                 elif trains:
                     folds = [(panel, split) for split in splits]
                     agents = self.loop.walk(folds, self.fitter(), backtest.progress)
@@ -161,15 +161,14 @@ class PPOModel(BaseReinforcementLearningModel):
         frames = {pair: self._backtest.gated(frame) for pair, frame in analyse(data).items()}
         return padded(frames, strategy) if shared else frames
 
-    def folds(self, data: Frames, strategy: IStrategy) -> list[Fold]:
-        """Those that a backtest of these candles would train, each panel's together."""
+    def untrained(self, data: Frames, strategy: IStrategy) -> tuple[list[Fold], Frames]:
+        """A backtest's folds, each panel's together, and its frames as if no agent predicted."""
         found: list[Fold] = []
         self._gathered = found
         try:
-            strategy.advise_all_indicators(data)
+            return found, strategy.advise_all_indicators(data)
         finally:
             self._gathered = None
-        return found
 
     def start_live(
         self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
@@ -178,9 +177,11 @@ class PPOModel(BaseReinforcementLearningModel):
             self.check_strategy(strategy)
             host = self._host = self._host or self._new_host(strategy)
             trader = self.trader = self.trader or self._new_trader(host)
-            frame = feature_frame(with_true_dates(dataframe), dk, strategy)
             host.read_trades()
-            answer = partial(trader.answer, dk.pair, frame)
+            gaps = host.gaps(candles := with_true_dates(dataframe), dk.pair)
+            self._try_signals(partial(unlabelled_frame, candles, dk, strategy), dk.pair, strategy)
+            frame = feature_frame(candles, dk, strategy, gaps)
+            answer = partial(trader.answer, dk.pair, frame, gaps)
             candle = frame["date"].iat[-1]
             dk.return_dataframe, self._kept = self.answers.result(dk.pair, candle, answer)
         except UserError as error:
@@ -205,17 +206,17 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def check_strategy(self, strategy: IStrategy) -> None:
         if not self._checked:
-            refuse_stock_strategy(strategy)
             if self.loop.settings.rl.trade_when == RECORD and not isinstance(
                 strategy, AgentStrategy
             ):
                 raise UserError(
                     'rl_config.trade_when is "record", which only an AgentStrategy carries out. '
-                    f"Make {strategy.get_strategy_name()} a subclass of freqai_ppo.AgentStrategy."
+                    f"Make {strategy.get_strategy_name()} a subclass of freqai_ppo.AgentStrategy, "
+                    "as `freqai-ppo switch` does."
                 )
             if self.live:
                 check_warm_up(strategy)
-            if warning := unknown_rules(strategy):
+            for warning in filter(None, (unknown_rules(strategy), stale_callbacks(strategy))):
                 logger.warning(warning)
             self._checked = True
 
@@ -244,26 +245,49 @@ class PPOModel(BaseReinforcementLearningModel):
     def _gather(
         self, folds: list[Fold], candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> FreqaiDataKitchen:
+        self.check_strategy(strategy)
         frame, data = load_pair(candles, dk, strategy, self.loop)
         config, splits = self.loop.settings.training, splits_of(dk, self.loop.settings)
         if not (config.shared and folds):
             panel = load_panel(data, splits, strategy, self.loop)
-            folds += [(panel, split) for split in splits if panel.can_train(split, config)]
+            folds += [(panel, split) for split in splits]
         self._kept = self.loop.features.kept(dk.pair, frame)
-        idle = np.zeros((len(frame), len(prediction_columns(config.levels))))
-        dk.return_dataframe = with_predictions(frame, idle, config.levels)
+        dk.return_dataframe = self._idle(frame)
         return dk
+
+    def _idle(self, frame: DataFrame) -> DataFrame:
+        levels = self.loop.settings.training.levels
+        return with_predictions(
+            frame, np.zeros((len(frame), len(prediction_columns(levels)))), levels
+        )
+
+    def _try_signals(
+        self, features: Callable[[], DataFrame], pair: str, strategy: IStrategy
+    ) -> None:
+        """Once, since a backtest comes to its signals only after every training."""
+        if not self._tried and has_own_signals(strategy):
+            frame, kept = features(), DataFrame()
+            with suppress(UserError):  # in a bot, that is the mistake of this pair alone
+                kept = self.loop.features.kept(pair, frame)
+            try_signals(_with_kept(self._idle(frame), kept), pair, strategy)
+        self._tried = True
 
     def _new_host(self, strategy: IStrategy) -> FreqtradeHost:
         return FreqtradeHost(strategy, self.loop, self.fitter(), self.full_path)
 
     def _new_trader(self, host: FreqtradeHost) -> Trader:
-        trader = Trader(self.loop, host, self.dd.historic_predictions, self._frozen)
+        trader = Trader(self.loop, host, self.dd.historic_predictions, self.frozen)
         self.dd.historic_predictions = {}
         if "start_dry_live_date" not in self.metadata:
             self.update_metadata(self.metadata | {"start_dry_live_date": int(time.time())})
         trader.scheduler.start(self._console)
         return trader
+
+
+def _with_kept(frame: DataFrame, kept: DataFrame) -> DataFrame:
+    if kept.empty:
+        return frame
+    return concat([frame, kept.drop(columns=frame.columns, errors="ignore")], axis=1)
 
 
 def _new_pool(settings: Settings, niceness: int) -> Pool:

@@ -7,13 +7,17 @@ from typing import Any
 
 from freqtrade.commands import Arguments
 from freqtrade.commands.optimize_commands import setup_optimize_configuration
+from freqtrade.configuration import setup_utils_configuration
+from freqtrade.configuration.environment_vars import environment_vars_to_dict
 from freqtrade.configuration.load_config import load_from_files
 from freqtrade.constants import Config
 from freqtrade.enums import RunMode
 from freqtrade.exceptions import FreqtradeException
+from freqtrade.misc import deep_merge_dicts
 from jsonschema import ValidationError
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.config import check_timerange, models_folder
 
 
 @contextmanager
@@ -46,19 +50,38 @@ def _quiet_freqtrade(level: int) -> Iterator[None]:
             logging.getLogger(name).setLevel(level)
 
 
+def environment_config() -> dict[str, Any]:
+    """What the FREQTRADE__* variables set. They override every file."""
+    return environment_vars_to_dict()
+
+
 def read_config(paths: Sequence[str]) -> dict[str, Any]:
     with plain_errors():
-        return load_from_files(list(paths))
+        return deep_merge_dicts(environment_config(), load_from_files(list(paths)) if paths else {})
 
 
 def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) -> Config:
     """What `freqtrade backtesting` would make of these arguments."""
     with plain_errors(), _quiet_freqtrade(log_level):
-        parsed = Arguments(["backtesting", *arguments]).get_parsed_arg()
-        config = setup_optimize_configuration(parsed, RunMode.BACKTEST)
+        config = _with_freqai(setup_optimize_configuration(parsed(arguments), RunMode.BACKTEST))
+    if config.get("freqai_backtest_live_models"):
+        raise UserError("This command does not take --freqai-backtest-live-models.")
+    check_timerange(config)
+    models_folder(config)
+    return config
+
+
+def undated_config(arguments: Sequence[str]) -> Config:
+    """The same, where no timerange is needed."""
+    with plain_errors(), _quiet_freqtrade(logging.ERROR):
+        return _with_freqai(setup_utils_configuration(parsed(arguments), RunMode.UTIL_NO_EXCHANGE))
+
+
+def parsed(arguments: Sequence[str]) -> dict[str, Any]:
+    return Arguments(["backtesting", *arguments]).get_parsed_arg()
+
+
+def _with_freqai(config: Config) -> Config:
     if not config.get("freqai", {}).get("enabled"):
         raise UserError('The config has no "freqai" block with "enabled": true.')
-    first, dash, last = str(config.get("timerange") or "").partition("-")
-    if not (first and dash and last):
-        raise UserError("FreqAI needs a --timerange with both ends, such as 20240101-20240701.")
     return config

@@ -1,4 +1,4 @@
-"""The user's own reward, environment, hooks and strategy: finding them, and checking them early."""
+"""The user's own reward, environment and hooks: finding them, and checking them early."""
 
 import ast
 import importlib
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from freqtrade.strategy import IStrategy
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
@@ -23,7 +22,7 @@ from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.workers.sharing import dumps
 
-_STOCK_WORDS = ("&-action'", '&-action"', "Actions.", "Positions.", "ActionRLEnv")
+_STOCK_WORDS = ("Actions.", "Positions.", "ActionRLEnv")
 
 
 def reward_of(model: type[Any]) -> RewardSpec:
@@ -68,25 +67,14 @@ def load_hook(name: str, user_data: Path) -> Hook:
     return hook
 
 
-def refuse_stock_strategy(strategy: IStrategy) -> None:
-    lines = _stock_lines(Path(getattr(strategy, "__file__", "")), _STOCK_WORDS[:2])
-    if lines:
-        raise UserError(
-            f"{strategy.get_strategy_name()} is written for the stock learner's &-action, whose "
-            "numbers mean other things here. Make it a subclass of freqai_ppo.AgentStrategy, and "
-            "delete its set_freqai_targets, populate_indicators, populate_entry_trend and "
-            f"populate_exit_trend: see docs/switching.md.{lines}"
-        )
-
-
-def _stock_lines(file: Path | None, words: tuple[str, ...] = _STOCK_WORDS) -> str:
+def _stock_lines(file: Path | None) -> str:
     if not (file and file.is_file()):
         return ""
     lines = enumerate(file.read_text("utf-8", errors="replace").splitlines(), 1)
     found = [
         f"\n  {file.name}:{number}: {line.strip()}"
         for number, line in lines
-        if any(word in line.split("#")[0] for word in words)
+        if any(word in line.split("#")[0] for word in _STOCK_WORDS)
     ]
     return f" The lines to change:{''.join(found)}" if found else ""
 

@@ -18,8 +18,9 @@ from pandas import DataFrame
 
 from freqai_ppo.controls.coin import Coin, marked, times_of
 from freqai_ppo.controls.subject import Subject
-from freqai_ppo.data.window import Fold
+from freqai_ppo.data.window import Fold, trainable
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.config import models_folder
 from freqai_ppo.freqai.loading import first_signals
 from freqai_ppo.freqai.market import TRADED, exchange_of, funding_series, stored_candles
 from freqai_ppo.freqai.model import PPOModel
@@ -55,31 +56,31 @@ def loaded(config: Config, exchange: Exchange | None = None) -> Loaded:
         if not isinstance(model, PPOModel) or model.loop.settings.rl.frozen:
             raise UserError("This needs --freqaimodel PPOMultiproc, and no rl_config.frozen.")
         data = backtesting.load_bt_data()[0]
-        firsts = first_signals(data, strategy, shared=model.loop.settings.training.shared)
-        return Loaded(strategy, model, model.folds(data, strategy), firsts)
+        training = model.loop.settings.training
+        firsts = first_signals(data, strategy, shared=training.shared)
+        folds = model.untrained(data, strategy)[0]
+        return Loaded(strategy, model, trainable(folds, training), firsts)
 
 
 @contextmanager
 def subject_of(config: Config) -> Iterator[Subject]:
+    stored = ReadOnlyStore(models_folder(config), bot=False)
+    with elsewhere(config) as config, closing(loaded(config)) as real:
+
+        def tossed(seed: int) -> list[Fold]:
+            _write_tossed(real.strategy, seed, datadir := models_folder(config) / "candles")
+            return loaded(config | {"datadir": datadir}, exchange_of(real.strategy)).folds
+
+        loop, wallet = replace(real.model.loop, store=None, hooks=()), wallet_of(real.strategy)
+        yield Subject(loop, real.model.fitter(), wallet, real.firsts, real.folds, tossed, stored)
+
+
+@contextmanager
+def elsewhere(config: Config) -> Iterator[Config]:
     """FreqAI writes to its identifier's folder as it starts, so it is given another."""
-    models = Path(config["user_data_dir"]) / "models"
-    models.mkdir(exist_ok=True)
-    stored = ReadOnlyStore(models / config["freqai"]["identifier"], bot=False)
+    (models := Path(config["user_data_dir"]) / "models").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".control-", dir=models) as folder:
-        config = config | {"freqai": config["freqai"] | {"identifier": Path(folder).name}}
-        with closing(loaded(config)) as real:
-            if not real.folds:
-                raise UserError("No window can be trained. Download candles for the timerange.")
-
-            def tossed(seed: int) -> list[Fold]:
-                _write_tossed(real.strategy, seed, datadir := Path(folder, "candles"))
-                own = loaded(config | {"datadir": datadir}, exchange_of(real.strategy))
-                return own.folds
-
-            loop, wallet = replace(real.model.loop, store=None, hooks=()), wallet_of(real.strategy)
-            yield Subject(
-                loop, real.model.fitter(), wallet, real.firsts, real.folds, tossed, stored
-            )
+        yield config | {"freqai": config["freqai"] | {"identifier": Path(folder).name}}
 
 
 def _write_tossed(strategy: IStrategy, seed: int, datadir: Path) -> None:

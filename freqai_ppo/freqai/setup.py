@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from freqai_ppo.config.settings import OwnCode
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
-from freqai_ppo.freqai.config import load_settings
+from freqai_ppo.freqai.config import check_timerange, load_settings
 from freqai_ppo.freqai.own_code import load_hook, reward_of, source_of
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
@@ -101,6 +101,7 @@ class Setup:
         self.code = code_digest(kind, self.callbacks)
         own = OwnCode(self.reward.env is not MarketEnv, bool(_fits(kind)), self.reward.is_timed())
         self.settings = settings = load_settings(config, own)
+        check_timerange(config)
         user_data, self.frozen = Path(config["user_data_dir"]), None
         self.hooks = [*built_in_hooks(settings), *model.hooks]
         self.hooks += [load_hook(name, user_data) for name in settings.rl.hooks]

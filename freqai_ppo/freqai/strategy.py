@@ -1,6 +1,8 @@
 """The strategy that carries out an agent's action table."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,8 +27,9 @@ from freqai_ppo.agent.predictions import (
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
-from freqai_ppo.errors import logger
-from freqai_ppo.freqai.config import models_folder, stopping_freqtrade
+from freqai_ppo.config.limits import USED_EARLY, excesses
+from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.config import market_sides, models_folder, stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.freqai.watch import Watch
 from freqai_ppo.live.aside import NotYet
@@ -69,9 +72,10 @@ class AgentStrategy(IStrategy):
 
     def __init__(self, config: Config) -> None:
         if "timeframe" in config:  # freqtrade reads it for @informative before it sets it
-            self.timeframe = config["timeframe"]
+            self._set("timeframe", lambda: config["timeframe"])
         super().__init__(config)
-        self.can_short = self.can_short and config.get("trading_mode", "spot") != "spot"
+        futures = config.get("trading_mode", "spot") != "spot"
+        self._set("can_short", lambda: self.can_short and futures)
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
@@ -81,13 +85,27 @@ class AgentStrategy(IStrategy):
             levels = 0
         self._stakes, self._watch = Stakes(levels), Watch()
         if self._stakes.levels:
-            self.position_adjustment_enable = True
+            self._set("position_adjustment_enable", lambda: True)
             self._also_plot("Size if flat", size_column(0))
         if self._trade_when() == RECORD:
             self._also_plot("Gate (1 open)", GATE)
-        if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
-            with stopping_freqtrade():  # freqtrade takes its timerange before it loads the model
+        with stopping_freqtrade():  # freqtrade takes its timerange and candles before the model
+            if found := list(excesses(config.get("freqai", {}), USED_EARLY)):
+                raise UserError(" ".join(found))
+            if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
                 bring_up_to_date(models_folder(config))
+
+    def ft_set_special_params_from_file(self) -> None:
+        """Between a subclass's `__init__` and freqtrade's check of the config."""
+        super().ft_set_special_params_from_file()
+        fixed = isinstance(type(self).order_types, property)
+        orders = self.order_types if fixed else self.config.get("order_types", self.order_types)
+        if changed := market_sides(self.config, orders):
+            for block in changed:
+                self.config[block]["price_side"] = "other"
+            logger.info(
+                'price_side is now "other" in %s, as market orders need.', " and ".join(changed)
+            )
 
     def load_freqAI_model(self) -> None:
         """Without FreqAI's download, during which a bot checks no stop-loss. The model has one."""
@@ -100,7 +118,8 @@ class AgentStrategy(IStrategy):
     def ft_bot_start(self, **kwargs: Any) -> None:
         # A bot reads a signal all through the candle, and a late entry is not the backtest's.
         usual = min(seconds_of(self.timeframe) // 2, LATEST_ENTRY)
-        self.ignore_buying_expired_candle_after = self.ignore_buying_expired_candle_after or usual
+        name = "ignore_buying_expired_candle_after"
+        self._set(name, lambda: getattr(self, name) or usual)
         super().ft_bot_start(**kwargs)
         if not hasattr(self.freqai, "check_strategy"):
             raise OperationalException(
@@ -205,9 +224,17 @@ class AgentStrategy(IStrategy):
     ) -> float | tuple[float | None, str | None] | None:
         return self._stakes.adjustment(self, trade, current_time) if self._stakes.levels else None
 
+    def _set(self, name: str, value: Callable[[], object]) -> None:
+        """As in freqtrade, a strategy's property stands. It may not even be readable yet."""
+        if not isinstance(getattr(type(self), name, None), property | cached_property):
+            setattr(self, name, value())
+
     def _also_plot(self, title: str, column: str) -> None:
-        subplots = self.plot_config.get("subplots", {}) | {title: {column: {"color": "#1f63b5"}}}
-        self.plot_config = self.plot_config | {"subplots": subplots}
+        def plots() -> dict:
+            added = {title: {column: {"color": "#1f63b5"}}}
+            return self.plot_config | {"subplots": self.plot_config.get("subplots", {}) | added}
+
+        self._set("plot_config", plots)
 
     def _trade_when(self) -> str:
         return lookup(self.config, "freqai.rl_config.trade_when") or RLConfig().trade_when

@@ -12,7 +12,8 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Importance
-from freqai_ppo.config.fields import Count, between, check, number, one_of
+from freqai_ppo.config.fields import between, check, number, one_of, whole
+from freqai_ppo.config.limits import MOST_REPEATS
 from freqai_ppo.data.pair import feature_array, prices_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
@@ -61,7 +62,7 @@ def feature_importance(
     `value_low`, `value_high`, `significant`, `gross` and `fees`. Its `attrs["repeats"]` holds
     each repeat's reliance and value, by feature.
     """
-    repeats, seed = check("repeats", repeats, Count), int(seed)
+    repeats, seed = check("repeats", repeats, whole(1, MOST_REPEATS)), int(seed)
     fraction = check("fraction", fraction, number("above 0, and 1 at most", gt=0, le=1))
     if not callable(perturbation):
         perturbation = BY_NAME[check("perturbation", perturbation, one_of(*BY_NAME))]

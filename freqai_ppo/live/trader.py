@@ -6,7 +6,7 @@ FreqAI's own path answers its first candle with zeros, so that a restart closes 
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -19,6 +19,7 @@ from pandas import DataFrame
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import EXPIRED, GATE_COLUMN, prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD, WHITELIST
+from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.live.alerts import Alerts
@@ -70,7 +71,9 @@ class Trader:
         self._alerts = Alerts(host.tell)
         self._store.sweep()
 
-    def answer(self, pair: str, frame: DataFrame) -> tuple[DataFrame, DataFrame]:
+    def answer(
+        self, pair: str, frame: DataFrame, gaps: Sequence[Gap] = ()
+    ) -> tuple[DataFrame, DataFrame]:
         """A pair's frame with the prediction columns, and the features that it is to keep.
 
         A user's mistake makes the pair idle. It is raised only if it leaves the bot nothing to do.
@@ -82,6 +85,12 @@ class Trader:
             names = self._loop.features.names(pair, frame)
             state = self._state(pair, known, names, int(times[-1]))
             values, reason = self._decide(state, known, names, times)
+            for gap in feeding(gaps, pair, names) if values[0, -1] != 1 else ():
+                reason = (
+                    f"{gap.lack}, and features are made from them."
+                    if gap.covers(times[-1])
+                    else reason
+                )
             kept = self._loop.features.kept(pair, frame)
             self._mistaken.discard(pair)
         except UserError as error:

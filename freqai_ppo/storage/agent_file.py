@@ -6,7 +6,8 @@ model together with its scaling.
 
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,29 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
+from freqai_ppo.config.keys import WHITELIST
+from freqai_ppo.config.limits import MOST_EXPORT_BYTES
 from freqai_ppo.data.scaling import Scaling
+from freqai_ppo.errors import DAMAGE, DamagedError, UserError
+from freqai_ppo.storage.checks import Archive, flaws
 from freqai_ppo.storage.formats import read_json, read_record, write_json, write_record
+from freqai_ppo.text import listed, size
 
-_FOLDER = "agent"
+_FOLDER, _INDEX = "agent", "export.json"
 
 
-def load_agent(path: str | Path) -> Agent:
-    """Read the agent in a `best_model.zip`."""
-    with zipfile.ZipFile(path) as archive:
-        return _read(archive, _FOLDER)
+def load_agent(path: str | Path, pair: str | None = None) -> Agent:
+    """Read the agent in a `best_model.zip`, or in an export. Of several there, name the `pair`."""
+    with _opened(path) as archive:
+        exported = _INDEX in archive.names
+        agents = _exported(archive) if exported else {WHITELIST: _read(archive, _FOLDER)}
+    if WHITELIST in agents or (pair is None and len(agents) == 1):
+        return next(iter(agents.values()))
+    if pair is None or pair not in agents:
+        raise UserError(
+            f"{path} has agents for {listed(list(agents))}. Name one: load_agent(path, pair)."
+        )
+    return agents[pair]
 
 
 def with_agent(stock_model: bytes, agent: Agent) -> bytes:
@@ -39,16 +53,39 @@ def export(agents: Sequence[Agent]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         pairs = [agent.record.pair for agent in agents]
-        archive.writestr("export.json", write_json("export", {"pairs": pairs}))
+        archive.writestr(_INDEX, write_json("export", {"pairs": pairs}))
         for number, agent in enumerate(agents):
             _write(archive, f"{_FOLDER}{number}", agent)
+        if (unpacked := sum(entry.file_size for entry in archive.infolist())) > MOST_EXPORT_BYTES:
+            raise UserError(
+                f"These agents hold {size(unpacked)}, and an export may hold "
+                f"{size(MOST_EXPORT_BYTES)}. Export fewer at once, with --pairs."
+            )
     return content.getvalue()
 
 
 def load_export(path: str | Path) -> dict[str, Agent]:
-    with zipfile.ZipFile(path) as archive:
-        header = read_json("export", archive.read("export.json"))
-        return {pair: _read(archive, f"{_FOLDER}{n}") for n, pair in enumerate(header["pairs"])}
+    with _opened(path) as archive:
+        return _exported(archive)
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Archive]:
+    try:
+        with zipfile.ZipFile(path) as file:
+            yield Archive(file)
+    # zipfile has the last for a password, and for a compression that it lacks.
+    except (*DAMAGE, RuntimeError) as error:
+        reason = str(error).strip("'\"").rstrip(".")
+        raise DamagedError(f"{path} is damaged, or holds no agent: {reason}.") from error
+
+
+def _exported(archive: Archive) -> dict[str, Agent]:
+    pairs = read_json("export", archive.read(_INDEX))["pairs"]
+    agents = {pair: _read(archive, f"{_FOLDER}{n}") for n, pair in enumerate(pairs)}
+    if not agents or [agent.record.pair for agent in agents.values()] != pairs:
+        raise ValueError("its agents are not those of its list of pairs")
+    return agents
 
 
 def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
@@ -96,14 +133,14 @@ def _policies(arrays: Any, prefix: str, network: dict[str, Any]) -> tuple[MlpPol
     )
 
 
-def _read(archive: zipfile.ZipFile, folder: str) -> Agent:
+def _read(archive: Archive, folder: str) -> Agent:
     header = read_json("agent", archive.read(f"{folder}/agent.json"))
-    arrays = np.load(io.BytesIO(archive.read(f"{folder}/arrays.npz")), allow_pickle=False)
+    arrays = archive.arrays(f"{folder}/arrays.npz")
     first, members, judged = (
         _policies(arrays, prefix, header["network"]) for prefix in ("", "member_", "judged_")
     )
     by_key = {member.key: member for member in members}
-    return Agent(
+    agent = Agent(
         features=tuple(header["features"]),
         conv_width=header["conv_width"],
         scaling=Scaling(arrays["mean"], arrays["gain"], arrays.get("components")),
@@ -113,3 +150,6 @@ def _read(archive: zipfile.ZipFile, folder: str) -> Agent:
         last_row=arrays["last_row"],
         before_refit=by_key.get(judged[0].key, judged[0]) if judged else None,
     )
+    if flaw := next(flaws(agent), None):
+        raise ValueError(flaw)
+    return agent

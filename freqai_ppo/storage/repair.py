@@ -1,8 +1,9 @@
-"""FreqAI writes its files in place, and cannot start on one that a crash has cut."""
+"""FreqAI and Optuna write their files in place, and cannot start on one that a crash has cut."""
 
 import json
 import pickle
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +21,36 @@ def repair(folder: Path) -> None:
     if _is_damaged(folder / PREDICTIONS, pickle.loads):
         backup = folder / BACKUP
         if backup.exists() and not _is_damaged(backup, pickle.loads):
-            _set_aside(folder / PREDICTIONS, "Its backup takes its place")
-            write_atomically(folder / PREDICTIONS, backup.read_bytes())
+            _set_aside(folder / PREDICTIONS, "Its backup takes its place", backup.read_bytes())
         else:
             _set_aside(folder / PREDICTIONS, "Stored predictions begin afresh")
 
 
+def keep_whole_lines(path: Path) -> None:
+    """Of a journal in JSON lines, each of which builds on those before it."""
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    whole = list(takewhile(lambda line: line.endswith(b"\n") and _holds(line, json.loads), lines))
+    if len(whole) < len(lines):
+        _set_aside(path, f"Its first {len(whole)} of {len(lines)} lines go on", b"".join(whole))
+
+
 def _is_damaged(path: Path, load: Callable[[bytes], Any]) -> bool:
-    if not path.exists():
-        return False
-    content = path.read_bytes()
+    return path.exists() and not _holds(path.read_bytes(), load)
+
+
+def _holds(content: bytes, load: Callable[[bytes], Any]) -> bool:
     try:
-        return not isinstance(load(content), dict)
+        return isinstance(load(content), dict)
     except Exception:  # a cut pickle can raise nearly anything
-        return True
+        return False
 
 
-def _set_aside(path: Path, consequence: str) -> None:
+def _set_aside(path: Path, consequence: str, instead: bytes | None = None) -> None:
     earlier = len(list(path.parent.glob(f"{path.name}.dam*")))
     kept = path.with_name(f"{path.name}.damaged{earlier or ''}")
-    path.replace(kept)
+    if instead is None:
+        path.replace(kept)
+    else:
+        write_atomically(kept, path.read_bytes())
+        write_atomically(path, instead)
     logger.warning("%s is damaged, and is now %s. %s.", path, kept.name, consequence)

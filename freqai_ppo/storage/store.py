@@ -38,7 +38,8 @@ class Store:
         except FileNotFoundError:
             return None
         except (OSError, *DAMAGE) as error:
-            logger.warning("%s is damaged (%s), and will not be used.", path, error)
+            reason = error.__cause__ or error
+            logger.warning("%s is damaged (%s), and will not be used.", path, reason)
             return None
         record = self.record(agent.record.pair, agent.record.window.end)
         if record and record.fingerprint == agent.record.fingerprint:

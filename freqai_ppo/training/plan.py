@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from freqai_ppo.config import keys
+from freqai_ppo.config.limits import Cost
 from freqai_ppo.config.settings import NOT_FOR_PPO, TrainConfig
 from freqai_ppo.text import count
 
@@ -79,6 +80,22 @@ def plan(config: TrainConfig, rows: int, pairs: int = 1) -> Plan:
         policy["log_std_init"] = sizing.value("log_std_init", gaussian_noise=not sizing.use_sde)
         policy["squash_output"] = sizing.use_sde
     return Plan(episodes, updates, eval_steps, ppo | {"device": "cpu"}, policy)
+
+
+def cost_of(config: TrainConfig, repeats: int, rows: int, columns: int) -> Cost:
+    own = plan(config, rows)
+    return Cost(
+        rows,
+        columns,
+        config.conv_width,
+        config.net_arch,
+        config.agents,
+        train_cycles=own.steps / rows,
+        n_epochs=own.ppo["n_epochs"],
+        n_steps=own.rollout,
+        repeats=repeats,
+        mean=config.combine == "mean",
+    )
 
 
 def starvation(config: TrainConfig, rows: int) -> str | None:

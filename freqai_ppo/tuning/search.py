@@ -27,6 +27,7 @@ from freqai_ppo.report.result import lead_sentences, result_lines
 from freqai_ppo.report.summary import title
 from freqai_ppo.storage.fingerprint import study_key
 from freqai_ppo.storage.formats import VERSIONS
+from freqai_ppo.storage.repair import keep_whole_lines
 from freqai_ppo.text import block, count, percent
 from freqai_ppo.tuning.folds import by_date, split_folds
 from freqai_ppo.walkforward.loop import Fit, WalkForward
@@ -92,6 +93,7 @@ class Search:
         config, source = self.settings.training, self.loop.trainer.reward.source + self.loop.code
         path = folder / f"study_v{VERSIONS['study']}_{study_key(folds, config, source)}.log"
         folder.mkdir(parents=True, exist_ok=True)
+        keep_whole_lines(path)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         # The default lock is a symbolic link, which Windows allows only in Developer Mode.
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))

@@ -20,8 +20,8 @@ class Frozen:
             self.agents = load_export(path)
         except (OSError, *DAMAGE) as error:
             raise UserError(
-                f"{self._name} cannot be read: {error}. It must be a file that `freqai-ppo export` "
-                "has written."
+                f"{self._name} cannot be read: {error.__cause__ or error}. It must be a file that "
+                "`freqai-ppo export` has written."
             ) from error
         self.train_on = WHITELIST if WHITELIST in self.agents else "pair"
 

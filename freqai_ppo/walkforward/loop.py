@@ -11,8 +11,10 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.config.limits import overrun
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_panel
+from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.lacks import Lacks
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_huge
@@ -24,7 +26,7 @@ from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import block, moment, wrapped
-from freqai_ppo.training.plan import starvation
+from freqai_ppo.training.plan import cost_of, starvation
 from freqai_ppo.training.selection import validate
 from freqai_ppo.training.trainer import Run, Trainer, starts_of
 from freqai_ppo.walkforward.dictionary import dictionary_of
@@ -50,14 +52,16 @@ class WalkForward:
     checks: list[str] | None = None  # what was said of the first window's features
     lacks: Lacks = field(default_factory=Lacks)
 
-    def pair_data(self, frame: DataFrame, spec: MarketSpec, funding: Series | None) -> PairData:
+    def pair_data(
+        self, frame: DataFrame, spec: MarketSpec, funding: Series | None, gaps: Sequence[Gap] = ()
+    ) -> PairData:
         """What the settings make of a pair's feature frame."""
         names, width = self.features.names(spec.pair, frame), self.settings.training.conv_width
         refuse_huge(len(frame), len(names), spec.pair)
         known = self.features.as_known(spec.pair, frame)
         data = pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
         self.lacks.holes(data)
-        return data
+        return replace(data, gaps=feeding(gaps, spec.pair, names))
 
     def walk(
         self,
@@ -91,9 +95,9 @@ class WalkForward:
                 try:
                     window = panel.window(split, config)
                 except TooEarlyError as error:
-                    progress.skip(panel, split, "too few candles yet, so it stays flat", error)
+                    progress.skip(panel, split, f"{error.brief}, so it stays flat", error)
                     continue
-                self._check(window)
+                self.check(window)
                 while len(queue) >= ahead or (
                     config.continual and any(other.name == window.name for other, _ in queue)
                 ):
@@ -164,11 +168,14 @@ class WalkForward:
             logger.info(note)
         return agent
 
-    def _check(self, window: Window) -> None:
-        """Say, once, what can be seen before any training."""
+    def check(self, window: Window) -> None:
+        """Refuse what is too large, and say, once, what can be seen before any training."""
+        data, rows = window.training.pairs[0], sum(d.usable.sum() for d in window.training)
+        repeats = self.settings.rl.importance.repeats
+        if problem := overrun(cost_of(window.config, repeats, int(rows), len(data.names))):
+            raise UserError(problem)
         if self.checks is not None or not self.store:
             return
-        data = window.training.pairs[0]
         if categorical := self.features.categorical(data.spec.pair, data.names):
             from freqai_ppo.training.baseline import check_categories
 

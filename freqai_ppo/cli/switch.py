@@ -1,0 +1,116 @@
+"""`freqai-ppo switch`."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from freqai_ppo.cli.example import EXAMPLE
+from freqai_ppo.cli.places import overriding
+from freqai_ppo.errors import UserError
+from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.config import model_class
+from freqai_ppo.freqai.finding import log_as_notes
+from freqai_ppo.freqai.offline import parsed, undated_config
+from freqai_ppo.freqai.switch import (
+    MODEL,
+    Switch,
+    dates_for,
+    load_strategy,
+    switch_of,
+    unknown_to_agent,
+)
+from freqai_ppo.text import command_line, listed, printable
+
+_TITLES = {
+    "wrote": "Wrote, and changed none of your files:",
+    "replaced": "Replaced:",
+    "unknown": "Kept, but unknown to the agent, so trades will differ from its summary:",
+    "lost": "NOT CARRIED OVER:",
+    "commands": "Next:",
+}
+
+
+def switch(arguments: Namespace) -> None:
+    flags, config = parsed(arguments.freqtrade), undated_config(arguments.freqtrade)
+    with log_as_notes(lambda note: print(note.text, file=sys.stderr)):
+        theirs = load_strategy(config)
+        plan = switch_of(theirs, config, flags["config"])
+        files = {path: text.encode() for path, text in plan.files.items()}
+        if not model_class(config | {"freqaimodel": plan.overlay["freqaimodel"]}):
+            model = f"freqaimodels/{MODEL}.py"
+            files[config["user_data_dir"] / model] = (EXAMPLE / model).read_bytes()
+        _write(files, force=arguments.force)
+        where = ["-c", _shown(plan.config), *_flag("--userdir", flags["user_data_dir"])]
+        ours = load_strategy(undated_config([*where, "-s", plan.name]))
+        lost = list(plan.lost)
+        if clashing := overriding(
+            {k: v for k, v in plan.overlay.items() if k != "add_config_files"}
+        ):
+            lost.append(
+                f"The environment overrides the new config. First unset {listed(clashing, 99)}."
+            )
+        result = {
+            "wrote": list(map(_shown, files)),
+            "replaced": plan.replaced,
+            "unknown": unknown_to_agent(ours),
+            "lost": lost,
+            "commands": _commands(plan, where, flags, *dates_for(theirs)),
+        }
+    if arguments.format == "json":
+        print(
+            json.dumps(
+                {"version": 1, "strategy": plan.name, **result}, indent=1, ensure_ascii=False
+            )
+        )
+    else:
+        print(
+            "\n\n".join(
+                _section(_TITLES[key], entries) for key, entries in result.items() if entries
+            )
+        )
+
+
+def _write(files: dict[Path, bytes], *, force: bool) -> None:
+    there = [path for path in files if path.exists() or path.is_symlink()]
+    if (
+        others := [p for p in there if not p.is_file() or p.read_bytes() != files[p]]
+    ) and not force:
+        raise UserError(
+            f"Nothing was written, since {listed(list(map(_shown, others)))} would be overwritten. "
+            "Move that away, or pass --force."
+        )
+    for path, content in files.items():
+        write_atomically(path, content)
+
+
+def _commands(
+    plan: Switch, where: list[str], flags: dict[str, Any], dates: str, missing: list[str]
+) -> list[str]:
+    where = [*where, *_flag("--datadir", flags["datadir"])]
+    dated = [*where, "--timerange", flags["timerange"] or dates]
+    # The config's own database may hold another bot's trades.
+    database = f"sqlite:///{_shown(plan.config.with_name(f'{plan.name}.dryrun.sqlite'))}"
+    commands = [
+        ["freqai-ppo", "doctor", *dated],
+        ["freqtrade", "backtesting", *dated],
+        ["freqtrade", "trade", *where, "--dry-run", "--db-url", database],
+    ]
+    if missing and not flags["timerange"]:
+        commands.insert(0, ["freqtrade", "download-data", *where, *missing])
+    return list(map(command_line, commands))
+
+
+def _flag(name: str, value: object) -> list[str]:
+    return [name, str(value)] if value else []
+
+
+def _shown(path: Path) -> str:
+    path = path.absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _section(title: str, entries: list[str]) -> str:
+    lines = (line for entry in entries for line in entry.split("\n"))
+    return "\n".join([title, *(f"  {printable(line)}" for line in lines)])

@@ -1,0 +1,65 @@
+"""The other series that FreqAI makes a pair's features from: correlated pairs and timeframes."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from freqtrade.strategy import IStrategy
+from pandas import DataFrame
+
+from freqai_ppo.data.gaps import Gap, gaps_of
+from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.text import command_line, printable
+
+LATE_CANDLE = 30  # seconds for which a bot waits for another series' candle
+_EXPANDING = ("feature_engineering_expand_all", "feature_engineering_expand_basic")
+
+
+class NoSeriesError(TooEarlyError):
+    """A bot's training goes on without the pair, and tries again."""
+
+    def __init__(self, pair: str, timeframe: str, own: str, since: datetime) -> None:
+        self.pair = pair
+        entry = (
+            f"{timeframe} off include_timeframes" if pair == own else "it off include_corr_pairlist"
+        )
+        super().__init__(
+            f"{printable(pair)} has no {timeframe} candles for these dates, and features are made "
+            f"from them. Take {entry}, or run: {download(pair, timeframe, since)}"
+        )
+
+
+def download(pair: str, timeframe: str, since: datetime, *more: str) -> str:
+    dates = ("--timerange", f"{since:%Y%m%d}-")
+    return command_line(["freqtrade", "download-data", "-p", pair, "-t", timeframe, *dates, *more])
+
+
+def series_of(pair: str, strategy: IStrategy) -> list[tuple[str, str]]:
+    if all(getattr(type(strategy), name) is getattr(IStrategy, name) for name in _EXPANDING):
+        return []
+    parameters = strategy.config["freqai"]["feature_parameters"]
+    return [
+        (other, timeframe)
+        for other in dict.fromkeys([pair, *parameters["include_corr_pairlist"]])
+        for timeframe in parameters["include_timeframes"]
+        if (other, timeframe) != (pair, strategy.timeframe)
+    ]
+
+
+def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
+    gaps, step = [], seconds_of(strategy.timeframe)
+    for other, timeframe in series_of(pair, strategy):
+        if (series := strategy.dp.get_pair_dataframe(other, timeframe)).empty:
+            warm_up = timedelta(seconds=strategy.startup_candle_count * seconds_of(timeframe))
+            raise NoSeriesError(other, timeframe, pair, candles["date"].iat[0] - warm_up)
+        if not timeframe.endswith("M"):  # months have no one length
+            gaps += gaps_of(candles, step, series, other, timeframe)
+    return gaps
+
+
+def is_awaited(gaps: Sequence[Gap], candles: DataFrame, timeframe: str) -> bool:
+    """Whether a series lacks only a candle that has just closed, and may come in the next loop."""
+    last, step = candles["date"].iat[-1].timestamp(), seconds_of(timeframe)
+    patient = time.time() < last + step + min(LATE_CANDLE, step / 3)
+    return patient and any(gap.start == last for gap in gaps)

@@ -1,0 +1,84 @@
+"""A strategy's way from the predictions to its signals, tried before anything is trained."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from freqtrade.constants import DEFAULT_DATAFRAME_COLUMNS
+from freqtrade.strategy import IStrategy
+from pandas import DataFrame
+
+from freqai_ppo.agent.predictions import labels
+from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.copies import Overlay, with_provider
+from freqai_ppo.freqai.old_labels import CALLBACKS, SIGNALS, OldLabels
+from freqai_ppo.freqai.source import Place, is_users, is_users_file
+from freqai_ppo.freqai.strategy import AgentStrategy
+from freqai_ppo.text import command_line, printable
+
+
+def has_own_signals(strategy: IStrategy) -> bool:
+    return any(is_users(getattr(strategy, name)) for name in ("populate_indicators", *SIGNALS))
+
+
+def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
+    """`idle` is what `freqai.start` returns while there is no agent."""
+    copy, about = with_provider(strategy), {"pair": pair}
+    copy.freqai = Overlay(strategy.freqai, start=lambda *_, **__: idle.copy())
+    try:
+        with naming_old_columns(strategy):
+            candles = idle[DEFAULT_DATAFRAME_COLUMNS].copy()
+            copy.ft_advise_signals(copy.advise_indicators(candles, about), about)
+    except UserError:
+        raise
+    except Exception:
+        return  # it may need the other pairs, or a prediction. If not, freqtrade will show it.
+
+
+@contextmanager
+def naming_old_columns(strategy: IStrategy) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, AttributeError) as error:
+        old = OldLabels(strategy)
+        quoted = re.findall(r"'([^']+)'", str(error))
+        if not (name := next((n for n in quoted if old.is_old(n) or n[0] == "%"), None)):
+            raise
+        raise UserError(_missing(name, strategy, place_of(error))) from error
+
+
+def place_of(error: BaseException) -> Place | None:
+    """The last line of the user's own that led to it."""
+    places = (
+        Place(Path(f.filename), f.lineno or 0) for f in traceback.extract_tb(error.__traceback__)
+    )
+    return next((place for place in reversed(list(places)) if is_users_file(place.file)), None)
+
+
+def stale_callbacks(strategy: IStrategy) -> str | None:
+    """freqtrade lets a callback fail, or read a default, and goes on."""
+    old = OldLabels(strategy)
+    if not (lines := [f"\n  {use.place}" for name in CALLBACKS for use in old.uses(name)]):
+        return None
+    return (
+        f"{strategy.get_strategy_name()}'s callbacks read another model's columns, which hold no "
+        f"prediction here:{''.join(dict.fromkeys(lines))}"
+    )
+
+
+def _missing(column: str, strategy: IStrategy, place: Place | None) -> str:
+    name, where = strategy.get_strategy_name(), f"\n  {place}\n" if place else " "
+    reads = f"{name} reads {printable(column)}"
+    if column[0] == "%":
+        return (
+            f"{reads}, but FreqAI has dropped the features by then.{where}Add it to "
+            "rl_config.keep_features."
+        )
+    if isinstance(strategy, AgentStrategy):
+        fix = f"Read one of {', '.join(labels(0))}, or add the column before that line."
+    else:
+        configs = [word for path in strategy.config["config_files"][:1] for word in ("-c", path)]
+        fix = f"Run: {command_line(['freqai-ppo', 'switch', *configs, '-s', name])}"
+    return f"{reads}, a column of another FreqAI model, which this one does not make.{where}{fix}"

@@ -1,0 +1,66 @@
+"""freqtrade's class of the user's exchange, with the stored pairs as its markets and no network."""
+
+import re
+from typing import Any
+
+from freqtrade import exchange as exchanges
+from freqtrade.constants import Config
+from freqtrade.exchange import MAP_EXCHANGE_CHILDCLASS, Binance, Exchange
+
+from freqai_ppo.freqai.market import stored_pairs
+
+_PAIR = re.compile(r"([\w-]+)/([\w-]+)(?::([\w-]+))?")
+_FEE, _LEVERAGE = 0.0005, 100
+_TIER = {
+    "minNotional": 0,
+    "maxNotional": 1e15,
+    "maintenanceMarginRate": 0.005,
+    "maxLeverage": _LEVERAGE,
+    "info": {"cum": 0},
+}
+
+
+def unconnected(config: Config) -> Exchange:
+    """It has yet to validate the config."""
+    name = config["exchange"]["name"].lower()
+    kind: Any = getattr(exchanges, MAP_EXCHANGE_CHILDCLASS.get(name, name).title(), Exchange)
+
+    class Unconnected(kind):
+        def reload_markets(self, *_: Any, **__: Any) -> None:
+            self._api.set_markets([_market(*match.groups()) for match in _known(config)])
+            self._markets = self._api.markets
+
+        def load_leverage_tiers(self) -> dict[str, list[dict]]:
+            if issubclass(kind, Binance):  # freqtrade ships them, and refuses a pair without
+                return super().load_leverage_tiers()
+            return {pair: [_TIER] for pair in self.markets}
+
+        def additional_exchange_init(self) -> None:
+            """It asks about the account."""
+
+    config["dry_run"] = True
+    exchange = Unconnected(config, validate=False, load_leverage_tiers=True)
+    exchange.reload_markets()
+    return exchange
+
+
+def _known(config: Config) -> list[re.Match[str]]:
+    pairs = [
+        f"BTC/{config['stake_currency']}",  # with no market, freqtrade blames the connection
+        *config["exchange"]["pair_whitelist"],
+        *config["freqai"]["feature_parameters"]["include_corr_pairlist"],
+        *stored_pairs(config),  # last, since the whitelist is matched whatever its case
+    ]
+    return list(filter(None, map(_PAIR.fullmatch, {pair.upper(): pair for pair in pairs}.values())))
+
+
+def _market(base: str, quote: str, settle: str | None) -> dict[str, Any]:
+    symbol, futures = f"{base}/{quote}" + f":{settle}" * bool(settle), bool(settle)
+    return {
+        **{"id": symbol, "symbol": symbol, "base": base, "quote": quote, "settle": settle},
+        **{"type": "swap" if futures else "spot", "spot": not futures, "swap": futures},
+        **{"contract": futures, "linear": futures, "inverse": False, "contractSize": 1},
+        **{"active": True, "taker": _FEE, "maker": _FEE, "info": {}},
+        "precision": {"price": 1e-10, "amount": 1e-8},
+        "limits": {"leverage": {"max": _LEVERAGE}, "amount": {}, "cost": {}},
+    }
