@@ -40,10 +40,10 @@ class Launcher:
         )
         self.pid, self._patience = None, patience
 
-    def start(self, folder, log, module, arguments):
+    def start(self, folder, log, module, arguments, env=None):
         self.kill()
         words = list(map(str, arguments))
-        request = json.dumps([str(folder), str(log), module, words, self._patience])
+        request = json.dumps([str(folder), str(log), module, words, self._patience, env or {}])
         print(request, file=self._server.stdin, flush=True)
         self.pid = int(self._server.stdout.readline())
 
@@ -65,7 +65,8 @@ class Launcher:
         self._server.communicate()
 
 
-def _run(folder, log, module, arguments, patience):
+def _run(folder, log, module, arguments, patience, env):
+    os.environ.update(env)
     signal.alarm(patience)
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -1,4 +1,4 @@
-"""What a user of another FreqAI model has: freqtrade's example strategies, and a config for them."""
+"""What a user of another FreqAI model has: freqtrade's example strategies, and their config."""
 
 import json
 import shlex

@@ -84,6 +84,7 @@ class UserDir:
         self.folder, self.exchange, self.datadir = Path(folder), exchange, datadir
         self.user_data = self.folder / "user_data"
         self.models = self.user_data / "models" / "ppo"
+        self.env = {}
         self.write_strategy()
 
     def write_strategy(self, more="", source=STRATEGY):
@@ -112,7 +113,7 @@ class UserDir:
 
     def launch(self, module, *arguments):
         self.output.write_text("")
-        self.launcher.start(self.folder, self.output, module, arguments)
+        self.launcher.start(self.folder, self.output, module, arguments, self.env)
 
     def wait(self, status=0):
         """Returns the log."""

@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,13 @@ from freqai_ppo.cli.example import EXAMPLE
 from freqai_ppo.cli.places import overriding
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.config import model_class
 from freqai_ppo.freqai.finding import log_as_notes
 from freqai_ppo.freqai.offline import parsed, undated_config
 from freqai_ppo.freqai.switch import (
     MODEL,
     Switch,
     dates_for,
+    lacks_model,
     load_strategy,
     switch_of,
     unknown_to_agent,
@@ -35,54 +36,46 @@ _TITLES = {
 def switch(arguments: Namespace) -> None:
     flags, config = parsed(arguments.freqtrade), undated_config(arguments.freqtrade)
     with log_as_notes(lambda note: print(note.text, file=sys.stderr)):
-        theirs = load_strategy(config)
-        plan = switch_of(theirs, config, flags["config"])
+        plan = switch_of(theirs := load_strategy(config), config, flags)
         files = {path: text.encode() for path, text in plan.files.items()}
-        if not model_class(config | {"freqaimodel": plan.overlay["freqaimodel"]}):
+        if lacks_model(config, plan.overlay["freqaimodel"]):
             model = f"freqaimodels/{MODEL}.py"
             files[config["user_data_dir"] / model] = (EXAMPLE / model).read_bytes()
-        _write(files, force=arguments.force)
         where = ["-c", _shown(plan.config), *_flag("--userdir", flags["user_data_dir"])]
+        commands = _commands(plan, where, flags, *dates_for(theirs))
+        _write(files, force=arguments.force)
         ours = load_strategy(undated_config([*where, "-s", plan.name]))
-        lost = list(plan.lost)
-        if clashing := overriding(
-            {k: v for k, v in plan.overlay.items() if k != "add_config_files"}
-        ):
-            lost.append(
-                f"The environment overrides the new config. First unset {listed(clashing, 99)}."
-            )
         result = {
             "wrote": list(map(_shown, files)),
             "replaced": plan.replaced,
             "unknown": unknown_to_agent(ours),
-            "lost": lost,
-            "commands": _commands(plan, where, flags, *dates_for(theirs)),
+            "lost": [*plan.lost, *_shadowed(plan, Path(ours.__file__))],
+            "commands": commands,
         }
     if arguments.format == "json":
-        print(
-            json.dumps(
-                {"version": 1, "strategy": plan.name, **result}, indent=1, ensure_ascii=False
-            )
-        )
+        print(json.dumps({"version": 1, "strategy": plan.name, **result}, indent=1))
     else:
-        print(
-            "\n\n".join(
-                _section(_TITLES[key], entries) for key, entries in result.items() if entries
-            )
-        )
+        print(*(_section(_TITLES[key], own) for key, own in result.items() if own), sep="\n\n")
 
 
 def _write(files: dict[Path, bytes], *, force: bool) -> None:
-    there = [path for path in files if path.exists() or path.is_symlink()]
-    if (
-        others := [p for p in there if not p.is_file() or p.read_bytes() != files[p]]
-    ) and not force:
+    there = (path for path in files if path.exists() or path.is_symlink())
+    others = [path for path in there if not path.is_file() or path.read_bytes() != files[path]]
+    if others and not force:
         raise UserError(
             f"Nothing was written, since {listed(list(map(_shown, others)))} would be overwritten. "
             "Move that away, or pass --force."
         )
     for path, content in files.items():
         write_atomically(path, content)
+
+
+def _shadowed(plan: Switch, loaded: Path) -> Iterator[str]:
+    """What would keep the new files from taking effect."""
+    if names := overriding(plan.overlay):
+        yield f"The environment overrides the new config. First unset {', '.join(names)}."
+    if loaded.resolve() not in {path.resolve() for path in plan.files}:
+        yield f"freqtrade first finds another {plan.name}, in {loaded}. Rename that class."
 
 
 def _commands(

@@ -115,8 +115,6 @@ LIMITS = {
         Limit(_ANY),
     ),
 }
-# freqtrade loads candles by these before it makes the model.
-USED_EARLY = ("train_period_days", f"{_FEATURES}.indicator_periods_candles")
 
 
 def excesses(freqai: Mapping[str, Any], paths: Sequence[str] = tuple(LIMITS)) -> Iterator[str]:

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
+import joblib
+
 from freqai_ppo.config.fields import Block, block_in, closest
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, Freqai, FreqaiBlock
-from freqai_ppo.text import printable
+from freqai_ppo.text import count, printable
 
 _LONG = 12  # letters, from which a word may have one more wrong
 
@@ -43,7 +45,7 @@ def strangers_line(written: Mapping[str, Any]) -> str | None:
 
 
 def surprises(freqai: Freqai) -> list[str]:
-    """Of a bot, which these make differ from its backtest."""
+    """Most of them make a bot differ from its backtest."""
     retrain, expiry = freqai.live_retrain_hours, freqai.expiration_hours
     period, lines = 24 * freqai.backtest_period_days, []
     if retrain is not None and retrain < period / 2:
@@ -64,6 +66,12 @@ def surprises(freqai: Freqai) -> list[str]:
         )
     if not freqai.purge_old_models:
         lines.append("purge_old_models is off: a bot keeps every agent, and its folder grows.")
+    workers, cores = freqai.rl_config.cpu_count or 0, joblib.cpu_count()
+    if workers > cores and not freqai.rl_config.ray_address:
+        lines.append(
+            f"rl_config.cpu_count is {workers}, on {count(cores, 'core')}. The stock learner caps "
+            "it; here each worker starts, and takes memory. Remove it."
+        )
     return lines
 
 

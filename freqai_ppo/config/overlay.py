@@ -16,7 +16,7 @@ class Change(NamedTuple):
     path: str
     old: Any
     new: Any  # None removes the key
-    why: str
+    why: str = ""
 
     def __str__(self) -> str:
         old, new = (json.dumps(value, ensure_ascii=False) for value in (self.old, self.new))

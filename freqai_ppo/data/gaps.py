@@ -61,6 +61,8 @@ def long_runs(still: NDArray, seconds: int) -> list[tuple[int, int]]:
 
 def gaps_of(own: DataFrame, step: int, series: DataFrame, pair: str, timeframe: str) -> list[Gap]:
     """`own` has the traded pair's candles, of `step` seconds."""
+    if timeframe.endswith("M"):  # months have no one length
+        return []
     length, times, opens = seconds_of(timeframe), _times(own), _times(series)
     # Each serves the traded candles that close with it or after it, until the next one closes.
     serves = np.append(opens, opens[-1] + length) + length - step

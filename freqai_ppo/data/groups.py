@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
@@ -124,6 +125,10 @@ class Features:
         self._categorical: dict[str, set[str]] = {}  # by pair
         self._chosen = cache(self._choose)
         self.columns = cache(self._columns)
+
+    def also_traded(self, pairs: Iterable[str]) -> None:
+        """The config's own list may hold patterns."""
+        self._naming = replace(self._naming, traded=(*self._naming.traded, *pairs))
 
     def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
         """Those that the agent gets, as it knows them."""

@@ -28,7 +28,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import account_of, booked
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.leverage import leverage_varies
-from freqai_ppo.freqai.market import READ_ONLY
+from freqai_ppo.freqai.market import READ_ONLY, whitelist_of
 from freqai_ppo.freqai.wallet import booked_trades, wallet_of
 from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import evaluator_of
@@ -200,7 +200,7 @@ class Backtest:
 
 
 def _leverage_caveat(strategy: IStrategy, windows: Iterable[OutOfSample]) -> list[str]:
-    if not leverage_varies(strategy):
+    if not leverage_varies(strategy, whitelist_of(strategy)):
         return []
     own = listed([f"{n:g}" for n in sorted({window.record.costs.leverage for window in windows})])
     return [

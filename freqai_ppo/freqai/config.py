@@ -14,8 +14,9 @@ from freqtrade.enums import TRADE_MODES, RunMode
 from freqtrade.exceptions import OperationalException
 from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import notes_on_unused
-from freqai_ppo.config.limits import MOST_WINDOWS
+from freqai_ppo.config.limits import MOST_WINDOWS, excesses
 from freqai_ppo.config.notes import strangers_line, surprises
 from freqai_ppo.config.settings import OwnCode, Settings, read_settings
 from freqai_ppo.data.columns import Naming
@@ -27,17 +28,13 @@ from freqai_ppo.workers.ray_pool import require_ray
 NEWEST_TESTED = "2026.11"  # raise it once `make test-newest` passes on a later one
 # The base class indexes these, and freqtrade's schema fills them in only inside an `rl_config`.
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}
+_PERIODS = "feature_parameters.indicator_periods_candles"
 
 
 def load_settings(config: Config, code: OwnCode) -> Settings:
     freqai, own = config["freqai"], as_written(config)
     settings = read_settings(own, code)
-    features = freqai["feature_parameters"]
-    if not features.get("indicator_periods_candles"):
-        raise UserError(
-            "feature_parameters.indicator_periods_candles is missing. FreqAI needs one period or "
-            "more there, such as [12], even if no feature uses it."
-        )
+    check_early(config)
     if settings.rl.ray_address:
         require_ray()
     if warning := untested_release():
@@ -51,6 +48,19 @@ def load_settings(config: Config, code: OwnCode) -> Settings:
     given = freqai.get("rl_config", {}).items()
     freqai["rl_config"] = _NEEDED | {key: value for key, value in given if value is not None}
     return settings
+
+
+def check_early(config: Config) -> None:
+    """freqtrade loads candles by these keys before it makes the model."""
+    if not lookup(config, "freqai.enabled"):
+        return
+    if not lookup(config["freqai"], _PERIODS):
+        raise UserError(
+            f"{_PERIODS} is missing. FreqAI needs one period or more there, such as [12], even if "
+            "no feature uses it."
+        )
+    if found := list(excesses(config["freqai"], ("train_period_days", _PERIODS))):
+        raise UserError(" ".join(found))
 
 
 def models_folder(config: Config) -> Path:

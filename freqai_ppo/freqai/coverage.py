@@ -105,7 +105,7 @@ def exchange_findings(strategy: IStrategy, settings: Settings) -> Iterator[Findi
                 "Nothing earlier can be downloaded. A bot begins with what there is, and keeps "
                 "every later candle.",
             )
-    reach = limits.funding_days if funding_series(strategy) else None
+    reach = limits.funding_days if str(config.get("trading_mode")) == "futures" else None
     if reach and (isinstance(days, str) or reach < days):
         yield Finding(
             NOTE,

@@ -2,18 +2,19 @@
 
 import logging
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from importlib import metadata
 
 from freqtrade.configuration import TimeRange
 from freqtrade.constants import Config
 from freqtrade.optimize.backtesting import Backtesting
+from freqtrade.strategy import IStrategy
 from packaging.requirements import Requirement
 
 from freqai_ppo.config.notes import surprises
 from freqai_ppo.data.window import Fold, TooEarlyError, trainable
-from freqai_ppo.errors import UserError, logger
+from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.freqai.config import model_class
 from freqai_ppo.freqai.coverage import candle_findings, exchange_findings, funding_findings
 from freqai_ppo.freqai.estimates import Size, memory_findings, size_of, time_finding
@@ -24,6 +25,7 @@ from freqai_ppo.freqai.rerun import elsewhere
 from freqai_ppo.freqai.trial import naming_old_columns, place_of
 from freqai_ppo.freqai.unconnected import unconnected
 from freqai_ppo.text import count, listed
+from freqai_ppo.workers.ray_pool import knock
 
 SAMPLE_VALUES = 50_000_000  # candles times features, past which no further pair is run
 CRASH, ERROR = 1, 2  # freqtrade's exit statuses
@@ -34,8 +36,9 @@ def examine(config: Config, say: Say) -> int:
     with log_as_notes(say), elsewhere(config) as config:
         try:
             with plain_errors():
-                _examine(config, say)
-        except (UserError, OSError) as error:
+                for finding in _examine(config):
+                    say(finding)
+        except (UserError, TrainingError, OSError) as error:
             say(Finding(PROBLEM, str(error)))
             return ERROR
         except Exception as error:
@@ -46,12 +49,8 @@ def examine(config: Config, say: Say) -> int:
     return 0
 
 
-def _examine(config: Config, say: Say) -> None:
-    def tell(findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            say(finding)
-
-    tell(_versions())
+def _examine(config: Config) -> Iterator[Finding]:
+    yield from _versions()
     _check_model(config)
     with closing(unconnected(config)) as exchange:
         if not exchange.get_option("ohlcv_has_history"):
@@ -59,27 +58,35 @@ def _examine(config: Config, say: Say) -> None:
         exchange.validate_config(config)
         logger.setLevel(logging.INFO)  # what is said of the settings
         backtesting = Backtesting(config, exchange)
-        backtesting._set_strategy(strategy := backtesting.strategylist[0])
-        model: PPOModel = strategy.freqai  # type: ignore[assignment]
-        model.check_strategy(strategy)
-        logger.setLevel(logging.WARNING)
-        settings, pairs = model.loop.settings, strategy.dp.current_whitelist()
-        tell(Finding(NOTE, line) for line in surprises(settings.freqai))
-        say(Finding(OK, f"The config suits {config['strategy']} and {config['freqaimodel']}."))
-        tell(exchange_findings(strategy, settings))
-        tell(candle_findings(strategy, pairs))
-        tell(funding_findings(strategy, settings, pairs, model.loop.lacks))
-        data = backtesting.load_bt_data()[0]
-        tell(memory_findings(size := size_of(data, strategy, settings), settings))
-        sample = _sample(data, size, config)
-        with naming_old_columns(strategy):
-            folds, frames = model.untrained(sample, strategy)
-            model.loop.lacks.say()
-            for pair, frame in frames.items():
-                strategy.ft_advise_signals(frame, {"pair": pair})
-        others = f" The other {len(data) - len(sample)} were not run." * (len(sample) < len(data))
-        say(Finding(OK, f"The strategy runs to its signals on {listed(list(sample))}.{others}"))
-        tell(_windows(model, folds, len(data) / len(sample)))
+        for strategy in backtesting.strategylist:
+            backtesting._set_strategy(strategy)
+            backtesting._load_protections(strategy)
+            logger.setLevel(logging.WARNING)
+            yield from _strategy(backtesting, strategy)
+
+
+def _strategy(backtesting: Backtesting, strategy: IStrategy) -> Iterator[Finding]:
+    model: PPOModel = strategy.freqai  # type: ignore[assignment]
+    model.check_strategy(strategy)
+    settings, pairs, config = model.loop.settings, strategy.dp.current_whitelist(), strategy.config
+    yield from (Finding(NOTE, line) for line in surprises(settings.freqai))
+    if settings.rl.ray_address:
+        knock(settings.rl.ray_address)
+    yield Finding(OK, f"The config suits {config['strategy']} and {config['freqaimodel']}.")
+    yield from exchange_findings(strategy, settings)
+    yield from candle_findings(strategy, pairs)
+    yield from funding_findings(strategy, settings, pairs, model.loop.lacks)
+    data = backtesting.load_bt_data()[0]
+    yield from memory_findings(size := size_of(data, strategy, settings), settings)
+    sample = _sample(data, size, config)
+    with naming_old_columns(strategy):
+        folds, frames = model.untrained(sample, strategy)
+        model.loop.lacks.say()
+        for pair, frame in frames.items():
+            strategy.ft_advise_signals(frame, {"pair": pair})
+    others = f" The other {len(data) - len(sample)} were not run." * (len(sample) < len(data))
+    yield Finding(OK, f"The strategy runs to its signals on {listed(list(sample))}.{others}")
+    yield from _windows(model, folds, len(data) / len(sample))
 
 
 def _versions() -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """The one leverage that an agent trains at, and whether the strategy keeps to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -34,13 +34,13 @@ def leverage_of(pair: str, strategy: IStrategy, most: float) -> float:
     return min(max(*wanted, 1.0), float(most))
 
 
-def leverage_varies(strategy: IStrategy) -> bool:
+def leverage_varies(strategy: IStrategy, pairs: Sequence[str]) -> bool:
     """Whether it reads candles, or answers by the time, the price or the tag."""
     if str(strategy.config.get("trading_mode", "spot")) == "spot":
         return False
-    pair = next(iter(strategy.config["exchange"].get("pair_whitelist", [])), "")
     reads: list[None] = []
     answers = set()
+    pair = next(iter(pairs), "")
     for other in ({}, *_OTHERS):
         with suppress(Exception):  # `leverage_of` names that
             answers.add(_asked(strategy, pair, 100, lambda: reads.append(None), **other))

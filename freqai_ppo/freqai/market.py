@@ -32,6 +32,13 @@ def exchange_of(strategy: IStrategy) -> Exchange:
     return exchange
 
 
+def whitelist_of(strategy: IStrategy) -> list[str]:
+    """With its patterns expanded, where freqtrade has a pair list."""
+    if hasattr(strategy, "dp") and strategy.dp.runmode not in READ_ONLY:
+        return strategy.dp.current_whitelist()
+    return strategy.config["exchange"].get("pair_whitelist", [])
+
+
 def option_of(strategy: IStrategy, name: str) -> Any:
     return exchange_of(strategy).get_option(name)
 
@@ -125,7 +132,9 @@ def rules_of(strategy: IStrategy) -> list[str]:
         "position_stacking": strategy.config.get("position_stacking"),
         "position_adjustment_enable: false, which ends resizing": sized and not adjusts,
         "adjust_trade_position": adjusts and is_users(strategy.adjust_trade_position),
-        "a leverage that changes from trade to trade": leverage_varies(strategy),
+        "a leverage that changes from trade to trade": leverage_varies(
+            strategy, whitelist_of(strategy)
+        ),
     }
     return [name for name, used in in_use.items() if used]
 

@@ -38,7 +38,8 @@ from freqai_ppo.freqai.loading import (
     padded,
     splits_of,
 )
-from freqai_ppo.freqai.market import check_warm_up, unknown_rules
+from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
+from freqai_ppo.freqai.series import frozen_informatives
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.trial import has_own_signals, stale_callbacks, try_signals
@@ -156,6 +157,8 @@ class PPOModel(BaseReinforcementLearningModel):
         if self.config.get("freqai_backtest_live_models") or not data:
             return analyse(data)
         check_trimming(data, strategy)
+        for gap in frozen_informatives(data, strategy):
+            self.loop.lacks.frozen(gap)
         shared = self.loop.settings.training.shared
         self._backtest.firsts = first_signals(data, strategy, shared=shared)
         frames = {pair: self._backtest.gated(frame) for pair, frame in analyse(data).items()}
@@ -214,6 +217,7 @@ class PPOModel(BaseReinforcementLearningModel):
                     f"Make {strategy.get_strategy_name()} a subclass of freqai_ppo.AgentStrategy, "
                     "as `freqai-ppo switch` does."
                 )
+            self.loop.features.also_traded(whitelist_of(strategy))
             if self.live:
                 check_warm_up(strategy)
             for warning in filter(None, (unknown_rules(strategy), stale_callbacks(strategy))):

@@ -1,14 +1,17 @@
 """The other series that FreqAI makes a pair's features from: correlated pairs and timeframes."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import product
 
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.gaps import Gap, gaps_of
 from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.freqai.market import TRADED
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import command_line, printable
 
@@ -53,9 +56,23 @@ def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
         if (series := strategy.dp.get_pair_dataframe(other, timeframe)).empty:
             warm_up = timedelta(seconds=strategy.startup_candle_count * seconds_of(timeframe))
             raise NoSeriesError(other, timeframe, pair, candles["date"].iat[0] - warm_up)
-        if not timeframe.endswith("M"):  # months have no one length
-            gaps += gaps_of(candles, step, series, other, timeframe)
+        gaps += gaps_of(candles, step, series, other, timeframe)
     return gaps
+
+
+def frozen_informatives(data: dict[str, DataFrame], strategy: IStrategy) -> Iterator[Gap]:
+    """Those of the strategy's own choosing that end early. Which features they feed is unknown."""
+    parameters, step = (
+        strategy.config["freqai"]["feature_parameters"],
+        seconds_of(strategy.timeframe),
+    )
+    pairs = (*strategy.dp.current_whitelist(), *parameters["include_corr_pairlist"])
+    known = product(pairs, parameters["include_timeframes"], [strategy.config["candle_type_def"]])
+    longest = max(data.values(), key=lambda candles: candles["date"].iat[-1])
+    for pair, timeframe, kind in sorted(set(strategy.gather_informative_pairs()).difference(known)):
+        if kind in TRADED and len(series := strategy.dp.get_pair_dataframe(pair, timeframe, kind)):
+            gaps = gaps_of(data.get(pair, longest), step, series, pair, timeframe)
+            yield from (gap for gap in gaps if gap.end == math.inf)
 
 
 def is_awaited(gaps: Sequence[Gap], candles: DataFrame, timeframe: str) -> bool:

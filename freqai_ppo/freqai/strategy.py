@@ -27,9 +27,8 @@ from freqai_ppo.agent.predictions import (
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
-from freqai_ppo.config.limits import USED_EARLY, excesses
-from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.config import market_sides, models_folder, stopping_freqtrade
+from freqai_ppo.errors import logger
+from freqai_ppo.freqai.config import check_early, market_sides, models_folder, stopping_freqtrade
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.freqai.watch import Watch
 from freqai_ppo.live.aside import NotYet
@@ -90,8 +89,7 @@ class AgentStrategy(IStrategy):
         if self._trade_when() == RECORD:
             self._also_plot("Gate (1 open)", GATE)
         with stopping_freqtrade():  # freqtrade takes its timerange and candles before the model
-            if found := list(excesses(config.get("freqai", {}), USED_EARLY)):
-                raise UserError(" ".join(found))
+            check_early(config)
             if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
                 bring_up_to_date(models_folder(config))
 

@@ -34,6 +34,7 @@ _ZEROS = """
 @dataclass
 class Subclass:
     name: str
+    orders: dict[str, Any]
     source: str = ""
     attributes: dict[str, Any] = field(default_factory=dict)  # that a config would override
     replaced: list[str] = field(default_factory=list)
@@ -43,7 +44,7 @@ class Subclass:
 def subclass_of(strategy: IStrategy, folder: Path) -> Subclass:
     """For a file in that folder."""
     theirs, old = strategy.get_strategy_name(), OldLabels(strategy)
-    new = Subclass(f"{theirs}PPO")
+    new = Subclass(f"{theirs}PPO", strategy.order_types)
     dropped = [name for name in DECIDING if old.uses(name)]
     running = ["populate_indicators", *(name for name in CALLBACKS if name not in dropped)]
     ours, methods = _signals(strategy, old, running, new)
@@ -54,13 +55,15 @@ def subclass_of(strategy: IStrategy, folder: Path) -> Subclass:
         if getattr(strategy, name) != value:
             new.attributes[name] = value
             new.replaced.append(f"{name}, now {value}: the agent makes its own exits")
-    if (
-        not _sets(strategy, "order_types")
-        and "order_types" not in strategy.config["original_config"]
-    ):
-        new.replaced.append(
-            "limit orders, freqtrade's default, by market orders, which the agent is trained on"
-        )
+    if not ("order_types" in strategy.config["original_config"] or _sets(strategy, "order_types")):
+        new.orders = AgentStrategy.order_types
+        new.replaced.append("freqtrade's default limit orders, by market orders, as in training")
+    for code in code_of(strategy, TARGETS):
+        if features := [name for name in code.writes() if name.startswith("%")]:
+            new.lost.append(
+                f"{listed(features)}: made among the targets. Move that to "
+                f"feature_engineering_standard, unless it looks ahead:\n  {code.place(code.tree)}"
+            )
 
     kept = {name: getattr(strategy, name) for name in _AS_BEFORE if not _sets(strategy, name)}
     lines = [

@@ -71,13 +71,13 @@ def load_export(path: str | Path) -> dict[str, Agent]:
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Archive]:
-    try:
-        with zipfile.ZipFile(path) as file:
-            yield Archive(file)
-    # zipfile has the last for a password, and for a compression that it lacks.
-    except (*DAMAGE, RuntimeError) as error:
-        reason = str(error).strip("'\"").rstrip(".")
-        raise DamagedError(f"{path} is damaged, or holds no agent: {reason}.") from error
+    with Path(path).open("rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as file:
+                yield Archive(file)
+        # zipfile has the last two for a wrong offset, a password, and a method that it lacks.
+        except (*DAMAGE, OSError, RuntimeError) as error:
+            raise DamagedError(f"{path} is damaged, or holds no agent: {error}.") from error
 
 
 def _exported(archive: Archive) -> dict[str, Agent]:

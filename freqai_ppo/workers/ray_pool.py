@@ -113,7 +113,7 @@ def run_batch(batch: Batch, report: Callable[[Any], None]) -> list[bytes]:
                 report((number, progress))
         if time.monotonic() - checked > PATIENCE:
             checked = time.monotonic()
-            _knock(batch.address)
+            knock(batch.address)
             if ray.cluster_resources().get("CPU"):
                 staffed = checked
             elif checked - staffed > JOINING:
@@ -130,7 +130,7 @@ def connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
-    _knock(address)
+    knock(address)
     if not ray.is_initialized():
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
@@ -172,7 +172,7 @@ def _runner() -> Callable[..., tuple[bytes, Any]]:
     return run
 
 
-def _knock(address: str) -> None:
+def knock(address: str) -> None:
     """Ray itself goes on trying for minutes."""
     if address in ("auto", "local"):  # Ray finds or starts the cluster, and then knows where it is
         import ray

@@ -117,3 +117,24 @@ def test_on_an_exchange_that_refuses_it_trains_on_what_there_is_stores_it_and_sa
     assert "candles are missing from 2024-03-10 to 2024-03-19. Training leaves those" in log
     assert user.records()[-1]["window"]["start"] < "2024-02-12"
     assert len(both("1h-futures.feather")[0]) < 720 + 101
+
+
+def test_a_correlated_pair_that_stops_is_awaited_briefly_and_then_closes_the_trade(user):
+    user.datadir = generate(user.folder / "candles")
+    path = user.datadir / "futures" / "ETH_USDT_USDT-1h-futures.feather"
+    pd.read_feather(path).query("date < '2024-03-10 09:00Z'").to_feather(path)
+    expanding = """
+    def feature_engineering_expand_basic(self, dataframe, **kwargs):
+        return dataframe.assign(**{"%-roc": dataframe["close"].pct_change()})
+    """
+    user.write_strategy(source=BY_DAY + expanding)
+    correlated = {"freqai": {"feature_parameters": {"include_corr_pairlist": [ETH]}}}
+    user.configure(correlated, user.write_model(DAY_TRADER), agents=1)
+    log = run_bot(user, [5, 6, 7, 8, 9.02, 10.02, 11])
+    assert f"{BTC} is idle: {ETH} has no 1h candles from 2024-03-10 09:00 on" in log
+    assert hours_of(bot_trades(user)) == [(7, 10)]
+    assert list(bot_trades(user)["exit_reason"]) == ["no_prediction"]
+
+    correlated["freqai"]["feature_parameters"]["include_corr_pairlist"] = ["EHT/USDT:USDT"]
+    user.configure(correlated)
+    assert "The exchange does not list EHT/USDT:USDT" in run_bot(user, [12], status=2)

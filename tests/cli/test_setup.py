@@ -66,29 +66,10 @@ def test_the_doctor_passes_a_sound_setup_and_writes_no_model(user):
     user.configure({"strategy": "PPOStrategy"})
     text = user.ours("doctor", "-c", "config.json", *user.dates())
     assert f"{BTC} 1h covers it all." in text
-    assert re.search(
-        r"About 10 features on 1,680 candles.*\n.*2 windows will take about \d+ s", text
-    )
-    assert not user.models.exists()
-
-
-@pytest.mark.parametrize(
-    ("changes", "problem"),
-    [
-        ({"freqai": {"train_period_days": 100}}, r"need 2023-11-29 to 2024-03-30.* --prepend"),
-        (
-            {"exchange": {"pair_whitelist": ["XRP/USDT:USDT"]}},
-            "has no 1h candles. Run: freqtrade download-data",
-        ),
-        ({"freqai": {"rl_config": {"agnets": 1}}}, "Did you mean agents"),
-        ({"freqaimodel": "ReinforcementLearner"}, "no subclass of freqai_ppo.PPOModel"),
-    ],
-)
-def test_the_doctor_names_a_problem_and_its_fix(user, changes, problem):
-    user.configure(changes)
-    assert re.search(
-        f"PROBLEM .*{problem}", user.ours("doctor", "-c", "config.json", *user.dates(), status=1)
-    )
+    assert "About 10 features on 1,881 candles" in text  # 70 days, the warm-up and the last open
+    assert re.search(r"2 windows will take about \d+ s", text)
+    assert all(line.startswith("ok ") for line in text.splitlines())
+    assert list(user.models.parent.iterdir()) == []
 
 
 def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_fragment(user):
@@ -102,6 +83,8 @@ def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_frag
     user.configure({"freqai": {"backtest_period_days": 5}}, agents=1, train_cycles=10)
     command = ("tune", "-c", "config.json", *user.dates())
     assert user.ours(*command, "--trials", 3).count("Trial ") == 3
+    (study,) = user.models.glob("tuning/*.log")
+    study.write_bytes(study.read_bytes() + b'{"op_code":4,"wor')  # as a kill leaves it
     text = user.ours(*command, "--trials", 5, "--jobs", 1)
     assert text.count("Trial ") == 2
     assert "Going on with a study of 3 trials." in text
@@ -119,6 +102,7 @@ def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_frag
 
 def test_replay_runs_the_users_bot_in_a_folder_of_its_own(user):
     user.configure(agents=1)
+    user.env = {"FREQTRADE__DB_URL": "sqlite:///user_data/real.sqlite"}
     config = json.loads((user.folder / "config.json").read_text())
     config["exchange"]["ccxt_config"]["urls"] = {}  # the command must bring its own exchange
     write_config(user.folder / "config.json", config | {"strategy": "PPOStrategy"})

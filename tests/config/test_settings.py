@@ -36,10 +36,8 @@ from tests.docs import DOCS
         ({"rl_config": {"model_type": "DQN"}}, 'It must be "PPO"'),
         ({"rl_config": {"importance": {"repeat": 3}}}, "importance.repeat is not a setting"),
         ({"rl_config": {"importance": True}}, "a block"),
-        (
-            {"model_training_parameters": {"n_estimators": 800}},
-            "n_estimators is not a setting. Remove",
-        ),
+        ({"model_training_parameters": {"Learning-Rate": 0.1}}, "Did you mean learning_rate?"),
+        ({"model_training_parameters": {"lerning_rat": 0.1}}, "Did you mean learning_rate?"),
         ({"model_training_parameters": {"gamma": 1.5}}, "gamma is 1.5"),
         ({"model_training_parameters": {"learning_rate": float("nan")}}, "learning_rate is NaN"),
         ({"model_training_parameters": {"policy_kwargs": {"net_arch": [8]}}}, "rl_config.net_arch"),
@@ -78,8 +76,8 @@ def test_every_mistake_is_listed_at_once():
     assert [line.split(". ")[0] for line in lines] == [
         'rl_config.net_arch is [0, "a"]',
         "rl_config.sizing.levels is 99",
-        "rl_config.agnets is not a setting",
         "conv_width is 0",
+        "rl_config.agnets is not a setting",
         'rl_config.sizing cannot be used with reward "on_close"',
     ]
 
@@ -92,7 +90,7 @@ def nested(path, value):
 
 def published_defaults():
     """From the page that users read: each key's path, and the default that it states."""
-    page, block = (DOCS / "settings.md").read_text("utf-8").split("## Stock keys")[0], ""
+    page, block = (DOCS / "settings.md").read_text("utf-8").split("## Limits")[0], ""
     for line in page.splitlines():
         if line.startswith("## "):
             block = f"{line[4:-1]}." if "`" in line else ""

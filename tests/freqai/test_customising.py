@@ -87,7 +87,7 @@ def test_an_override_that_is_never_called_stops_the_run_and_the_doctor(user):
     model = user.write_model("    def train(self, *args, **kwargs):\n        pass")
     message = "Own.train is never called here. Delete it, and override `fit`, or add a hook."
     assert message in user.backtest(model, status=2)
-    assert message in user.ours("doctor", "-c", "config.json", *user.dates(), status=1)
+    assert message in user.ours("doctor", "-c", "config.json", *user.dates(), status=2)
     assert not user.models.exists()
 
 

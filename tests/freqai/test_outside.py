@@ -1,6 +1,9 @@
 """Contracts with freqtrade, the exchanges and other systems, where no command need run."""
 
 import re
+import socket
+from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +11,7 @@ import freqtrade
 import pandas as pd
 import pytest
 import time_machine
+from freqtrade import exchange as exchanges
 from freqtrade.enums import CandleType, RunMode
 
 from freqai_ppo import AgentStrategy
@@ -15,13 +19,14 @@ from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
-from freqai_ppo.freqai.coverage import exchange_findings, funding_findings, pairs_of
+from freqai_ppo.freqai.coverage import exchange_findings
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
-from freqai_ppo.freqai.market import check_warm_up, option_of, spec_of, unknown_rules
+from freqai_ppo.freqai.market import check_warm_up, spec_of, unknown_rules
+from freqai_ppo.freqai.unconnected import unconnected
 from freqai_ppo.freqai.watch import Watch
 from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.text import command_line
-from harness.user_dir import BTC, ETH, SOL, generate
+from harness.user_dir import BTC, ETH
 from tests.docs import DOCS
 
 
@@ -59,7 +64,7 @@ def by_candles(self, pair, **_):
 )
 def test_a_leverage_that_changes_is_named_before_any_training(leverage, varies):
     strategy = strategy_of({"leverage": leverage})
-    assert leverage_varies(strategy) == varies
+    assert leverage_varies(strategy, [BTC]) == varies
     assert ("leverage that changes" in str(unknown_rules(strategy))) == varies
 
 
@@ -128,7 +133,7 @@ def test_an_open_trade_that_gets_no_decisions_sends_one_message():
         ("binance", []),
         ("gateio", ["note .* last 10,000 candles.* 34.0 days of 5m, and a window asks for 50"]),
         ("bitget", ["note bitget serves about 33 days of funding"]),
-        ("hyperliquid", ["PROBLEM .*override_exchange_checks", "note .*5,000 candles"]),
+        ("hyperliquid", ["note .*5,000 candles"]),
     ],
 )
 def test_the_doctor_applies_the_exchanges_limits(name, expected):
@@ -136,6 +141,26 @@ def test_the_doctor_applies_the_exchanges_limits(name, expected):
     found = [f"{f.level} {f.text}" for f in exchange_findings(strategy, settings_of(strategy))]
     assert len(found) == len(expected)
     assert all(map(re.match, expected, found))
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_the_doctors_exchange_gives_a_market_without_any_request(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda *_, **__: pytest.fail("It asked the exchange.")
+    )
+    pair, mode = ("BTC/USDT", "spot") if name == "kraken" else (BTC, "futures")
+    config = {"datadir": tmp_path, "runmode": RunMode.BACKTEST, "stake_amount": 100}
+    strategy = strategy_of({"leverage": lambda *_, **__: 5}, name, trading_mode=mode, **config)
+    strategy.config["exchange"]["pair_whitelist"] = [pair]
+    strategy.config["freqai"]["feature_parameters"]["include_corr_pairlist"] = ["ETH/USDT:USDT"]
+    with closing(unconnected(strategy.config)) as exchange:
+        assert pair in exchange.get_markets()
+        strategy.dp = SimpleNamespace(
+            runmode=RunMode.BACKTEST, _exchange=exchange, current_whitelist=lambda: [pair]
+        )
+        assert spec_of(pair, strategy, settings_of(strategy)).costs.leverage == (
+            1 if mode == "spot" else 5
+        )
 
 
 def test_the_key_that_freqtrade_reads_lets_kraken_run_and_the_other_spelling_draws_a_line():
@@ -146,16 +171,37 @@ def test_the_key_that_freqtrade_reads_lets_kraken_run_and_the_other_spelling_dra
     assert "freqtrade reads override_exchange_checks" in notes_on_unused(old)[0]
 
 
-def test_the_doctor_expands_the_pair_list_and_checks_funding(tmp_path):
-    generate(tmp_path, (BTC, ETH, SOL, "XRP/USDC:USDC"))
-    (tmp_path / "futures" / "ETH_USDT_USDT-1h-mark.feather").unlink()
-    strategy = strategy_of(datadir=tmp_path, timerange="20240310-20240330")
-    lists = {"pair_whitelist": [".*", "NEW/USDT:USDT"], "pair_blacklist": ["SOL/.*"]}
-    strategy.config["exchange"] |= lists
-    pairs = pairs_of(strategy.config)
-    assert pairs == [BTC, ETH, "NEW/USDT:USDT"]
-    (finding,) = funding_findings(strategy, settings_of(strategy), pairs)
-    assert finding.text.startswith(f"{ETH}: funding is missing from 2024-01-20 to 2024-03-30")
+@pytest.mark.parametrize("kind", [property, cached_property])
+def test_an_attribute_that_we_would_set_may_be_a_property(kind):
+    values = {
+        "can_short": False,
+        "timeframe": "4h",
+        "position_adjustment_enable": False,
+        "plot_config": {"main_plot": {}},
+    }
+    members = {name: kind(lambda self, name=name: self.later[name]) for name in values}
+    strategy = strategy_of(members, freqai={"rl_config": {"sizing": {}, "trade_when": "record"}})
+    strategy.later = values  # as in a subclass's own __init__, after ours
+    assert {name: getattr(strategy, name) for name in values} == values
+
+
+@pytest.mark.parametrize(
+    ("members", "config", "sides"),
+    [
+        ({}, {}, ["other", "other"]),
+        ({}, {"order_types": {"entry": "limit", "exit": "market"}}, ["same", "other"]),
+        (
+            {"order_types": property(lambda _: {"entry": "limit"})},
+            {"order_types": {"entry": "market"}},
+            ["same", "same"],
+        ),
+    ],
+)
+def test_only_a_market_order_changes_the_price_side(members, config, sides):
+    pricing = {f"{kind}_pricing": {"price_side": "same"} for kind in ("entry", "exit")}
+    strategy = strategy_of(members, **pricing, **config)
+    strategy.ft_set_special_params_from_file()
+    assert [block["price_side"] for block in pricing.values()] == sides
 
 
 def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
@@ -165,11 +211,12 @@ def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
         numbers = [int(found[0]) if (found := re.search(r"\d+", cell)) else None for cell in cells]
         funding_page = None if "spot only" in cells[2] else limits.funding_page
         assert numbers == [limits.page, limits.candles, funding_page, limits.funding_days]
-        has_history = option_of(strategy_of(exchange=name), "ohlcv_has_history")
+        exchange = getattr(exchanges, name.title())
+        has_history = exchange.combine_ft_has(include_futures=True)["ohlcv_has_history"]
         assert has_history == (limits.refuses or not limits.candles)
 
 
-def test_the_docs_warn_of_each_tool_that_deletes_the_models_and_of_the_price_side():
+def test_the_docs_warn_of_each_tool_that_deletes_the_models():
     tools = (Path(freqtrade.__file__).parent / "optimize" / "analysis").glob("*.py")
     deleting = [f"{path.stem}-analysis" for path in tools if "rmtree" in path.read_text("utf-8")]
     assert len(deleting) >= 2
@@ -177,7 +224,6 @@ def test_the_docs_warn_of_each_tool_that_deletes_the_models_and_of_the_price_sid
     for name in deleting:
         assert re.search(rf"`{name}`.*\*\*deletes\*\*", switching)
         assert name in bot
-    assert '"price_side": "other"' in switching
 
 
 def test_only_a_newer_freqtrade_draws_a_line():

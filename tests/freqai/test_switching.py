@@ -42,17 +42,11 @@ def test_a_shipped_reward_is_one_line_and_changes_what_is_learnt(user):
     assert user.records()[0]["validation"]["verdict"] == "edge"
 
 
-def test_moving_from_the_stock_learner_as_the_guide_says(user):
-    stock_strategy, stock_model = (
-        example("switching.md", f"stock {x}") for x in ("strategy", "model")
-    )
-    log = user.backtest(user.write_class("strategies", stock_strategy), status=2, **ONE)
-    assert len(re.findall(r"MyStrategy.py:\d+: .*&-action", log)) == 3
-
-    strategy = user.write_class("strategies", example("switching.md", "new strategy"))
+def test_a_stock_model_is_moved_as_the_guide_says(user):
+    stock_model = example("switching.md", "stock model")
     half_moved = stock_model.replace("(ReinforcementLearner)", "(PPOModel)")
     model = user.write_class("freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
-    log = user.backtest(strategy, model, status=2, **ONE)
+    log = user.backtest(model, status=2, **ONE)
     assert "Make it a subclass of freqai_ppo.MarketEnv" in log
     assert re.search(r"MyModel.py:\d+: class MyRLEnv\(Base5ActionRLEnv\)", log)
     assert not user.model_files()
@@ -62,7 +56,7 @@ def test_moving_from_the_stock_learner_as_the_guide_says(user):
     outliers = {
         "freqai": {"feature_parameters": {"DI_threshold": 0.9, "use_SVM_to_remove_outliers": True}}
     }
-    log = user.backtest(strategy, model, outliers, train_cycles=23, **stock_keys, **ONE)
+    log = user.backtest(model, outliers, train_cycles=23, **stock_keys, **ONE)
     assert "MyRLEnv steps one candle at a time" in log
     assert log.count("has no effect") == 4
     assert "WARNING" not in log

@@ -1,0 +1,195 @@
+"""The doctor beside the backtest, on ordinary inputs and on faulty ones."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from freqai_ppo.replay.folder import SUMMED, write_pair
+from harness.stock import TEMPLATES
+from harness.user_dir import BTC, ETH, STRATEGY, generate
+
+DATES = "20240310-20240320"
+EXPANDING = """
+    def feature_engineering_expand_all(self, dataframe, period, **kwargs):
+        dataframe["%-roc"] = dataframe["close"].pct_change(period)
+        return dataframe
+"""
+# Each of these has stopped a strategy that freqtrade itself runs.
+ORDINARY = """
+    timeframe = "1h"
+    plot_config = {"subplots": {"agent": {"&-action": {}}}}
+
+    @property
+    def can_short(self):
+        return self.config["trading_mode"] == "futures"
+
+    @property
+    def ignore_buying_expired_candle_after(self):
+        return 0
+
+    @informative("4h", "BTC/USDT:USDT")
+    def populate_indicators_4h(self, dataframe, metadata):
+        print("noise")
+        return dataframe
+
+
+class Stock(Mine):
+    def populate_entry_trend(self, dataframe, metadata):
+        return dataframe.assign(enter_long=dataframe["&-action"] == 1)
+"""
+CORRELATED = {"freqai": {"feature_parameters": {"include_corr_pairlist": [ETH]}}}
+
+
+def both(user, status, timerange=DATES):
+    """What each printed, with wrapped lines joined."""
+    arguments = ("-c", "config.json", "-d", user.datadir, f"--timerange={timerange}")
+    said = user.ours("doctor", *arguments, status=status)
+    user.launch("freqtrade", "backtesting", *arguments)
+    return [re.sub(r"\n +", " ", text) for text in (said, user.wait(status))]
+
+
+def stored(user, pair):
+    return user.datadir / "futures" / f"{pair[:3]}_USDT_USDT-1h-futures.feather"
+
+
+def test_an_ordinary_config_and_strategy_run_and_each_oddity_gets_a_line(user):
+    user.datadir = generate(user.folder / "candles")
+    candles = pd.read_feather(stored(user, BTC))
+    slow = candles.resample("4h", on="date").agg(SUMMED).reset_index()
+    slow[slow["date"] < "2024-03-18"].to_feather(str(stored(user, BTC)).replace("1h", "4h"))
+    next(user.datadir.glob("futures/ETH*mark*")).unlink()
+    source = f"from freqtrade.strategy import informative\n{STRATEGY}{EXPANDING}{ORDINARY}"
+    user.write_strategy(source=source)
+    pairs = {"pair_whitelist": ["(BTC|ETH)/USDT:USDT", "SOL/USDT:USDT"], "pair_blacklist": []}
+    freqai = {"live_retrain_hours": 0, "model_training_parameters": {"n_estimators": 800}}
+    sides = {block: {"price_side": "same"} for block in ("entry_pricing", "exit_pricing")}
+    hidden = ["%-roc_48_ETH/USDTUSDT_1h"]
+    changes = {"exchange": pairs, "freqai": freqai}
+    user.configure(changes, sides, agents=1, n_envs=8, exclude_features=hidden)
+    config = json.loads((path := user.folder / "config.json").read_text())
+    del config["timeframe"]
+    (user.folder / "base.json").write_text(json.dumps(config))
+    path.write_text('{"add_config_files": ["base.json"]}')
+    user.env = {"FREQTRADE__FREQAI__IDENTIFIER": "mine"}
+
+    said, log = both(user, 0)
+    for line in (
+        'price_side is now "other" in entry_pricing and exit_pricing',
+        "ignores them: model_training_parameters.n_estimators, rl_config.n_envs.",
+        f"{BTC}: there are no 4h candles from 2024-03-18 03:00 on. The strategy asks for them",
+    ):
+        assert said.count(line) == 1
+        assert line in log
+    for line in (
+        "live_retrain_hours is 0",
+        "SOL/USDT:USDT has no 1h candles. Run: freqtrade download-data",
+        f"{ETH}: there is no file of mark prices",
+    ):
+        assert f"note     {line}" in said
+    assert f"runs to its signals on {BTC}, {ETH}." in said
+    assert all(re.match("ok |note ", line) for line in said.splitlines())
+    assert set(user.trades()["pair"]) == {BTC, ETH}
+
+    (user.models / "run_params.json").parent.mkdir()  # the config's own identifier
+    assert str(user.models.with_name("mine") / "report.html") in user.ours("report")
+    assert "Wrote mine.agent.zip" in user.ours("export")
+    user.env = {"FREQTRADE__FREQAI__IDENTIFIER": ".."}
+    assert "leads out of" in user.ours("report", status=2)
+
+
+def test_nothing_is_predicted_once_a_correlated_pair_has_ended(user):
+    user.datadir = generate(user.folder / "candles")
+    candles = pd.read_feather(stored(user, ETH))
+    write_pair(user.datadir, ETH, "1h", candles[candles["date"] < "2024-03-15"])
+    user.write_strategy(source=STRATEGY + EXPANDING)
+    user.configure(CORRELATED, agents=1)
+    for text in both(user, 0, "20240310-20240409"):
+        assert f"{ETH}: there are no 1h candles from 2024-03-15 on." in text
+        assert f"{ETH} has no 1h candles from 2024-03-15 on" in text  # for the window without rows
+    predicted = user.frame().query("do_predict == 1")["date"]
+    assert (len(predicted), predicted.max()) == (5 * 24, pd.Timestamp("2024-03-14 23:00Z"))
+    assert user.trades()["close_date"].max() <= pd.Timestamp("2024-03-15 01:00Z")
+
+
+def rl(**keys):
+    return {"freqai": {"rl_config": keys}}
+
+
+RARE = 'dataframe.loc[dataframe["%%-hour"] == 3, "%-spike"] = dataframe["close"]'
+OLD = STRATEGY.replace("dataframe.to_pickle", 'dataframe["COLUMN"]  # ')
+FAULTS = {
+    "no feature": (STRATEGY.replace("%%-", ""), {}, "The strategy makes no features"),
+    "a rare flag": (
+        STRATEGY.replace("# more features", RARE),
+        {},
+        r"%-spike is NaN or infinite on 95% of the window's candles",
+    ),
+    "no correlated pair": (
+        STRATEGY + EXPANDING,
+        {"freqai": {"feature_parameters": {"include_corr_pairlist": ["XRP/USDT:USDT"]}}},
+        "XRP/USDT:USDT has no 1h candles for these dates.* download-data -p XRP/USDT:USDT -t 1h",
+    ),
+    "a conv_width": (STRATEGY, {"freqai": {"conv_width": 5000}}, "conv_width asks for 5,000"),
+    "too little history": (STRATEGY, {"freqai": {"train_period_days": 100}}, "No candle would be"),
+    "a misspelling": (STRATEGY, rl(agnets=1, n_envs=2), "Did you mean agents"),
+    "a size": (STRATEGY, rl(train_cycles=10**9), "years of one core"),
+    "an early size": (STRATEGY, {"freqai": {"train_period_days": 10**9}}, "the limit is 15,000"),
+    "sizes together": (
+        STRATEGY,
+        rl(net_arch=[4096] * 3, train_cycles=9999, agents=9),
+        "limit is 7 days",
+    ),
+    "countless windows": (STRATEGY, {"freqai": {"backtest_period_days": 1e-7}}, "000 windows"),
+    "an identifier": (STRATEGY, {"freqai": {"identifier": "../x"}}, "leads out of"),
+    "a dropped feature": (
+        OLD.replace("COLUMN", "%-roc_12_BTC/USDTUSDT_1h") + EXPANDING,
+        {},
+        r"Mine.py:\d+: .*Add it to rl_config.keep_features",
+    ),
+    "an old label": (OLD.replace("COLUMN", "&-action"), {}, "Read one of &-action_if_flat"),
+    "another model's strategy": (
+        STRATEGY,
+        {"strategy": "FreqaiExampleStrategy", "strategy_path": str(TEMPLATES)},
+        r"reads &-s_close.*Strategy.py:\d+: .* freqai-ppo switch -c config.json -s FreqaiExample",
+    ),
+}
+
+
+@pytest.mark.parametrize(("source", "changes", "message"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_stops_both_with_the_same_words_and_before_any_training(
+    user, source, changes, message
+):
+    user.write_strategy(source=source)
+    user.configure(changes)
+    for text in both(user, 2):
+        assert re.search(f"(?s){message}", text)
+    assert not user.model_files()
+    assert not (user.user_data / "x").exists()
+
+
+def test_a_timerange_without_a_start_gets_a_message(user):
+    user.configure()
+    assert all("The timerange has no start" in text for text in both(user, 2, "-20240320"))
+
+
+def test_a_crash_in_the_strategy_is_named_by_its_line(user):
+    user.write_strategy("1 / 0")
+    user.configure()
+    said, _ = both(user, 1)
+    assert re.search(r"PROBLEM .*ZeroDivisionError.* Mine.py:12: 1 / 0", said)
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "line"),
+    [
+        ({"exchange": {"name": "okx"}}, 0, "Nothing was found"),
+        ({"exchange": {"name": "hyperliquid"}}, 2, "Set freqai.override_exchange_checks"),
+        ({"freqaimodel": "ReinforcementLearner"}, 2, "no subclass of freqai_ppo.PPOModel"),
+    ],
+)
+def test_the_doctor_needs_no_exchange(user, changes, status, line):
+    closed = {"urls": {"api": {"rest": "http://127.0.0.1:1"}}}
+    user.configure(changes, {"exchange": {"ccxt_config": closed}})
+    assert line in user.ours("doctor", "-c", "config.json", *user.dates(DATES), status=status)

@@ -1,0 +1,169 @@
+"""`switch`, and then the commands that it prints."""
+
+import json
+import re
+
+import pytest
+
+from freqai_ppo.cli.example import write_config
+from harness.bots import bot_trades, run_bot
+from harness.stock import RL_CONFIG, RL_STRATEGY, TEMPLATES, stock_config, switch
+from harness.user_dir import BTC, STRATEGY
+
+QUICK = {"freqai": {"rl_config": {"agents": 1, "trade_when": "always", "cpu_count": 1}}}
+DATES = ("--timerange", "20240310-20240317")
+REGRESSOR = """
+import numpy as np
+from freqtrade.strategy import DecimalParameter, IStrategy
+
+LABEL = "&-s_close"
+
+
+class Theirs(IStrategy):
+    stoploss = -0.3
+    use_custom_stoploss = True
+    use_exit_signal = False
+    least = DecimalParameter(0.001, 0.1, default=0.1, space="sell")
+
+    def feature_engineering_expand_all(self, dataframe, period, **kwargs):
+        dataframe["%-roc"] = dataframe["close"].pct_change(period)
+        return dataframe
+
+    def set_freqai_targets(self, dataframe, **kwargs):
+        dataframe[LABEL] = dataframe["close"].pct_change(5).shift(-5)
+        return dataframe
+
+    def populate_indicators(self, dataframe, metadata):
+        dataframe = self.freqai.start(dataframe, metadata, self)
+        spread = dataframe[f"{LABEL}_std"] * (dataframe["DI_values"] < 1)
+        dataframe["aim"] = dataframe[f"{LABEL}_mean"] + spread
+        dataframe["span"] = 0.004
+        return dataframe
+
+    def populate_entry_trend(self, dataframe, metadata):
+        dataframe["wider"] = 1.5 * dataframe["span"]
+        dataframe.loc[dataframe[LABEL] > dataframe["aim"], ["enter_long", "enter_tag"]] = 1, "up"
+        return dataframe
+
+    def populate_exit_trend(self, dataframe, metadata):
+        dataframe.loc[dataframe[LABEL] < 0, "exit_long"] = 1
+        return dataframe
+
+    def last(self, pair):
+        return self.dp.get_analyzed_dataframe(pair, self.timeframe)[0].iloc[-1]
+
+    def custom_stoploss(self, pair, **kwargs):
+        return -max(self.last(pair).get("wider", 0), self.least.value)
+
+    def confirm_trade_entry(self, pair, **kwargs):
+        return self.last(pair)["aim"] > 0
+
+    def leverage(self, entry_tag, **kwargs):
+        return 3 if entry_tag == "up" else 2
+"""
+LIGHTGBM = {"n_estimators": 800, "learning_rate": 0.5, "gamma": 5, "device": "gpu", "seeds": 3}
+
+
+def files_of(folder):
+    skipped = ("output.log", "__pycache__")
+    paths = (p for p in folder.rglob("*") if p.is_file() and not set(p.parts) & set(skipped))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def backtest(user, result):
+    user.launch("freqtrade", *result["commands"]["backtesting"])
+    return user.wait()
+
+
+@pytest.mark.parametrize(
+    ("name", "freqai"),
+    [
+        ("FreqaiExampleStrategy", {}),
+        ("FreqaiExampleHybridStrategy", {"data_split_parameters": {"test_size": 0}}),
+        ("FiveActions", {"rl_config": RL_CONFIG}),
+    ],
+)
+def test_freqtrades_examples_are_switched_and_trade(user, name, freqai):
+    user.write_class("strategies", RL_STRATEGY)
+    config = stock_config(user.exchange.config, {"freqai": freqai}, QUICK)
+    write_config(user.folder / "config.json", config)
+    result = switch(user, "-s", name, "--strategy-path", TEMPLATES, "-d", user.datadir, *DATES)
+    assert result["lost"] == []
+    assert result["unknown"][0].startswith("minimal_roi {")
+    assert "1 trained" in backtest(user, result)
+    assert set(user.trades()["stop_loss_ratio"]) == {-0.05}
+    assert set(user.trades()["is_short"]) == {False, True}
+    if name == "FiveActions":
+        stock = {"strategy": name, "freqaimodel": "PPOMultiproc"}
+        assert "freqai-ppo switch" in run_bot(user, range(2), status=2, config=stock)
+        log = run_bot(user, range(12), config_file=result["commands"]["trade"][2])
+        assert log.count("Feature importance") == 1
+        assert len(bot_trades(user)) > 0
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, new_user):
+    """A strategy in a folder and a file that Python would not import, with tuned parameters."""
+    user = new_user(tmp_path_factory.mktemp("switched"))
+    (folder := user.folder / "my stratégies").mkdir()
+    (folder / "theirs-v2.py").write_text(REGRESSOR)
+    tuned = {"strategy_name": "Theirs", "params": {"sell": {"least": 0.002}}}
+    (folder / "theirs-v2.json").write_text(json.dumps(tuned))
+    freqai = {"model_training_parameters": LIGHTGBM, "data_split_parameters": {"shuffle": True}}
+    changes = {"strategy_path": folder.name, "use_exit_signal": False, "freqai": freqai}
+    write_config(user.folder / "config.json", stock_config(user.exchange.config, changes, QUICK))
+    user.before = files_of(user.folder)
+    user.switched = switch(user, "-s", "Theirs", "-d", user.datadir)
+    return user
+
+
+def test_it_adds_its_files_and_changes_none(first):
+    after = files_of(first.folder)
+    assert {name: after.pop(name) for name in first.before} == first.before
+    assert set(after) == set(first.switched["wrote"])
+    assert len(after) == 4
+
+
+def test_what_cannot_be_carried_over_is_named_by_file_and_line(first):
+    lines = REGRESSOR.splitlines()
+    found = [
+        (entry.split()[0], lines[int(re.search(r"theirs-v2.py:(\d+)", entry)[1]) - 1].strip())
+        for entry in first.switched["lost"]
+    ]
+    assert found == [
+        ("confirm_trade_entry", 'return self.last(pair)["aim"] > 0'),
+        ("leverage", 'return 3 if entry_tag == "up" else 2'),
+    ]
+    assert [entry.split()[0] for entry in first.switched["unknown"]] == ["custom_stoploss"]
+
+
+def test_its_stop_leverage_and_sides_stay_and_the_agent_makes_the_signals(first, again):
+    log = backtest(again, first.switched)
+    trades = again.trades()
+    assert "Unexpected error" not in log
+    assert "so it may learn little" not in log
+    assert not trades["is_short"].any()
+    assert set(trades["leverage"]) == {2}
+    assert set(trades["stop_loss_ratio"]) == {-0.006}  # made beside the old signals
+    assert {"agent_flat", "trailing_stop_loss"} <= set(trades["exit_reason"])
+    assert set(trades["pair"]) == {BTC}
+    assert [path.name for path in again.models.parent.iterdir()] == ["unique-id-TheirsPPO"]
+
+
+def test_it_may_run_twice_and_overwrites_no_edit_unasked(first, again):
+    command = ("switch", "-c", "config.json", "-s", "Theirs")
+    again.env = {"FREQTRADE__FREQAI__LIVE_RETRAIN_HOURS": "0"}
+    text = again.ours(*command)
+    assert "First unset FREQTRADE__FREQAI__LIVE_RETRAIN_HOURS." in text
+    assert "freqtrade download-data -c user_data/config-TheirsPPO.json -t 1h --timerange" in text
+    (subclass := again.user_data / "strategies" / "TheirsPPO.py").write_text("# edited")
+    assert "Nothing was written" in again.ours(*command, status=2)
+    assert subclass.read_text() == "# edited"
+    again.ours(*command, "--force")
+    assert "class TheirsPPO(Theirs, AgentStrategy)" in subclass.read_text()
+
+
+def test_an_agent_strategy_keeps_its_own_rules_and_our_settings(user):
+    user.configure({"freqai": {"model_training_parameters": {"gamma": 0.9}}}, net_arch=[8])
+    user.write_strategy(source=STRATEGY)
+    assert [entry.split(":")[0] for entry in switch(user)["replaced"]] == ["freqai.identifier"]

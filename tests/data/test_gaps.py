@@ -1,0 +1,97 @@
+"""Other series that features are made from, and what is blamed for a window without rows."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from freqtrade.strategy import merge_informative_pair
+
+from freqai_ppo.data.gaps import Gap, feeding, gaps_of, without_stale
+from freqai_ppo.data.window import TooEarlyError
+from freqai_ppo.errors import UserError
+from harness.arrays import config_of, data_from, hour, window_from
+
+
+def candles(hours, still=()):
+    frame = pd.DataFrame({"date": list(map(hour, hours)), "high": 2.0, "low": 1.0, "volume": 1.0})
+    frame.loc[frame["date"].isin(map(hour, still)), ["high", "volume"]] = 1.0, 0.0
+    return frame
+
+
+def spans(gaps):
+    return [tuple((edge - hour(0).timestamp()) / 3600 for edge in (g.start, g.end)) for g in gaps]
+
+
+@pytest.mark.parametrize(("timeframe", "length"), [("1h", 1), ("4h", 4), ("1d", 24)])
+@pytest.mark.parametrize("last", [47, 48, 50, 71, 95])
+def test_a_row_is_stale_exactly_where_freqtrade_merges_another_candle_than_it_would(
+    timeframe, length, last
+):
+    def merged(series):
+        marked = series.assign(**{"%-x": np.arange(len(series), dtype=float)})
+        suffix = f"B/X_{timeframe}"
+        return merge_informative_pair(own, marked, "1h", timeframe, True, False, suffix=suffix)
+
+    own, name = candles(range(96)), f"%-x_B/X_{timeframe}"
+    whole, cut = (candles(range(0, end + 1, length)) for end in (95, last))
+    found = without_stale(merged(cut), gaps_of(own, 3600, cut, "B/X", timeframe))[name]
+    right = merged(whole)[name]
+    pd.testing.assert_series_equal(found, right.where(merged(cut)[name] == right))
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [
+        (candles(range(60)), candles(range(30, 60)), [(-math.inf, 30)]),
+        (candles(range(60)), candles(range(60), range(20, 32)), [(20, 32)]),
+        (candles(range(60)), candles(range(60), range(20, 31)), []),  # a quiet market
+        (candles(range(60), range(20, 40)), candles(range(60), range(20, 40)), []),  # an outage
+        (candles(range(30, 50)), candles(range(60)), []),
+    ],
+)
+def test_a_late_start_and_a_long_hole_are_gaps(own, other, expected):
+    assert spans(gaps_of(own, 3600, other, "B/X", "1h")) == expected
+
+
+def test_a_gap_counts_only_where_the_agent_gets_a_feature_of_its_series():
+    gaps = [Gap(pair, "4h", 0, 1) for pair in ("A/X:X", "B/X:X", "C/X:X")]
+    names = ["%-x_gen_{pair}_4h", "%-x_gen_B/XX_4h", "%-x_gen_C/XX_1h"]
+    assert feeding(gaps, "A/X:X", names) == tuple(gaps[:2])
+
+
+def refusal(change=lambda _: None, width=1, gaps=()):
+    values = np.random.default_rng(0).standard_normal((400, 3))
+    change(values)
+    data = replace(data_from(values, 1.0 + np.arange(400), width=width), gaps=gaps)
+    with pytest.raises(UserError) as error:
+        window_from(data, 400, config_of(conv_width=width))
+    return error.value
+
+
+def holes(rows, columns=1):
+    return lambda values: values.__setitem__((rows, columns), np.nan)
+
+
+def test_a_rare_flag_is_blamed_with_its_share():
+    text = str(refusal(holes(np.arange(400) % 50 != 49)))
+    assert "%-f1 is NaN or infinite on 98% of the window's candles" in text
+    assert "Download" not in text
+
+
+def test_a_long_warm_up_is_blamed_on_its_feature():
+    assert "%-f1 has no value for its first 350 candles" in str(refusal(holes(np.s_[:350])))
+
+
+def test_a_conv_width_is_blamed_and_so_are_the_nan_that_break_its_rows():
+    assert "conv_width asks for 390 complete candles in a row" in str(refusal(width=390))
+    assert "Lower it, or mend %-f1" in str(refusal(holes(np.s_[::20]), width=25))
+
+
+def test_a_series_that_ended_is_blamed_in_place_of_its_features_and_stops_no_run():
+    gap = Gap("B/X", "1h", hour(250).timestamp(), math.inf)
+    error = refusal(holes(np.s_[250:]), gaps=(gap,))
+    assert f"B/X has no 1h candles from {hour(250):%Y-%m-%d %H:%M} on" in str(error)
+    assert "%-f1" not in str(error)
+    assert isinstance(error, TooEarlyError)

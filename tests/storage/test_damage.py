@@ -1,0 +1,152 @@
+"""An export from anywhere, a journal that was cut, and an identifier that leads elsewhere."""
+
+import io
+import json
+import tracemalloc
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from freqai_ppo import load_agent
+from freqai_ppo.errors import DamagedError, UserError
+from freqai_ppo.files import run_path
+from freqai_ppo.storage.agent_file import export
+from freqai_ppo.storage.repair import keep_whole_lines
+
+V1 = Path(__file__).parents[1] / "formats" / "v1"
+ARRAYS, HEADER = "agent0/arrays.npz", "agent0/agent.json"
+
+
+def entries():
+    with zipfile.ZipFile(V1 / "export.zip") as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def packed(content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as own:
+        for name, value in content.items():
+            with own.open(name, "w") as entry:
+                for part in [value] if isinstance(value, bytes) else value:
+                    entry.write(part)
+    return file.getvalue()
+
+
+def loaded(folder, changed):
+    (path := folder / "agent.zip").write_bytes(packed(entries() | changed))
+    return load_agent(path)
+
+
+def with_array(name, change):
+    arrays = dict(np.load(io.BytesIO(entries()[ARRAYS])))
+    np.savez(content := io.BytesIO(), **arrays | {name: change(arrays[name])})
+    return {ARRAYS: content.getvalue()}
+
+
+def test_load_agent_opens_every_kind_of_export(tmp_path):
+    one, shared = load_agent(V1 / "export.zip"), load_agent(V1 / "shared_export.zip", "ANY/X")
+    assert one.policy.key == load_agent(next(V1.glob("backtest/*/*/*.zip"))).policy.key
+    assert shared.record.pair == "whitelist"
+    sized = load_agent(V1 / "sized_export.zip")
+    other = replace(sized, record=replace(sized.record, pair="B/X"))
+    (path := tmp_path / "two.zip").write_bytes(export([one, other]))
+    assert load_agent(path, "B/X").policy.key == sized.policy.key
+    for pair in (None, "C/X"):
+        with pytest.raises(UserError, match=r"has agents for BTC/USDT:USDT, B/X\. Name one"):
+            load_agent(path, pair)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "flaw"),
+    [
+        ("weights0", lambda a: a[:, 1:], r"layer 1 has the shape \(5, 32\), and needs \(6, 32\)"),
+        ("weights1", lambda a: a * np.nan, "layer 2 holds values that are no finite numbers"),
+        ("biases1", lambda a: a[:, :1], "layer 2's bias has the shape"),
+        ("biases2", lambda a: a[:, :1], "its network has 1 outputs"),
+        ("weights2", lambda a: a.astype(str), "layer 3 holds values"),
+        ("gain", lambda a: a + np.inf, "the scaling's gain holds values"),
+        ("mean", lambda a: a[:1], r"the scaling's mean has the shape \(1,\)"),
+        ("last_row", lambda a: a[:1], "the last row has the shape"),
+    ],
+)
+def test_an_export_with_a_wrong_array_is_refused_as_it_loads(tmp_path, name, change, flaw):
+    with pytest.raises(DamagedError, match=flaw):
+        loaded(tmp_path, with_array(name, change))
+
+
+@pytest.mark.parametrize(
+    ("entry", "change", "flaw"),
+    [
+        (HEADER, {"conv_width": 2}, "layer 1 has the shape"),
+        (HEADER, {"conv_width": "1"}, "its conv_width is '1'"),
+        (HEADER, {"features": ["%-a"]}, "the scaling's mean has the shape"),
+        ("export.json", {"pairs": ["ETH/USDT:USDT"]}, "not those of its list of pairs"),
+        ("export.json", {"pairs": []}, "not those of its list of pairs"),
+    ],
+)
+def test_an_export_whose_parts_disagree_is_refused(tmp_path, entry, change, flaw):
+    with pytest.raises(DamagedError, match=flaw):
+        loaded(tmp_path, {entry: json.dumps(json.loads(entries()[entry]) | change).encode()})
+
+
+def huge_header():
+    header = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
+    np.lib.format.write_array_header_1_0(content := io.BytesIO(), header)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("changed", "flaw"),
+    [
+        (lambda zeros: {HEADER: zeros}, "agent.json unpacks to 300 MB, and the limit is 250 MB"),
+        (lambda zeros: {"a": zeros, "b": zeros}, "it unpacks to 600 MB, and the limit is 500 MB"),
+        (lambda zeros: {ARRAYS: packed({"mean.npy": zeros})}, "arrays.npz unpacks to 300 MB"),
+        (lambda _: {ARRAYS: packed({"mean.npy": huge_header()})}, "shorter than its shape"),
+    ],
+)
+def test_an_export_that_unpacks_to_too_much_is_refused_before_it_is_unpacked(
+    tmp_path, changed, flaw
+):
+    (path := tmp_path / "a.zip").write_bytes(packed(entries() | changed([bytes(10**6)] * 300)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(DamagedError, match=flaw):
+            load_agent(path)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_no_cut_or_flipped_byte_gives_another_agent_or_another_error(tmp_path):
+    content, rng = (V1 / "export.zip").read_bytes(), np.random.default_rng(0)
+    true, refused = load_agent(V1 / "export.zip").policy.key, 0
+    for at in [*rng.integers(len(content), size=60), *range(len(content) - 260, len(content), 3)]:
+        flipped = content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :]
+        for damaged in (content[:at], flipped):
+            (path := tmp_path / "a.zip").write_bytes(damaged)
+            try:
+                assert load_agent(path).policy.key == true
+            except DamagedError:
+                refused += 1
+    assert refused > 200
+
+
+@pytest.mark.parametrize("tail", [b'{"c": 3', b'{"c": 3}', b'\0\0\0\n{"d": 4}\n'])
+def test_a_journal_goes_on_from_its_whole_lines_and_the_rest_is_kept_aside(tmp_path, tail):
+    whole = b'{"a": 1}\n{"b": 2}\n'
+    (path := tmp_path / "study.log").write_bytes(whole + tail)
+    for _ in range(2):
+        keep_whole_lines(path)
+    found = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    assert found == {"study.log": whole, "study.log.damaged": whole + tail}
+
+
+@pytest.mark.parametrize("identifier", ["../x", "/tmp", "a/../..", "link", "a\0"])
+def test_an_identifier_must_lie_inside_the_models(tmp_path, identifier):
+    (models := tmp_path / "models").mkdir()
+    (models / "link").symlink_to(tmp_path)
+    assert run_path(models, "runs/a") == models / "runs" / "a"
+    with pytest.raises(UserError, match="leads out of"):
+        run_path(models, identifier)
