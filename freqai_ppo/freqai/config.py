@@ -28,6 +28,7 @@ from freqai_ppo.workers.ray_pool import require_ray
 NEWEST_TESTED = "2026.11"  # raise it once `make test-newest` passes on a later one
 # The base class indexes these, and freqtrade's schema fills them in only inside an `rl_config`.
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}
+_DATED = (RunMode.BACKTEST, RunMode.HYPEROPT, RunMode.PLOT)
 _PERIODS = "feature_parameters.indicator_periods_candles"
 
 
@@ -71,8 +72,8 @@ def check_timerange(config: Config) -> None:
     """FreqAI would count windows from 1970, or without end."""
     if config.get("runmode") in TRADE_MODES or config.get("freqai_backtest_live_models"):
         return
-    if config.get("runmode") == RunMode.WEBSERVER and not config.get("timerange"):
-        return
+    if not config.get("timerange") and config.get("runmode") not in _DATED:
+        return  # a notebook may set one later
     dates = TimeRange.parse_timerange(config.get("timerange"))
     if not (dates.startts and dates.stopts):
         raise UserError(

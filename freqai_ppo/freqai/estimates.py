@@ -43,7 +43,8 @@ class Size(NamedTuple):
 
 def size_of(data: dict[str, DataFrame], strategy: IStrategy, settings: Settings) -> Size:
     config, training = strategy.config, settings.training
-    pair, columns = max(data, key=lambda pair: len(data[pair])), 1
+    correlated = config["freqai"]["feature_parameters"]["include_corr_pairlist"]
+    pair, columns = max(data, key=lambda pair: (pair not in correlated, len(data[pair]))), 1
     candles = len(data[pair])
     with suppress(
         Exception

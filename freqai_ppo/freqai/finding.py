@@ -1,6 +1,7 @@
 """A line of the doctor's, and the log as a source of them."""
 
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -33,7 +34,12 @@ class _Notes(logging.Handler):
             record.name.startswith("freqtrade") and level <= record.levelno < logging.CRITICAL
         ):
             cause = f" {record.exc_info[1]!r}" if record.exc_info else ""
-            self._say(Finding(NOTE, record.getMessage().replace("\n  ", " ") + cause))
+            self._say(Finding(NOTE, _unwrapped(record.getMessage()) + cause))
+
+
+def _unwrapped(text: str) -> str:
+    """Lines of source stay on their own."""
+    return re.sub(r"\n  (?!.+\.py:\d+: )", " ", text)
 
 
 @contextmanager

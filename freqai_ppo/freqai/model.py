@@ -42,7 +42,7 @@ from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
 from freqai_ppo.freqai.series import frozen_informatives
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
-from freqai_ppo.freqai.trial import has_own_signals, stale_callbacks, try_signals
+from freqai_ppo.freqai.trial import has_own_signals, stale_reads, try_signals
 from freqai_ppo.live.aside import Aside, NotYet
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
@@ -220,7 +220,7 @@ class PPOModel(BaseReinforcementLearningModel):
             self.loop.features.also_traded(whitelist_of(strategy))
             if self.live:
                 check_warm_up(strategy)
-            for warning in filter(None, (unknown_rules(strategy), stale_callbacks(strategy))):
+            for warning in filter(None, (unknown_rules(strategy), stale_reads(strategy))):
                 logger.warning(warning)
             self._checked = True
 

@@ -10,6 +10,7 @@ from freqtrade.strategy import IStrategy
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import relative
+from freqai_ppo.freqai.market import rules_of
 from freqai_ppo.freqai.old_labels import CALLBACKS, DECIDING, SIGNALS, TARGETS, OldLabels
 from freqai_ppo.freqai.source import TEMPLATES, code_of, place_of_member
 from freqai_ppo.freqai.strategy import AgentStrategy
@@ -18,6 +19,7 @@ from freqai_ppo.text import listed
 # Where a strategy is silent, AgentStrategy's defaults would else change these.
 _AS_BEFORE = ("can_short", "startup_candle_count")
 _FOR_EXITS = {"use_exit_signal": True, "exit_profit_only": False}
+_OTHER_EXITS = {"minimal_roi": {}, "trailing_stop": False}
 _SWITCHES = {"custom_stoploss": "use_custom_stoploss", "custom_roi": "use_custom_roi"}
 _BESIDE = """
     def {name}(self, dataframe, metadata):
@@ -76,6 +78,14 @@ def subclass_of(strategy: IStrategy, folder: Path) -> Subclass:
             "These read the old model's columns. Once one is mended, delete its line.",
             [f"{name} = AgentStrategy.{name}" for name in dropped],
         ),
+        *_paragraph(
+            "The agent trains without these exits. Turn them off to trade as its summary says:",
+            [
+                f"# {name} = {off!r}"
+                for name, off in _OTHER_EXITS.items()
+                if _is_own(strategy, name)
+            ],
+        ),
         *([_ZEROS.format(names=zeros)] if zeros else []),
         *(_BESIDE.format(name=name) for name in methods),
     ]
@@ -126,6 +136,12 @@ def _callbacks(old: OldLabels, dropped: list[str], new: Subclass) -> None:
 def _sets(strategy: IStrategy, name: str) -> bool:
     own = (base for base in type(strategy).__mro__ if base not in IStrategy.__mro__)
     return any(name in vars(base) for base in own)
+
+
+def _is_own(strategy: IStrategy, name: str) -> bool:
+    """In use, and by no config or parameter file, which would win over the subclass."""
+    tuned = {"roi", "trailing"} & set(strategy._ft_params_from_file)
+    return name in rules_of(strategy) and not (tuned or name in strategy.config["original_config"])
 
 
 def _paragraph(comment: str, lines: list[str]) -> list[str]:

@@ -14,7 +14,7 @@ from freqai_ppo.agent.predictions import labels
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.copies import Overlay, with_provider
 from freqai_ppo.freqai.old_labels import CALLBACKS, SIGNALS, OldLabels
-from freqai_ppo.freqai.source import Place, is_users, is_users_file
+from freqai_ppo.freqai.source import Place, code_of, is_users, is_users_file
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.text import command_line, printable
 
@@ -57,14 +57,17 @@ def place_of(error: BaseException) -> Place | None:
     return next((place for place in reversed(list(places)) if is_users_file(place.file)), None)
 
 
-def stale_callbacks(strategy: IStrategy) -> str | None:
-    """freqtrade lets a callback fail, or read a default, and goes on."""
-    old = OldLabels(strategy)
-    if not (lines := [f"\n  {use.place}" for name in CALLBACKS for use in old.uses(name)]):
+def stale_reads(strategy: IStrategy) -> str | None:
+    """freqtrade lets a callback fail and goes on, and `get` finds a default."""
+    old, signals = OldLabels(strategy), code_of(strategy, *SIGNALS)
+    read = {use.name for code in signals for use in code.reads()}
+    ours = isinstance(strategy, AgentStrategy) or read.intersection(labels(0))
+    methods = CALLBACKS if ours else (*SIGNALS, *CALLBACKS)
+    if not (lines := [f"\n  {use.place}" for name in methods for use in old.uses(name)]):
         return None
     return (
-        f"{strategy.get_strategy_name()}'s callbacks read another model's columns, which hold no "
-        f"prediction here:{''.join(dict.fromkeys(lines))}"
+        f"{strategy.get_strategy_name()} reads another model's columns, which hold no prediction "
+        f"here:{''.join(dict.fromkeys(lines))}"
     )
 
 

@@ -90,6 +90,7 @@ def test_freqtrades_examples_are_switched_and_trade(user, name, freqai):
     result = switch(user, "-s", name, "--strategy-path", TEMPLATES, "-d", user.datadir, *DATES)
     assert result["lost"] == []
     assert result["unknown"][0].startswith("minimal_roi {")
+    assert "# minimal_roi = {}" in (user.folder / result["wrote"][0]).read_text()
     assert "1 trained" in backtest(user, result)
     assert set(user.trades()["stop_loss_ratio"]) == {-0.05}
     assert set(user.trades()["is_short"]) == {False, True}

@@ -1,12 +1,13 @@
 """Finding what reads another model's columns, in the ways that public strategies write it."""
 
+import re
 import runpy
 import textwrap
 
 import pytest
 
 from freqai_ppo.freqai.old_labels import OldLabels
-from freqai_ppo.freqai.trial import stale_callbacks
+from freqai_ppo.freqai.trial import stale_reads
 
 SOURCE = """
 import functools
@@ -87,7 +88,9 @@ def strategy_of(folder, body):
 def test_a_callback_is_named_exactly_if_it_reads_an_old_column(tmp_path, body, names):
     strategy = strategy_of(tmp_path, body)
     assert sorted({use.name for use in OldLabels(strategy).uses("custom_exit")}) == names
-    assert ("own.py:" in str(stale_callbacks(strategy))) == bool(names)
+    places = re.findall(r"own.py:\d+: (.*)", stale_reads(strategy))
+    assert "enter_long" in places[0]  # its signals read an old column too
+    assert len(places) == 1 + bool(names)
 
 
 def test_a_name_that_is_built_as_it_runs_gets_every_label_and_its_statistics(tmp_path):
