@@ -31,9 +31,12 @@ def unconnected(config: Config) -> Exchange:
             self._markets = self._api.markets
 
         def load_leverage_tiers(self) -> dict[str, list[dict]]:
-            if issubclass(kind, Binance):  # freqtrade ships them, and refuses a pair without
-                return super().load_leverage_tiers()
-            return {pair: [_TIER] for pair in self.markets}
+            if not issubclass(kind, Binance):
+                return {pair: [_TIER] for pair in self.markets}
+            # freqtrade ships these, and refuses a listed pair without. One that is not stored
+            # may well not be listed.
+            unstored = self.markets.keys() - stored_pairs(config)
+            return {pair: [_TIER] for pair in unstored} | super().load_leverage_tiers()
 
         def additional_exchange_init(self) -> None:
             """It asks about the account."""

@@ -62,7 +62,7 @@ def test_an_ordinary_config_and_strategy_run_and_each_oddity_gets_a_line(user):
     next(user.datadir.glob("futures/ETH*mark*")).unlink()
     source = f"from freqtrade.strategy import informative\n{STRATEGY}{EXPANDING}{ORDINARY}"
     user.write_strategy(source=source)
-    pairs = {"pair_whitelist": ["(BTC|ETH)/USDT:USDT", "SOL/USDT:USDT"], "pair_blacklist": []}
+    pairs = {"pair_whitelist": ["(BTC|ETH)/USDT:USDT", "EHT/USDT:USDT"], "pair_blacklist": []}
     freqai = {"live_retrain_hours": 0, "model_training_parameters": {"n_estimators": 800}}
     sides = {block: {"price_side": "same"} for block in ("entry_pricing", "exit_pricing")}
     hidden = ["%-roc_48_ETH/USDTUSDT_1h"]
@@ -84,7 +84,7 @@ def test_an_ordinary_config_and_strategy_run_and_each_oddity_gets_a_line(user):
         assert line in log
     for line in (
         "live_retrain_hours is 0",
-        "SOL/USDT:USDT has no 1h candles. Run: freqtrade download-data",
+        "EHT/USDT:USDT has no 1h candles. Run: freqtrade download-data",
         f"{ETH}: there is no file of mark prices",
     ):
         assert f"note     {line}" in said
