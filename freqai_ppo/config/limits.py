@@ -91,7 +91,7 @@ class Limit:
 _RL, _PPO, _FEATURES = "rl_config", "model_training_parameters", "feature_parameters"
 LIMITS = {
     f"{_RL}.agents": Limit(256, _in_cost("agents")),
-    f"{_RL}.train_cycles": Limit(10_000, _in_cost("train_cycles")),
+    f"{_RL}.train_cycles": Limit(100_000, _in_cost("train_cycles")),
     f"{_RL}.net_arch": Limit(4096, _in_cost("net_arch"), entries=16),
     f"{_RL}.cpu_count": Limit(1024, lambda n: f"So many workers would need {size(n * 0.35e9)}."),
     f"{_RL}.importance.repeats": Limit(MOST_REPEATS, _in_cost("repeats")),

@@ -10,8 +10,8 @@ from freqtrade.strategy import IStrategy
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.lacks import Lacks
 from freqai_ppo.freqai.finding import NOTE, OK, Finding
-from freqai_ppo.freqai.market import TRADED, funding_series, stored_candles, stored_payments
-from freqai_ppo.freqai.series import download
+from freqai_ppo.freqai.market import funding_series, stored_candles, stored_payments
+from freqai_ppo.freqai.series import declared_series, download
 from freqai_ppo.market.candles import DAY, seconds_of
 from freqai_ppo.replay.limits import limits_of
 from freqai_ppo.text import count, listed, moment
@@ -31,7 +31,7 @@ def candle_findings(strategy: IStrategy, traded: list[str]) -> Iterator[Finding]
     config, whole = strategy.config, []
     (first, _, end), kind = span_of(config), config["candle_type_def"]
     periods = config["freqai"]["feature_parameters"]["indicator_periods_candles"]
-    declared = sorted(each for each in strategy.gather_informative_pairs() if each[2] in TRADED)
+    declared = declared_series(strategy)
     for pair, timeframe, own in dict.fromkeys(
         [*((p, strategy.timeframe, kind) for p in traded), *declared]
     ):

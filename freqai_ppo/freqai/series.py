@@ -3,15 +3,17 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import product
 
+from freqtrade.constants import PairWithTimeframe
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.gaps import Gap, gaps_of
 from freqai_ppo.data.window import TooEarlyError
-from freqai_ppo.freqai.market import TRADED
+from freqai_ppo.freqai.market import TRADED, stored_candles
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import command_line, printable
 
@@ -60,17 +62,22 @@ def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
     return gaps
 
 
+def declared_series(strategy: IStrategy) -> list[PairWithTimeframe]:
+    """Of prices. A backtest never asks for these, so the strategy may well fail to say."""
+    with suppress(Exception):
+        return sorted(each for each in strategy.gather_informative_pairs() if each[2] in TRADED)
+    return []
+
+
 def frozen_informatives(data: dict[str, DataFrame], strategy: IStrategy) -> Iterator[Gap]:
     """Those of the strategy's own choosing that end early. Which features they feed is unknown."""
-    parameters, step = (
-        strategy.config["freqai"]["feature_parameters"],
-        seconds_of(strategy.timeframe),
-    )
+    parameters = strategy.config["freqai"]["feature_parameters"]
+    step = seconds_of(strategy.timeframe)
     pairs = (*strategy.dp.current_whitelist(), *parameters["include_corr_pairlist"])
     known = product(pairs, parameters["include_timeframes"], [strategy.config["candle_type_def"]])
     longest = max(data.values(), key=lambda candles: candles["date"].iat[-1])
-    for pair, timeframe, kind in sorted(set(strategy.gather_informative_pairs()).difference(known)):
-        if kind in TRADED and len(series := strategy.dp.get_pair_dataframe(pair, timeframe, kind)):
+    for pair, timeframe, kind in sorted(set(declared_series(strategy)).difference(known)):
+        if len(series := stored_candles(strategy, pair, timeframe, kind)):
             gaps = gaps_of(data.get(pair, longest), step, series, pair, timeframe)
             yield from (gap for gap in gaps if gap.end == math.inf)
 

@@ -57,7 +57,7 @@ def subclass_of(strategy: IStrategy, folder: Path) -> Subclass:
         if getattr(strategy, name) != value:
             new.attributes[name] = value
             new.replaced.append(f"{name}, now {value}: the agent makes its own exits")
-    if not ("order_types" in strategy.config["original_config"] or _sets(strategy, "order_types")):
+    if not ("order_types" in vars(strategy) or _sets(strategy, "order_types")):  # nor the config
         new.orders = AgentStrategy.order_types
         new.replaced.append("freqtrade's default limit orders, by market orders, as in training")
     for code in code_of(strategy, TARGETS):

@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from harness.bots import bot_trades, run_bot
 from harness.user_dir import STRATEGY
 from tests.processes import wait_for, wait_until_gone
 
@@ -32,11 +33,11 @@ def test_an_identifier_that_leads_elsewhere_is_refused_before_a_file_there_is_to
     assert [path.name for path in elsewhere.iterdir()] == ["historic_predictions.pkl"]
 
 
-def test_a_strategy_for_the_stock_actions_is_refused(user):
+def test_a_target_that_is_left_over_from_the_stock_learner_does_no_harm(user):
     user.write_strategy(source=STRATEGY + STOCK_TARGETS)
-    log = user.backtest(status=2)
-    assert "Make it a subclass of freqai_ppo.AgentStrategy" in log
-    assert re.search(r'Mine.py:\d+: return dataframe.assign\(\*\*{"&-action": 0}\)', log)
+    user.configure(agents=1)
+    assert "WARNING" not in run_bot(user, range(8))
+    assert len(bot_trades(user)) > 0
 
 
 def test_a_failed_training_exits_non_zero_and_stores_nothing(user):
