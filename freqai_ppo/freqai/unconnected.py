@@ -1,12 +1,14 @@
 """freqtrade's class of the user's exchange, with the stored pairs as its markets and no network."""
 
 import re
-from typing import Any
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
 
 from freqtrade import exchange as exchanges
 from freqtrade.constants import Config
 from freqtrade.exchange import MAP_EXCHANGE_CHILDCLASS, Binance, Exchange
 
+from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.market import stored_pairs
 
 _PAIR = re.compile(r"([\w-]+)/([\w-]+)(?::([\w-]+))?")
@@ -42,9 +44,18 @@ def unconnected(config: Config) -> Exchange:
             """It asks about the account."""
 
     config["dry_run"] = True
-    exchange = Unconnected(config, validate=False, load_leverage_tiers=True)
+    exchange = Unconnected(config, validate=False)
+    exchange._api.fetch = exchange._api_async.fetch = _refuse
     exchange.reload_markets()
+    Exchange.fill_leverage_tiers(exchange)  # OKX's own asks for prices
     return exchange
+
+
+def _refuse(url: str, *_: Any, **__: Any) -> NoReturn:
+    raise UserError(
+        f"The doctor cannot check this setup, which asks the exchange for {urlsplit(url).path}. "
+        "Try the backtest itself."
+    )
 
 
 def _known(config: Config) -> list[re.Match[str]]:
