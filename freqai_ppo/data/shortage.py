@@ -53,8 +53,7 @@ def cause_of(data: PairData, start: datetime, end: datetime, needed: int) -> Cau
     wide = f"conv_width asks for {data.width:,} complete candles in a row"
     breaks = f", or mend {name}, whose NaN break them up" * bool(counts[column])
     lost = int((~missing.any(axis=1)).sum() - inside.usable.sum())
-    losses.append(
-        (lost, Cause(wide, f"{wide}, and the window has {rows:,}. Lower it{breaks}.", late))
-    )
+    narrower = f"{wide}, and the window has {rows:,}. Lower it{breaks}."
+    losses.append((lost, Cause(wide, narrower, late)))
     cause = max(losses, key=lambda loss: loss[0])[1]
     return cause._replace(passes=cause.passes or bool(holes))

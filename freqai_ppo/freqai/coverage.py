@@ -31,20 +31,13 @@ def candle_findings(strategy: IStrategy, traded: list[str]) -> Iterator[Finding]
     config, whole = strategy.config, []
     (first, _, end), kind = span_of(config), config["candle_type_def"]
     periods = config["freqai"]["feature_parameters"]["indicator_periods_candles"]
-    declared = declared_series(strategy)
-    for pair, timeframe, own in dict.fromkeys(
-        [*((p, strategy.timeframe, kind) for p in traded), *declared]
-    ):
+    series = [*((pair, strategy.timeframe, kind) for pair in traded), *declared_series(strategy)]
+    for pair, timeframe, own in dict.fromkeys(series):
         length = timedelta(seconds=seconds_of(timeframe))
         start = first - max(strategy.startup_candle_count, *periods) * length
         dates = stored_candles(strategy, pair, timeframe, own)["date"]
         mode = ["--trading-mode", str(own)] * (own != kind)
         fix = download(pair, timeframe, start, *mode)
-        missing = (
-            (end - start) // length - int(dates.between(start, end, "left").sum())
-            if len(dates)
-            else 0
-        )
         if dates.empty:
             yield Finding(NOTE, f"{pair} has no {timeframe} candles. Run: {fix}")
         elif dates.iat[0] > start or dates.iat[-1] + 2 * length <= end:
@@ -55,7 +48,7 @@ def candle_findings(strategy: IStrategy, traded: list[str]) -> Iterator[Finding]
                 f"{moment(start)} to {moment(end)}. Unless it was listed late or delisted, "
                 f"run: {fix}{' --prepend' * (dates.iat[0] > start)}",
             )
-        elif missing > 0:
+        elif (missing := (end - start) // length - dates.between(start, end, "left").sum()) > 0:
             yield Finding(
                 NOTE, f"{pair} {timeframe} covers it all, with {count(missing, 'candle')} missing."
             )

@@ -85,12 +85,9 @@ class Trader:
             names = self._loop.features.names(pair, frame)
             state = self._state(pair, known, names, int(times[-1]))
             values, reason = self._decide(state, known, names, times)
-            for gap in feeding(gaps, pair, names) if values[0, -1] != 1 else ():
-                reason = (
-                    f"{gap.lack}, and features are made from them."
-                    if gap.covers(times[-1])
-                    else reason
-                )
+            stale = [gap for gap in feeding(gaps, pair, names) if gap.covers(times[-1])]
+            if stale and values[0, -1] != 1:
+                reason = f"{stale[0].lack}, and features are made from them."
             kept = self._loop.features.kept(pair, frame)
             self._mistaken.discard(pair)
         except UserError as error:
