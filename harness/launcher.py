@@ -1,6 +1,7 @@
 """Real commands in processes of their own, forked from one that has done the slow imports."""
 
 import atexit
+import gc
 import json
 import os
 import runpy
@@ -13,12 +14,18 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from harness.spares import keep_spares
+
 _SLOW = (
     "freqtrade.main",
     "freqtrade.optimize.backtesting",
     "freqtrade.worker",
     "freqtrade.freqai.RL.BaseReinforcementLearningModel",
+    "freqtrade.data.history.datahandlers.featherdatahandler",
+    "freqai_ppo.freqai.model",
+    "freqai_ppo.freqai.strategy",
 )
+_WITH_SPARES = ("freqtrade", "freqai_ppo")  # a bot's tests watch its workers, which start fresh
 
 
 def environment():
@@ -72,6 +79,8 @@ def _run(folder, log, module, arguments, patience, env):
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
     os.dup2(1, 2)
+    if module in _WITH_SPARES:
+        keep_spares(2)
     sys.argv, status = [module, *arguments], 0
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
@@ -90,6 +99,7 @@ if __name__ == "__main__":
     del sys.path[0]
     for name in _SLOW:
         import_module(name)
+    gc.freeze()  # else each command's collections walk, and so copy, all that was imported
     while line := sys.stdin.readline():
         if not (pid := os.fork()):
             _run(*json.loads(line))
