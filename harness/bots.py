@@ -58,7 +58,8 @@ def meter_reports(log):
 
 
 def run_bot(user, hours, status=STOPPED, **plan):
-    launch_bot(user, hours, **plan)
+    watched = plan.get("usage") or plan.get("die")  # then its workers must start as a user's do
+    launch_bot(user, hours, spares=not watched, **plan)
     return user.wait(status)
 
 

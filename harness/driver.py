@@ -23,6 +23,7 @@ from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
+from harness.spares import keep_spares
 
 EXTREMES = (0.45, 0.75)  # where in a candle the feed visits its high and its low
 QUICK = {
@@ -142,4 +143,7 @@ def drive(plan, kind=Driver):
 
 
 if __name__ == "__main__":
-    drive(json.loads(Path(sys.argv[1]).read_text()))
+    plan = json.loads(Path(sys.argv[1]).read_text())
+    if plan.get("spares"):
+        keep_spares(2)
+    drive(plan)

@@ -25,7 +25,7 @@ _SLOW = (
     "freqai_ppo.freqai.model",
     "freqai_ppo.freqai.strategy",
 )
-_WITH_SPARES = ("freqtrade", "freqai_ppo")  # a bot's tests watch its workers, which start fresh
+_WITH_SPARES = ("freqtrade", "freqai_ppo")  # for a bot, its plan decides
 
 
 def environment():

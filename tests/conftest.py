@@ -16,6 +16,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"new_user", "cluster"} & set(item.fixturenames):  # it starts freqtrade, or Ray
             item.add_marker(pytest.mark.slow)
+    # Quick files come last, so that no core waits long for the other at the end.
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session")
