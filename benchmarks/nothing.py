@@ -5,6 +5,7 @@ import pandas as pd
 
 from benchmarks.common import CANDLES, require_candles
 from harness.arrays import data_from
+from harness.faint import price_features
 from harness.planted import clustered_noise
 
 KINDS = ("random walk", "with drift", "clustered volatility", "real returns, random signs")
@@ -27,17 +28,3 @@ def nothing_to_time(kind, seed, candles):
     closes = pd.Series(100 * np.exp(returns.cumsum()))
     features = price_features(closes)[_WARM_UP:]
     return data_from(features.to_numpy(), closes.shift()[_WARM_UP:].to_numpy(), list(features))
-
-
-def price_features(closes):
-    """Sound ones, and the price level that so many strategies have."""
-    returns = np.log(closes).diff()
-    features = {"%-return": returns, "%-level": closes}
-    for period in (6, 12, 48, 168):
-        window = closes.rolling(period)
-        features[f"%-momentum{period}"] = np.log(closes).diff(period)
-        features[f"%-range{period}"] = (closes - window.min()) / (
-            window.max() - window.min() + 1e-9
-        )
-        features[f"%-volatility{period}"] = returns.abs().rolling(period).mean()
-    return pd.DataFrame(features)

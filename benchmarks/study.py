@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import CANDLES, main, require_candles, show
-from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.cli.example import example_config, write_config
+from freqai_ppo.config.fields import merged
 from freqai_ppo.evaluation.out_of_sample import out_of_sample
 from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.freqai.offline import backtest_config

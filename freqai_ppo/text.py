@@ -7,13 +7,19 @@ import shlex
 import subprocess
 import textwrap
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from rich.cells import cell_len
+
+Rows = list[tuple[str, ...]]  # of a table, its heading first
 
 
 def percent(log_return: float) -> str:
     return f"{round(100 * log_return, 1) + 0.0:+.1f}%"
+
+
+def p_text(p_value: float) -> str:
+    return f"{max(p_value, 0.001):.2g}"
 
 
 def money(amount: float, balance: float) -> str:
@@ -55,6 +61,16 @@ def wrapped(sentence: str) -> list[str]:
 
 def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def day(time: int) -> str:
+    """Of a Unix time."""
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
+
+
+def when(time: int) -> str:
+    """Likewise."""
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"
 
 
 def duration(seconds: float) -> str:

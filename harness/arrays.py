@@ -13,6 +13,7 @@ from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.screening.screener import screen_of
 from freqai_ppo.training.selection import combine, validate
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.dictionary import window_of
@@ -75,6 +76,10 @@ def trained(pool, window, previous=None, **trainer):
 
 def evaluator_of(agent):
     return Evaluator([NAMING.parse(name, PAIR) for name in agent.features], Importance())
+
+
+def screened(pairs):
+    return screen_of(pairs, Features(read_settings({}).rl, NAMING))
 
 
 def with_importance(agent, window):

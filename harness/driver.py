@@ -17,7 +17,8 @@ from freqtrade.main import main
 from freqtrade.persistence import Trade
 from freqtrade.worker import Worker
 
-from freqai_ppo.cli.example import merged, write_config
+from freqai_ppo.cli.example import write_config
+from freqai_ppo.config.fields import merged
 from freqai_ppo.freqai.watch import open_trades
 from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed

@@ -1,6 +1,6 @@
 """Generated markets of several pairs, with edges as faint as real ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -132,6 +132,35 @@ def trending_market(seed: int, *, sharpe: float = 2.0) -> FaintMarket:
         columns[f"%-gap{period}"] = closes - closes.rolling(period).mean()
     features = np.stack(list(columns.values()), axis=2)[lead:]
     return FaintMarket(features, returns[lead:], drift[lead:], tuple(columns), "4h", 3 * a_year)
+
+
+def empty_market(seed: int, *, drift: float = 0, **options) -> FaintMarket:
+    """The faint market with no edge. Its features are made from its own and a first pair's prices.
+
+    `drift` is the yearly Sharpe ratio of holding a pair.
+    """
+    market = faint_market(seed, sharpe=0, columns=4, **options)
+    steady = drift * market.returns.std(axis=0) / np.sqrt(YEAR / seconds_of(market.timeframe))
+    returns = market.returns + steady
+    closes = pd.DataFrame(np.cumprod(1 + returns, axis=0)).shift()
+    own = [price_features(closes[pair]) for pair in closes]
+    frames = [pd.concat([each, own[0].add_suffix("_first")], axis=1) for each in own]
+    features, means = np.stack(frames, axis=1), np.broadcast_to(steady, returns.shape)
+    return replace(market, features=features, returns=returns, drift=means, names=tuple(frames[0]))
+
+
+def price_features(closes):
+    """Sound ones, and the price level that so many strategies have."""
+    returns = np.log(closes).diff()
+    features = {"%-return": returns, "%-level": closes}
+    for period in (6, 12, 48, 168):
+        window = closes.rolling(period)
+        features[f"%-momentum{period}"] = np.log(closes).diff(period)
+        features[f"%-range{period}"] = (closes - window.min()) / (
+            window.max() - window.min() + 1e-9
+        )
+        features[f"%-volatility{period}"] = returns.abs().rolling(period).mean()
+    return pd.DataFrame(features)
 
 
 def _together(rng: np.random.Generator, shape: tuple[int, int], correlation: float) -> NDArray:

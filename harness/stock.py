@@ -6,7 +6,7 @@ from pathlib import Path
 
 import freqtrade
 
-from freqai_ppo.cli.example import merged
+from freqai_ppo.config.fields import merged
 from harness.user_dir import BTC, ETH
 
 TEMPLATES = Path(freqtrade.__file__).parent / "templates"

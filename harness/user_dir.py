@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.cli.example import example_config, write_config
+from freqai_ppo.config.fields import merged
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.launcher import environment
 

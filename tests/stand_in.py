@@ -31,6 +31,8 @@ def candles_with(edge):
 class Bot:
     """One run of the bot. It is also the trader's `Host`."""
 
+    timeframe = "1h"
+
     def __init__(self, folder, pool, pairs=(A,), fee=0.001, freqai=None, **rl_config):
         self.folder, self.pairs, self.fee = folder, list(pairs), fee
         self.features = lambda pair, candles: {"%-swing": SWING[candles.index]}

@@ -13,9 +13,20 @@ from tests.docs import DOCS
 
 ROOT = Path(__file__).parents[1]
 ORDER = [  # each imports only from those before it
-    *("errors", "text", "files", "hashing", "config", "market", "data", "agent", "evaluation"),
+    *(
+        "errors",
+        "text",
+        "files",
+        "hashing",
+        "config",
+        "market",
+        "data",
+        "screening",
+        "agent",
+        "evaluation",
+    ),
     *("importance", "storage", "workers", "training", "report", "walkforward", "live", "tuning"),
-    *("controls", "replay", "freqai", "cli", "__main__", "__init__"),
+    *("controls", "replay", "freqai", "notebook", "cli", "__main__", "__init__"),
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.predictions import values_of
+from freqai_ppo.agent.reasons import TOP, Explainer
 from freqai_ppo.agent.record import VERDICTS, Record
+from freqai_ppo.data.columns import in_roles
 from freqai_ppo.data.pair import MarketSpec, feature_array, prices_of
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
-from freqai_ppo.market.table import Table
+from freqai_ppo.market.table import FLAT, Table, exposures, walk_sized
 from freqai_ppo.text import listed
 
 DRIFT = 0.05  # standard deviations
@@ -52,11 +55,39 @@ class Agent:
 
     def action_table(self, frame: DataFrame) -> Table:
         """For each row, the position to take if flat, if long and if short."""
-        return self._by_pair(frame, self.policy.table)
+        return self._by_pair(frame, lambda features: self.policy.table(self.inputs(features)))
 
     def observations(self, frame: DataFrame, position: int) -> NDArray:
         """For each row, what the stock PPO model takes, while it holds this position."""
-        return self._by_pair(frame, lambda i: self.policy.observations(i.stacked, position))
+        return self._by_pair(
+            frame, lambda own: self.policy.observations(self.inputs(own).stacked, position)
+        )
+
+    def explain(self, frame: DataFrame, position: int | None = None) -> DataFrame:
+        """For each row, its action and the three features that pushed most towards it.
+
+        It follows its own positions from a flat start, unless `position` is held on every row.
+        """
+        positions = np.flatnonzero((exposures(self.policy.levels) >= 0) | (self.policy.actions > 2))
+        if position is not None and position not in positions.tolist():
+            raise UserError(
+                f"position is {position!r}. This agent's are {positions.tolist()}: 0 is flat, 1 "
+                "long and 2 short."
+            )
+        if frame.empty:
+            raise UserError("The frame has no rows to explain.")
+        found = self._by_pair(frame, lambda features: self._explained(features, position))
+        table: dict[str, Any] = {name: frame[name] for name in ("pair", "date") if name in frame}
+        table |= {"held": found[:, 0].astype(int), "action": found[:, 1].astype(int)}
+        names = np.array([*self.features, None], object)
+        for rank, (columns, readings, shares) in enumerate(found[:, 2:].reshape(-1, 3, TOP).T, 1):
+            table[f"feature_{rank}"] = names[columns.astype(int)]
+            table |= {f"reading_{rank}": readings, f"share_{rank}": shares}
+        return DataFrame({name: Series(own, frame.index) for name, own in table.items()})
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.policy, self.scaling, self.conv_width)
 
     def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
         """What it earns after costs on a frame that has prices too, from a flat start.
@@ -107,12 +138,23 @@ class Agent:
         moved = np.abs(last_row - then) * self.scaling.gain > DRIFT
         return [self.features[column] for column in np.flatnonzero(moved)]
 
-    def _by_pair(self, frame: DataFrame, of: Callable[[Inputs], NDArray]) -> NDArray:
-        groups = list(self.rows_by_pair(frame).values())
-        found = np.concatenate([of(self._inputs(frame.iloc[rows])) for rows in groups])
-        return found[np.argsort(np.concatenate(groups))]
-
-    def _inputs(self, frame: DataFrame) -> Inputs:
+    def features_of(self, frame: DataFrame) -> NDArray:
+        """Of one pair's rows."""
+        if self.record.pairs and "pair" in frame and len(frame):
+            frame = in_roles(frame, self.features, str(frame["pair"].iat[0]))
         if missing := [name for name in self.features if name not in frame]:
             raise UserError(f"The frame lacks features of this agent: {listed(missing)}.")
-        return self.inputs(feature_array(frame, self.features, self.conv_width))
+        return feature_array(frame, self.features, self.conv_width)
+
+    def _by_pair(self, frame: DataFrame, of: Callable[[NDArray], NDArray]) -> NDArray:
+        groups = list(self.rows_by_pair(frame).values())
+        found = np.concatenate([of(self.features_of(frame.iloc[rows])) for rows in groups])
+        return found[np.argsort(np.concatenate(groups))]
+
+    def _explained(self, features: NDArray, position: int | None) -> NDArray:
+        table = self.policy.table(self.inputs(features))
+        rows = np.arange(len(table))
+        held = np.append(FLAT, walk_sized(table)[:-1])
+        held = held if position is None else np.full(len(table), position, int)
+        reasons = self.explainer.strongest(features, rows, held, actions := table[rows, held])
+        return np.column_stack([held, actions, *reasons])

@@ -56,8 +56,18 @@ class MlpPolicy:
         odds = np.exp(logits - logits.max(axis=0))
         return inputs.usable * odds[table[:, FLAT], np.arange(len(table))] / odds.sum(axis=0)
 
-    def observations(self, stacked: NDArray, position: int) -> NDArray:
+    def observations(self, stacked: NDArray, position: NDArray | int) -> NDArray:
         return observe(stacked, position, self.actions)
+
+    def lead(self, outputs: NDArray, held: NDArray, actions: NDArray) -> NDArray:
+        """(candles, outputs): the weights that give an action's lead over its rival.
+
+        A change is weighed against staying, a kept trade against flat, and flat against an entry.
+        """
+        entry = LONG + outputs[:, LONG:].argmax(axis=1)
+        rivals = np.where(actions != held, held, np.where(held == FLAT, entry, FLAT))
+        each = np.eye(self.actions, dtype=np.float32)
+        return each[actions] - each[rivals]
 
     def with_columns(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
         """A function from columns and other values for them, to the table that results.
@@ -152,9 +162,15 @@ class SizedMlpPolicy(MlpPolicy):
         """The size of the entry that it would make."""
         return np.abs(exposures(self.levels)[table[:, FLAT]])
 
-    def observations(self, stacked: NDArray, position: int) -> NDArray:
+    def observations(self, stacked: NDArray, position: NDArray | int) -> NDArray:
         exposure = np.full(len(stacked), exposures(self.levels)[position], np.float32)
         return np.column_stack([stacked, exposure])
+
+    def lead(self, outputs: NDArray, held: NDArray, actions: NDArray) -> NDArray:
+        old, new = (exposures(self.levels)[each] for each in (held, actions))
+        entry = outputs[:, 0] if self.shorts else 1
+        way = np.where(new != old, new - old, np.where(old == 0, -entry, old))
+        return np.sign(way).astype(np.float32)[:, None]
 
     def _table(self, first: NDArray, usable: NDArray) -> Table:
         held = exposures(self.levels).astype(np.float32)

@@ -1,6 +1,6 @@
 """The record of one training. `storage/formats.py` says how it is stored."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ from freqai_ppo.text import count
 VERDICTS = ("no_edge", "promising", "edge")  # the index is the value of `&-verdict`
 _THROUGHOUT = 0.99  # of the candles
 SIGNIFICANCE = 0.05
+PROMISING = 0.25  # the highest p-value of a verdict that is not `no_edge`
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Validation:
         shares = {"flat": 1 - self.long - self.short, "long": self.long, "short": self.short}
         held = max(shares, key=shares.__getitem__)
         return held if self.verdict == "no_edge" and shares[held] >= _THROUGHOUT else None
+
+    def graded(self) -> "Validation":
+        """A lead that luck reaches this often promises nothing."""
+        return replace(self, verdict="no_edge") if self.p_value > PROMISING else self
 
     def may_trade(self, trade_when: str) -> bool:
         """As far as the verdict goes."""

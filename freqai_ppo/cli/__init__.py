@@ -11,15 +11,14 @@ from freqai_ppo.errors import TrainingError, UserError
 from freqai_ppo.replay.limits import LIMITS
 
 _KINDS = ("indicator", "column", "timeframe", "period", "shift", "pair", "correlation", "pattern")
-_RUN = "an identifier or its folder; with ~1, the backtest before its last"
+_RUN = "an identifier or its folder; with ~1, the backtest before its last; with @3, its third"
 _AS_BACKTEST = "Other arguments are those of `freqtrade backtesting`, such as -c and --timerange."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    arguments, others = parser.parse_known_args(argv)
+    arguments, others = parser().parse_known_args(argv)
     if others and "freqtrade" not in arguments:
-        parser.error(f"unrecognized arguments: {' '.join(others)}")
+        parser().error(f"unrecognized arguments: {' '.join(others)}")
     arguments.freqtrade = others
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     module, function = arguments.action.split(".")
@@ -32,9 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("freqai-ppo", description="PPO agents for FreqAI.")
-    commands = parser.add_subparsers(required=True, metavar="command")
+def parser() -> argparse.ArgumentParser:
+    whole = argparse.ArgumentParser("freqai-ppo", description="PPO agents for FreqAI.")
+    commands = whole.add_subparsers(required=True, metavar="command")
 
     def add(name: str, action: str, purpose: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
@@ -71,6 +70,30 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(freqtrade=[])
     command.epilog = _AS_BACKTEST
 
+    command = add("screen", "screen.screen", "say what the features foretell, with no agent")
+    command.add_argument("--by", choices=[kind for kind in _KINDS if kind != "correlation"])
+    command.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    command.set_defaults(freqtrade=[])
+    command.epilog = _AS_BACKTEST
+
+    command = add("offline", "offline.offline", "run a command on stored candles, with no exchange")
+    command.add_argument(
+        "command", help="freqtrade's, such as backtesting; or placebo, power, tune"
+    )
+    command.add_argument("arguments", nargs=argparse.REMAINDER, help="that command's")
+
+    command = add("status", "status.status", "say what a bot holds and why, and how it is doing")
+    command.add_argument(
+        "run", nargs="?", help="an identifier or its folder (default: the config's)"
+    )
+    command.add_argument("--format", choices=("table", "json"), default="table")
+    _add_config(command)
+
+    command = add("runs", "reports.runs", "list the stored backtests")
+    command.add_argument("run", nargs="?", help="an identifier or its folder (default: all)")
+    command.add_argument("--format", choices=("table", "json"), default="table")
+    _add_config(command)
+
     command = add("tune", "tune.tune", "search PPO and reward settings")
     command.add_argument("--trials", type=int, default=30, help="in all, earlier runs included")
     command.add_argument("--minutes", type=float, default=60, help="the time budget of the search")
@@ -96,7 +119,10 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--by", choices=_KINDS, help="default: every kind of group")
     command.add_argument("--format", choices=("table", "csv", "json"), default="table")
 
-    command = add("compare", "reports.compare", "say whether run B did better than run A")
+    command = add(
+        "compare", "reports.compare", "say whether run B did better than A, and what differs"
+    )
+    command.add_argument("--format", choices=("table", "json"), default="table")
     command.add_argument("a", metavar="A", help=_RUN)
     command.add_argument("b", metavar="B")
     _add_config(command)
@@ -106,7 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("-p", "--pairs", nargs="+", help="default: all")
     command.add_argument("--at", help="take the agents that traded at this date")
     command.add_argument("--force", action="store_true", help="replace the file if it exists")
-    return parser
+    return whole
 
 
 def _add_control(command: argparse.ArgumentParser, runs: int) -> argparse.ArgumentParser:

@@ -1,13 +1,12 @@
 """`freqai-ppo placebo` and `power`."""
 
-import json
 import logging
 import sys
 from argparse import Namespace
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
+from freqai_ppo.cli.output import print_result
 from freqai_ppo.controls import placebo as placebos
 from freqai_ppo.controls import power as powers
 from freqai_ppo.controls.subject import Subject
@@ -22,7 +21,7 @@ def placebo(arguments: Namespace) -> None:
     seeds = _seeds(arguments)
     with _subject(arguments) as subject:
         result = placebos.placebo(subject, seeds, _say)
-    _print(arguments, placebos.placebo_text(result), placebos.placebo_json(result))
+    print_result(arguments, placebos.placebo_text(result), placebos.placebo_json(result))
 
 
 def power(arguments: Namespace) -> None:
@@ -33,7 +32,7 @@ def power(arguments: Namespace) -> None:
         )
     with _subject(arguments) as subject:
         found = powers.power(subject, seeds, sharpe, arguments.feature, _say)
-    _print(arguments, powers.power_text(found, sharpe), powers.power_json(found, sharpe))
+    print_result(arguments, powers.power_text(found, sharpe), powers.power_json(found, sharpe))
 
 
 def _seeds(arguments: Namespace) -> range:
@@ -50,7 +49,3 @@ def _subject(arguments: Namespace) -> AbstractContextManager[Subject]:
     # Each run loads the strategy again, and would repeat all that a backtest says.
     logger.setLevel(logging.ERROR)
     return subject_of(backtest_config(arguments.freqtrade))
-
-
-def _print(arguments: Namespace, text: str, figures: dict[str, Any]) -> None:
-    print(json.dumps(figures, indent=1, ensure_ascii=False) if arguments.format == "json" else text)

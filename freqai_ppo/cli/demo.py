@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from freqai_ppo.cli.example import example_config, merged, write_config
+from freqai_ppo.cli.example import example_config, write_config
 from freqai_ppo.cli.places import variables
-from freqai_ppo.cli.replay import run_freqtrade
+from freqai_ppo.cli.replay import run_module
+from freqai_ppo.config.fields import merged
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.replay.server import ReplayExchange
@@ -95,6 +96,8 @@ def _config(folder: Path, exchange: ReplayExchange, changes: dict[str, Any]) -> 
 
 def _freqtrade(*arguments: str) -> int:
     print(LABEL, flush=True)
-    status = run_freqtrade(arguments, without=variables())  # they are for the user's own bot
+    status = run_module(
+        "freqtrade", arguments, without=variables()
+    )  # they are for the user's own bot
     print(LABEL)
     return status

@@ -19,13 +19,5 @@ def example_config() -> dict[str, Any]:
     }
 
 
-def merged(base: dict[str, Any], *changes: dict[str, Any]) -> dict[str, Any]:
-    result = dict(base)
-    for key, value in (item for change in changes for item in change.items()):
-        nested = isinstance(value, dict) and isinstance(result.get(key), dict)
-        result[key] = merged(result[key], value) if nested else value
-    return result
-
-
 def write_config(path: Path, config: dict[str, Any]) -> None:
     write_atomically(path, (json.dumps(config, indent=4) + "\n").encode())

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.activity import with_reasons
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import run_path
 from freqai_ppo.storage.bot_record import BotRecord
+from freqai_ppo.storage.bot_status import load_fills
 from freqai_ppo.storage.track_store import TrackStore
 
 VARIABLES = "FREQTRADE__"
@@ -53,14 +55,19 @@ def user_data(arguments: Namespace, config: dict[str, Any]) -> Path:
 
 def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
     """An identifier's folder, and how many backtests to go back."""
+    if (match := re.fullmatch(r"(?s)(.*)@(\d{1,9})", name or "")) and not _exists(
+        arguments, match[0]
+    ):
+        folder = run_folder(arguments, match[1])[0]
+        return folder, TrackStore(folder).steps_back(int(match[2]))
     match = re.fullmatch(r"(?s)(.*?)(?:~(\d+))?", name or "")
     assert match
     name, back = match[1], int(match[2] or 0)
-    if name and (Path(name) / _MARK).is_file():
+    if name and _is_run(Path(name)):
         return Path(name), back
     config = user_config(arguments)
     models = user_data(arguments, config) / "models"
-    known = sorted(path.parent.name for path in models.glob(f"[!.]*/{_MARK}"))
+    known = [folder.name for folder in run_folders(models)]
     only = known[0] if len(known) == 1 else ""
     name = name or config.get("freqai", {}).get("identifier") or only
     if not name or not run_path(models, name).is_dir():
@@ -71,10 +78,24 @@ def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
     return run_path(models, name), back
 
 
+def run_folders(models: Path) -> list[Path]:
+    return sorted(filter(_is_run, models.glob("[!.]*")))
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / _MARK).is_file() or any(folder.glob("runs/[0-9]*.json"))
+
+
+def _exists(arguments: Namespace, name: str) -> bool:
+    """An identifier may itself end like a run's number."""
+    models = user_data(arguments, user_config(arguments)) / "models"
+    return _is_run(Path(name)) or _is_run(models / name)
+
+
 def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Path]:
     folder, back = run_folder(arguments, name)
     if getattr(arguments, "bot", False):
-        return BotRecord(folder).track(), folder
+        return with_reasons(BotRecord(folder).track(), load_fills(folder)), folder
     return TrackStore(folder).backtest(back), folder
 
 

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from freqai_ppo.cli.example import merged, write_config
+from freqai_ppo.cli.example import write_config
 from freqai_ppo.cli.places import config_paths, moment_of, overriding, user_config, user_data
-from freqai_ppo.config.fields import lookup
+from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
 from freqai_ppo.replay.conduct import Conduct
@@ -53,7 +53,7 @@ def replay(arguments: Namespace) -> int:
         )
         clashing = overriding(isolated)
         if paths and not arguments.serve:
-            return run_freqtrade(command, without=clashing)
+            return run_module("freqtrade", command, without=clashing)
         if clashing:
             print(f"First unset {', '.join(clashing)}, or the bot would leave its rehearsal.")
         yours = [] if paths else ["--config", "YOUR_CONFIG"]
@@ -63,10 +63,10 @@ def replay(arguments: Namespace) -> int:
     return 0
 
 
-def run_freqtrade(arguments: Sequence[str], without: Sequence[str]) -> int:
+def run_module(module: str, arguments: Sequence[str], without: Sequence[str]) -> int:
     """`without` names variables of the environment."""
     env = {name: value for name, value in os.environ.items() if name not in without}
-    with subprocess.Popen([sys.executable, "-Pm", "freqtrade", *arguments], env=env) as process:
+    with subprocess.Popen([sys.executable, "-Pm", module, *arguments], env=env) as process:
         before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         try:
             process.wait()

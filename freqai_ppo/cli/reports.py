@@ -1,40 +1,55 @@
-"""`freqai-ppo report`, `importance` and `compare`."""
+"""`freqai-ppo report`, `importance`, `compare` and `runs`."""
 
-import csv
-import json
-import sys
 from argparse import Namespace
-from typing import Any
 
-from freqai_ppo.cli.places import track_of
+from freqai_ppo.cli.output import print_csv, print_result
+from freqai_ppo.cli.places import run_folder, run_folders, track_of, user_config, user_data
 from freqai_ppo.config.keys import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
-from freqai_ppo.importance.pooled import Pooled, idle, kinds_of, pooled
+from freqai_ppo.importance.pooled import kinds_of
+from freqai_ppo.report.comparison_text import comparison_json, comparison_text
 from freqai_ppo.report.page import track_page
-from freqai_ppo.report.ranking import advice, pooled_table
+from freqai_ppo.report.ranking import (
+    POOLED,
+    advice,
+    importance_entries,
+    opinion_lines,
+    pooled_table,
+)
 from freqai_ppo.report.result import result_json
-from freqai_ppo.report.summary import comparison_text, summary, title
+from freqai_ppo.report.runs_text import runs_json, runs_text
+from freqai_ppo.report.summary import summary, title
+from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import block, wrapped
 
 _TOP_COLUMNS = 25
-_VALUE = ("value", "value_low", "value_high", "significant", "gross", "fees")
-_FIGURES = ("columns", "reliance", *_VALUE, "direction")
 
 
 def report(arguments: Namespace) -> None:
     track, folder = track_of(arguments, arguments.run)
     path = arguments.output or folder / ("report_bot.html" if arguments.bot else "report.html")
     write_atomically(path, track_page(track))
-    if arguments.format == "json":
-        print(json.dumps(result_json(track), indent=1, ensure_ascii=False))
-    else:
-        print(summary(track, Importance().top), f"Report: {path.resolve()}", sep="\n")
+    text = f"{summary(track, Importance().top)}\nReport: {path.resolve()}"
+    print_result(arguments, text, result_json(track))
 
 
 def compare(arguments: Namespace) -> None:
-    print(comparison_text(*(track_of(arguments, name)[0] for name in (arguments.a, arguments.b))))
+    tracks = [track_of(arguments, name)[0] for name in (arguments.a, arguments.b)]
+    print_result(arguments, comparison_text(*tracks), comparison_json(*tracks))
+
+
+def runs(arguments: Namespace) -> None:
+    if arguments.run:
+        folders = [where := run_folder(arguments, arguments.run)[0]]
+    else:
+        folders = run_folders(where := user_data(arguments, user_config(arguments)) / "models")
+    found = [(folder.name, *run) for folder in folders for run in TrackStore(folder).listing()]
+    if not found:
+        raise UserError(f"{where} holds no finished backtest. Run one, or pass --userdir.")
+    found.sort(key=lambda run: run[1].made)
+    print_result(arguments, runs_text(found), runs_json(found))
 
 
 def importance(arguments: Namespace) -> None:
@@ -46,41 +61,23 @@ def importance(arguments: Namespace) -> None:
             "Correlations and patterns are asked for in rl_config.importance."
         )
     kinds = [arguments.by] if arguments.by else kinds
-    if arguments.format == "table":
-        _print_tables(track, kinds)
-        return
-    rows = []
-    for kind in kinds:
-        unused = {result.entry.feature for result in idle(track, kind)}
-        rows += [
-            _row(kind, result, result.entry.feature in unused) for result in pooled(track, kind)
-        ]
-    if arguments.format == "json":
-        notes = {"advice": advice(track, 10**6), "checks": track.checks}
-        print(json.dumps({"version": 1, "importance": rows, **notes}, indent=1, ensure_ascii=False))
+    rows = [row for kind in kinds for row in importance_entries(track, kind)]
+    if arguments.format == "csv":
+        print_csv(rows)
     else:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["kind", "feature", *_FIGURES, "used_in", "windows", "try_deleting"])
-        writer.writerows(map(_cell, row.values()) for row in rows)
+        notes = {"advice": advice(track, 10**6), "checks": track.checks}
+        print_result(arguments, _tables(track, kinds), {"version": 1, "importance": rows, **notes})
 
 
-def _print_tables(track: TrackRecord, kinds: list[str]) -> None:
-    print(f"Feature importance, pooled over the traded windows  {title(track)}")
+def _tables(track: TrackRecord, kinds: list[str]) -> str:
+    parts = [f"Feature importance, {POOLED}\n{title(track)}"]
     for kind in kinds:
         top = _TOP_COLUMNS if kind == "column" and len(kinds) > 1 else None
-        print(block("", pooled_table(track, kind, top)))
+        parts.append(block("", pooled_table(track, kind, top)))
+    if lines := opinion_lines(track):
+        parts.append(block("", lines))
     if track.checks:
-        print(block("\nFeature check", [part for line in track.checks for part in wrapped(line)]))
+        parts.append(block("\nFeature check", [p for line in track.checks for p in wrapped(line)]))
     if tips := advice(track, 10**6):
-        print("", *tips, sep="\n")
-
-
-def _row(kind: str, result: Pooled, unused: bool) -> dict[str, Any]:
-    figures = {name: getattr(result.entry, name) for name in _FIGURES}
-    counts = {"used_in": result.used_in, "windows": result.windows, "try_deleting": unused}
-    return {"kind": kind, "feature": result.entry.feature, **figures, **counts}
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value[:1] in "=+-@\t\r" else value
+        parts += ["", *tips]
+    return "\n".join(parts)

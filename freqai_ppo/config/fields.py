@@ -127,5 +127,13 @@ def lookup(block: Any, path: str) -> Any:
     return block
 
 
+def merged(base: dict[str, Any], *changes: dict[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in (item for change in changes for item in change.items()):
+        nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if nested else value
+    return result
+
+
 def _wrong(path: str, value: Any, wanted: str) -> str:
     return f"{path} is {json.dumps(value, default=str, ensure_ascii=False)}. It must be {wanted}."

@@ -9,6 +9,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pandas import DataFrame, concat
+
 from freqai_ppo.config.keys import WHITELIST
 
 OWN = "own"
@@ -34,6 +36,24 @@ class Column:
         period = f" period {self.period}" if self.period else ""
         shift = f" shift {self.shift}" if self.shift else ""
         return f"{self.pair.split('/')[0]} {self.timeframe}{period}{shift}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.indicator} ({self.detail})" if self.detail else self.indicator
+
+
+def in_roles(frame: DataFrame, names: Sequence[str], pair: str) -> DataFrame:
+    """One pair's frame, with a shared agent's names for the columns that lack them."""
+    texts = pair.replace(":", ""), pair
+    sources = {
+        name: own
+        for name in names
+        if name not in frame
+        for text in texts
+        if (own := name.replace(ROLE, text)) in frame
+    }
+    added = frame[list(sources.values())].set_axis(list(sources), axis=1)
+    return concat([frame, added], axis=1) if sources else frame
 
 
 @dataclass(frozen=True)

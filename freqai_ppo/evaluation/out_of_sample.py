@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import Groups, Record
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.market.candles import seconds_of
@@ -28,6 +29,7 @@ class OutOfSample:
     # In a bot: the rule that held, and the table that its signals carried out
     trade_when: str | None = None
     followed: NDArray | None = None
+    reasons: Reasons | None = None  # for its entries and exits
 
     @property
     def step(self) -> int:

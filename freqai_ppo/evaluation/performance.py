@@ -60,6 +60,29 @@ def performance(track: TrackRecord) -> Performance | None:
     return Performance(own, sharpe, own.closed_drawdown, always, holding(track), trend)
 
 
+@dataclass(frozen=True)
+class Headline:
+    """What a list of runs shows of each. It is stored, so that no window need be read for it."""
+
+    start: int  # Unix time
+    end: int
+    pairs: int
+    trades: int
+    as_traded: float  # the profit, over the starting balance
+    no_gate: float
+    proven: bool
+
+
+def headline(track: TrackRecord) -> Headline:
+    start, end = min(w.start for w in track.windows), max(w.until for w in track.windows)
+    parts = (track.stretches, ungated(track)) if track.stretches else ()
+    accounts = [account_of(own, track.wallets) for own in parts]
+    traded, unhindered = [own.profit / own.balance for own in accounts] or (0.0, 0.0)
+    trades = len(accounts[0].trades) if accounts else 0
+    dates = int(start.timestamp()), int(end.timestamp())
+    return Headline(*dates, len(track.pairs), trades, traded, unhindered, bool(track.proven))
+
+
 def luck_of(track: TrackRecord, account: Account) -> Luck:
     parts, gains, trades = track.stretches, account.gains, account.trades
     starts = np.unique(np.linspace(0, len(gains), BLOCKS, endpoint=False).astype(int))

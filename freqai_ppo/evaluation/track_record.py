@@ -1,5 +1,6 @@
 """What agents did after their training, and what of it was allowed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.gate import Gate, gate_of, needed
+from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch, stretches_of
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.table import without_entries
+from freqai_ppo.screening.screen import Screen
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,15 @@ class TrackRecord:
     earlier: Sequence[OutOfSample] = ()
     lost: Sequence[str] = ()
     caveats: Sequence[str] = ()  # what its figures leave out, or assume
+    # In a backtest: what its features say with no agent, and what made it
+    screen: Screen | None = None
+    origin: Origin = field(default_factory=Origin)
+
+    @property
+    def label(self) -> str:
+        """A backtest's name that later ones do not change."""
+        identifier = re.sub(r"~\d+$", "", self.name)
+        return f"{identifier}@{self.origin.number}" if self.origin.number else self.name
 
     @cached_property
     def pairs(self) -> list[str]:

@@ -94,7 +94,7 @@ def judge(
         detectable_sharpe=float(z * np.sqrt(candles_a_year / earned.shape[-1])),
         foresight=float(np.corrcoef(chosen.exposure, returns)[0, 1]) if moves else 0.0,
         **vars(score(chosen)),
-    )
+    ).graded()
 
 
 def _best_by_luck(earned: NDArray, seed: int) -> NDArray:

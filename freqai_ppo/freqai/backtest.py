@@ -20,27 +20,25 @@ from rich.console import Console
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import GATE, prediction_columns
 from freqai_ppo.config.keys import RECORD
+from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Panel, Split, no_window
+from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import account_of, booked
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.leverage import leverage_varies
-from freqai_ppo.freqai.market import READ_ONLY, whitelist_of
+from freqai_ppo.freqai.market import READ_ONLY, rules_of, whitelist_of
 from freqai_ppo.freqai.wallet import booked_trades, wallet_of
 from freqai_ppo.hashing import digest
-from freqai_ppo.importance.evaluator import evaluator_of
-from freqai_ppo.market.ledger import UNREWARDED
-from freqai_ppo.report.gate_text import change_sentence
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.result import booked_sentence
-from freqai_ppo.report.summary import summary
-from freqai_ppo.storage.fingerprint import traded_key
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
-from freqai_ppo.text import duration, listed, moment, wrapped
+from freqai_ppo.text import listed, moment, wrapped
+from freqai_ppo.walkforward.backtest import Recording, origin_of
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
@@ -51,11 +49,14 @@ Agents = Generator[tuple[Agent, Split], None, None]
 class Backtest:
     def __init__(self, loop: WalkForward, store: Store, console: Console | None) -> None:
         self._loop, self._store, self._tracks = loop, store, TrackStore(store.root)
-        self.progress = Progress(console)
-        self._traded: dict[Path, OutOfSample] = {}
+        self._console, self._recording = console, Recording(loop, Progress(console))
         self.predicted: dict[str, DataFrame] = {}  # by pair and date, until FreqAI asks for them
         self.firsts: dict[str, int] = {}  # as a track record's
         self._track: TrackRecord | None = None  # once every pair is done
+
+    @property
+    def progress(self) -> Progress:
+        return self._recording.progress
 
     @contextmanager
     def one_pair(self, dk: FreqaiDataKitchen, strategy: IStrategy) -> Iterator[bool]:
@@ -112,19 +113,20 @@ class Backtest:
                 moment(data.dates[0]),
             )
 
-    def trade(self, agents: Agents, panel: Panel, *, record: bool) -> None:
+    def trade(self, agents: Agents, panel: Panel, splits: list[Split], *, record: bool) -> None:
         """Predict for each of the panel's pairs, with each agent in its turn."""
         columns = len(prediction_columns(self._loop.settings.training.levels))
         values = {data.spec.pair: np.zeros((len(data.dates), columns)) for data in panel}
         with closing(agents):
             for agent, split in agents:
-                trading = panel.trading_in(split)
-                for data in trading:
+                for data in panel.trading_in(split):
                     first, stop = data.before(split.end), data.before(split.until)
                     features = data.cut(first, stop).in_order(agent.features).features
                     values[data.spec.pair][first:stop] = agent.predict(features)
                 if record:
-                    self._record(agent, trading, split)
+                    self._recording.add(agent, panel, split)
+        if record:
+            self._recording.screen(panel, splits)
         self.predicted = {d.spec.pair: DataFrame(values[d.spec.pair], d.dates.asi8) for d in panel}
 
     def gated(self, frame: DataFrame) -> DataFrame:
@@ -134,49 +136,12 @@ class Backtest:
         fills = DatetimeIndex(frame["date"]).as_unit("s").asi8 + self._track.windows[0].step
         return frame.assign(**{GATE: self._track.gate.allows(fills).astype(float)})
 
-    def _record(self, agent: Agent, panel: Panel, split: Split) -> None:
-        """Add what the agent does on the candles that it trades to the track record."""
-        loop, tracks = self._loop, self._tracks
-        panel = panel.each(
-            lambda d: d.cut(d.before(split.start), d.before(split.until) + UNREWARDED)
-        )
-        about = (panel.each(lambda data: data.in_order(agent.features)), split.end, split.until)
-        evaluator = evaluator_of(loop.features, agent)
-        key = traded_key(agent.record, evaluator.method, *about)
-        paths = [tracks.traded_path(data.spec.pair, split.end, key) for data in panel]
-        if len(traded := list(filter(None, map(tracks.traded, paths)))) < len(paths):
-            traded = loop.trainer.pool().call(partial(evaluator.traded, agent, *about))
-            for path, each in zip(paths, traded, strict=True):
-                tracks.save_traded(path, each)
-        self._traded.update(zip(paths, traded, strict=True))
-
     def _finish(self, strategy: IStrategy) -> None:
-        self._loop.trainer.stop_workers()
-        settings, config = self._loop.settings.rl, self._loop.settings.training
-        traded, progress = self._traded, self.progress
-        self._traded, self.progress = {}, Progress(progress.console)
-        if not traded:
-            raise no_window(progress.too_early)
-        if (tuning := config.trials_at(min(window.start for window in traded.values()))) > 1:
-            logger.warning(
-                "The settings were tuned on candles up to %s, so earlier results flatter them.",
-                config.tuned.until or "an unknown day",
-            )
-        name, checks, wallet = self._store.root.name, self._loop.checks or [], wallet_of(strategy)
-        about = (list(traded.values()), settings.trade_when, checks, tuning, [wallet], self.firsts)
-        caveats = [*_leverage_caveat(strategy, traded.values()), *self._loop.lacks.said]
-        track, run = self._tracks.save_backtest(
-            TrackRecord(name, *about, caveats=caveats), list(traded), digest(strategy.__source__)
-        )
+        recording, self._recording = self._recording, Recording(self._loop, Progress(self._console))
+        caveats = _leverage_caveat(strategy, recording.windows)
+        origin = _origin(strategy, self._loop.settings)
+        track, run = recording.finish(origin, wallet_of(strategy), self.firsts, caveats)
         self._track = track
-        for entry in track.gate.changes if settings.trade_when == RECORD else ():
-            logger.info(change_sentence(track.gate, entry, wallet))
-        work = f"{progress.trained} trained, {len(track.trainings) - progress.trained} reused"
-        work = "a frozen agent" if settings.frozen else work
-        took = f"{work}, in {duration(time.monotonic() - progress.began)}"
-        logger.info(summary(track, settings.importance.top, took))
-        write_atomically(report := self._store.root / "report.html", track_page(track))
-        logger.info("Report: %s", report)
         if strategy.dp.runmode == RunMode.BACKTEST and track.stretches:
             # freqtrade trades only now, and has no call for the end of that.
             about_run = strategy.config["exportdirectory"], strategy.get_strategy_name()
@@ -197,6 +162,18 @@ class Backtest:
         logger.info("\n".join(wrapped(booked_sentence(found, track.wallets[0]))))
         self._tracks.save_booked(run, found)
         write_atomically(self._store.root / "report.html", track_page(replace(track, booked=found)))
+
+
+def _origin(strategy: IStrategy, settings: Settings) -> Origin:
+    config = strategy.config
+    return origin_of(
+        settings,
+        {"rules": rules} if (rules := rules_of(strategy)) else {},
+        strategy=strategy.get_strategy_name(),
+        model=type(strategy.freqai).__name__,
+        source=digest(strategy.__source__),
+        note=str(config.get("backtest_notes") or ""),
+    )
 
 
 def _leverage_caveat(strategy: IStrategy, windows: Iterable[OutOfSample]) -> list[str]:

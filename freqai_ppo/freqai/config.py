@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -80,8 +81,21 @@ def check_timerange(config: Config) -> None:
             f"The timerange has no {'end' if dates.startts else 'start'}. FreqAI needs a "
             "--timerange with both ends, such as 20240101-20240701."
         )
-    days = config["freqai"]["backtest_period_days"]
-    if days > 0 and (windows := (dates.stopts - dates.startts) / (days * DAY)) > MOST_WINDOWS:
+    check_windows(dates.stopts - dates.startts, config["freqai"]["backtest_period_days"])
+
+
+def dates_of(timerange: str | None) -> tuple[datetime | None, datetime | None]:
+    try:
+        dates = TimeRange.parse_timerange(timerange)
+    except (OperationalException, ValueError, TypeError) as error:
+        raise UserError(
+            f'timerange is {timerange!r}. Write it like "20240101-20240701".'
+        ) from error
+    return dates.startdt, dates.stopdt
+
+
+def check_windows(seconds: float, days: float) -> None:
+    if days > 0 and (windows := seconds / (days * DAY)) > MOST_WINDOWS:
         raise UserError(
             f"backtest_period_days is {days:g}, which cuts the timerange into {windows:,.0f} "
             f"windows. The limit is {MOST_WINDOWS:,}. Raise it."

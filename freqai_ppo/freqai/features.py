@@ -79,12 +79,12 @@ def frame_since(
     own = with_provider(strategy, **readers)
     try:
         gaps = find_gaps(base, dk.pair, own)
-        return feature_frame(_until_freqai(base, dk.pair, own), dk, own, gaps), gaps
+        return feature_frame(until_freqai(base, dk.pair, own), dk, own, gaps), gaps
     finally:
         filled.cache_clear()
 
 
-def _until_freqai(candles: DataFrame, pair: str, copy: Any) -> DataFrame:
+def until_freqai(candles: DataFrame, pair: str, copy: Any) -> DataFrame:
     def start(dataframe: DataFrame, *_: Any, **__: Any) -> NoReturn:
         raise _Reached(dataframe)
 

@@ -35,6 +35,7 @@ from freqai_ppo.walkforward.loop import Fit, WalkForward
 class FreqtradeHost:
     def __init__(self, strategy: IStrategy, loop: WalkForward, fit: Fit, folder: Path) -> None:
         self._strategy, self._loop, self.fit = strategy, loop, fit
+        self.timeframe = strategy.timeframe
         self.history = History(strategy, folder / "candles", loop.lacks)
         self._wallet, self._alerts = wallet_of(strategy), Alerts(self.tell)
         self._trades: dict[str, Held] = {}

@@ -44,23 +44,31 @@ def load_pair(
 
 def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: WalkForward) -> Panel:
     """What this pair's agent learns from: its own rows, unless it needs more pairs or history."""
-    config, kind = loop.settings.training, strategy.config["candle_type_def"]
+    config = loop.settings.training
     if not (config.shared or config.history_days):
         return Panel(own)
+    pairs, rows = [], 0
+    for pair in dict.fromkeys([own.spec.pair, *strategy.dp.current_whitelist() * config.shared]):
+        if found := load_history(pair, splits, strategy, loop):
+            pairs.append(data := found[1])
+            refuse_huge(rows := rows + len(data.dates), len(data.names), "The whitelist")
+    return Panel(*pairs, shared=config.shared)
+
+
+def load_history(
+    pair: str, splits: list[Split], strategy: IStrategy, loop: WalkForward
+) -> tuple[DataFrame, PairData] | None:
+    """From the stored candles, if there are any for these splits."""
 
     def candles(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
         found = stored_candles(strategy, pair, timeframe, kind)
         return found[found["date"].between(since, splits[-1].until)] if len(found) else found
 
-    pairs, rows = [], 0
-    for pair in dict.fromkeys([own.spec.pair, *strategy.dp.current_whitelist() * config.shared]):
-        if candles(pair, strategy.timeframe, kind, splits[0].start).empty:
-            continue
-        dk = FreqaiDataKitchen(strategy.config, False, pair)
-        frame, gaps = frame_since(splits[0].start, candles, dk, strategy)
-        pairs.append(data := _data(frame, gaps, pair, strategy, loop, splits[0].start))
-        refuse_huge(rows := rows + len(frame), len(data.names), "The whitelist")
-    return Panel(*pairs, shared=config.shared)
+    if candles(pair, strategy.timeframe, strategy.config["candle_type_def"], splits[0].start).empty:
+        return None
+    dk = FreqaiDataKitchen(strategy.config, False, pair)
+    frame, gaps = frame_since(splits[0].start, candles, dk, strategy)
+    return frame, _data(frame, gaps, pair, strategy, loop, splits[0].start)
 
 
 def _data(

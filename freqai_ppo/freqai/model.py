@@ -21,14 +21,15 @@ from threadpoolctl import threadpool_limits
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Fold, Panel
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.config import models_folder, naming_of, stopping_freqtrade
 from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
+from freqai_ppo.freqai.fills import FORCED
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
 from freqai_ppo.freqai.loading import (
     check_trimming,
@@ -44,6 +45,7 @@ from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.trial import has_own_signals, stale_reads, try_signals
 from freqai_ppo.live.aside import Aside, NotYet
+from freqai_ppo.live.narrator import keep_fill
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
@@ -54,9 +56,7 @@ from freqai_ppo.training.selection import combine, validate
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.dictionary import window_of
 from freqai_ppo.walkforward.hooks import Hook
-from freqai_ppo.walkforward.loop import Fit, WalkForward, windows_at_once
-from freqai_ppo.workers.pool import Pool
-from freqai_ppo.workers.ray_pool import RayPool
+from freqai_ppo.walkforward.loop import Fit, WalkForward, new_pool
 
 BOT_NICENESS = 10
 GRACE = 3  # seconds for which a bot that is stopping still fetches pages
@@ -89,7 +89,7 @@ class PPOModel(BaseReinforcementLearningModel):
         threadpool_limits(1, "blas")
         settings, self.live = setup.settings, config.get("runmode") in TRADE_MODES
         self.trainer = Trainer(
-            partial(_new_pool, settings, BOT_NICENESS * self.live),
+            partial(new_pool, settings, BOT_NICENESS * self.live),
             setup.reward,
             setup.callbacks,
             config["runmode"].value if self.live else "backtest",
@@ -144,7 +144,7 @@ class PPOModel(BaseReinforcementLearningModel):
                     agents = self.loop.walk(folds, self.fitter(), backtest.progress)
                 else:
                     agents = backtest.stored(data, strategy)
-                backtest.trade(agents, panel, record=trains)
+                backtest.trade(agents, panel, splits, record=trains)
             values = backtest.predicted.pop(dk.pair).reindex(data.dates.asi8, fill_value=0.0)
         frame = with_predictions(frame, values.to_numpy(), levels)
         dk.return_dataframe = frame if trains else backtest.gated(frame)
@@ -224,6 +224,13 @@ class PPOModel(BaseReinforcementLearningModel):
                 logger.warning(warning)
             self._checked = True
 
+    def filled(self, fill: Fill) -> None:
+        """A bot's order. freqtrade can report one before the first candle."""
+        if self.trader:
+            self.trader.narrator.filled(fill, forced=fill.tag in FORCED)
+        else:
+            keep_fill(self.full_path, fill)
+
     def shutdown(self) -> None:
         if not (self.trader and self._host):
             self.trainer.close()
@@ -292,9 +299,3 @@ def _with_kept(frame: DataFrame, kept: DataFrame) -> DataFrame:
     if kept.empty:
         return frame
     return concat([frame, kept.drop(columns=frame.columns, errors="ignore")], axis=1)
-
-
-def _new_pool(settings: Settings, niceness: int) -> Pool:
-    if settings.rl.ray_address:
-        return RayPool(settings.rl.ray_address, 1 + windows_at_once(settings))
-    return Pool(settings.cpu_count, niceness)

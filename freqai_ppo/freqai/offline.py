@@ -77,8 +77,8 @@ def undated_config(arguments: Sequence[str]) -> Config:
         return _with_freqai(setup_utils_configuration(parsed(arguments), RunMode.UTIL_NO_EXCHANGE))
 
 
-def parsed(arguments: Sequence[str]) -> dict[str, Any]:
-    return Arguments(["backtesting", *arguments]).get_parsed_arg()
+def parsed(arguments: Sequence[str], command: str = "backtesting") -> dict[str, Any]:
+    return Arguments([command, *arguments]).get_parsed_arg()
 
 
 def _with_freqai(config: Config) -> Config:

@@ -91,16 +91,28 @@ def _described(value: object) -> object:
     return kind.__qualname__, source, arguments
 
 
-class Setup:
-    """All that is checked before a run starts, for the model and the doctor alike."""
+class Parts:
+    """What a model, or its class, brings of its own."""
 
-    def __init__(self, model: Any, config: Config) -> None:
+    def __init__(self, model: Any) -> None:
         kind = model if inspect.isclass(model) else type(model)
+        if not issubclass(kind, BaseReinforcementLearningModel):
+            raise UserError("model must be a subclass of freqai_ppo.PPOModel.")
         self.reward, self.callbacks = reward_of(kind), callbacks_of(model)
         refuse_unused(kind)
         self.code = code_digest(kind, self.callbacks)
-        own = OwnCode(self.reward.env is not MarketEnv, bool(_fits(kind)), self.reward.is_timed())
-        self.settings = settings = load_settings(config, own)
+        self.has_files = all(map(source_of, [*_fits(kind), *map(type, self.callbacks)]))
+        self.own = OwnCode(
+            self.reward.env is not MarketEnv, bool(_fits(kind)), self.reward.is_timed()
+        )
+
+
+class Setup(Parts):
+    """All that is checked before a run starts, for the model and the doctor alike."""
+
+    def __init__(self, model: Any, config: Config) -> None:
+        super().__init__(model)
+        self.settings = settings = load_settings(config, self.own)
         check_timerange(config)
         user_data, self.frozen = Path(config["user_data_dir"]), None
         self.hooks = [*built_in_hooks(settings), *model.hooks]

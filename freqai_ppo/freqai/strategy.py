@@ -29,6 +29,7 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
 from freqai_ppo.errors import logger
 from freqai_ppo.freqai.config import check_early, market_sides, models_folder, stopping_freqtrade
+from freqai_ppo.freqai.fills import noting_fills
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.freqai.watch import Watch
 from freqai_ppo.live.aside import NotYet
@@ -126,6 +127,8 @@ class AgentStrategy(IStrategy):
             )
         with stopping_freqtrade():
             self.freqai.check_strategy(self)
+        if self.config.get("runmode") in TRADE_MODES:
+            self._set("order_filled", lambda: noting_fills(self.order_filled, self.freqai.filled))
 
     def advise_all_indicators(self, data: dict[str, DataFrame]) -> dict[str, DataFrame]:
         """Only here does a backtest show all of its pairs at once."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import Groups, Importance, Record, Response
 from freqai_ppo.config import keys
 from freqai_ppo.data.columns import Column
@@ -24,6 +25,7 @@ from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import numbered
 from freqai_ppo.market.ledger import UNREWARDED, simulate
+from freqai_ppo.market.table import LONG, SHORT, sides_of
 
 METHOD = 1  # raise this when the same agent and rows would give other figures
 RESPONSES = 4  # features whose response is recorded
@@ -104,6 +106,17 @@ class Evaluator:
         if len(subjects) > 1:
             groups = {k: [scaled(e, len(subjects)) for e in v] for k, v in groups.items()}
         return [replace(found[0], groups=groups), *found[1:]]
+
+    def reasons(self, agent: Agent, data: PairData, window: OutOfSample) -> Reasons:
+        """For each decision that can open or close a trade, whatever the gate and the stops do."""
+        table = window.table[:, : SHORT + 1]
+        changes = sides_of(table) != np.arange(SHORT + 1)
+        # A trade is closed by the first candle that says so, but any candle can open one.
+        changes[1:, LONG:] &= ~changes[:-1, LONG:]
+        rows, held = np.nonzero(changes[:, : agent.policy.actions])
+        features = data.between(window.start, window.until).features
+        found = agent.explainer.strongest(features, rows, held, table[rows, held])
+        return Reasons([column.label for column in self.columns], window.times[rows], held, *found)
 
     def _rank(
         self,

@@ -11,6 +11,7 @@ from freqai_ppo.agent.record import SIGNIFICANCE, Importance
 from freqai_ppo.evaluation.out_of_sample import overlap, periods
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence, with_value
+from freqai_ppo.screening.screen import Relation
 
 MANY_PERIODS = 8  # from which their spread alone gives the error
 USED = 0.02  # the reliance from which an agent is said to use something
@@ -54,14 +55,28 @@ def pooled(track: TrackRecord, kind: str) -> list[Pooled]:
     return pool(times, len(track.pairs), overlap(found))
 
 
+def relations_of(track: TrackRecord, kind: str) -> dict[str, Relation]:
+    """By each group of this kind, its strongest column in the screen."""
+    return track.screen.strongest(kind) if track.screen else {}
+
+
+def learned_something(track: TrackRecord) -> bool:
+    """Whether at least half of the agents did other than hold one position."""
+    stayed = [bool(window.record.validation.stayed) for window, *_ in track.trainings]
+    return 2 * sum(stayed) <= len(stayed)
+
+
 def idle(track: TrackRecord, kind: str) -> list[Pooled]:
-    """What no window's agent used, on its validation rows or on those that it traded."""
+    """What no agent used, on its validation rows or after them, and the screen has no hint of."""
     validated = (entry for w in track.windows for entry in w.record.groups.get(kind, []))
     used = {entry.feature for entry in validated if entry.reliance >= USED}
     results = pooled(track, kind)
     unused = [r for r in results if not r.used_in and r.entry.feature not in used]
     # Agents that use nothing say nothing about what is worth having.
-    return unused if len(unused) < len(results) else []
+    if len(unused) == len(results) or not learned_something(track):
+        return []
+    noise = {name for name, own in relations_of(track, kind).items() if not own.hinted}
+    return [result for result in unused if result.entry.feature in noise]
 
 
 def _pooled(

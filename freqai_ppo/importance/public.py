@@ -14,7 +14,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.config.fields import between, check, number, one_of, whole
 from freqai_ppo.config.limits import MOST_REPEATS
-from freqai_ppo.data.pair import feature_array, prices_of
+from freqai_ppo.data.pair import prices_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
 from freqai_ppo.importance.dataset import dataset_importance
@@ -109,7 +109,8 @@ class Request:
             raise UserError(f"The frame needs {_MIN_ROWS} rows or more, and no name twice.")
 
         names = list(self.policy.features if isinstance(self.policy, Agent) else frame.columns)
-        _require(names, frame.columns.tolist())
+        if not isinstance(self.policy, Agent) or "pair" not in frame:  # else it finds them by role
+            _require(names, frame.columns.tolist())
         groups = self.groups or {name: [name] for name in names}
         _require([name for members in groups.values() for name in members], names)
         index = {name: column for column, name in enumerate(names)}
@@ -136,7 +137,7 @@ class Request:
         _require(["date"] * (len(groups) > 1), frame.columns.tolist())
         for pair, rows in groups.items():
             own, costs = frame.iloc[rows], agent.record.pairs.get(pair, agent.record.costs)
-            features = feature_array(own, agent.features, agent.conv_width)
+            features = agent.features_of(own)
             pairs.append(pruned := PrunedPolicy(agent, agent.policy, features))
             times.append(own["date"].to_numpy("datetime64[s]") if len(groups) > 1 else rows)
             if prices:

@@ -85,7 +85,9 @@ class Handover:
                     agents[panel.name] = later
                     windows += paper_traded(later, panel, split)
         trials = TrackStore(self._store.root).most_trials()
-        self._recorder.record.save_earlier([replace(w, groups={}) for w in windows], trials)
+        self._recorder.record.save_earlier(
+            [replace(w, groups={}, reasons=None) for w in windows], trials
+        )
         if not is_new:
             return {}
         for _, panel in lasts:

@@ -10,6 +10,7 @@ from freqai_ppo.walkforward.loop import Fit
 
 class Host(Protocol):
     fit: Fit
+    timeframe: str
 
     def whitelist(self) -> list[str]: ...
     def spec(self, pair: str) -> MarketSpec: ...

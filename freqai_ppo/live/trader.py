@@ -28,6 +28,7 @@ from freqai_ppo.live.decisions import Decisions
 from freqai_ppo.live.gatekeeper import Gatekeeper
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
+from freqai_ppo.live.narrator import Narrator
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.live.scheduler import AgentState, PairState, Scheduler
 from freqai_ppo.market.candles import seconds_of
@@ -40,6 +41,7 @@ from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 
 PATIENCE = 60  # seconds that a start waits for agents, where trades would else be closed
+_CHOOSES_FLAT = "the agent chooses flat."
 
 
 class Trader:
@@ -70,6 +72,7 @@ class Trader:
         self._patience = float(PATIENCE)
         self._alerts = Alerts(host.tell)
         self._store.sweep()
+        self.narrator = Narrator(loop, host)
 
     def answer(
         self, pair: str, frame: DataFrame, gaps: Sequence[Gap] = ()
@@ -80,11 +83,12 @@ class Trader:
         """
         times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
         values, kept = np.zeros((1, len(prediction_columns(self._levels)))), DataFrame()
+        known, agent = frame, None
         try:
             known = self._loop.features.as_known(pair, frame)
             names = self._loop.features.names(pair, frame)
             state = self._state(pair, known, names, int(times[-1]))
-            values, reason = self._decide(state, known, names, times)
+            values, reason = self._decide(state, agent := state.own.agent, known, names, times)
             stale = [gap for gap in feeding(gaps, pair, names) if gap.covers(times[-1])]
             if stale and values[0, -1] != 1:
                 reason = f"{stale[0].lack}, and features are made from them."
@@ -97,6 +101,8 @@ class Trader:
             reason = str(error)
         self._log.add(pair, times, values)
         self._recorder.saw(pair, frame)
+        obstacle = "" if reason == _CHOOSES_FLAT else reason or ""
+        self.narrator.decided(pair, int(times[-1]), known, values, agent, obstacle)
         if reason != self._idle.get(pair) and reason:
             level = logging.ERROR if pair in self._mistaken else logging.INFO
             logger.log(level, "%s is idle: %s", pair, reason)
@@ -110,6 +116,7 @@ class Trader:
 
     def stop(self) -> None:
         self.scheduler.stop()
+        self.narrator.stop()
         self._log.save(rewrite_at=0)
 
     def _alert(self, pair: str, trouble: str | None) -> None:
@@ -212,15 +219,20 @@ class Trader:
         return agent.drifted(state.spec.pair, data.in_order(agent.features).features[-1])
 
     def _decide(
-        self, state: PairState, frame: DataFrame, names: tuple[str, ...], times: NDArray
+        self,
+        state: PairState,
+        agent: Agent | None,
+        frame: DataFrame,
+        names: tuple[str, ...],
+        times: NDArray,
     ) -> tuple[NDArray, str | None]:
         """The last candle's prediction, and why the pair is idle if it is."""
-        pair, agent = state.spec.pair, state.own.agent
+        pair = state.spec.pair
         values = self._log.at(pair, times[-1:])
         # After a restart, what was decided on this candle stands.
         if values[0, -1] != 1:
             opened = bool(self._gatekeeper and self._gatekeeper.allows(state.now))
-            values, reason = self._predict(state, frame, names, int(times[-1]))
+            values, reason = self._predict(state, agent, frame, names, int(times[-1]))
             values[0, GATE_COLUMN] = opened
             if reason:
                 return values, reason
@@ -233,12 +245,17 @@ class Trader:
         # The database is slow to ask, and most rows have one answer for every position.
         flat = values[0, : SHORT + 1] == FLAT
         stays_flat = flat.all() or (flat.any() and flat[self._host.position(pair)])
-        return values, "the agent chooses flat." if stays_flat else None
+        return values, _CHOOSES_FLAT if stays_flat else None
 
     def _predict(
-        self, state: PairState, frame: DataFrame, names: tuple[str, ...], candle: int
+        self,
+        state: PairState,
+        agent: Agent | None,
+        frame: DataFrame,
+        names: tuple[str, ...],
+        candle: int,
     ) -> tuple[NDArray, str | None]:
-        agent, values = state.own.agent, np.zeros((1, len(prediction_columns(self._levels))))
+        values = np.zeros((1, len(prediction_columns(self._levels))))
         if not agent:
             return values, "no model yet. It trades from the candle after its first training."
         if not self._can_trade(state):

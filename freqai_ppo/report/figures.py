@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from freqai_ppo.agent.record import VERDICTS, Importance, Record
 from freqai_ppo.evaluation.gate import CLOSES, OPENS, Gate
 from freqai_ppo.evaluation.performance import Performance
-from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.text import moment, printable
@@ -19,36 +18,38 @@ from freqai_ppo.text import moment, printable
 Figure = dict[str, Any]
 
 BLUE, GREEN, AMBER, RED, GREY = "#1f63b5", "#1b8a5a", "#e3a72f", "#c9403a", "#9aa3ad"
+PURPLE = "#a782d6"
 _VALUE = "profit lost without it"
 _POINTS = 2500  # of a line
+_SHARES = ".3~%"  # with as many decimals as tell the ticks apart
 
 
 def equity(result: Performance, currency: str) -> Figure:
     lines = [
-        ("holding", GREY, "solid", result.holding),
-        ("trend rule", AMBER, "solid", result.trend),
-        ("with no gate", BLUE, "dot", result.ungated),
-        ("as traded", BLUE, "solid", result.account),
+        ("holding", GREY, 1, result.holding),
+        ("trend rule", AMBER, 1, result.trend),
+        ("with no gate", PURPLE, 1.5, result.ungated),
+        ("as traded", BLUE, 2.5, result.account),
     ]
     traces = [
-        _line(name, own.worth.index.to_numpy(), own.worth.to_numpy(), {"color": c, "dash": dash})
-        for name, c, dash, own in lines
+        line(name, own.worth.index.to_numpy(), own.worth.to_numpy(), {"color": c, "width": width})
+        for name, c, width, own in lines
     ]
-    return _figure(traces, yaxis={"title": {"text": f"wallet, {_text(currency)}"}})
+    return figure(traces, yaxis={"title": {"text": f"wallet, {text(currency)}"}})
 
 
 def scores(gate: Gate) -> Figure:
     times = DAY * (gate.first + np.arange(len(gate.scores)))
     shaded = {"fill": "tozeroy", "fillcolor": "rgba(27,138,90,0.25)"}
     traces = [
-        _line("gate open", times, gate.scores * gate.opened, {"width": 0}) | shaded,
-        _line("score", times, gate.scores, {"color": BLUE}),
+        line("gate open", times, gate.scores * gate.opened, {"width": 0}) | shaded,
+        line("score", times, gate.scores, {"color": BLUE}),
         *(
-            _line(name, times[[0, -1]], np.full(2, level), {"color": c, "dash": "dash", "width": 1})
+            line(name, times[[0, -1]], np.full(2, level), {"color": c, "dash": "dash", "width": 1})
             for name, level, c in (("opens above", OPENS, GREEN), ("closes below", CLOSES, RED))
         ),
     ]
-    return _figure(traces, height=260, yaxis={"title": {"text": "score of the paper trades"}})
+    return figure(traces, height=260, yaxis={"title": {"text": "score of the paper trades"}})
 
 
 def verdicts(track: TrackRecord) -> Figure:
@@ -60,8 +61,8 @@ def verdicts(track: TrackRecord) -> Figure:
                 "type": "bar",
                 "orientation": "h",
                 "name": verdict.replace("_", " "),
-                "y": [_text(window.record.pair) for window in group],
-                "base": _dates([window.times[0] for window in group]),
+                "y": [text(window.record.pair) for window in group],
+                "base": dates([window.times[0] for window in group]),
                 "x": [1000 * (window.until - window.start).total_seconds() for window in group],
                 "hovertext": [
                     f"validation {w.record.validation.log_return:+.1%}, luck "
@@ -74,35 +75,11 @@ def verdicts(track: TrackRecord) -> Figure:
         )
     height = 110 + 30 * len(track.pairs)
     yaxis = {"type": "category", "autorange": "reversed"}
-    return _figure(traces, height=height, barmode="overlay", xaxis={"type": "date"}, yaxis=yaxis)
-
-
-def trades(parts: Sequence[Stretch]) -> Figure:
-    """Of one pair."""
-    times = np.concatenate([part.times for part in parts])
-    opens = np.concatenate([part.prices.opens for part in parts])
-    traces = [_line("price", times, opens, {"color": GREY, "width": 1})]
-    marks = {
-        "exit": ("circle-open", "#333", lambda g: g.exits),
-        "long": ("triangle-up", GREEN, lambda g: g.entries[g.exposure[g.entries] > 0]),
-        "short": ("triangle-down", RED, lambda g: g.entries[g.exposure[g.entries] < 0]),
-    }
-    for name, (symbol, colour, actions) in marks.items():
-        fills = [(part, actions(part.ledger) + 1) for part in parts]
-        traces.append(
-            {
-                "name": name,
-                "mode": "markers",
-                "x": _dates(np.concatenate([part.times[rows] for part, rows in fills])),
-                "y": np.concatenate([part.prices.opens[rows] for part, rows in fills]).tolist(),
-                "marker": {"symbol": symbol, "color": colour, "size": 5 if name == "exit" else 7},
-            }
-        )
-    return _figure(traces, yaxis={"title": {"text": "open"}})
+    return figure(traces, height=height, barmode="overlay", xaxis={"type": "date"}, yaxis=yaxis)
 
 
 def importance(entries: Sequence[Importance]) -> Figure:
-    bars = {"type": "bar", "orientation": "h", "y": [_text(entry.feature) for entry in entries]}
+    bars = {"type": "bar", "orientation": "h", "y": [text(entry.feature) for entry in entries]}
     reliance = {"x": [entry.reliance for entry in entries], "marker": {"color": BLUE}}
     value = {
         "x": [entry.value for entry in entries],
@@ -114,14 +91,18 @@ def importance(entries: Sequence[Importance]) -> Figure:
         },
         "marker": {"color": [GREEN if entry.significant else GREY for entry in entries]},
     }
-    return _figure(
+    found = figure(
         [bars | reliance, bars | value],
         height=110 + 26 * len(entries),
         showlegend=False,
         yaxis={"type": "category", "autorange": "reversed"},
-        xaxis={"domain": [0, 0.38], "tickformat": ".0%", "title": {"text": "decisions changed"}},
-        xaxis2={"domain": [0.45, 1], "tickformat": ".0%", "title": {"text": _VALUE}},
+        xaxis={"domain": [0, 0.38], "tickformat": _SHARES, "title": {"text": "decisions changed"}},
+        xaxis2={"domain": [0.45, 1], "tickformat": _SHARES, "title": {"text": _VALUE}},
     )
+    # A phone has no room for two panels beside the names. The table has the values.
+    hidden = {"domain": [0.99, 1], "visible": False, "range": [1e6, 2e6]}
+    whole = found["layout"]["xaxis"] | {"domain": [0, 0.98]}
+    return found | {"phone": {"xaxis": whole, "xaxis2": hidden}}
 
 
 def over_time(track: TrackRecord, names: Sequence[str]) -> Figure:
@@ -133,17 +114,17 @@ def over_time(track: TrackRecord, names: Sequence[str]) -> Figure:
     trace = {
         "type": "heatmap",
         "x": list(map(moment, starts)),
-        "y": list(map(_text, names)),
+        "y": list(map(text, names)),
         "z": [[float(np.mean(cells.get((n, start), 0.0))) for start in starts] for n in names],
         "zmin": 0,
         "xgap": 1,
         "ygap": 1,
         "colorscale": [[0, "#f3f6fa"], [1, BLUE]],
-        "colorbar": {"tickformat": ".0%", "thickness": 12},
+        "colorbar": {"tickformat": _SHARES, "thickness": 12},
     }
     yaxis = {"type": "category", "autorange": "reversed"}
     xaxis = {"type": "category", "nticks": 10}
-    return _figure([trace], height=130 + 24 * len(names), xaxis=xaxis, yaxis=yaxis)
+    return figure([trace], height=130 + 24 * len(names), xaxis=xaxis, yaxis=yaxis)
 
 
 def learning(record: Record) -> Figure:
@@ -153,45 +134,45 @@ def learning(record: Record) -> Figure:
     ]
     ends = [0, max(agent.curve[-1][0] for agent in record.agents)]
     luck = {"name": "luck alone", "mode": "lines", "line": {"color": "#333", "dash": "dash"}}
-    return _figure(
+    return figure(
         [*traces, luck | {"x": ends, "y": [record.validation.luck] * 2}],
         xaxis={"title": {"text": "steps"}},
-        yaxis={"title": {"text": "validation log return"}, "tickformat": ".0%"},
+        yaxis={"title": {"text": "validation log return"}, "tickformat": _SHARES},
     )
 
 
 def responses(record: Record) -> list[Figure]:
     ticks = {"range": [-1.1, 1.1], "tickvals": [-1, 0, 1], "ticktext": ["short", "flat", "long"]}
     return [
-        _figure(
+        figure(
             [{"x": response.readings, "y": response.exposure, "line": {"color": BLUE}}],
             height=210,
-            xaxis={"title": {"text": _text(response.feature), "font": {"size": 11}}},
+            xaxis={"title": {"text": text(response.feature), "font": {"size": 11}}},
             yaxis=ticks,
         )
         for response in record.responses
     ]
 
 
-def _figure(traces: Sequence[Any], height: int = 320, **layout: Any) -> Figure:
+def figure(traces: Sequence[Any], height: int = 320, **layout: Any) -> Figure:
     for axis in ("xaxis", "yaxis"):
         layout[axis] = {"automargin": True} | layout.get(axis, {})
-    margin = {"l": 60, "r": 20, "t": 30, "b": 45}
+    margin = {"l": 30, "r": 10, "t": 30, "b": 30}
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
     layout = {"height": height, "margin": margin, "legend": legend, **layout}
     return {"data": traces, "layout": layout}
 
 
-def _line(name: str, times: NDArray, values: NDArray, line: dict[str, Any]) -> dict[str, Any]:
+def line(name: str, times: NDArray, values: NDArray, style: dict[str, Any]) -> dict[str, Any]:
     rows = np.unique(np.linspace(0, len(times) - 1, _POINTS).astype(int))
-    x, y = _dates(times[rows]), values[rows].tolist()
-    return {"name": name, "mode": "lines", "x": x, "y": y, "line": line}
+    x, y = dates(times[rows]), values[rows].tolist()
+    return {"name": name, "mode": "lines", "x": x, "y": y, "line": style}
 
 
-def _dates(times: Sequence[int] | NDArray) -> list[str]:
+def dates(times: Sequence[int] | NDArray) -> list[str]:
     return [f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in times]
 
 
-def _text(name: str) -> str:
+def text(name: str) -> str:
     """Plotly reads some HTML tags in labels."""
     return escape(printable(name), quote=False)

@@ -35,9 +35,13 @@ def distance_sentence(gate: Gate, wallet: Wallet) -> str:
     return f"It opens above {OPENS}, which takes about {profit} on paper in {OUTLOOK} days."
 
 
+def evidence_text(gate: Gate) -> str:
+    return f"{gate.evidence:,.1f}" if gate.evidence < 1e6 else "over a million"
+
+
 def proof_sentence(track: TrackRecord) -> str:
     gate, least = track.gate, needed(track.trials)
-    evidence = f"{gate.evidence:,.1f}" if gate.evidence < 1e6 else "over a million"
+    evidence = evidence_text(gate)
     figures = (
         f"The evidence from {count(len(gate.scores) - 1, 'day')} of paper trades is {evidence}, "
         f"and a proof needs {least:,.0f} after {count(track.trials, 'trial')}."

@@ -1,65 +1,52 @@
-"""One HTML page that works offline."""
+"""What the report shows, and in which order."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib.resources import files
-
-import jinja2
-from plotly.offline import get_plotlyjs
+from dataclasses import replace
 
 from freqai_ppo.agent.record import Record
-from freqai_ppo.evaluation.performance import performance
+from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.alternatives import ungated
+from freqai_ppo.evaluation.gate import needed
+from freqai_ppo.evaluation.performance import Performance, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import kinds_of, pooled
-from freqai_ppo.report import figures
-from freqai_ppo.report.figures import Figure
-from freqai_ppo.report.ranking import advice
-from freqai_ppo.report.result import beside_rows, detail_sentences, lead_sentences
-from freqai_ppo.report.summary import luck_lines, pair_rows, title, verdict_rows
+from freqai_ppo.report import figures, screen_text
+from freqai_ppo.report.gate_text import evidence_text, lost_sentence, proof_sentence
+from freqai_ppo.report.glossary import GLOSSARY
+from freqai_ppo.report.html import Card, Page, Section, Table
+from freqai_ppo.report.months import month_rows
+from freqai_ppo.report.next_step import next_step
+from freqai_ppo.report.ranking import POOLED, advice_of, pooled_rows
+from freqai_ppo.report.result import beside_rows, booked_sentence, detail_sentences
+from freqai_ppo.report.runs_text import origin_rows
+from freqai_ppo.report.summary import luck_lines, pair_rows, scope, verdict_rows
+from freqai_ppo.report.trade_chart import trade_chart
 from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
-from freqai_ppo.text import moment, percent, printable
+from freqai_ppo.text import count, moment, money, percent
 
-TOP = 15  # bars in a figure
+TOP = 15  # bars in a figure, and rows of features
 _SCORE = 'Every agent is paper-traded, allowed or not. With trade_when "record", this decides.'
 
 
-@dataclass(frozen=True)
-class Section:
-    heading: str
-    lines: Sequence[str] = ()
-    table: Sequence[Sequence[str]] = ()
-    figures: Sequence[Figure] = ()
-    folded: bool = False
-
-
 def track_page(track: TrackRecord) -> bytes:
-    parts, result, sections = track.stretches, performance(track), []
-    if result:
-        equity = [figures.equity(result, track.wallets[0].currency)]
-        verdicts = (luck_lines(track), verdict_rows(track, result), [figures.verdicts(track)])
-        sections = [
-            Section("Result", detail_sentences(track, result), beside_rows(track, result), equity),
-            Section("Track record", [_SCORE], figures=[figures.scores(track.gate)]),
-            Section("Pairs", table=pair_rows(track, result)),
-            Section("Verdicts", *verdicts),
-        ]
-    sections += _importance(track)
-    if tips := [*advice(track, most=1000), *track.checks]:
-        sections.append(Section("Advice", tips))
+    result = performance(track)
+    sections = [*(_result(track, result) if result else ()), *_features(track)]
     last = max(track.windows, key=lambda window: window.start).record
+    sections += _pairs(track, result)
+    if result:
+        verdicts = [Table(verdict_rows(track, result), toned=True)], [figures.verdicts(track)]
+        sections.append(Section("Verdicts", luck_lines(track), *verdicts, folded=True))
     if last.pairs:
-        sections += _agent(last, "The latest shared agent", folded=False)
-    for number, pair in enumerate(track.pairs):
-        name, folded = printable(pair), number > 1
-        if own := [part for part in parts if part.pair == pair]:
-            sections.append(
-                Section(f"{name}: trades", figures=[figures.trades(own)], folded=folded)
-            )
-        latest = max((w for w in track.windows if w.record.pair == pair), key=lambda w: w.start)
-        if not latest.record.pairs:
-            sections += _agent(latest.record, f"{name}: its latest agent", folded)
-    return _page(track.name, title(track), "\n".join(lead_sentences(track, result)), sections)
+        sections.append(Section("The latest shared agent", parts=_agent(last), folded=True))
+    sections.append(Section("What made this run", terms=origin_rows(track), folded=True))
+    sections.append(Section("Glossary", terms=list(GLOSSARY.items()), folded=True))
+    origin, cards = track.origin, _cards(track, result) if result else []
+    name = f"{origin.strategy}, run {track.label}" if origin.strategy else track.label
+    about = [origin.note, f"{last.timeframe} {last.trading_mode}", scope(track, ", ")]
+    subtitle = " · ".join(filter(None, about))
+    return Page(
+        name, subtitle, cards, _lead(track, result), sections, next_step(track, result)
+    ).html()
 
 
 def window_page(record: Record, top: int) -> bytes:
@@ -67,33 +54,130 @@ def window_page(record: Record, top: int) -> bytes:
     entries = [entry for entry in by_evidence(record.importance) if entry.reliance][:top]
     note = "On the validation rows." if entries else "No feature changes a decision."
     shown = [figures.importance(entries)] if entries else []
-    sections = [Section("Feature importance", [note], figures=shown)]
-    sections += _agent(record, "The agent", folded=False)
-    name, lead = printable(record.title), verdict_sentence(record.validation)
-    return _page(name, f"trades from {moment(record.window.end)}", lead, sections, whole=False)
+    sections = [Section("Feature importance", [note], figures=shown), *_agent(record)]
+    lead, subtitle = (
+        [verdict_sentence(record.validation)],
+        f"trades from {moment(record.window.end)}",
+    )
+    return Page(record.title, subtitle, [], lead, sections).html(whole=False)
 
 
-def plotly_script() -> bytes:
-    return get_plotlyjs().encode()
+def _cards(track: TrackRecord, result: Performance) -> list[Card]:
+    account, wallet = result.account, track.wallets[0]
+    traded = bool(len(account.trades))
+    profit = f"{money(account.profit, wallet.balance)} {wallet.currency}"
+    evidence = f"evidence {evidence_text(track.gate)} of {needed(track.trials):,.0f}"
+    others = (f"{own.profit / wallet.balance:+.1%}" for own in (result.ungated, result.holding))
+    return [
+        Card("Edge", "proven" if track.proven else "not shown", evidence),
+        Card("Return", f"{account.profit / wallet.balance:+.2%}" if traded else "0%", profit),
+        Card("With no gate", next(others), f"holding {next(others)}"),
+        Card(
+            "Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as freqtrade counts it"
+        ),
+        Card("Drawdown", f"{result.drawdown:.1%}", "over closed trades"),
+        Card(
+            "Trades",
+            f"{len(account.trades):,}",
+            f"in {count(account.trades['pair'].nunique(), 'pair')}",
+        ),
+    ]
 
 
-def _importance(track: TrackRecord) -> list[Section]:
-    note = "On the traded windows. Intervals allow for the number of features. Green helps."
-    sections = []
-    for kind in kinds_of(track):
-        entries = [result.entry for result in pooled(track, kind) if result.entry.reliance][:TOP]
-        if not entries:
-            continue
-        figure, main = figures.importance(entries), kind == "indicator"
-        sections.append(Section(f"Importance by {kind}", [note], figures=[figure], folded=not main))
-        if main:
-            heat = figures.over_time(track, [entry.feature for entry in entries])
-            caption = "The share of decisions that each indicator changes, in each window."
-            sections.append(Section("Importance over time", [caption], figures=[heat]))
-    return sections or [Section("Importance", ["No feature changed a decision."])]
+def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
+    """Only what must be read before the figures are believed."""
+    lines = [*track.caveats] if result else ["Too few candles have been traded."]
+    if result and track.booked and track.booked.differs(track.wallets[0].balance):
+        lines.append(booked_sentence(track.booked, track.wallets[0]))
+    return [*lines, *([lost_sentence(track)] if track.lost else [])]
 
 
-def _agent(record: Record, heading: str, folded: bool) -> list[Section]:
+def _result(track: TrackRecord, result: Performance) -> list[Section]:
+    wallet, beside = track.wallets[0], Table(beside_rows(track, result), toned=True)
+    details = detail_sentences(track, result)
+    details += [booked_sentence(track.booked, wallet)] if track.booked else []
+    accounts = {"As traded": result.account, "With no gate": result.ungated}
+    if result.account.gains.equals(result.ungated.gains):
+        del accounts["With no gate"]
+    months = [Table(month_rows(own), name, toned=True) for name, own in accounts.items()]
+    luck = [Section("Costs, and what luck could give", details, folded=True)] * bool(details)
+    lines, scores = [proof_sentence(track), _SCORE], [figures.scores(track.gate)]
+    return [
+        Section("Result", (), [beside], [figures.equity(result, wallet.currency)], parts=luck),
+        Section("Months", tables=months),
+        Section("Track record", lines, figures=scores, folded=track.trade_when != RECORD),
+        Section("Pairs", tables=[Table(pair_rows(track, result), toned=True)]),
+    ]
+
+
+def _features(track: TrackRecord) -> list[Section]:
+    kinds = [_importance(track, kind) for kind in kinds_of(track)]
+    main = next((s for s in kinds if not s.folded), None)
+    others = [section for section in kinds if section is not main]
+    if names := [r.entry.feature for r in pooled(track, "indicator") if r.entry.reliance][:TOP]:
+        caption = "The share of decisions that each indicator changes, in each window."
+        heat = [figures.over_time(track, names)]
+        others.insert(0, Section("Importance over time", [caption], figures=heat, folded=True))
+    sections = [
+        replace(main or Section("Importance", ["None has been measured yet."]), parts=others)
+    ]
+    if screen := track.screen:
+        rows = (
+            screen_text.horizon_rows(screen, "indicator"),
+            screen_text.year_rows(screen, "indicator"),
+        )
+        captions = "Correlation with the return over the next", "At its strongest horizon, by year"
+        tables = [Table(own[: TOP + 1], c) for own, c in zip(rows, captions, strict=True)]
+        lines = [screen_text.answer(screen), screen_text.method(screen), screen_text.title(screen)]
+        sections.append(Section("Screen: the features with no agent", lines, tables, folded=True))
+    title, tips = advice_of(track, most=1000)
+    if lines := [*[title] * bool(tips), *tips, *track.checks]:
+        sections.append(Section("Advice", lines, folded=not tips))
+    return sections
+
+
+def _importance(track: TrackRecord, kind: str) -> Section:
+    entries = [result.entry for result in pooled(track, kind) if result.entry.reliance][:TOP]
+    rows = pooled_rows(track, kind, TOP, lambda share: f"{share:.0%}")
+    note = f"Measured {POOLED}. Intervals allow for the number of features. Green helps."
+    return Section(
+        f"Importance by {kind}",
+        [note if entries else "No feature changed a decision."],
+        [Table(rows)] * (len(rows) > 1),
+        [figures.importance(entries)] if entries else [],
+        folded=kind != "indicator",
+    )
+
+
+def _pairs(track: TrackRecord, result: Performance | None) -> list[Section]:
+    """The pair with most trades comes first. One that made none shows its paper trades."""
+    made = result.account.trades["pair"].value_counts() if result else {}
+    paper = result.ungated.trades["pair"].value_counts() if result else {}
+    on_paper = ungated(track)
+    sections: list[Section] = []
+    for pair in sorted(track.pairs, key=lambda p: (-made.get(p, 0), -paper.get(p, 0))):
+        real = pair in made or pair not in paper
+        parts = [part for part in (track.stretches if real else on_paper) if part.pair == pair]
+        windows = [window for window in track.windows if window.record.pair == pair]
+        latest = max(windows, key=lambda window: window.start).record
+        agent = Section("Its latest agent", parts=_agent(latest), folded=True)
+        trades = count(made.get(pair, 0), "trade") if real else f"{paper[pair]} on paper only"
+        sections.append(
+            Section(
+                f"{pair}: {trades}",
+                figures=[trade_chart(parts, windows)] if parts else [],
+                parts=[] if latest.pairs else [agent],
+                folded=bool(sections),
+            )
+        )
+    note = "Point at an entry or an exit, to see the features that decided it."
+    others = [Section(count(len(sections) - 1, "other pair"), parts=sections[1:], folded=True)]
+    return [
+        Section("Trades", [note], parts=sections if len(sections) <= 4 else sections[:1] + others)
+    ]
+
+
+def _agent(record: Record) -> list[Section]:
     result = record.validation
     lines = [
         f"{verdict_sentence(result)} Validation {percent(result.log_return)}, luck alone "
@@ -101,21 +185,8 @@ def _agent(record: Record, heading: str, folded: bool) -> list[Section]:
     ]
     if record.baseline:
         lines.append(" ".join(map(str.strip, baseline_lines(record, record.baseline))))
-    sections = [Section(heading, lines, figures=[figures.learning(record)], folded=folded)]
+    sections = [Section("Its training", lines, figures=[figures.learning(record)])]
     if record.responses:
         note = "The mean position that it takes from flat, with one feature held at each reading."
-        shown = figures.responses(record)
-        sections.append(Section(f"{heading}'s response", [note], figures=shown, folded=folded))
+        sections.append(Section("Its response", [note], figures=figures.responses(record)))
     return sections
-
-
-def _page(
-    name: str, subtitle: str, lead: str, sections: Sequence[Section], whole: bool = True
-) -> bytes:
-    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
-    template = jinja2.Environment(autoescape=True).from_string(source)
-    script = get_plotlyjs() if whole else None
-    page = template.render(
-        name=name, subtitle=subtitle, lead=lead, sections=sections, script=script
-    )
-    return page.encode(errors="replace")

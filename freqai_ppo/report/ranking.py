@@ -1,21 +1,40 @@
 """A track record's pooled importance, and the advice that follows from it."""
 
+from collections.abc import Callable
+from typing import Any
+
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.importance.pooled import USED, Pooled, idle, pooled
-from freqai_ppo.text import columns, count, interval, listed, share_bar, wrapped
+from freqai_ppo.importance.pooled import USED, Pooled, idle, pooled, relations_of
+from freqai_ppo.screening.screen import Relation
+from freqai_ppo.text import Rows, columns, count, day, interval, listed, share_bar, wrapped
 
+_VALUE = ("value", "value_low", "value_high", "significant", "gross", "fees")
+_FIGURES = ("columns", "reliance", *_VALUE, "direction")
 _LISTS = {
     "period": "indicator_periods_candles",
     "timeframe": "include_timeframes",
     "pair": "include_corr_pairlist",
 }
+POOLED = "on the candles after each training, traded or on paper"
 
 
-def reading(result: Pooled) -> str:
+def second_opinion(result: Pooled, relation: Relation | None) -> str | None:
+    """`relation` is of its strongest column in the screen."""
+    if not relation:
+        return None
+    if relation.found:
+        return "used and informative" if result.used_in else "informative and unused"
     if result.entry.significant:
-        return "helps"
-    return "used, no proven help" if result.used_in else "hardly used"
+        return "helps, though not alone"
+    if relation.hinted:
+        return "used, and a hint" if result.used_in else "a hint, and unused"
+    return "used but noise" if result.used_in else "unused, and noise"
+
+
+def reading(result: Pooled, relation: Relation | None) -> str:
+    alone = "used, no proven help" if result.used_in else "hardly used"
+    return second_opinion(result, relation) or ("helps" if result.entry.significant else alone)
 
 
 def push(entry: Importance) -> str:
@@ -23,31 +42,77 @@ def push(entry: Importance) -> str:
     return "long" if entry.direction > 0.5 else "short" if entry.direction < -0.5 else "mixed"
 
 
-def pooled_table(track: TrackRecord, kind: str, top: int | None) -> list[str]:
-    results = pooled(track, kind)
-    used = [result for result in results if result.entry.reliance]
-    if not used:
-        return ["No feature changed a decision, so there is nothing to rank."]
-    rows = [(kind, "used in", "reliance", "value (profit lost without it)", "high is", "reading")]
-    for result in used[:top]:
-        entry = result.entry
+def pooled_rows(
+    track: TrackRecord, kind: str, top: int | None, share: Callable[[float], str] = share_bar
+) -> Rows:
+    """What is used; and past the top, too, what the screen finds."""
+    results, relations = pooled(track, kind), relations_of(track, kind)
+    used = [result for result in results if result.entry.reliance][:top]
+    found = {name for name, relation in relations.items() if relation.found}
+    more = [r for r in results if r not in used and r.entry.feature in found][:top]
+    rows: Rows = [(kind, "used in", "reliance", "value (profit lost)", "high is", "reading")]
+    for result in used + more:
+        entry, directed = result.entry, kind in ("indicator", "column", "correlation")
+        value = interval(entry.value, entry.value_low, entry.value_high) + "*" * entry.significant
         rows.append(
             (
                 entry.feature,
                 f"{result.used_in}/{result.windows}",
-                share_bar(entry.reliance),
-                interval(entry.value, entry.value_low, entry.value_high),
-                push(entry) if kind in ("indicator", "column", "correlation") else "",
-                reading(result),
+                share(entry.reliance),
+                value if entry.reliance else "",
+                push(entry) if directed and entry.reliance else "",
+                reading(result, relations.get(entry.feature)),
             )
         )
-    lines = columns(rows, "<><<<<")
-    if rest := len(results) - len(used[:top]):
-        lines.append(f"{rest} more, of which {len(results) - len(used)} changed no decision.")
-    return lines
+    return rows
+
+
+def pooled_table(track: TrackRecord, kind: str, top: int | None) -> list[str]:
+    results, rows = pooled(track, kind), pooled_rows(track, kind, top)
+    if len(rows) == 1:
+        return ["No feature changed a decision, so there is nothing to rank."]
+    notes = ["* helps by more than luck."] * any(result.entry.significant for result in results)
+    shown = {row[0] for row in rows[1:]}
+    if rest := [result for result in results if result.entry.feature not in shown]:
+        unused = sum(not result.entry.reliance for result in rest)
+        notes.append(f"{len(rest)} more, of which {unused} changed no decision.")
+    return [*columns(rows, "<><<<<"), *wrapped(" ".join(notes))]
+
+
+def opinion_lines(track: TrackRecord) -> list[str]:
+    if not (screen := track.screen):
+        return []
+    return wrapped(
+        f"Informative or noise is by the screen, with no agent, from {day(screen.start)} to "
+        f"{day(screen.end)}. It can find a Sharpe ratio from {screen.detectable_sharpe:.1f}."
+    )
+
+
+def importance_entries(track: TrackRecord, kind: str) -> list[dict[str, Any]]:
+    """For JSON, CSV and pandas."""
+    unused, relations = {r.entry.feature for r in idle(track, kind)}, relations_of(track, kind)
+
+    def entry(result: Pooled) -> dict[str, Any]:
+        name = result.entry.feature
+        return {
+            "kind": kind,
+            "feature": name,
+            **{figure: getattr(result.entry, figure) for figure in _FIGURES},
+            **{"used_in": result.used_in, "windows": result.windows},
+            "try_deleting": name in unused,
+            "informative": relations[name].found if name in relations else None,
+            "second_opinion": second_opinion(result, relations.get(name)),
+        }
+
+    return list(map(entry, pooled(track, kind)))
 
 
 def advice(track: TrackRecord, most: int = 12) -> list[str]:
+    title, tips = advice_of(track, most)
+    return wrapped(title) * bool(tips) + [f"  {part}" for tip in tips for part in wrapped(tip)]
+
+
+def advice_of(track: TrackRecord, most: int) -> tuple[str, list[str]]:
     lines = []
     if unused := idle(track, "indicator"):
         before = sum(result.entry.columns for result in pooled(track, "indicator"))
@@ -69,9 +134,8 @@ def advice(track: TrackRecord, most: int = 12) -> list[str]:
     )
     if enough < longest:
         lines.append(f"include_shifted_candles: {longest} -> {enough}")
-    if not lines:
-        return []
-    windows = count(len(track.trainings), "window")
-    title = f"Try next, and check it on later dates. These changed under {USED:.0%} of decisions in"
-    tips = [f"  {part}" for line in lines for part in wrapped(line)]
-    return wrapped(f"{title} each of {windows}:") + tips
+    title = (
+        f"To save time: these changed under {USED:.0%} of decisions in each of "
+        f"{count(len(track.trainings), 'window')}, and the screen has no hint of them."
+    )
+    return title, lines

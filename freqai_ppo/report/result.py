@@ -7,11 +7,10 @@ from freqai_ppo.evaluation.alternatives import TREND_DAYS
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import Performance, Range, luck_of, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Account, Booked, Wallet
+from freqai_ppo.evaluation.wallet import ROUNDING, Account, Booked, Wallet
 from freqai_ppo.report.gate_text import lost_sentence, proof_sentence, state_sentence
-from freqai_ppo.text import columns, count, moment, money, printable, wrapped
-
-Rows = list[tuple[str, ...]]
+from freqai_ppo.report.next_step import next_step
+from freqai_ppo.text import Rows, columns, count, moment, money, printable, wrapped
 
 
 def result_lines(track: TrackRecord, result: Performance | None) -> list[str]:
@@ -88,8 +87,8 @@ def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
         f"drawdown {drawdown[1]:.0%} to {drawdown[2]:.0%}.",
         f"The same trades at random times make {between(luck.random_timing)}. Timing by luck: "
         f"p {max(luck.timing_p, 0.001):.2g}.",
-        f"The chance that the Sharpe ratio beats luck's best in {count(track.trials, 'trial')} "
-        f"(deflated Sharpe): {luck.deflated:.0%}.",
+        f"Probability that the true Sharpe ratio is above luck's best in "
+        f"{count(track.trials, 'trial')}: {luck.deflated:.0%}.",
     ]
 
 
@@ -108,7 +107,7 @@ def booked_sentence(booked: Booked, wallet: Wallet) -> str:
             booked.other_exits
         ),
         f"{cash(booked.by_stakes)} by other stakes, or their rounding": (
-            abs(booked.by_stakes) > 1e-4 * wallet.balance
+            abs(booked.by_stakes) > ROUNDING * wallet.balance
         ),
     }
     if booked.other_leverages:
@@ -116,7 +115,7 @@ def booked_sentence(booked: Booked, wallet: Wallet) -> str:
             f"{own}, {booked.other_leverages} of them at another leverage than the agent's, up to "
             f"{booked.highest_leverage:g}. The summary is of the agent's: go by freqtrade's tables."
         )
-    if not any(causes.values()):
+    if not booked.differs(wallet.balance):
         return f"{own}, as the summary has them, to rounding."
     gap = cash(booked.by_entries + booked.by_exits + booked.by_stakes)
     named = "; ".join(cause for cause, holds in causes.items() if holds)
@@ -150,6 +149,10 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
         and {"profit_abs": track.booked.profit, "trades": track.booked.trades},
         "unreadable": list(track.lost),
         "caveats": list(track.caveats),
+        "run": track.label,
+        "strategy": track.origin.strategy or None,
+        "pairs": track.pairs,
+        "next": next_step(track, result),
     }
     if result:
         found |= _figures(result.account) | {"sharpe": result.sharpe, "drawdown": result.drawdown}

@@ -1,38 +1,53 @@
-"""What is said of a whole backtest, of a bot's life so far, or of two runs side by side."""
+"""What is said of a whole backtest, or of a bot's life so far."""
 
-import math
 from collections.abc import Sequence
 
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
-from freqai_ppo.evaluation.comparison import compare
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import Performance, foretold, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Account
-from freqai_ppo.report.ranking import advice, pooled_table
-from freqai_ppo.report.result import Rows, result_lines
-from freqai_ppo.text import block, columns, count, interval, moment, money, percent, wrapped
+from freqai_ppo.report.next_step import next_step
+from freqai_ppo.report.ranking import POOLED, advice, opinion_lines, pooled_table
+from freqai_ppo.report.result import result_lines
+from freqai_ppo.text import (
+    Rows,
+    block,
+    columns,
+    count,
+    moment,
+    money,
+    printable,
+    wrapped,
+)
 
 
-def summary(track: TrackRecord, top: int, *notes: str) -> str:
+def summary(track: TrackRecord, top: int) -> str:
     result = performance(track)
     lines = [*result_lines(track, result), ""]
     if result:
-        lines += [*columns(verdict_rows(track, result), "<>>>>"), *luck_lines(track)]
+        lines += columns(verdict_rows(track, result), "<>>>>")
+        lines += [part for line in luck_lines(track) for part in wrapped(line)]
     if result and len(track.pairs) > 1:
         lines += ["", *columns(rows := pair_rows(track, result), "<" + ">" * (len(rows[0]) - 1))]
-    lines += ["", "Feature importance, pooled over the traded windows"]
-    lines += pooled_table(track, "indicator", top)
+    lines += ["", f"Feature importance, {POOLED}", *pooled_table(track, "indicator", top)]
+    lines += opinion_lines(track)
     if tips := advice(track):
         lines += ["", *tips]
-    return block(f"Summary  {title(track)}", [*lines, *notes])
+    return block(f"Summary  {title(track)}", [*lines, "", *wrapped(next_step(track, result))])
 
 
 def title(track: TrackRecord) -> str:
+    return "  ".join(
+        [*map(printable, filter(None, (track.label, track.origin.strategy))), scope(track)]
+    )
+
+
+def scope(track: TrackRecord, between: str = "  ") -> str:
     first = min(window.start for window in track.windows)
     last = max(window.until for window in track.windows)
     return (
-        f"{count(len(track.pairs), 'pair')}, {count(len(track.trainings), 'window')}  "
+        f"{count(len(track.pairs), 'pair')}, {count(len(track.trainings), 'window')}{between}"
         f"{moment(first)} to {moment(last)}"
     )
 
@@ -50,9 +65,10 @@ def verdict_rows(track: TrackRecord, result: Performance) -> Rows:
 
 
 def luck_lines(track: TrackRecord) -> list[str]:
+    verdicts = [window.record.validation.verdict for window, *_ in track.trainings]
     lines = [
-        f"With nothing to find, up to {SIGNIFICANCE:.0%} of windows are called edge: "
-        f"{SIGNIFICANCE * len(track.trainings):.1f} of these."
+        f"Called edge: {verdicts.count('edge')} of {count(len(verdicts), 'window')}. With nothing "
+        f"to find, about one in {1 / SIGNIFICANCE:.0f} is."
     ]
     results = [window.record.validation for window, *_ in track.trainings]
     if stayed := [bool(result.stayed) for result in results if result.verdict == "no_edge"]:
@@ -93,27 +109,3 @@ def _opened_in(windows: Sequence[OutOfSample], account: Account) -> list[float]:
         own, fills = trades[window.record.pair], window.own_times + window.step
         found += own["profit"][own["opened"].between(fills[0], fills[-1])].tolist()
     return found
-
-
-def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
-    result = compare(first, second)
-    gap, margin = result.difference, result.margin
-    if not result.better + result.worse:
-        answer = "NO DIFFERENCE: they earned the same in every window."
-    elif abs(gap) > max(margin, 2 * (result.seeds or 0)):
-        answer = f"B IS {'BETTER' if gap > 0 else 'WORSE'} on these dates."
-    else:
-        answer = "CANNOT TELL: luck or another seed could give this difference."
-    known = math.isfinite(margin)
-    rows = [
-        (f"A  {first.name}", percent(result.totals[0])),
-        (f"B  {second.name}", percent(result.totals[1])),
-        ("B - A", interval(gap, gap - margin, gap + margin) if known else percent(gap)),
-        ("seeds alone", "unknown" if result.seeds is None else f"±{result.seeds:.1%}"),
-    ]
-    tally = (
-        f"B is ahead in {result.better} and behind in {result.worse} of "
-        f"{count(result.windows, 'window')}. Figures are profits after costs, over one stake for "
-        "each pair. Each edit that you try on the same dates is another chance for luck."
-    )
-    return block(answer, [*columns(rows, "<<"), *wrapped(tally)])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from freqai_ppo import text
-from freqai_ppo.agent.record import Baseline, Importance, Record, Validation
+from freqai_ppo.agent.record import PROMISING, Baseline, Importance, Record, Validation
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import USED
@@ -38,14 +38,22 @@ def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
 
 def window_line(record: Record, label: str) -> str:
     result = record.validation
-    uses = f", uses {listed(leading(record), 3)}" if leading(record) else ""
-    other = f", LightGBM {percent(record.baseline.log_return)}" if record.baseline else ""
+    uses = f"; uses {listed(leading(record), 3)}" if leading(record) else ""
+    other = f"; LightGBM {percent(record.baseline.log_return)}" if record.baseline else ""
     title = f"{printable(record.pair)} {label}: {result.verdict.replace('_', ' ')}"
-    if result.stayed:
-        return f"{title}, learned nothing (stayed {result.stayed}{other})"
-    if result.verdict == "no_edge":
-        title += ", rode the market" if _rode(result) else ", failed"
-    return f"{title}, {percent(result.log_return)} (luck {percent(result.luck)}{other}){uses}"
+    return f"{title}, {_brief_reason(result)}{other}{uses * (not result.stayed)}"
+
+
+def _brief_reason(result: Validation) -> str:
+    made, luck, p = percent(result.log_return), percent(result.luck), f"p {result.p_value:.2g}"
+    if result.verdict != "no_edge":
+        return f"as its {made} beats luck's {luck} ({p})"
+    return {
+        "stayed": f"as it learned nothing, and stayed {result.stayed}",
+        "rode": f"as its {made} only rode the market ({percent(result.buy_and_hold)})",
+        "narrow": f"as luck often matches its {made} ({p})",
+        "behind": f"as its {made} is behind luck's {luck}",
+    }[_failure(result)]
 
 
 def message(record: Record, trade_when: str) -> str:
@@ -88,16 +96,26 @@ def verdict_sentence(result: Validation) -> str:
         return f"EDGE: unlikely to be luck (p {result.p_value:.2g})."
     if result.verdict == "promising":
         return f"PROMISING: better than luck, not proven (p {result.p_value:.2g})."
-    if result.stayed:
-        return f"NO EDGE: it learned nothing, and stayed {result.stayed}."
-    if _rode(result):
-        return "NO EDGE: what it learned only rode the market's direction."
-    return "NO EDGE: what it learned failed to beat luck."
+    return (
+        "NO EDGE: "
+        + {
+            "stayed": f"it learned nothing, and stayed {result.stayed}.",
+            "rode": "what it learned only rode the market's direction.",
+            "narrow": f"its lead is one that luck often has (p {result.p_value:.2g}).",
+            "behind": "what it learned failed to beat luck.",
+        }[_failure(result)]
+    )
 
 
-def _rode(result: Validation) -> bool:
-    """Whether, for all that it has no edge, it made more than luck."""
-    return result.log_return > max(result.luck, 0)
+def _failure(result: Validation) -> str:
+    """Why it has no edge."""
+    luck = max(result.luck, 0)
+    if result.stayed or result.log_return <= luck:
+        return "stayed" if result.stayed else "behind"
+    leaning = (result.long - result.short) * result.buy_and_hold
+    return (
+        "rode" if result.log_return - leaning <= luck or result.p_value <= PROMISING else "narrow"
+    )
 
 
 def permission(result: Validation, trade_when: str) -> str:

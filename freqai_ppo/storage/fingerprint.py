@@ -92,9 +92,13 @@ def window_parts(
     return parts | dict(zip(_OF_A_WINDOW, digests, strict=True))
 
 
+def of_setup(parts: Mapping[str, str]) -> dict[str, str]:
+    return {name: part for name, part in parts.items() if name not in _OF_A_WINDOW}
+
+
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """The parts that differ, as the log names them. `new` may be the setup's alone."""
-    names = {**new, **{name: "" for name in old if name not in _OF_A_WINDOW}}
+    names = {**new, **of_setup(old)}
     return " and ".join(name for name in names if old.get(name) != new.get(name))
 
 

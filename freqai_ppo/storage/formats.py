@@ -14,16 +14,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from freqai_ppo.agent import record as rec
+from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.errors import DAMAGE, UserError
+from freqai_ppo.evaluation.activity import Decision, Fill, Status
+from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
+from freqai_ppo.evaluation.performance import Headline
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.screening.screen import Relation, Screen
 
 T = TypeVar("T")
 
 VERSIONS = {"record": 1, "agent": 1, "export": 1, "traded window": 1, "open stretch": 1, "run": 1}
 VERSIONS |= {"prediction history": 1, "study": 1, "wallets": 1, "earlier record": 1}
-VERSIONS |= {"candle log": 1}
+VERSIONS |= {"candle log": 1, "status": 1, "fill": 1, "frames": 1}
 
 # In their order in a file. After renaming an attribute, write "stored_key=attribute".
 _KEYS = {
@@ -42,10 +47,18 @@ _KEYS = {
     Wallet: "currency balance capital tradable stake slots pairs since",
     Booked: "profit trades skipped added by_entries other_exits by_exits by_stakes "
     "other_leverages highest_leverage",
+    Origin: "number strategy model source note made settings",
+    Status: "mode timeframe trade_when retrain_hours slippage written stopped decisions",
+    Decision: "pair candle position held action obstacle trained_until verdict reasons",
+    Fill: "pair order time side buys price kind tag profit candle held reasons",
+    Headline: "start end pairs trades as_traded no_gate proven",
+    Relation: "column detail groups correlations horizon score p_value by_year break_even_fee",
+    Screen: "start end pairs candle_seconds horizons years fee hurdle detectable_sharpe relations",
 }
 # Left out where they are empty, since a stored window is found by its record's text.
 _LATER_KEYS = ("pairs", "refitted")
 _PRICES = ("opens", "highs", "lows", "funding")
+_REASONS = ("times", "held", "columns", "readings", "shares")
 ATTRIBUTES = {
     kind: {key.split("=")[0]: key.split("=")[-1] for key in keys.split()}
     for kind, keys in _KEYS.items()
@@ -86,8 +99,8 @@ def read_record(text: str | bytes) -> rec.Record:
     data = read_json("record", text)
     window = {key: datetime.fromisoformat(data["window"][key]) for key in ATTRIBUTES[rec.Span]}
     data |= {
-        "costs": _costs(data["costs"]),
-        "pairs": {pair: _costs(costs) for pair, costs in data.get("pairs", {}).items()},
+        "costs": read_costs(data["costs"]),
+        "pairs": {pair: read_costs(costs) for pair, costs in data.get("pairs", {}).items()},
         "window": made(rec.Span, window),
         "validation": made(rec.Validation, data["validation"]),
         "agents": [made(rec.AgentResult, entry) for entry in data["agents"]],
@@ -106,11 +119,13 @@ def write_traded(traded: OutOfSample) -> bytes:
         "log_returns": traded.log_returns,
         "groups": traded.groups,
         "trade_when": traded.trade_when,
-    }
+    } | ({"reasons": list(traded.reasons.names)} if traded.reasons else {})
     text = np.frombuffer(write_json("traded window", header).encode(), np.uint8)
     arrays: dict[str, Any] = dict(zip(_PRICES, traded.prices.arrays, strict=True))
     if traded.followed is not None:
         arrays["followed"] = traded.followed
+    if traded.reasons:
+        arrays |= {f"reasons_{name}": getattr(traded.reasons, name) for name in _REASONS}
     content = io.BytesIO()
     np.savez_compressed(content, header=text, times=traded.times, table=traded.table, **arrays)
     return content.getvalue()
@@ -119,6 +134,7 @@ def write_traded(traded: OutOfSample) -> bytes:
 def read_traded(content: bytes) -> OutOfSample:
     arrays = np.load(io.BytesIO(content), allow_pickle=False)
     header = read_json("traded window", arrays["header"].tobytes())
+    names = header.get("reasons")
     return OutOfSample(
         record=read_record(header["record"]),
         times=arrays["times"],
@@ -129,7 +145,12 @@ def read_traded(content: bytes) -> OutOfSample:
         groups=_groups(header["groups"]),
         trade_when=header["trade_when"],
         followed=arrays.get("followed"),
+        reasons=names and Reasons(names, *(arrays[f"reasons_{name}"] for name in _REASONS)),
     )
+
+
+def read_screen(data: dict[str, Any]) -> Screen:
+    return made(Screen, data | {"relations": [made(Relation, each) for each in data["relations"]]})
 
 
 def write_open(stretches: Sequence[OpenStretch]) -> bytes:
@@ -156,7 +177,7 @@ def made(kind: type[T], data: dict[str, Any]) -> T:
     return kind(**{name: data[key] for key, name in ATTRIBUTES[kind].items() if key in data})
 
 
-def _costs(data: dict[str, Any]) -> Costs:
+def read_costs(data: dict[str, Any]) -> Costs:
     return made(Costs, data | {"liquidation": tuple(data["liquidation"])})
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.performance import Headline, headline
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
@@ -54,13 +56,19 @@ class TrackStore:
         run["trials"] = len(others) + track.trials
         last = (earlier[-1] if earlier else None) or {}
         repeats = bool(last) and all(last.get(key, value) == value for key, value in run.items())
-        path = (
-            self.root / "runs" / f"{(int(paths[-1].stem) if paths else 0) + (not repeats):04}.json"
+        before = formats.made(Origin, last.get("origin", {}))
+        # Another strategy's rules around the same agents are a run of their own.
+        repeats &= before.strategy in ("", track.origin.strategy)
+        number = (int(paths[-1].stem) if paths else 0) + (not repeats)
+        origin = replace(
+            track.origin, number=number, note=track.origin.note or before.note * repeats
         )
+        track = replace(track, trials=run["trials"], origin=origin)
+        run |= {"origin": origin, "headline": headline(track), "screen": track.screen}
         run["caveats"] = list(track.caveats)
         run["sources"] = sorted({source, *(last.get("sources", []) if repeats else [])})
-        self._write(path, run)
-        return replace(track, trials=run["trials"]), path
+        self._write(path := self.root / "runs" / f"{number:04}.json", run)
+        return track, path
 
     def save_booked(self, path: Path, booked: Booked) -> None:
         if run := self._read(path):
@@ -77,6 +85,24 @@ class TrackStore:
         if not (run := self._read(paths[-1 - back])):
             raise UserError(f"{paths[-1 - back]} is damaged. Run the backtest again.")
         return self._track(name, run)
+
+    def steps_back(self, number: int) -> int:
+        """From the last backtest to the one with this number."""
+        numbers = [int(path.stem) for path in reversed(self._runs())]
+        if number not in numbers:
+            raise UserError(f"{self.root.name}@{number} does not exist. See `freqai-ppo runs`.")
+        return numbers.index(number)
+
+    def listing(self) -> Iterator[tuple[Origin, Headline | None]]:
+        """Oldest first. A damaged run has no figures."""
+        for path in self._runs():
+            run, figures = self._read(path), None
+            if run and "headline" in run:
+                figures = formats.made(Headline, run["headline"])
+            elif run:
+                with suppress(UserError):
+                    figures = headline(self._track("", run))
+            yield formats.made(Origin, run["origin"]) if run else Origin(int(path.stem)), figures
 
     def charted(self, source: str, start: float, end: float) -> TrackRecord:
         """The last backtest of this strategy file, and of just these dates, as far as there is one.
@@ -121,6 +147,8 @@ class TrackStore:
             firsts=run.get("firsts", {}),
             caveats=run.get("caveats", []),
             booked=formats.made(Booked, run["booked"]) if "booked" in run else None,
+            screen=formats.read_screen(run["screen"]) if run.get("screen") else None,
+            origin=formats.made(Origin, run["origin"]),
         )
 
     def _runs(self) -> list[Path]:
@@ -128,7 +156,8 @@ class TrackStore:
         return sorted(paths, key=lambda path: int(path.stem))
 
     def _read(self, path: Path) -> Run | None:
-        return formats.readable(path, lambda content: formats.read_json("run", content))
+        run = formats.readable(path, lambda content: formats.read_json("run", content))
+        return run and run | {"origin": run.get("origin", {}) | {"number": int(path.stem)}}
 
     def _write(self, path: Path, run: Run) -> None:
         write_atomically(path, formats.write_json("run", run).encode())

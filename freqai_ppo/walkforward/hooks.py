@@ -103,7 +103,8 @@ def write_record(training: Training) -> None:
 
 
 def plot_importance(training: Training) -> None:
-    from freqai_ppo.report.page import plotly_script, window_page
+    from freqai_ppo.report.html import plotly_script
+    from freqai_ppo.report.page import window_page
 
     record = training.record
     path = training._store.record_path(record.pair, record.window.end).with_suffix(".html")

@@ -32,6 +32,8 @@ from freqai_ppo.training.trainer import Run, Trainer, starts_of
 from freqai_ppo.walkforward.dictionary import dictionary_of
 from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
 from freqai_ppo.walkforward.progress import Progress
+from freqai_ppo.workers.pool import Pool
+from freqai_ppo.workers.ray_pool import RayPool
 
 Fit = Callable[[dict[str, Any]], Agent]  # from a data_dictionary
 
@@ -39,6 +41,12 @@ Fit = Callable[[dict[str, Any]], Agent]  # from a data_dictionary
 def windows_at_once(settings: Settings) -> int:
     """Enough to keep every worker busy while this process runs the hooks."""
     return 1 + math.ceil(settings.cpu_count / settings.training.agents)
+
+
+def new_pool(settings: Settings, niceness: int = 0) -> Pool:
+    if settings.rl.ray_address:
+        return RayPool(settings.rl.ray_address, 1 + windows_at_once(settings))
+    return Pool(settings.cpu_count, niceness)
 
 
 @dataclass
@@ -120,7 +128,8 @@ class WalkForward:
         fingerprint = digest(parts)
         if store and not store.bot:  # a bot asks only for a window that it lacks
             if agent := store.agent(store.agent_path(name, end, fingerprint)):
-                return agent, True
+                graded = agent.record.validation.graded()  # an earlier release asked for less
+                return replace(agent, record=replace(agent.record, validation=graded)), True
             if (old := store.record(name, end)) and (why := changes(old.fingerprint_parts, parts)):
                 logger.info("%s %s: retraining, since %s changed.", name, window.split.label, why)
         try:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from freqai_ppo.cli.example import merged, write_config
+from freqai_ppo.cli.example import write_config
+from freqai_ppo.config.fields import merged
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.bots import STOPPED
 from harness.user_dir import BTC, FIRST_CANDLE, QUICK

@@ -8,8 +8,9 @@ import jsonschema
 import pytest
 from freqtrade.config_schema import CONF_SCHEMA
 
-from freqai_ppo.cli.example import example_config, merged
+from freqai_ppo.cli.example import example_config
 from freqai_ppo.config import schema
+from freqai_ppo.config.fields import merged
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, notes_on_unused
 from freqai_ppo.config.settings import OwnCode, read_settings
 from freqai_ppo.errors import UserError

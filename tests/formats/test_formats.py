@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent
-from freqai_ppo.cli.example import merged
+from freqai_ppo.config.fields import merged
 from freqai_ppo.config.settings import TrainConfig, read_settings
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError

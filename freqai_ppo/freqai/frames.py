@@ -1,0 +1,63 @@
+"""A backtest's feature frames, with no training and no exchange."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+
+from freqtrade.constants import Config
+from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
+from freqtrade.optimize.backtesting import Backtesting
+from freqtrade.strategy import IStrategy
+from pandas import DataFrame
+
+from freqai_ppo.data.pair import PairData
+from freqai_ppo.data.window import Split
+from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.copies import with_provider
+from freqai_ppo.freqai.features import until_freqai
+from freqai_ppo.freqai.loading import load_history, load_pair, splits_of
+from freqai_ppo.freqai.model import PPOModel
+from freqai_ppo.freqai.offline import plain_errors
+from freqai_ppo.freqai.rerun import elsewhere
+from freqai_ppo.freqai.unconnected import unconnected
+
+
+@dataclass(frozen=True)
+class Source:
+    strategy: IStrategy
+    model: PPOModel
+    candles: dict[str, DataFrame]  # by pair, as the backtester loads them
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        return splits_of(FreqaiDataKitchen(self.strategy.config), self.model.loop.settings)
+
+    def frames(self) -> Iterator[tuple[DataFrame, PairData]]:
+        """One pair at a time, each just as its agents would get it."""
+        strategy, loop = self.strategy, self.model.loop
+        config = loop.settings.training
+        for pair in strategy.dp.current_whitelist() if config.shared else self.candles:
+            if config.shared or config.history_days:
+                yield from filter(None, [load_history(pair, self.splits, strategy, loop)])
+            else:
+                own = until_freqai(self.candles[pair].copy(), pair, with_provider(strategy))
+                yield load_pair(
+                    own, FreqaiDataKitchen(strategy.config, False, pair), strategy, loop
+                )
+        loop.lacks.say()
+
+
+@contextmanager
+def source_of(config: Config) -> Iterator[Source]:
+    config = deepcopy(config)
+    config["freqai"]["activate_tensorboard"] = False
+    with plain_errors(), elsewhere(config) as config, closing(unconnected(config)) as exchange:
+        exchange.validate_config(config)
+        backtesting = Backtesting(config, exchange)
+        backtesting._set_strategy(strategy := backtesting.strategylist[0])
+        if not isinstance(model := strategy.freqai, PPOModel):
+            raise UserError("This needs --freqaimodel PPOMultiproc: see `freqai-ppo switch`.")
+        model.check_strategy(strategy)
+        yield Source(strategy, model, backtesting.load_bt_data()[0])

@@ -1,0 +1,144 @@
+"""A bot's account of itself: why each trade was made, and the file that `status` reads."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame
+
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import table_of
+from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.errors import UserError, logger
+from freqai_ppo.evaluation.activity import Decision, Fill, Status
+from freqai_ppo.files import sweep
+from freqai_ppo.live.host import Host
+from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.table import FLAT, sides_of
+from freqai_ppo.report.reason_text import fill_text
+from freqai_ppo.storage.bot_status import STATUS, add_fill, save_status
+from freqai_ppo.walkforward.loop import WalkForward
+
+GATHERING = 0.5  # seconds for which a save waits for the other pairs
+
+
+class Narrator:
+    """It explains and saves in a thread of its own, which no training holds up."""
+
+    def __init__(self, loop: WalkForward, host: Host) -> None:
+        assert loop.store
+        self._loop, self._host, self._root = loop, host, loop.store.root
+        self._latest: dict[str, tuple[Decision, Callable[[], list[Reason]]]] = {}  # by pair
+        self._told: dict[str, str] = {}  # by pair, its last order
+        self._thread = ThreadPoolExecutor(1, "freqai-ppo-status")
+        self._pending, self._stopped = threading.Event(), threading.Event()
+        sweep(self._root / STATUS)
+        self._save_soon()
+
+    def decided(
+        self,
+        pair: str,
+        candle: int,
+        frame: DataFrame,
+        values: NDArray,
+        agent: Agent | None,
+        obstacle: str,
+    ) -> None:
+        """`values` are the prediction columns of the frame's last candle."""
+        held, action, why = self._host.position(pair), None, list[Reason]
+        record = agent and agent.record
+        if agent and values[0, -1] == 1:
+            target = table_of(values, agent.policy.levels)[:, held]
+            rows = [frame.iloc[-agent.conv_width :]]
+            action = int(sides_of(target)[0])
+            why = cache(partial(self._reasons, pair, agent, rows, held, target))  # type: ignore[assignment]
+        trained = (
+            (int(record.window.end.timestamp()), record.validation.verdict)
+            if record
+            else (None, None)
+        )
+        self._latest[pair] = Decision(pair, candle, held, held, action, obstacle, *trained), why
+        self._save_soon()
+
+    def filled(self, fill: Fill, *, forced: bool) -> None:
+        """`forced` is an order that freqtrade says no signal made, such as a stop-loss."""
+        if self._told.get(fill.pair) == fill.order:
+            return
+        self._told[fill.pair], obstacle = fill.order, ""
+        if fill.pair in self._latest:
+            decision, why = self._latest[fill.pair]
+            position = FLAT if fill.kind == "exit" else fill.side
+            self._latest[fill.pair] = replace(decision, position=position), why
+            wanted = FLAT if decision.obstacle else decision.action
+            step = seconds_of(self._host.timeframe)
+            follows = (wanted == fill.side) != (fill.kind == "exit")
+            if follows and not forced and fill.time // step * step == decision.candle + step:
+                obstacle = decision.obstacle
+                reasons = [] if obstacle else why()
+                fill = replace(fill, candle=decision.candle, held=decision.held, reasons=reasons)
+        keep_fill(self._root, fill, obstacle)
+        self._save_soon()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.shutdown()
+        self._save()
+
+    def _reasons(
+        self, pair: str, agent: Agent, rows: list[DataFrame], held: int, target: NDArray
+    ) -> list[Reason]:
+        try:
+            features = agent.features_of(rows[0])[-agent.conv_width :]
+        except UserError:  # a decision from before a restart, and the strategy has changed since
+            return []
+        rows[0] = rows[0].copy()  # a view would keep the whole frame
+        labels = [column.label for column in self._loop.features.columns(pair, agent.features)]
+        row, before = np.zeros(1, int), np.array([held])
+        found = agent.explainer.strongest(features, row, before, target)
+        return Reasons(labels, row, before, *found).of(0)
+
+    def _save_soon(self) -> None:
+        def save() -> None:
+            self._stopped.wait(GATHERING)
+            self._pending.clear()
+            self._save()
+
+        if not self._pending.is_set():
+            self._pending.set()
+            with suppress(RuntimeError):  # it has stopped
+                self._thread.submit(save)
+
+    def _save(self) -> None:
+        settings, listed = self._loop.settings, set(self._host.whitelist())
+        status = Status(
+            mode=self._loop.trainer.mode,
+            timeframe=self._host.timeframe,
+            trade_when=settings.rl.trade_when,
+            retrain_hours=None if settings.rl.frozen else settings.retrain_hours,
+            slippage=settings.rl.slippage,
+            written=int(time.time()),
+            stopped=self._stopped.is_set(),
+            decisions=[
+                replace(own, reasons=why())
+                for own, why in list(self._latest.values())
+                if own.pair in listed or own.position != FLAT
+            ],
+        )
+        with suppress(OSError):  # the track record's own saves will say so
+            save_status(self._root, status)
+
+
+def keep_fill(root: Path, fill: Fill, obstacle: str = "") -> None:
+    if fill.kind != "resize":
+        logger.info(fill_text(fill, obstacle))
+    try:
+        add_fill(root, fill)
+    except OSError as error:
+        logger.warning("%s: its order cannot be noted: %s", fill.pair, error)

@@ -1,0 +1,1 @@
+"""The loop on plain DataFrames: `load_frames` and `walk_forward`."""

@@ -1,0 +1,30 @@
+"""The report's words."""
+
+from freqai_ppo.evaluation.alternatives import TREND_DAYS
+from freqai_ppo.evaluation.gate import CLOSES, OPENS
+
+GLOSSARY = {
+    "agent": "The network that chooses flat, long or short on each candle.",
+    "window": "One training, and the candles after it that its agent decides on.",
+    "paper trades": "What the agents would have done after their training, allowed or not.",
+    "gate": f"It lets the agents trade while their paper trades score well: from {OPENS}, until "
+    f"the score falls below {CLOSES}. Where trade_when names a verdict, that is the gate.",
+    "evidence": "How much likelier the paper trades are with an edge than with none. Luck "
+    "reaches 20 at most one time in 20, however often one looks.",
+    "trial": "Each different backtest of these dates. Each is another chance for luck.",
+    "verdict": "Whether an agent beat luck on the last rows before it traded: edge, promising "
+    "or no edge.",
+    "luck": "What the best of a training's checkpoints would make if each candle were a coin toss.",
+    "p": "How often luck alone does as well. The smaller, the better.",
+    "Sharpe ratio": "Return over risk, for a year. Real edges have 1 or 2.",
+    "drawdown": "The deepest fall from a peak, as a share of it.",
+    "holding": "One stake in each pair throughout, at no cost.",
+    "trend rule": f"Each day, the side that the price has moved to over {TREND_DAYS} days.",
+    "reliance": "The share of an agent's decisions that change when a feature is moved in time.",
+    "value": "The log return that is then lost, with its 95% interval.",
+    "screen": "Each feature's own relation to later returns, measured with no agent.",
+    "informative": "The screen finds a relation that luck does not explain.",
+    "noise": "The screen cannot tell it from luck. It may still work with another feature.",
+    "break-even fee": "The fee for each order at which nothing would be left.",
+    "push": "A feature's part in a decision, against having its usual reading.",
+}

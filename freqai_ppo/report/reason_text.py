@@ -1,0 +1,31 @@
+"""What is said of the features that decided a trade."""
+
+from collections.abc import Sequence
+
+from freqai_ppo.agent.reasons import Reason
+from freqai_ppo.evaluation.activity import Fill
+from freqai_ppo.text import block, printable
+
+SIDES = ("flat", "long", "short")  # by position
+
+
+def reason_text(reason: Reason) -> str:
+    reading = f"{reason.reading:,.0f}" if abs(reason.reading) >= 1000 else f"{reason.reading:.3g}"
+    return f"{printable(reason.feature)} is {reading}: {reason.share:.0%} of the push"
+
+
+def reason_lines(reasons: Sequence[Reason]) -> list[str]:
+    return [*map(reason_text, reasons)] or ["No reading stands out: it does so at the usual ones."]
+
+
+def fill_text(fill: Fill, obstacle: str) -> str:
+    """`obstacle` is why the agent may not trade, if it may not."""
+    verb, side = "entered" if fill.kind == "entry" else "left its", SIDES[fill.side]
+    title = f"{printable(fill.pair)} {verb} {side} at {fill.price:.8g}"
+    if not fill.candle:
+        return f"{title}, not by its agent's signal ({printable(fill.tag) or 'no tag'})."
+    return (
+        f"{title}, as {obstacle}"
+        if obstacle
+        else block(f"{title}. Why:", reason_lines(fill.reasons))
+    )

@@ -1,0 +1,1 @@
+"""What features say of later returns, with no agent."""
