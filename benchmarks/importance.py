@@ -15,7 +15,7 @@ from freqai_ppo.data.window import Panel
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import idle
-from harness.arrays import PAIR, data_from, evaluator_of, hour
+from harness.arrays import PAIR, data_from, evaluator_of, hour, screened
 from harness.planted import CLONE_CORRELATION, planted_market
 
 SEEDS = range(FIRST_SEED, FIRST_SEED + 100)
@@ -122,7 +122,7 @@ def _track(pool, rows, window, step, windows):
         span = hour(stop), hour(stop + step)
         own = rows.cut(first, len(rows.dates))
         traded += evaluator_of(agent).traded(agent, Panel(own), *span)
-    return TrackRecord("", traded, "always")
+    return TrackRecord("", traded, "always", screen=screened([rows.cut(0, stop + step)]))
 
 
 def advice(pool):

@@ -18,10 +18,6 @@ def percent(log_return: float) -> str:
     return f"{round(100 * log_return, 1) + 0.0:+.1f}%"
 
 
-def p_text(p_value: float) -> str:
-    return f"{max(p_value, 0.001):.2g}"
-
-
 def money(amount: float, balance: float) -> str:
     """To the digits that matter in a wallet of this size."""
     digits = max(2, 4 - math.floor(math.log10(balance or 1)))

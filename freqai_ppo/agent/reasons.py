@@ -12,7 +12,7 @@ from freqai_ppo.data.scaling import Scaling
 
 TOP = 3  # features that are named
 _LEAST_SHARE = 0.05
-_PATH = (np.arange(8, dtype=np.float32) + 0.5) / 8  # from the means to the readings
+_PATH = (np.arange(16, dtype=np.float32) + 0.5) / 16  # from the means to the readings
 _CHUNK = 4096  # candles
 
 

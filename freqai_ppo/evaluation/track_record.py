@@ -57,11 +57,14 @@ class TrackRecord:
     @property
     def trainings(self) -> list[list[OutOfSample]]:
         """Each window with what it traded: one pair, or with a shared agent several."""
-        found = defaultdict(list)
-        for window in self.windows:
-            record = window.record
-            found[record.fingerprint if record.pairs else record.pair, window.start].append(window)
-        return list(found.values())
+        found: dict[str, list[list[OutOfSample]]] = defaultdict(list)
+        for window in sorted(self.windows, key=lambda window: window.start):
+            own = found[window.record.fingerprint if window.record.pairs else window.record.pair]
+            # A pair that is listed within a shared window begins later than the others.
+            if not own or window.start >= max(other.until for other in own[-1]):
+                own.append([])
+            own[-1].append(window)
+        return [training for own in found.values() for training in own]
 
     @cached_property
     def gate(self) -> Gate:

@@ -34,7 +34,7 @@ class Wallet:
     @classmethod
     def of_stakes(cls, pairs: Sequence[str]) -> "Wallet":
         """Where none is known: a stake for each pair, whatever has been lost."""
-        return cls("stakes", len(pairs), math.inf, 1.0, 1.0, len(pairs), pairs)
+        return cls("stakes", len(pairs), 1e12, 1.0, 1.0, len(pairs), pairs)
 
     @property
     def usual_stake(self) -> float:

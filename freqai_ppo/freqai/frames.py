@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from freqtrade.constants import Config
+from freqtrade.data.history import load_data
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.optimize.backtesting import Backtesting
 from freqtrade.strategy import IStrategy
@@ -28,7 +29,20 @@ from freqai_ppo.freqai.unconnected import unconnected
 class Source:
     strategy: IStrategy
     model: PPOModel
-    candles: dict[str, DataFrame]  # by pair, as the backtester loads them
+    backtesting: Backtesting
+
+    @cached_property
+    def candles(self) -> dict[str, DataFrame]:
+        """By pair, as `load_bt_data` gives them. Its study of price steps would take seconds."""
+        own, config = self.backtesting, self.backtesting.config
+        return load_data(
+            *(config["datadir"], own.timeframe, own.pairlists.whitelist),
+            timerange=own.timerange,
+            startup_candles=own.required_startup,
+            fail_without_data=True,
+            data_format=config["dataformat_ohlcv"],
+            candle_type=config["candle_type_def"],
+        )
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -60,4 +74,4 @@ def source_of(config: Config) -> Iterator[Source]:
         if not isinstance(model := strategy.freqai, PPOModel):
             raise UserError("This needs --freqaimodel PPOMultiproc: see `freqai-ppo switch`.")
         model.check_strategy(strategy)
-        yield Source(strategy, model, backtesting.load_bt_data()[0])
+        yield Source(strategy, model, backtesting)

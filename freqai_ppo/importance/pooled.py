@@ -15,6 +15,7 @@ from freqai_ppo.screening.screen import Relation
 
 MANY_PERIODS = 8  # from which their spread alone gives the error
 USED = 0.02  # the reliance from which an agent is said to use something
+_SPARED = 2  # the screen's score from which nothing is advised against
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ def idle(track: TrackRecord, kind: str) -> list[Pooled]:
     # Agents that use nothing say nothing about what is worth having.
     if len(unused) == len(results) or not learned_something(track):
         return []
-    noise = {name for name, own in relations_of(track, kind).items() if not own.hinted}
+    # Deleting a faint signal costs more than keeping noise. The kind's best is always kept.
+    weaker = list(relations_of(track, kind).items())[1:]
+    noise = {name for name, own in weaker if abs(own.score) < _SPARED and not own.found}
     return [result for result in unused if result.entry.feature in noise]
 
 

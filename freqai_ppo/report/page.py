@@ -71,10 +71,8 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
     return [
         Card("Edge", "proven" if track.proven else "not shown", evidence),
         Card("Return", f"{account.profit / wallet.balance:+.2%}" if traded else "0%", profit),
-        Card("With no gate", next(others), f"holding {next(others)}"),
-        Card(
-            "Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as freqtrade counts it"
-        ),
+        Card("On paper, no gate", next(others), f"holding {next(others)}"),
+        Card("Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as in freqtrade"),
         Card("Drawdown", f"{result.drawdown:.1%}", "over closed trades"),
         Card(
             "Trades",
@@ -106,7 +104,11 @@ def _result(track: TrackRecord, result: Performance) -> list[Section]:
         Section("Result", (), [beside], [figures.equity(result, wallet.currency)], parts=luck),
         Section("Months", tables=months),
         Section("Track record", lines, figures=scores, folded=track.trade_when != RECORD),
-        Section("Pairs", tables=[Table(pair_rows(track, result), toned=True)]),
+        Section(
+            "Pairs",
+            tables=[Table(pair_rows(track, result), toned=True)],
+            folded=len(track.pairs) > TOP,
+        ),
     ]
 
 

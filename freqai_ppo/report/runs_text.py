@@ -18,7 +18,12 @@ _HIDDEN = ("the reward", "the model's fit or callbacks", "the learner")
 
 
 def origin_rows(track: TrackRecord) -> Rows:
-    facts = {"run": track.label, **_facts(track), "pairs": ", ".join(track.pairs)}
+    facts = {
+        "run": track.label,
+        "note": track.origin.note,
+        **_facts(track),
+        "pairs": ", ".join(track.pairs),
+    }
     if track.origin.made:
         facts["made"] = f"{when(track.origin.made)} UTC"
     settings = {key: _shown(value) for key, value in _settings(track).items()}
@@ -82,7 +87,6 @@ def _facts(track: TrackRecord) -> dict[str, str]:
     return {
         "strategy": track.origin.strategy,
         "model": track.origin.model,
-        "note": track.origin.note,
         "dates": " to ".join(map(moment, dates)),
         "timeframe": record.timeframe,
         "trading_mode": record.trading_mode,

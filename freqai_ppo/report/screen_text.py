@@ -1,5 +1,6 @@
 """What is said of a screen."""
 
+import math
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.report.next_step import after_screen
 from freqai_ppo.screening.screen import FOUND_AT, Relation, Screen
-from freqai_ppo.text import Rows, block, columns, count, day, listed, p_text, wrapped
+from freqai_ppo.text import Rows, block, columns, count, day, listed, wrapped
 
 
 def screen_text(screen: Screen, kind: str, top: int | None) -> str:
@@ -59,7 +60,7 @@ def horizon_rows(screen: Screen, kind: str) -> Rows:
     for name, own in screen.strongest(kind).items():
         detail = {"column": "", "indicator": own.detail}.get(kind, own.indicator)
         figures = map(_correlation, own.correlations)
-        rows.append((name, detail, *figures, p_text(own.p_value), reading(screen, own)))
+        rows.append((name, detail, *figures, _p(own), reading(screen, own)))
     return rows
 
 
@@ -116,3 +117,8 @@ def screen_json(screen: Screen, entries: list[dict[str, Any]]) -> dict[str, Any]
 
 def _correlation(value: float | None) -> str:
     return "" if value is None else f"{round(value, 3) + 0.0:+.3f}"
+
+
+def _p(relation: Relation) -> str:
+    """Rounded up, so that none seems to pass that does not."""
+    return f"{math.ceil(1000 * relation.p_value) / 1000:.3f}"

@@ -18,6 +18,7 @@ from freqai_ppo.screening.sums import HORIZONS, sums_of
 DRAWS = 2000
 LEAST_CANDLES = 100
 _MOST_COINS = 500  # for one draw. Past that many blocks, neighbours share one.
+_LONG_BLOCKS = 80
 _POWER_Z = 0.842  # the normal's quantile at 80%
 
 
@@ -79,7 +80,7 @@ class Screener:
         gains = np.stack([gains, *(gains - cube(totals[n]) for n in ("drift", "steady drift"))])
         readings, returns = cube(totals["readings"]), cube(totals["returns"])
         timing = _least(gains.sum(axis=1))
-        scores, null = _ratio(timing, np.linalg.norm(blocks, axis=0)), _best_by_luck(blocks)
+        scores, null = _ratio(timing, _error(blocks)), _best_by_luck(blocks)
         p_values = (1 + DRAWS - np.searchsorted(null, np.abs(scores) - 1e-9)) / (1 + DRAWS)
         horizons = np.array(HORIZONS)[:, None]
         overall = _ratio(horizons * timing, np.sqrt(readings.sum(axis=0) * returns.sum(axis=0)))
@@ -90,8 +91,9 @@ class Screener:
 
         def relation(number: int) -> Relation:
             best = np.abs(scores[:, number]).argmax()
-            # A slower bet trades less. It counts if it would have been found too.
+            # A slower bet trades less. It counts if it was found too, and by its interval's low end.
             rivals = (p_values[:, number] <= FOUND_AT) | (np.arange(len(HORIZONS)) == best)
+            surely = fees[:, number] * (1 - 2 / np.maximum(np.abs(scores[:, number]), 1))
             read = readings[:, 0, number] > 0
             return Relation(
                 column=keys[number],
@@ -102,7 +104,7 @@ class Screener:
                 score=float(scores[best, number]),
                 p_value=float(p_values[best, number]),
                 by_year=np.where(read, yearly[:, best, number], np.array(None)).tolist(),
-                break_even_fee=float(fees[rivals, number].max()),
+                break_even_fee=float(fees[np.where(rivals, surely, -np.inf).argmax(), number]),
             )
 
         hurdle, start, end = np.quantile(null, 1 - FOUND_AT), min(self._ends), max(self._ends)
@@ -132,11 +134,20 @@ def _least(gains: NDArray) -> NDArray:
     return gains.min(axis=0).clip(min=0) + gains.max(axis=0).clip(max=0)
 
 
+def _error(blocks: NDArray) -> NDArray:
+    """Of the sum. A slow edge makes any slow column's gains come in runs, which long blocks show."""
+    long = _joined(blocks, min(_LONG_BLOCKS, max(len(blocks) // 4, 1)))
+    return np.maximum(np.linalg.norm(blocks, axis=0), np.sqrt(len(long)) * long.std(axis=0))
+
+
+def _joined(blocks: NDArray, most: int) -> NDArray:
+    starts = np.unique(np.linspace(0, len(blocks), most, endpoint=False).astype(int))
+    return np.add.reduceat(blocks, starts)
+
+
 def _best_by_luck(blocks: NDArray) -> NDArray:
     """The highest score of any column and horizon when each block's sign is a coin toss, rising."""
-    gains = blocks.reshape(len(blocks), -1)
-    starts = np.unique(np.linspace(0, len(gains), _MOST_COINS, endpoint=False).astype(int))
-    gains = np.add.reduceat(gains, starts)
+    gains = _joined(blocks.reshape(len(blocks), -1), _MOST_COINS)
     scaled = _ratio(gains, np.linalg.norm(gains, axis=0)).astype(np.float32)
     coins = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (DRAWS, len(gains)))
     return np.sort(np.abs(coins @ scaled).max(axis=1)).astype(float)

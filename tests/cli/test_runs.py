@@ -13,9 +13,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from freqai_ppo import load_agent
+from freqai_ppo.cli.example import write_config
 from freqai_ppo.errors import UserError
 from freqai_ppo.storage.agent_file import load_export
-from harness.user_dir import BTC, ETH, STRATEGY, generate
+from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import BTC, ETH, STRATEGY, TIMERANGE, generate
 
 BOLD, FORMULA = "<b>指標</script>", "=1+1"
 SOURCE = STRATEGY.replace("%%-momentum", f"%%-{BOLD}").replace("%%-volume", f"%%-{FORMULA}")
@@ -26,6 +28,10 @@ SETTINGS = {
     "categorical_features": ["clock"],
     "importance": {"correlation": 0.9, "patterns": {"mine": ["hour", FORMULA], "clock": ["h*"]}},
 }
+TICKS = """[...document.querySelectorAll('.xaxislayer-above, .yaxislayer-above')].map(
+    axis => [...axis.querySelectorAll('text')].map(t => t.textContent).filter(t => t.endsWith('%')))"""
+FITS = """[document.documentElement, ...document.querySelectorAll('.table')].every(
+    box => box.scrollWidth <= box.clientWidth)"""
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +73,45 @@ def test_importance_gives_the_same_figures_as_a_table_csv_and_json(first):
     assert f"{lead['value']:+.1%}" in first.ours("importance")
 
 
+def test_the_screen_alone_gives_the_backtests_second_opinion(first):
+    entries = json.loads(first.ours("importance", "--format", "json"))["importance"]
+    assert entries[0]["second_opinion"] == "used and informative"
+    text = first.ours("screen", *first.dates(), "--by", "indicator", "--format", "csv")
+    rows = {row["feature"]: row for row in csv.DictReader(io.StringIO(text))}
+    assert {name for name, row in rows.items() if row["informative"] == "True"} == {BOLD}
+    stored = TrackStore(first.models).backtest().screen.relations
+    assert [float(row["score"]) for row in rows.values()] == [own.score for own in stored]
+    assert f"'{FORMULA}" in rows
+
+
+def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists_it(first, again):
+    config = json.loads((again.folder / "config.json").read_text())
+    config["exchange"] = {"name": "okx", "key": "k", "secret": "s", "pair_whitelist": [BTC, ETH]}
+    config["freqai"]["rl_config"]["trade_when"] = "edge"
+    write_config(again.folder / "config.json", config)
+    shutil.copytree(again.datadir, again.user_data / "data" / "okx")
+    log = again.ours("offline", "backtesting", "--timerange", TIMERANGE, "--notes", "strict\n")
+    assert "at a fee of 0.0005. If okx charges you another" in log
+    assert "0 trained, 4 reused" in log
+    pd.testing.assert_frame_equal(again.trades(), first.trades())
+
+    runs = json.loads(again.ours("runs", "--format", "json"))["runs"]
+    assert [(run["run"], run["strategy"], run["note"], run["trades"]) for run in runs] == [
+        ("ppo@1", "Mine", "", len(first.trades())),
+        ("ppo@2", "Mine", "strict\n", len(first.trades())),
+    ]
+    found = json.loads(again.ours("compare", "ppo@1", "ppo", "--format", "json"))
+    assert found["differences"] == ['rl_config.trade_when: "always" -> "edge"']
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["report", "ppo@7"], "ppo@7 does not exist. See `freqai-ppo runs`."),
+        (["status"], "No bot named ppo has run"),
+        (["offline", "trade"], "use `freqai-ppo replay`"),
+        (["offline", "backtesting"], "holds no candles"),
+        (["screen", "--timerange", TIMERANGE], "No data found"),
         (["report", "other"], "no run named other. Name one of: ppo."),
         (["importance", "ppo~3"], "holds 1 finished backtests"),
         (["importance", "--by", "shift"], "no groups by shift"),
@@ -107,30 +149,28 @@ def test_the_pages_draw_offline_and_show_names_as_text(first):
         )
 
         page.goto((first.models / "report.html").as_uri())
-        for sentence in page.inner_text(".lead").splitlines():
-            assert sentence in " ".join(first.log.split())
-        for heading in (
-            "Result",
-            "Track record",
-            "Verdicts",
-            "Importance by indicator",
-            "Importance over time",
-            "trades",
-            "latest agent",
-            "response",
-        ):
-            assert (
-                page.locator("details", has_text=heading)
-                .first.locator(".main-svg")
-                .first.is_visible()
-            )
+        assert page.inner_text("h1") == "Mine, run ppo@1"
+        assert f"{first.result()['profit_total']:+.2%}" in page.inner_text(".cards")
+        assert page.inner_text(".next") in " ".join(first.log.split())
+
+        busiest = first.trades()["pair"].value_counts().sort_index().idxmax()
+        chart = page.locator("details details", has_text=f"{busiest}: ").first
+        assert chart.locator(".point").count() == 2 * len(first.trades(busiest))
+        chart.locator(".point").last.hover(force=True)
+        assert f"{BOLD} is " in page.locator(".hovertext").first.text_content()
+
+        page.evaluate("for (const each of document.querySelectorAll('details')) each.open = true")
+        page.wait_for_function("!document.querySelector('.figure > script')")
+        assert page.locator(".figure .main-svg").count() >= page.locator(".figure").count() > 10
         assert page.locator(".ytick text", has_text=BOLD).first.text_content() == BOLD
         assert page.locator("b").count() == 0
-        assert "LightGBM on the same rows" in page.inner_text("body")
-        markers = page.locator("details", has_text=f"{BTC}: trades").locator(".point")
-        assert markers.count() == 2 * len(first.trades(BTC))
-        page.click("text=Importance by column")
-        page.locator("details", has_text="Importance by column").locator(".bars").first.wait_for()
+        for text in ("LightGBM on the same rows", "rl_config.baseline", "paper trades", "Mar"):
+            assert text in page.inner_text("body")
+        for axis in page.evaluate(TICKS):
+            assert len(set(axis)) == len(axis)
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.wait_for_function(FITS)
 
         page.goto(next(first.models.glob("reports/*/*.html")).as_uri())
         assert page.locator(".ytick text", has_text=BOLD).count() == 1

@@ -86,6 +86,14 @@ def test_timing_that_loses_has_learned_something_that_failed():
     assert verdict_sentence(result) == "NO EDGE: what it learned failed to beat luck."
 
 
+def test_a_lead_that_luck_often_has_is_not_promising():
+    rng = np.random.default_rng(0)
+    results = [best_of(random_tables(rng, 3), rng.normal(0, 0.01, CANDLES)) for _ in range(60)]
+    narrow = [r for r in results if r.log_return > r.luck > 0 and r.p_value > 0.25]
+    assert {result.verdict for result in narrow} == {"no_edge"}
+    assert any(result.verdict == "promising" for result in results)
+
+
 def test_tuning_trials_cost_as_much_as_that_many_checkpoints():
     rng = np.random.default_rng(0)
     tables, returns = random_tables(rng, 30), rng.normal(0, 0.01, CANDLES)

@@ -5,10 +5,9 @@ import pytest
 
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.comparison import overfitting
+from freqai_ppo.evaluation.comparison import compare, overfitting
 from freqai_ppo.evaluation.performance import deflated_sharpe, foretold, luck_of, performance
-from freqai_ppo.report.ranking import advice
-from freqai_ppo.report.summary import compare, comparison_text
+from freqai_ppo.report.comparison_text import comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.text import markdown_escaped
 from tests.track_records import CANDLES, random_market, record_of, track_of
@@ -103,30 +102,11 @@ def test_compare_tells_skill_from_luck():
         compare(lucky, track_of(positions, returns, pair="C/D"))
 
 
-def test_advice_drops_only_what_no_window_relied_on():
-    def window(once):
-        return {
-            "indicator": [
-                Importance("used", 0.3, value=-1),
-                Importance("once", once),
-                Importance("idle", 0.01, columns=6),
-            ],
-            "shift": [
-                Importance(f"shift {n}", reliance) for n, reliance in enumerate((0.3, once, 0))
-            ],
-            "timeframe": [
-                Importance(f"timeframe {t}", r) for t, r in (("1h", 0), ("4h", 0), ("1d", 0.3))
-            ],
-        }
-
-    track = track_of(*random_market(0, windows=2), [window(0), window(0.1)])
-    assert [line.strip() for line in advice(track)[1:]] == [
-        "delete, or list in exclude_features (8 columns become 2): idle",
-        "include_timeframes: remove 4h",
-        "include_shifted_candles: 2 -> 1",
-    ]
-    constant = [{"indicator": [Importance("a"), Importance("b")]}]
-    assert advice(track_of(*random_market(0, windows=1), constant)) == []
+def test_a_pair_that_is_listed_within_a_shared_window_adds_no_training():
+    track = track_of(*random_market(0, windows=2))
+    windows = [replace(w, record=replace(w.record, pairs={"A/B": None})) for w in track.windows]
+    late = replace(windows[0], times=windows[0].times[50:], table=windows[0].table[50:])
+    assert list(map(len, replace(track, windows=[*windows, late]).trainings)) == [2, 1]
 
 
 def relying_on(name, reliance=0.4, **validation):

@@ -1,0 +1,84 @@
+"""`load_frames` and `walk_forward` beside freqtrade's own backtester."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from harness.user_dir import BTC, ETH, STRATEGY, TIMERANGE
+from tests.docs import example
+
+EXPANDED = f"""{STRATEGY}
+    def feature_engineering_expand_all(self, dataframe, period, metadata, **kwargs):
+        return dataframe.assign(**{{"%-change": dataframe["close"].pct_change(period)}})
+"""
+NOTEBOOK = """
+import pandas as pd
+from freqai_ppo import load_frames, walk_forward
+
+frames = load_frames("config.json", "{timerange}", datadir="candles")
+for pair, frame in frames.items():
+    frame.to_parquet("frame.parquet")
+    frames[pair] = pd.read_parquet("frame.parquet")
+result = walk_forward(frames)
+why = result.agents[-1].explain(frames[pair], position=0)
+pd.to_pickle((result.positions, result.summary, why), "result.pkl")
+"""
+PAIRS = {
+    "stoploss": -0.006,
+    "exchange": {"pair_whitelist": [BTC, ETH]},
+    "freqai": {"feature_parameters": {"include_corr_pairlist": [BTC]}},
+}
+SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["ETH/USDT"]}}
+
+
+def in_a_notebook(user, code, status=0):
+    (user.folder / "cells.py").write_text(code)
+    user.launch("harness.script", "cells.py")
+    return user.wait(status)
+
+
+def held(trades, dates, step):
+    """From freqtrade's trades. A stop fires within a candle, which was held too."""
+    positions = pd.Series(0.0, dates)
+    for trade in trades.itertuples():
+        last = trade.close_date - step * int(trade.exit_reason != "stop_loss")
+        positions[trade.open_date : last] = -1 if trade.is_short else 1
+    return positions
+
+
+@pytest.mark.parametrize(
+    ("changes", "rl_config"),
+    [(PAIRS, {"train_on": "whitelist", "history_days": "all", "trade_when": "record"}), (SPOT, {})],
+    ids=["shared futures with funding and a gate", "spot"],
+)
+def test_the_positions_are_the_backtests_candle_for_candle(user, changes, rl_config):
+    user.datadir = shutil.copytree(user.datadir, user.folder / "candles")
+    for path in user.datadir.glob("futures/*funding_rate.feather"):
+        pd.read_feather(path).assign(open=0.0007).to_feather(path)
+    user.write_strategy(source=EXPANDED)
+    user.backtest(changes, agents=1, train_cycles=15, **rl_config)
+    in_a_notebook(user, NOTEBOOK.format(timerange=TIMERANGE))
+    positions, summary, why = pd.read_pickle(user.folder / "result.pkl")
+    for pair in changes["exchange"]["pair_whitelist"]:
+        booked = held(user.trades(pair), positions.index, pd.Timedelta("1h"))
+        assert booked.diff().abs().sum() > 10
+        assert positions[pair].tolist() == booked.tolist()
+    assert summary["profit_abs"] == pytest.approx(user.result()["profit_total_abs"], abs=0.05)
+    actions = user.frame(ETH).set_index("date")["&-action_if_flat"]["2024-03-20":"2024-03-29"]
+    np.testing.assert_array_equal(why.set_index("date")["action"][actions.index], actions)
+    assert [path.name for path in user.models.parent.iterdir()] == ["ppo"]
+
+
+def test_the_documented_idea_runs_and_a_models_own_reward_is_not_dropped(user):
+    user.configure(agents=1, train_cycles=2)
+    shutil.copy(user.folder / "config.json", user.user_data)
+    shutil.copytree(user.datadir, user.user_data / "data" / "binance")
+    code = example("notebooks.md", "idea").replace("20230101-20250101", TIMERANGE)
+    assert "1 pair, 2 windows" in in_a_notebook(user, code)
+    assert "weekend" in (user.folder / "idea.html").read_text("utf-8")
+
+    user.configure(user.write_model("    def reward(step):\n        return step.log_return"))
+    shutil.copy(user.folder / "config.json", user.user_data)
+    assert "Import it, and pass model=Own." in in_a_notebook(user, code, status=1)

@@ -1,0 +1,89 @@
+"""`walk_forward` on plain DataFrames. Its agents follow a rule, so that nothing need train."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from freqai_ppo import PPOModel, walk_forward
+from freqai_ppo.errors import UserError
+from tests.rules import fit_follower
+from tests.stand_in import SWING, candles_with
+
+FRAME = candles_with(0.004).assign(**{"%-swing": SWING, "%-noise": np.sin(np.arange(1200.0) ** 2)})
+SHORT = {"train_period_days": 20, "backtest_period_days": 15, "rl_config": {"trade_when": "always"}}
+
+
+class Follower(PPOModel):
+    def fit(self, data_dictionary, dk, **kwargs):
+        return fit_follower(data_dictionary)
+
+
+@pytest.fixture
+def walk(tmp_path):
+    usual = {"freqai": SHORT, "fee": 0.0001, "model": Follower, "folder": tmp_path / "nb"}
+    return lambda frames, *dates, **options: walk_forward(frames, *dates, **usual | options)
+
+
+def test_the_result_holds_what_following_the_feature_makes(walk, tmp_path):
+    result = walk({"A/X": FRAME})
+    held = result.positions["A/X"]
+    assert (held.index[0], len(held), len(result.agents)) == (FRAME["date"][480], 720, 2)
+    assert held.iloc[1:-1].tolist() == SWING[480:-2].tolist()  # from the open after each signal
+    opens = FRAME["open"].to_numpy()[481::3]
+    gross = SWING[480::3][: len(opens) - 1] @ (np.diff(opens) / opens[:-1])
+    assert result.summary["profit_abs"] == pytest.approx(gross - 240 * 0.0002, abs=0.03)
+    assert result.track_record["paper_profit"].sum() == pytest.approx(gross - 0.048, abs=0.05)
+    opinions = result.importance.loc["indicator", "second_opinion"].to_dict()
+    assert opinions == {"swing": "used and informative", "noise": "unused, and noise"}
+    assert result.screen.loc["column", "informative"].to_dict() == {
+        "%-swing": True,
+        "%-noise": False,
+    }
+    assert repr(result).startswith("Summary  nb@1  DataFrames  1 pair, 2 windows")
+    result.save_page(tmp_path / "page.html")
+    assert "swing is -1: 100% of the push" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_frames_as_users_have_them_give_the_same_positions(walk):
+    clean = walk({"A/X": FRAME}).positions
+    naive = FRAME.assign(date=FRAME["date"].dt.tz_localize(None)).set_index("date")
+    for frames in (
+        {"A/X": naive.iloc[::-1]},
+        {"A/X": FRAME.assign(date=FRAME["date"].dt.tz_convert("Asia/Tokyo").astype(str))},
+        FRAME.assign(pair="A/X").set_axis([7] * 1200),
+    ):
+        result = walk(frames)
+        pd.testing.assert_frame_equal(result.positions, clean)
+    assert result.summary["trials"] == 1
+
+
+def test_a_missing_candle_is_flat_and_another_idea_is_another_trial(walk):
+    walk(FRAME)
+    result = walk(FRAME.drop([700, 701]))
+    assert result.positions["pair"][FRAME["date"][699:706]].tolist() == [1, -1, 0, 0, 1, 1, 1]
+    assert result.summary["trials"] == 2
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "message"),
+    [
+        ([FRAME], {}, "a dict that has one for each pair"),
+        (FRAME, {"fee": None}, "Pass the fee"),
+        (FRAME, {"fee": 5}, "fee is 5. It must be a number from 0 to 0.1"),
+        (FRAME, {"stoploss": 0.2}, "a share below 0"),
+        (FRAME, {"model": dict}, "a subclass of freqai_ppo.PPOModel"),
+        (FRAME, {"can_short": False}, "long and short, not long only"),  # as this fit's agent is
+        (FRAME, {"timerange": "2024"}, "Write it like"),
+        (FRAME, {"freqai": None}, "No dates are left to trade"),
+        (FRAME, {"freqai": {"rl_config": {"agent": 1}}}, "Did you mean agents?"),
+        (FRAME.drop(columns="date"), {}, "a `date` column or an index of dates"),
+        (FRAME.filter(regex="^[^%]"), {}, "has no features"),
+        (FRAME.assign(open="n/a"), {}, "prices that cannot be read"),
+        (pd.concat([FRAME, FRAME.tail(1)]), {}, "there twice"),
+        ({"A": FRAME, "B": FRAME[::4]}, {}, "B has longer candles"),
+    ],
+)
+def test_a_mistake_gets_its_cause_and_nothing_is_stored(walk, tmp_path, frames, options, message):
+    with pytest.raises(UserError, match=message):
+        walk(frames, **options)
+    assert not list(tmp_path.iterdir())
