@@ -99,6 +99,18 @@ def peak_memory(pid, every=1.0):
         watcher.join()
 
 
+def seconds_of_ours(name, timerange, *changes, base=hourly_config):
+    """One of our commands that needs no exchange, from its start to its end; and what it prints."""
+    require_candles()
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "user_data").mkdir()
+        write_config(Path(folder) / "config.json", merged(base(), *changes))
+        command = [sys.executable, "-m", "freqai_ppo", name, "-d", str(CANDLES)]
+        began = time.perf_counter()
+        text = subprocess.check_output([*command, "--timerange", timerange], cwd=folder, text=True)
+        return time.perf_counter() - began, text
+
+
 def backtest(timerange, *changes, datadir=CANDLES, base=hourly_config):
     require_candles()
     with tempfile.TemporaryDirectory() as folder, ReplayExchange(CandleFeed(datadir)) as exchange:

@@ -145,6 +145,22 @@ def advice(pool):
     show("Following the advice of a 3-window backtest", header, each(run, SEEDS[:5]))
 
 
+def reasons(pool):
+    def run(seed):
+        market = planted_market(seed, candles=20_000 + UNSEEN)
+        rows = data_from(market.features, market.opens)
+        agent = train(pool, rows, 20_000).agent
+        why = agent.explain(rows.cut(20_000, 20_000 + UNSEEN).frame())
+        first = why["feature_1"][(why["action"] != why["held"]) & (why["action"] > 0)]
+        weighted = agent.policy.weights[0][: len(rows.names)].any(axis=1)
+        idle = why.filter(like="feature").isin(np.array(rows.names)[~weighted]).sum(axis=None)
+        shares = (f"{(first == rows.names[column]).mean():.0%}" for column in market.planted)
+        return seed, len(first), *shares, (~weighted).sum(), int(idle)
+
+    header = ("seed", "entries", "strongest", "middle", "weakest", "without weight", "named")
+    show("The first reason of each entry, on the 64-feature market", header, each(run, SEEDS[:5]))
+
+
 def speed(pool):
     market = planted_market(FIRST_SEED, columns=500)
     trained = train(pool, data_from(market.features, market.opens), 20_000)
@@ -169,4 +185,4 @@ def speed(pool):
 
 
 if __name__ == "__main__":
-    main(planted, noise, clones, advice, speed)
+    main(planted, noise, clones, advice, reasons, speed)

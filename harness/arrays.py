@@ -79,7 +79,7 @@ def evaluator_of(agent):
 
 
 def screened(pairs):
-    return screen_of(pairs, Features(read_settings({}).rl, NAMING))
+    return screen_of(pairs, Features(read_settings({}).rl, Naming()))
 
 
 def with_importance(agent, window):

@@ -135,18 +135,22 @@ def trending_market(seed: int, *, sharpe: float = 2.0) -> FaintMarket:
 
 
 def empty_market(seed: int, *, drift: float = 0, **options) -> FaintMarket:
-    """The faint market with no edge. Its features are made from its own and a first pair's prices.
+    """The faint market with no edge, and with features made from its prices.
 
     `drift` is the yearly Sharpe ratio of holding a pair.
     """
     market = faint_market(seed, sharpe=0, columns=4, **options)
     steady = drift * market.returns.std(axis=0) / np.sqrt(YEAR / seconds_of(market.timeframe))
-    returns = market.returns + steady
-    closes = pd.DataFrame(np.cumprod(1 + returns, axis=0)).shift()
+    means = np.broadcast_to(steady, market.returns.shape)
+    return priced(replace(market, returns=market.returns + steady, drift=means))
+
+
+def priced(market: FaintMarket) -> FaintMarket:
+    """With features that are made from each pair's own prices, and from the first pair's."""
+    closes = pd.DataFrame(np.cumprod(1 + market.returns, axis=0)).shift()
     own = [price_features(closes[pair]) for pair in closes]
     frames = [pd.concat([each, own[0].add_suffix("_first")], axis=1) for each in own]
-    features, means = np.stack(frames, axis=1), np.broadcast_to(steady, returns.shape)
-    return replace(market, features=features, returns=returns, drift=means, names=tuple(frames[0]))
+    return replace(market, features=np.stack(frames, axis=1), names=tuple(frames[0]))
 
 
 def price_features(closes):

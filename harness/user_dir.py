@@ -120,6 +120,7 @@ class UserDir:
         """Returns the log."""
         found, log = self.launcher.wait(), self.output.read_text("utf-8")
         assert found == status, log[-6000:]
+        assert "Exception ignored in atexit" not in log, log[-6000:]  # it changes no status
         return log
 
     def freqtrade(self, command, *arguments, status=0):

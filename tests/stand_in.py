@@ -46,6 +46,7 @@ class Bot:
         self.loop = loop
         self.trader = Trader(loop, self, pd.read_pickle(saved) if saved.exists() else {})
         self.trader.scheduler.wake = self.trader.scheduler.run_due  # as its thread would
+        self.trader.narrator.save_soon = lambda: None  # no thread may write while a test copies
 
     def whitelist(self):
         return self.pairs

@@ -75,8 +75,8 @@ def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
         margin=margin,
         seeds=math.sqrt(sum(variances)) / len(pairs) if variances else None,
         windows=len(gaps),
-        better=sum(gap > 0 for gap in gaps),
-        worse=sum(gap < 0 for gap in gaps),
+        better=int(sum(gap > 0 for gap in gaps)),
+        worse=int(sum(gap < 0 for gap in gaps)),
     )
 
 

@@ -153,7 +153,8 @@ class Backtest:
         if (theirs := load()) is None or not run.exists():
             return
         found = booked(account_of(track.stretches, track.wallets).trades, theirs)
-        own = theirs["pair"].map({w.record.pair: w.record.costs.leverage for w in track.windows})
+        leverages = {w.record.pair: w.record.costs.leverage for w in track.windows}
+        own = theirs["pair"].map(leverages).astype(float)  # with no trades, it would stay text
         # freqtrade rounds it down to a tenth.
         if len(others := theirs["leverage"][(theirs["leverage"] - own).abs() >= 0.1]):
             found = replace(

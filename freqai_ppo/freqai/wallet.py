@@ -54,6 +54,13 @@ def booked_trades(export: Path, strategy: str, during: float) -> DataFrame | Non
         return None
     trades = DataFrame(own["trades"], columns=list(_BOOKED)).rename(columns=_BOOKED)
     trades = trades.astype(
-        {"pair": str, "short": bool, "opened": int, "closed": int, "profit": float}
+        {
+            "pair": str,
+            "short": bool,
+            "opened": int,
+            "closed": int,
+            "profit": float,
+            "leverage": float,
+        }
     )
     return trades.assign(opened=trades["opened"] // 1000, closed=trades["closed"] // 1000)

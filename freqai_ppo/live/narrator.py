@@ -40,7 +40,7 @@ class Narrator:
         self._thread = ThreadPoolExecutor(1, "freqai-ppo-status")
         self._pending, self._stopped = threading.Event(), threading.Event()
         sweep(self._root / STATUS)
-        self._save_soon()
+        self._save()
 
     def decided(
         self,
@@ -65,7 +65,7 @@ class Narrator:
             else (None, None)
         )
         self._latest[pair] = Decision(pair, candle, held, held, action, obstacle, *trained), why
-        self._save_soon()
+        self.save_soon()
 
     def filled(self, fill: Fill, *, forced: bool) -> None:
         """`forced` is an order that freqtrade says no signal made, such as a stop-loss."""
@@ -84,7 +84,7 @@ class Narrator:
                 reasons = [] if obstacle else why()
                 fill = replace(fill, candle=decision.candle, held=decision.held, reasons=reasons)
         keep_fill(self._root, fill, obstacle)
-        self._save_soon()
+        self.save_soon()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -104,7 +104,7 @@ class Narrator:
         found = agent.explainer.strongest(features, row, before, target)
         return Reasons(labels, row, before, *found).of(0)
 
-    def _save_soon(self) -> None:
+    def save_soon(self) -> None:
         def save() -> None:
             self._stopped.wait(GATHERING)
             self._pending.clear()

@@ -39,7 +39,7 @@ def summary(track: TrackRecord, top: int) -> str:
 
 def title(track: TrackRecord) -> str:
     return "  ".join(
-        [*map(printable, filter(None, (track.label, track.origin.strategy))), scope(track)]
+        [scope(track), *map(printable, filter(None, (track.label, track.origin.strategy)))]
     )
 
 

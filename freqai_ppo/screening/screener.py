@@ -91,7 +91,7 @@ class Screener:
 
         def relation(number: int) -> Relation:
             best = np.abs(scores[:, number]).argmax()
-            # A slower bet trades less. It counts if it was found too, and by its interval's low end.
+            # A slower bet trades less. It counts if found too, and by its interval's low end.
             rivals = (p_values[:, number] <= FOUND_AT) | (np.arange(len(HORIZONS)) == best)
             surely = fees[:, number] * (1 - 2 / np.maximum(np.abs(scores[:, number]), 1))
             read = readings[:, 0, number] > 0
@@ -135,7 +135,7 @@ def _least(gains: NDArray) -> NDArray:
 
 
 def _error(blocks: NDArray) -> NDArray:
-    """Of the sum. A slow edge makes any slow column's gains come in runs, which long blocks show."""
+    """Of the sum. A slow edge makes any slow column's gains come in runs, as long blocks show."""
     long = _joined(blocks, min(_LONG_BLOCKS, max(len(blocks) // 4, 1)))
     return np.maximum(np.linalg.norm(blocks, axis=0), np.sqrt(len(long)) * long.std(axis=0))
 

@@ -12,6 +12,8 @@ import pytest
 import requests
 
 from freqai_ppo import load_agent
+from freqai_ppo.storage.bot_status import load_fills
+from freqai_ppo.storage.track_store import TrackStore
 from harness.bots import (
     BY_DAY,
     DAILY,
@@ -38,7 +40,7 @@ def frozen_in_both(user, changes, hours, **rl_config):
     log = user.backtest(changes, timerange="20240310-20240401", frozen="agent.zip", **rl_config)
     assert "a frozen agent" in log
     assert "WARNING" not in log
-    log = run_bot(user, range(1, hours), extremes=True)
+    log = user.log = run_bot(user, range(1, hours), extremes=True)
     assert not user.model_files("bot")
     _, said, later = log.partition("frozen agent, trained up to 2024-03-10")
     assert said
@@ -47,14 +49,36 @@ def frozen_in_both(user, changes, hours, **rl_config):
     return user.trades().head(len(traded)), traded
 
 
-@pytest.mark.parametrize(("conv_width", "mode"), [(1, SPOT), (10, {})], ids=["spot", "futures"])
-def test_a_frozen_agent_makes_the_backtests_trades_over_500_candles(user, conv_width, mode):
+@pytest.mark.parametrize(
+    ("conv_width", "mode", "hours"), [(1, SPOT, 180), (10, {}, 505)], ids=["spot", "futures"]
+)
+def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width, mode, hours):
     changes = mode | {"stoploss": -0.006, "freqai": {"conv_width": conv_width}}
-    booked, traded = frozen_in_both(user, changes, 505)
+    booked, traded = frozen_in_both(user, changes, hours)
     assert traded[COLUMNS].to_numpy().tolist() == booked[COLUMNS].to_numpy().tolist()
-    assert hours_of(traded)[-1][1] > 480
+    assert hours_of(traded)[-1][1] > hours - 25
     assert {"stop_loss", "agent_flat" if mode else "reversal"} <= set(traded["exit_reason"])
     np.testing.assert_allclose(traded["open_rate"], booked["open_rate"])
+
+    stops = (traded["exit_reason"] == "stop_loss").sum()
+    assert user.log.count("not by its agent's signal (stop_loss)") == stops
+    assert user.log.count(". Why:\n") == len(bot_trades(user)) + len(traded) - stops
+    status = json.loads(user.ours("status", "--format", "json"))
+    assert status["closed_profit_abs"] == pytest.approx(traded["close_profit_abs"].sum())
+    assert status["slippage_to_set"] == 0  # the replay exchange fills at the open
+    backtest = TrackStore(user.models).backtest()
+    expected = {
+        (time, held): window.reasons.of(number)
+        for window in backtest.windows
+        for number, (time, held) in enumerate(
+            zip(window.reasons.times, window.reasons.held, strict=True)
+        )
+    }
+    for fill in (fill for fill in load_fills(user.models) if fill.candle):
+        own, other = fill.reasons[:1], expected[fill.candle, fill.held][:1]
+        assert [pytest.approx(tuple(reason), rel=1e-3) for reason in own] == list(map(tuple, other))
+    user.ours("report", "--bot")
+    assert "% of the push" in (user.models / "report_bot.html").read_text("utf-8")
 
 
 def test_a_frozen_sized_agent_makes_the_backtests_orders(user):

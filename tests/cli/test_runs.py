@@ -29,7 +29,8 @@ SETTINGS = {
     "importance": {"correlation": 0.9, "patterns": {"mine": ["hour", FORMULA], "clock": ["h*"]}},
 }
 TICKS = """[...document.querySelectorAll('.xaxislayer-above, .yaxislayer-above')].map(
-    axis => [...axis.querySelectorAll('text')].map(t => t.textContent).filter(t => t.endsWith('%')))"""
+    axis => [...axis.querySelectorAll('text')].map(t => t.textContent)
+        .filter(t => t.endsWith('%')))"""
 FITS = """[document.documentElement, ...document.querySelectorAll('.table')].every(
     box => box.scrollWidth <= box.clientWidth)"""
 

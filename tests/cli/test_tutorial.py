@@ -1,4 +1,4 @@
-"""Every command of docs/tutorial.md, on two generated pairs with brief trainings and fewer dates."""
+"""Every command of docs/tutorial.md, on two generated pairs with brief trainings and few dates."""
 
 import json
 import re
@@ -65,6 +65,8 @@ def test_the_tutorial_leads_from_a_download_to_a_bot_that_trades(user):
         assert difference in said["compare"]
     assert "continues the backtest's" in said["trade"]
     assert "the bot has other values" not in said["trade"]
-    assert re.search(r"entered (long|short) at [\d.]+\. Why:\n  momentum \(own 4h", said["trade"])
+    assert re.search(
+        r"entered (long|short) at [\d.]+\. Why:\n  .+ is .+% of the push", said["trade"]
+    )
     for part in ("It was STOPPED", "The gate is open", "of the push", "within it", "orders filled"):
         assert part in said["status"]

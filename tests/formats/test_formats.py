@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo import load_agent
+from freqai_ppo import load_agent, walk_forward
 from freqai_ppo.config.fields import merged
 from freqai_ppo.config.settings import TrainConfig, read_settings
 from freqai_ppo.data.window import Panel, Split
@@ -28,6 +28,7 @@ from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.storage.bot_record import BotRecord
+from freqai_ppo.storage.bot_status import load_fills, load_status
 from freqai_ppo.storage.candle_log import CandleLog
 from freqai_ppo.storage.fingerprint import stored_settings, study_key, window_parts
 from freqai_ppo.storage.prediction_log import PredictionLog, with_recent
@@ -35,7 +36,8 @@ from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
 from harness.arrays import NAMING, PAIR, config_of, data_from, hour
 from harness.user_dir import BTC
-from tests.stand_in import Bot
+from tests.followers import Follower
+from tests.stand_in import SWING, Bot, candles_with
 
 V1 = Path(__file__).parent / "v1"
 
@@ -187,3 +189,27 @@ def test_a_bot_goes_on_from_version_1_windows_that_do_not_say_what_was_followed(
     (after,) = BotRecord(tmp_path).track().stretches
     assert after.ledger.positions[:12].tolist() == [1, 1, 1, 2, 2, 2] * 2
     assert len(after.ledger.positions) == 17
+
+
+def test_a_version_1_run_keeps_its_name_its_screen_and_its_reasons():
+    track = TrackStore(V1 / "named").backtest()
+    assert (track.label, track.origin.settings["train_period_days"]) == ("named@1", 20)
+    assert [relation.indicator for relation in track.screen.found] == ["swing"]
+    assert track.windows[0].reasons.of(0) == [("swing", 1, 1)]
+    ((_, stored),), ((origin, made),) = (TrackStore(V1 / n).listing() for n in ("named", "gated"))
+    assert (stored.trades, made.trades, origin.number, origin.strategy) == (26, 16, 1, "")
+
+
+def test_a_version_1_status_and_its_fills_give_their_values():
+    (decision,), (fill,) = load_status(V1 / "named").decisions, load_fills(V1 / "named")
+    assert (decision.pair, decision.position, decision.reasons) == ("A/X", 1, [("swing", 1, 1)])
+    assert (fill.price, fill.candle, fill.buys) == (pytest.approx(100.1), decision.candle, True)
+
+
+def test_a_version_1_frame_brings_its_settings_and_costs(tmp_path):
+    frame = candles_with(0).assign(**{"%-swing": SWING})
+    frame.attrs = json.loads((V1 / "named" / "frame_attrs.json").read_text())
+    result = walk_forward(frame, "20240215-20240217", model=Follower, folder=tmp_path)
+    (record,) = (agent.record for agent in result.agents)
+    assert (record.costs.stoploss, record.settings["history_days"]) == (-0.006, "all")
+    assert (result.summary["currency"], result.summary["trade_when"]) == ("USDT", "record")

@@ -155,7 +155,7 @@ def test_the_doctors_exchange_gives_a_market_without_any_request(name, tmp_path,
     strategy.config["freqai"]["feature_parameters"]["include_corr_pairlist"] = ["ETH/USDT:USDT"]
     with closing(unconnected(strategy.config)) as exchange:
         assert pair in exchange.get_markets()
-        with pytest.raises(UserError, match="The doctor cannot check this setup"):
+        with pytest.raises(UserError, match="This command reaches no exchange"):
             exchange._api.fetch("http://127.0.0.1:1/tickers")
         strategy.dp = SimpleNamespace(
             runmode=RunMode.BACKTEST, _exchange=exchange, current_whitelist=lambda: [pair]

@@ -29,7 +29,7 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     assert user.records()[0]["validation"]["long"] < record["validation"]["long"]
 
     text = user.ours("compare", "ppo~1", "ppo")
-    earned = float(re.search(r"B  ppo +(\S+)%", text)[1])
+    earned = float(re.search(r"B  ppo@2 +(\S+)%", text)[1])
     assert earned == pytest.approx(user.trades()["profit_abs"].sum() / 10, abs=0.06)
     assert "needs 40 after 2 trials" in " ".join(log.split())
 

@@ -35,6 +35,8 @@ def test_status_answers_from_the_first_candle_and_finds_a_rehearsal(
 ):
     monkeypatch.chdir(tmp_path)  # away from any config
     bot = Bot(folder := tmp_path / "replay" / "binance_7" / "models" / "ppo", pool)
+    del bot.trader.narrator.save_soon  # the stand-in's, which saves nothing
+    assert "It is starting" in status(capsys, tmp_path, 0)
     assert main(["status", "--userdir", str(tmp_path / "other")]) == 2
     assert "No bot has run in" in capsys.readouterr().err
     bot.run([0])

@@ -1,21 +1,16 @@
-"""`walk_forward` on plain DataFrames. Its agents follow a rule, so that nothing need train."""
+"""`walk_forward` on plain DataFrames."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo import PPOModel, walk_forward
+from freqai_ppo import walk_forward
 from freqai_ppo.errors import UserError
-from tests.rules import fit_follower
+from tests.followers import Follower
 from tests.stand_in import SWING, candles_with
 
 FRAME = candles_with(0.004).assign(**{"%-swing": SWING, "%-noise": np.sin(np.arange(1200.0) ** 2)})
 SHORT = {"train_period_days": 20, "backtest_period_days": 15, "rl_config": {"trade_when": "always"}}
-
-
-class Follower(PPOModel):
-    def fit(self, data_dictionary, dk, **kwargs):
-        return fit_follower(data_dictionary)
 
 
 @pytest.fixture
@@ -39,7 +34,7 @@ def test_the_result_holds_what_following_the_feature_makes(walk, tmp_path):
         "%-swing": True,
         "%-noise": False,
     }
-    assert repr(result).startswith("Summary  nb@1  DataFrames  1 pair, 2 windows")
+    assert "2 windows  2024-01-21 to 2024-02-20  nb@1  DataFrames\n" in repr(result)
     result.save_page(tmp_path / "page.html")
     assert "swing is -1: 100% of the push" in (tmp_path / "page.html").read_text("utf-8")
 

@@ -255,3 +255,12 @@ def test_tuning_fits_with_its_own_slippage_and_pays_the_users(new_loop, tmp_path
     assert learnt == [0.01] * 6
     assert dates[0][0].record.costs.per_order == 0.0005
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_stored_agent_whose_lead_luck_often_has_is_no_longer_promising(new_loop):
+    loop = new_loop()
+    ((agent, _),) = loop.walk(FOLDS[:1], fit_follower)
+    lenient = replace(agent.record.validation, verdict="promising", p_value=0.41)
+    loop.store.save_record(replace(agent.record, validation=lenient))
+    ((again, _),) = loop.walk(FOLDS[:1], fit=None)
+    assert (again.record.validation.verdict, again.policy.key) == ("no_edge", agent.policy.key)
