@@ -136,7 +136,7 @@ def _pair_lines(status: Status) -> list[str]:
 
 def _why(own: Decision) -> list[str]:
     if own.action is None or (own.obstacle and own.action == FLAT):
-        return textwrap.wrap(own.obstacle, 56) or [""]
+        return textwrap.wrap(own.obstacle, 48) or [""]
     if own.obstacle:
         return [f"not allowed; on paper it goes {SIDES[own.action]}:", *reason_lines(own.reasons)]
     if own.action != own.position:

@@ -16,7 +16,7 @@ from freqai_ppo.market.ledger import UNREWARDED
 
 HORIZONS = (1, 6, 24, 96)  # candles
 _BLOCK = 24  # candles, or a day if that is less
-_CLIP = 2.0  # standard deviations
+_CLIP = 1.0  # standard deviations. An agent, too, stakes no more on an extreme reading.
 _WARM_UP, _MEMORY = 24, 30  # candles before any estimate, and the half-life of volatility's
 _CHUNK = 2**19  # values that are worked on at once
 

@@ -75,8 +75,8 @@ def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width
         )
     }
     for fill in (fill for fill in load_fills(user.models) if fill.candle):
-        own, other = fill.reasons[:1], expected[fill.candle, fill.held][:1]
-        assert [pytest.approx(tuple(reason), rel=1e-3) for reason in own] == list(map(tuple, other))
+        for own, other in zip(fill.reasons, expected[fill.candle, fill.held], strict=True):
+            assert (own.feature, own[1:]) == (other.feature, pytest.approx(other[1:], rel=1e-3))
     user.ours("report", "--bot")
     assert "% of the push" in (user.models / "report_bot.html").read_text("utf-8")
 
