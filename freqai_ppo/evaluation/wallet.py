@@ -16,7 +16,6 @@ from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.ledger import UNREWARDED
 
-ROUNDING = 1e-4  # of the balance
 _ENTRY = ["pair", "short", "opened"]
 
 
@@ -96,11 +95,6 @@ class Booked:
     by_stakes: float  # on the trades that opened and closed alike
     other_leverages: int = 0  # trades at another than their agent's
     highest_leverage: float = 0  # of those
-
-    def differs(self, balance: float) -> bool:
-        """By more than rounding, in a wallet of this size."""
-        others = self.skipped + self.added + self.other_exits + self.other_leverages
-        return bool(others) or abs(self.by_stakes) > ROUNDING * balance
 
 
 def daily_sharpe(worth: Series) -> float:

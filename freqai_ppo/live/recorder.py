@@ -81,6 +81,8 @@ class Recorder:
             for pair in list(self._frames):
                 frame = self._frames.pop(pair)
                 if self.record.open.get(pair):
+                    if not self.record.wallets:  # else its first day would have none
+                        self.record.save_wallet(self._host.wallet())
                     self._save_latest(pair, frame)
 
     def since(self, pair: str, agent: Agent) -> datetime | None:

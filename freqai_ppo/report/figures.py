@@ -53,27 +53,29 @@ def scores(gate: Gate) -> Figure:
 
 
 def verdicts(track: TrackRecord) -> Figure:
-    traces = []
+    windows, traces = [training[0] for training in track.trainings], []
     for verdict, colour in zip(VERDICTS, ("#d5d9de", AMBER, GREEN), strict=True):
-        group = [w for w in track.windows if w.record.validation.verdict == verdict]
+        group = [w for w in windows if w.record.validation.verdict == verdict]
         traces.append(
             {
                 "type": "bar",
                 "orientation": "h",
                 "name": verdict.replace("_", " "),
-                "y": [text(window.record.pair) for window in group],
+                "y": [text(window.record.owner) for window in group],
                 "base": dates([window.times[0] for window in group]),
                 "x": [1000 * (window.until - window.start).total_seconds() for window in group],
                 "hovertext": [
                     f"validation {w.record.validation.log_return:+.1%}, luck "
-                    f"{w.record.validation.luck:+.1%}, next window {w.log_returns[0]:+.1%}"
+                    f"{w.record.validation.luck:+.1%}"
+                    + f", next window {w.log_returns[0]:+.1%}"
+                    * (not w.record.pairs)
                     for w in group
                 ],
                 "hoverinfo": "text",
                 "marker": {"color": colour, "line": {"color": "white", "width": 1}},
             }
         )
-    height = 110 + 30 * len(track.pairs)
+    height = 110 + 30 * len({window.record.owner for window in windows})
     yaxis = {"type": "category", "autorange": "reversed"}
     return figure(traces, height=height, barmode="overlay", xaxis={"type": "date"}, yaxis=yaxis)
 

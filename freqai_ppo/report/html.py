@@ -49,6 +49,7 @@ class Section:
     figures: Sequence[Figure] = ()
     terms: Sequence[Sequence[str]] = ()  # each with its meaning
     parts: Sequence["Section"] = ()
+    intro: str = ""  # before the figures and tables. The lines come after them.
     folded: bool = False
 
 

@@ -1,17 +1,21 @@
 """A wallet's return in each month."""
 
 import calendar
+from datetime import datetime
 
+import numpy as np
 import pandas as pd
 
 from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.text import Rows
 
 
-def month_rows(account: Account) -> Rows:
+def month_rows(account: Account, until: datetime) -> Rows:
     """Years stand side by side, which a phone has room for. A flat month has a dash."""
     # A gain is dated by the open that settles it, and was made in the candle before.
-    dates = pd.to_datetime(account.gains.index - 1, unit="s")[1:]
+    dates = pd.to_datetime(np.minimum(account.gains.index, int(until.timestamp())) - 1, unit="s")[
+        1:
+    ]
     gains, before = account.gains.iloc[1:], (account.worth - account.gains).iloc[1:]
 
     def returns(by: list[pd.Index]) -> dict:

@@ -25,6 +25,7 @@ from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
 from freqai_ppo.text import count, moment, money, percent
 
 TOP = 15  # bars in a figure, and rows of features
+_NOTABLE = 0.002  # of the balance: a difference from freqtrade that the page leads with
 _SCORE = 'Every agent is paper-traded, allowed or not. With trade_when "record", this decides.'
 
 
@@ -73,7 +74,7 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
         Card("Return", f"{account.profit / wallet.balance:+.2%}" if traded else "0%", profit),
         Card("On paper, no gate", next(others), f"holding {next(others)}"),
         Card("Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as in freqtrade"),
-        Card("Drawdown", f"{result.drawdown:.1%}", "over closed trades"),
+        Card("Drawdown", f"{result.drawdown:.1%}", f"{account.drawdown:.1%} with open trades"),
         Card(
             "Trades",
             f"{len(account.trades):,}",
@@ -85,8 +86,9 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
 def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
     """Only what must be read before the figures are believed."""
     lines = [*track.caveats] if result else ["Too few candles have been traded."]
-    if result and track.booked and track.booked.differs(track.wallets[0].balance):
-        lines.append(booked_sentence(track.booked, track.wallets[0]))
+    booked, balance = track.booked, track.wallets[0].balance
+    if result and booked and abs(booked.profit - result.account.profit) > _NOTABLE * balance:
+        lines.append(booked_sentence(booked, track.wallets[0]))
     return [*lines, *([lost_sentence(track)] if track.lost else [])]
 
 
@@ -97,7 +99,8 @@ def _result(track: TrackRecord, result: Performance) -> list[Section]:
     accounts = {"As traded": result.account, "With no gate": result.ungated}
     if result.account.gains.equals(result.ungated.gains):
         del accounts["With no gate"]
-    months = [Table(month_rows(own), name, toned=True) for name, own in accounts.items()]
+    until = max(window.until for window in track.windows)
+    months = [Table(month_rows(own, until), name, toned=True) for name, own in accounts.items()]
     luck = [Section("Costs, and what luck could give", details, folded=True)] * bool(details)
     lines, scores = [proof_sentence(track), _SCORE], [figures.scores(track.gate)]
     return [
@@ -130,8 +133,11 @@ def _features(track: TrackRecord) -> list[Section]:
         )
         captions = "Correlation with the return over the next", "At its strongest horizon, by year"
         tables = [Table(own[: TOP + 1], c) for own, c in zip(rows, captions, strict=True)]
-        lines = [screen_text.answer(screen), screen_text.method(screen), screen_text.title(screen)]
-        sections.append(Section("Screen: the features with no agent", lines, tables, folded=True))
+        lines = [screen_text.method(screen)]
+        intro = f"{screen_text.answer(screen)} It read {screen_text.title(screen, ', ')}."
+        sections.append(
+            Section("Screen: the features with no agent", lines, tables, intro=intro, folded=True)
+        )
     title, tips = advice_of(track, most=1000)
     if lines := [*[title] * bool(tips), *tips, *track.checks]:
         sections.append(Section("Advice", lines, folded=not tips))
@@ -175,7 +181,9 @@ def _pairs(track: TrackRecord, result: Performance | None) -> list[Section]:
     note = "Point at an entry or an exit, to see the features that decided it."
     others = [Section(count(len(sections) - 1, "other pair"), parts=sections[1:], folded=True)]
     return [
-        Section("Trades", [note], parts=sections if len(sections) <= 4 else sections[:1] + others)
+        Section(
+            "Trades", intro=note, parts=sections if len(sections) <= 4 else sections[:1] + others
+        )
     ]
 
 

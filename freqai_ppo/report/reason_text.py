@@ -15,7 +15,7 @@ def reason_text(reason: Reason) -> str:
 
 
 def reason_lines(reasons: Sequence[Reason]) -> list[str]:
-    return [*map(reason_text, reasons)] or ["No reading stands out: it does so at the usual ones."]
+    return [*map(reason_text, reasons)] or ["no reading stands out"]
 
 
 def fill_text(fill: Fill, obstacle: str) -> str:

@@ -7,7 +7,7 @@ from freqai_ppo.evaluation.alternatives import TREND_DAYS
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import Performance, Range, luck_of, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import ROUNDING, Account, Booked, Wallet
+from freqai_ppo.evaluation.wallet import Account, Booked, Wallet
 from freqai_ppo.report.gate_text import lost_sentence, proof_sentence, state_sentence
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.text import Rows, columns, count, moment, money, printable, wrapped
@@ -107,7 +107,7 @@ def booked_sentence(booked: Booked, wallet: Wallet) -> str:
             booked.other_exits
         ),
         f"{cash(booked.by_stakes)} by other stakes, or their rounding": (
-            abs(booked.by_stakes) > ROUNDING * wallet.balance
+            abs(booked.by_stakes) > 1e-4 * wallet.balance
         ),
     }
     if booked.other_leverages:
@@ -115,7 +115,7 @@ def booked_sentence(booked: Booked, wallet: Wallet) -> str:
             f"{own}, {booked.other_leverages} of them at another leverage than the agent's, up to "
             f"{booked.highest_leverage:g}. The summary is of the agent's: go by freqtrade's tables."
         )
-    if not booked.differs(wallet.balance):
+    if not any(causes.values()):
         return f"{own}, as the summary has them, to rounding."
     gap = cash(booked.by_entries + booked.by_exits + booked.by_stakes)
     named = "; ".join(cause for cause, holds in causes.items() if holds)

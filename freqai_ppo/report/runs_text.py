@@ -6,6 +6,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from freqai_ppo.evaluation.origin import Origin, flattened
 from freqai_ppo.evaluation.performance import Headline
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -82,7 +84,7 @@ def _facts(track: TrackRecord) -> dict[str, str]:
 
     def cost(name: str) -> str:
         values = {getattr(window.record.costs, name) for window in windows} - {None}
-        return listed([f"{value:g}" for value in sorted(values)])
+        return listed([np.format_float_positional(value, trim="-") for value in sorted(values)])
 
     return {
         "strategy": track.origin.strategy,

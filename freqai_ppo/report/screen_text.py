@@ -26,9 +26,9 @@ def screen_text(screen: Screen, kind: str, top: int | None) -> str:
     return block(f"Screen  {title(screen)}", lines)
 
 
-def title(screen: Screen) -> str:
+def title(screen: Screen, between: str = "  ") -> str:
     sizes = f"{count(screen.pairs, 'pair')}, {count(len(screen.relations), 'column')}"
-    return f"{sizes}  {day(screen.start)} to {day(screen.end)}"
+    return f"{sizes}{between}{day(screen.start)} to {day(screen.end)}"
 
 
 def answer(screen: Screen) -> str:

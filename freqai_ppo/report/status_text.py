@@ -58,7 +58,7 @@ def status_text(bot: Standing) -> str:
     kind = "REHEARSAL" if bot.rehearsal else status.mode.replace("_", "-")
     ago = duration(max(bot.now - status.written, 0))
     health = {
-        "running": f"It was last heard from {ago} ago.",
+        "running": f"It is running, and was last heard from {ago} ago.",
         "stopped": f"It was STOPPED on {when(status.written)}.",
         "silent": f"It has MISSED A CANDLE, and was last heard from {ago} ago. Read its log.",
     }[state]
@@ -170,9 +170,11 @@ def _result_lines(bot: Standing) -> list[str]:
     ]
     if not bot.backtest:
         notes.append("There is no backtest under this identifier to expect anything from.")
-    else:
+    elif any(own.expected for own in bot.courses.values()):
         notes.append(f"The range is from {bot.backtest.label}, for as many candles in a trade.")
         notes += [f"THAT BACKTEST HAD ANOTHER SETUP: {bot.other_setup}."] * bool(bot.other_setup)
+    else:
+        notes.append("A range needs a trade of the bot's, and some of the backtest's.")
     shown = rows[:2] if bot.status.trade_when == "always" else rows
     return [*columns(shown, "<>>><"), *wrapped(" ".join(notes))]
 

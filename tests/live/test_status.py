@@ -53,6 +53,7 @@ def test_status_answers_from_the_first_candle_and_finds_a_rehearsal(
     (pair,) = figures["pairs"]
     assert (figures["state"], pair["position"], pair["agent_age_hours"]) == ("running", "long", 8)
     assert pair["reasons"] == [{"feature": "swing", "reading": 1, "share": 1}]
+    assert "profit, X" in status(capsys, tmp_path, 8)  # in its wallet's money, from the first day
     assert "MISSED A CANDLE" in status(capsys, tmp_path, 10)
     bot.trader.narrator.stop()
     assert "STOPPED" in status(capsys, tmp_path, 10)

@@ -126,7 +126,8 @@ def test_a_months_return_is_that_of_its_own_candles():
     last = 31 * 24 - 2  # the action that is held through January's last candle
     positions[last], returns[last] = 1, np.log(1.1)
     positions[last + 1], returns[last + 1] = 2, np.log(1.22)
-    rows = month_rows(performance(track_of(positions, returns, fee=0.0)).account)
+    track = track_of(positions, returns, fee=0.0)
+    rows = month_rows(performance(track).account, track.windows[-1].until)
     assert rows == [
         ("month", "2024"),
         *[("Jan", "+10.0%"), ("Feb", "-20.0%"), ("Mar", "-")],
