@@ -27,8 +27,10 @@ def _tossed(seed):
     """The thirteen real futures, with one random sign for each date."""
     require_candles()
     paths = sorted(CANDLES.glob("futures/*-4h-futures.feather"))
-    opens = pd.concat([pd.read_feather(path).set_index("date")["open"] for path in paths], axis=1)
-    real = opens.sort_index().dropna().pct_change().dropna().to_numpy()
+    opens = pd.concat(
+        [pd.read_feather(path).set_index("date")["open"] for path in paths], axis=1, sort=True
+    )
+    real = opens.dropna().pct_change().dropna().to_numpy()
     returns = real.clip(-0.9, 0.9) * np.random.default_rng(seed).choice([-1, 1], (len(real), 1))
     return priced(FaintMarket(returns, returns, 0 * returns, (), "4h", 0))
 

@@ -157,4 +157,4 @@ class Agent:
         held = np.append(FLAT, walk_sized(table)[:-1])
         held = held if position is None else np.full(len(table), position, int)
         reasons = self.explainer.strongest(features, rows, held, actions := table[rows, held])
-        return np.column_stack([held, actions, *reasons])
+        return np.column_stack([held, actions, *reasons[:3]])

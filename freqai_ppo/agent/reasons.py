@@ -20,6 +20,7 @@ class Reason(NamedTuple):
     feature: str
     reading: float  # in the feature's own unit
     share: float  # of all that pushed towards the action
+    high: bool  # whether the reading is above its mean in training
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,22 @@ class Reasons:
     columns: NDArray  # (decisions, TOP), into `names`; -1 where fewer pushed that way
     readings: NDArray  # (decisions, TOP)
     shares: NDArray  # (decisions, TOP)
+    highs: NDArray  # (decisions, TOP)
 
     @classmethod
     def listing(cls, decisions: Sequence[tuple[int, int, Sequence[Reason]]]) -> "Reasons":
         """From each one's time, position and reasons."""
         names = sorted({reason.feature for *_, own in decisions for reason in own})
-        cells = np.full((3, len(decisions), TOP), -1.0)
+        cells = np.full((4, len(decisions), TOP), -1.0)
         for row, (*_, own) in enumerate(decisions):
             for rank, (feature, *figures) in enumerate(own):
                 cells[:, row, rank] = names.index(feature), *figures
         times, held = np.reshape([each[:2] for each in decisions], (-1, 2)).T
-        return cls(names, times, held, cells[0].astype(int), cells[1], cells[2])
+        return cls(names, times, held, cells[0].astype(int), cells[1], cells[2], cells[3] > 0)
 
     def of(self, decision: int) -> list[Reason]:
-        cells = (each[decision].tolist() for each in (self.columns, self.readings, self.shares))
+        arrays = self.columns, self.readings, self.shares, self.highs
+        cells = (each[decision].tolist() for each in arrays)
         return [Reason(self.names[c], *rest) for c, *rest in zip(*cells, strict=True) if c >= 0]
 
 
@@ -62,8 +65,8 @@ class Explainer:
 
     def strongest(
         self, features: NDArray, rows: NDArray, held: NDArray, actions: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """The last three arrays of `Reasons`. `features` has the rows before the first, too."""
+    ) -> tuple[NDArray, ...]:
+        """The last four arrays of `Reasons`. `features` has the rows before the first, too."""
         pushes = self.pushes(features, rows, held, actions).clip(min=0)
         pushes = np.pad(pushes, ((0, 0), (0, TOP)))
         order = np.argsort(-pushes, axis=1, kind="stable")[:, :TOP]
@@ -72,7 +75,8 @@ class Explainer:
         named = shares >= _LEAST_SHARE
         columns = np.where(named, np.pad(self._active, (0, TOP))[order], -1).astype(np.int32)
         readings = features[rows[:, None] + self._width - 1, columns]
-        return columns, np.where(named, readings, np.nan), np.where(named, shares, np.nan)
+        figures = (np.where(named, each, np.nan) for each in (readings, shares))
+        return columns, *figures, named & (readings > self._scaling.mean[columns])
 
     def pushes(self, features: NDArray, rows: NDArray, held: NDArray, actions: NDArray) -> NDArray:
         """(rows, columns with weight): what each adds to the action's lead over its rival."""

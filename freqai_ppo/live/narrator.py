@@ -22,11 +22,12 @@ from freqai_ppo.files import sweep
 from freqai_ppo.live.host import Host
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, sides_of
-from freqai_ppo.report.reason_text import fill_text
+from freqai_ppo.report.reason_text import NO_SIGNAL, fill_text
 from freqai_ppo.storage.bot_status import STATUS, add_fill, save_status
 from freqai_ppo.walkforward.loop import WalkForward
 
 GATHERING = 0.5  # seconds for which a save waits for the other pairs
+_REMEMBERED = 10  # earlier decisions of each pair
 
 
 class Narrator:
@@ -35,7 +36,9 @@ class Narrator:
     def __init__(self, loop: WalkForward, host: Host) -> None:
         assert loop.store
         self._loop, self._host, self._root = loop, host, loop.store.root
-        self._latest: dict[str, tuple[Decision, Callable[[], list[Reason]]]] = {}  # by pair
+        # By pair, oldest first: a limit order can fill some candles after its decision.
+        self._recent: dict[str, list[tuple[Decision, Callable[[], list[Reason]]]]] = {}
+        self._positions: dict[str, int] = {}
         self._told: dict[str, str] = {}  # by pair, its last order
         self._thread = ThreadPoolExecutor(1, "freqai-ppo-status")
         self._pending, self._stopped = threading.Event(), threading.Event()
@@ -56,7 +59,7 @@ class Narrator:
         record = agent and agent.record
         if agent and values[0, -1] == 1:
             target = table_of(values, agent.policy.levels)[:, held]
-            rows = [frame.iloc[-agent.conv_width :]]
+            rows = frame.iloc[-agent.conv_width :].copy()  # a view would keep the whole frame
             action = int(sides_of(target)[0])
             why = cache(partial(self._reasons, pair, agent, rows, held, target))  # type: ignore[assignment]
         trained = (
@@ -64,26 +67,28 @@ class Narrator:
             if record
             else (None, None)
         )
-        self._latest[pair] = Decision(pair, candle, held, held, action, obstacle, *trained), why
+        decision = Decision(pair, candle, held, held, action, obstacle, *trained)
+        self._positions[pair] = held
+        self._recent[pair] = [*self._recent.get(pair, [])[-_REMEMBERED:], (decision, why)]
         self.save_soon()
 
     def filled(self, fill: Fill, *, forced: bool) -> None:
         """`forced` is an order that freqtrade says no signal made, such as a stop-loss."""
         if self._told.get(fill.pair) == fill.order:
             return
-        self._told[fill.pair], obstacle = fill.order, ""
-        if fill.pair in self._latest:
-            decision, why = self._latest[fill.pair]
-            position = FLAT if fill.kind == "exit" else fill.side
-            self._latest[fill.pair] = replace(decision, position=position), why
-            wanted = FLAT if decision.obstacle else decision.action
-            step = seconds_of(self._host.timeframe)
-            follows = (wanted == fill.side) != (fill.kind == "exit")
-            if follows and not forced and fill.time // step * step == decision.candle + step:
-                obstacle = decision.obstacle
-                reasons = [] if obstacle else why()
-                fill = replace(fill, candle=decision.candle, held=decision.held, reasons=reasons)
-        keep_fill(self._root, fill, obstacle)
+        self._told[fill.pair] = fill.order
+        self._positions[fill.pair] = FLAT if fill.kind == "exit" else fill.side
+        cause, step = NO_SIGNAL if forced else "", seconds_of(self._host.timeframe)
+        for decision, why in () if forced else self._recent.get(fill.pair, ()):
+            if step <= fill.time - decision.candle < 2 * step:
+                wanted = FLAT if decision.obstacle else decision.action
+                cause = NO_SIGNAL
+                if (wanted == fill.side) != (fill.kind == "exit"):
+                    cause, reasons = decision.obstacle, [] if decision.obstacle else why()
+                    fill = replace(
+                        fill, candle=decision.candle, held=decision.held, reasons=reasons
+                    )
+        keep_fill(self._root, fill, cause)
         self.save_soon()
 
     def stop(self) -> None:
@@ -92,13 +97,12 @@ class Narrator:
         self._save()
 
     def _reasons(
-        self, pair: str, agent: Agent, rows: list[DataFrame], held: int, target: NDArray
+        self, pair: str, agent: Agent, rows: DataFrame, held: int, target: NDArray
     ) -> list[Reason]:
         try:
-            features = agent.features_of(rows[0])[-agent.conv_width :]
+            features = agent.features_of(rows)[-agent.conv_width :]
         except UserError:  # a decision from before a restart, and the strategy has changed since
             return []
-        rows[0] = rows[0].copy()  # a view would keep the whole frame
         labels = [column.label for column in self._loop.features.columns(pair, agent.features)]
         row, before = np.zeros(1, int), np.array([held])
         found = agent.explainer.strongest(features, row, before, target)
@@ -126,18 +130,18 @@ class Narrator:
             written=int(time.time()),
             stopped=self._stopped.is_set(),
             decisions=[
-                replace(own, reasons=why())
-                for own, why in list(self._latest.values())
-                if own.pair in listed or own.position != FLAT
+                replace(own, position=self._positions[own.pair], reasons=why())
+                for *_, (own, why) in list(self._recent.values())
+                if own.pair in listed or self._positions[own.pair] != FLAT
             ],
         )
         with suppress(OSError):  # the track record's own saves will say so
             save_status(self._root, status)
 
 
-def keep_fill(root: Path, fill: Fill, obstacle: str = "") -> None:
+def keep_fill(root: Path, fill: Fill, cause: str = "") -> None:
     if fill.kind != "resize":
-        logger.info(fill_text(fill, obstacle))
+        logger.info(fill_text(fill, cause))
     try:
         add_fill(root, fill)
     except OSError as error:

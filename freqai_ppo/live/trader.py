@@ -116,8 +116,8 @@ class Trader:
 
     def stop(self) -> None:
         self.scheduler.stop()
-        self.narrator.stop()
         self._log.save(rewrite_at=0)
+        self.narrator.stop()
 
     def _alert(self, pair: str, trouble: str | None) -> None:
         """`trouble` is why it has no prediction."""

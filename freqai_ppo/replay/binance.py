@@ -20,6 +20,8 @@ _APIS = {
     "dapi/v1": ("dapiPublic", "dapiPrivate", "dapiPrivateV2", "dapiData"),
     "other/v1": (*_SAPI, "eapiPublic", "eapiPrivate", "papi", "papiV2"),
 }
+# A user's proxy would be asked for loopback too.
+_NO_PROXY = dict.fromkeys(("httpProxy", "httpsProxy", "socksProxy", "proxyUrl", "aiohttp_proxy"))
 _FILTERS = [
     {"filterType": "PRICE_FILTER", "minPrice": "1e-10", "maxPrice": "1e9", "tickSize": "1e-10"},
     {"filterType": "LOT_SIZE", "minQty": "1e-6", "maxQty": "1e15", "stepSize": "1e-6"},
@@ -40,7 +42,8 @@ def offline_config(url: str, limits: Limits) -> dict[str, Any]:
             "name": "binance",
             "enable_ws": False,
             "only_from_ccxt": True,
-            "ccxt_config": {"urls": {"api": urls}, "enableRateLimit": False},
+            "ccxt_config": {"urls": {"api": urls}, "enableRateLimit": False, **_NO_PROXY},
+            **{f"ccxt_{kind}_config": dict(_NO_PROXY) for kind in ("sync", "async")},
             **({"_ft_has_params": smaller} if smaller else {}),
         },
     }

@@ -33,14 +33,17 @@ def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
         "each pair. Each edit that you try on the same dates is another chance for luck."
     )
     lines = [*columns(rows, "<<"), *wrapped(tally)]
+    title = _ANSWERS[_answer(result)]
     if paper := _on_paper(first, second):
         gap, margin = paper.difference, paper.margin
         figure = interval(gap, gap - margin, gap + margin) if known else percent(gap)
         lines += wrapped(f"With no gate, B - A is {figure}. {_ANSWERS[_answer(paper)]}")
+        if not any(result.totals) and any(paper.totals):
+            title = "NEITHER TRADED on these dates, so only their paper trades can differ."
     changes = differences(first, second) or ["nothing that is stored"]
     lines += ["", "What differs, from A to B:"]
     lines += [f"  {part}" for change in changes for part in wrapped(printable(change))]
-    return block(_ANSWERS[_answer(result)], lines)
+    return block(title, lines)
 
 
 def comparison_json(first: TrackRecord, second: TrackRecord) -> dict[str, Any]:

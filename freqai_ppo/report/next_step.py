@@ -27,7 +27,7 @@ def next_step(track: TrackRecord, result: Performance | None) -> str:
 
 def _step(track: TrackRecord, result: Performance | None) -> str:
     screen = track.screen
-    if track.windows[-1].record.mode != "backtest" or track.windows[-1].followed is not None:
+    if track.windows[-1].trade_when:  # only a bot's windows have their own
         return (
             "run `freqai-ppo status`, which sets this against what the backtest led one to expect."
         )

@@ -138,7 +138,10 @@ def _why(own: Decision) -> list[str]:
     if own.action is None or (own.obstacle and own.action == FLAT):
         return textwrap.wrap(own.obstacle, 48) or [""]
     if own.obstacle:
-        return [f"not allowed; on paper it goes {SIDES[own.action]}:", *reason_lines(own.reasons)]
+        return [
+            f"not allowed to trade; it would go {SIDES[own.action]}:",
+            *reason_lines(own.reasons),
+        ]
     if own.action != own.position:
         wish = f"the agent chose {SIDES[own.action]}, and freqtrade is not:"
         return [wish, *reason_lines(own.reasons)]

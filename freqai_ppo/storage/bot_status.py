@@ -44,4 +44,4 @@ def load_fills(root: Path) -> list[Fill]:
 
 
 def _with_reasons(kind: type[T], data: dict[str, Any]) -> T:
-    return formats.made(kind, data | {"reasons": [Reason(*each[:3]) for each in data["reasons"]]})
+    return formats.made(kind, data | {"reasons": [Reason(*each[:4]) for each in data["reasons"]]})

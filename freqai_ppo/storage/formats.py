@@ -58,7 +58,7 @@ _KEYS = {
 # Left out where they are empty, since a stored window is found by its record's text.
 _LATER_KEYS = ("pairs", "refitted")
 _PRICES = ("opens", "highs", "lows", "funding")
-_REASONS = ("times", "held", "columns", "readings", "shares")
+_REASONS = ("times", "held", "columns", "readings", "shares", "highs")
 ATTRIBUTES = {
     kind: {key.split("=")[0]: key.split("=")[-1] for key in keys.split()}
     for kind, keys in _KEYS.items()

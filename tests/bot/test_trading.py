@@ -76,7 +76,8 @@ def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width
     }
     for fill in (fill for fill in load_fills(user.models) if fill.candle):
         for own, other in zip(fill.reasons, expected[fill.candle, fill.held], strict=True):
-            assert (own.feature, own[1:]) == (other.feature, pytest.approx(other[1:], rel=1e-3))
+            assert (own.feature, own.high) == (other.feature, other.high)
+            assert own[1:3] == pytest.approx(other[1:3], rel=1e-3)
     user.ours("report", "--bot")
     assert "% of the push" in (user.models / "report_bot.html").read_text("utf-8")
 

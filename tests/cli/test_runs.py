@@ -88,6 +88,7 @@ def test_the_screen_alone_gives_the_backtests_second_opinion(first):
 def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists_it(first, again):
     config = json.loads((again.folder / "config.json").read_text())
     config["exchange"] = {"name": "okx", "key": "k", "secret": "s", "pair_whitelist": [BTC, ETH]}
+    config["exchange"]["ccxt_config"] = {"httpsProxy": "http://127.0.0.1:1"}  # nothing listens
     config["freqai"]["rl_config"]["trade_when"] = "edge"
     write_config(again.folder / "config.json", config)
     shutil.copytree(again.datadir, again.user_data / "data" / "okx")

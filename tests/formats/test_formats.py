@@ -195,14 +195,18 @@ def test_a_version_1_run_keeps_its_name_its_screen_and_its_reasons():
     track = TrackStore(V1 / "named").backtest()
     assert (track.label, track.origin.settings["train_period_days"]) == ("named@1", 20)
     assert [relation.indicator for relation in track.screen.found] == ["swing"]
-    assert track.windows[0].reasons.of(0) == [("swing", 1, 1)]
+    assert track.windows[0].reasons.of(0) == [("swing", 1, 1, True)]
     ((_, stored),), ((origin, made),) = (TrackStore(V1 / n).listing() for n in ("named", "gated"))
     assert (stored.trades, made.trades, origin.number, origin.strategy) == (26, 16, 1, "")
 
 
 def test_a_version_1_status_and_its_fills_give_their_values():
     (decision,), (fill,) = load_status(V1 / "named").decisions, load_fills(V1 / "named")
-    assert (decision.pair, decision.position, decision.reasons) == ("A/X", 1, [("swing", 1, 1)])
+    assert (decision.pair, decision.position, decision.reasons) == (
+        "A/X",
+        1,
+        [("swing", 1, 1, True)],
+    )
     assert (fill.price, fill.candle, fill.buys) == (pytest.approx(100.1), decision.candle, True)
 
 

@@ -52,7 +52,7 @@ def test_status_answers_from_the_first_candle_and_finds_a_rehearsal(
     figures = json.loads(status(capsys, tmp_path, 8, "--format", "json"))
     (pair,) = figures["pairs"]
     assert (figures["state"], pair["position"], pair["agent_age_hours"]) == ("running", "long", 8)
-    assert pair["reasons"] == [{"feature": "swing", "reading": 1, "share": 1}]
+    assert pair["reasons"] == [{"feature": "swing", "reading": 1, "share": 1, "high": True}]
     assert "profit, X" in status(capsys, tmp_path, 8)  # in its wallet's money, from the first day
     assert "MISSED A CANDLE" in status(capsys, tmp_path, 10)
     bot.trader.narrator.stop()
@@ -70,15 +70,28 @@ def test_each_order_is_logged_once_with_its_reasons_or_its_other_cause(tmp_path,
     bot.run(range(2, 5))  # it turns short
     narrator.filled(replace(fill_at(4, "exit"), order="stop"), forced=True)
     narrator.filled(fill_at(4, "exit"), forced=False)
+    narrator.filled(
+        replace(fill_at(2), order="limit"), forced=False
+    )  # two candles after it was placed
+    narrator.filled(fill_at(-5), forced=False)  # placed before a restart
     assert [line for line in caplog.messages if " at 100" in line] == [
-        "A/X entered long at 100. Why:\n  swing is 1: 100% of the push",
+        "A/X entered long at 100. Why:\n  swing is high at 1: 100% of the push",
         *["A/X left its long at 100, not by its agent's signal (tag)."] * 2,
-        "A/X left its long at 100. Why:\n  swing is -1: 100% of the push",
+        "A/X left its long at 100. Why:\n  swing is low at -1: 100% of the push",
+        "A/X entered long at 100. Why:\n  swing is high at 1: 100% of the push",
+        "A/X entered long at 100, on a decision that is no longer at hand (tag).",
     ]
     with (tmp_path / FILLS).open("a") as file:
         file.write('\n{"version": 1, "pa')
     narrator.filled(fill_at(1), forced=False)  # reported again
-    assert [bool(fill.candle) for fill in load_fills(tmp_path)] == [True, False, False, True]
+    assert [bool(fill.candle) for fill in load_fills(tmp_path)] == [
+        True,
+        False,
+        False,
+        True,
+        True,
+        False,
+    ]
 
 
 def test_an_exit_that_the_gate_forces_is_not_put_down_to_features(tmp_path, pool, caplog):

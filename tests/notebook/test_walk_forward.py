@@ -36,7 +36,7 @@ def test_the_result_holds_what_following_the_feature_makes(walk, tmp_path):
     }
     assert "2 windows  2024-01-21 to 2024-02-20  nb@1  DataFrames\n" in repr(result)
     result.save_page(tmp_path / "page.html")
-    assert "swing is -1: 100% of the push" in (tmp_path / "page.html").read_text("utf-8")
+    assert "swing is low at -1: 100% of the push" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_frames_as_users_have_them_give_the_same_positions(walk):

@@ -91,6 +91,11 @@ def test_compare_tells_skill_from_luck():
     assert comparison_text(skilled, lucky).startswith("B IS WORSE")
     assert comparison_text(lucky, other).startswith("CANNOT TELL")
     assert comparison_text(lucky, lucky).startswith("NO DIFFERENCE")
+    closed = comparison_text(
+        *(track_of(p, returns, verdict="no_edge") for p in (0 * positions, positions))
+    )
+    assert closed.startswith("NEITHER TRADED")
+    assert "B IS BETTER" in " ".join(closed.split())
     assert compare(lucky, skilled).totals[1] == pytest.approx(judged(positions, returns)[0].profit)
 
     unsteady = replace(

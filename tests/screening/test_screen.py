@@ -48,9 +48,10 @@ def test_the_break_even_fee_is_the_gain_over_the_turnover(fee, pays):
     ("make", "name"), [(faint_market, "strong"), (trending_market, "momentum120")]
 )
 def test_the_strongest_feature_of_a_faint_edge_is_found(make, name):
-    found = [relation.indicator for relation in screened(make(1).panel).found]
-    assert found[0] == name
-    assert not any(each.startswith("noise") for each in found)
+    runs = [[own.indicator for own in screened(make(seed).panel).found] for seed in range(5)]
+    assert all(name in found for found in runs)
+    assert sum(found[0] == name for found in runs) >= 4
+    assert sum(any(each.startswith("noise") for each in found) for found in runs) <= 1
 
 
 @pytest.mark.parametrize("drift", [0, 4])
