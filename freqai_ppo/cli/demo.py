@@ -37,7 +37,8 @@ def _backtest(folder: Path) -> int:
     with ReplayExchange(CandleFeed(folder / "generated")) as exchange:
         config = _config(folder, exchange, {})
         arguments = ("--datadir", str(folder / "generated"), "--timerange", "20240701-20250626")
-        status = _freqtrade("backtesting", "--config", str(config), *arguments)
+        note = "GENERATED candles, with a planted edge"
+        status = _freqtrade("backtesting", "--config", str(config), *arguments, "--notes", note)
     if status == 0:
         print(f"Report: {(folder / 'models' / 'generated' / 'report.html').resolve()}")
     return status

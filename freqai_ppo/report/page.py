@@ -46,7 +46,12 @@ def track_page(track: TrackRecord) -> bytes:
     about = [origin.note, f"{last.timeframe} {last.trading_mode}", scope(track, ", ")]
     subtitle = " · ".join(filter(None, about))
     return Page(
-        name, subtitle, cards, _lead(track, result), sections, next_step(track, result)
+        name,
+        subtitle,
+        cards,
+        _lead(track, result),
+        sections,
+        next_step(track, result).replace("`", ""),
     ).html()
 
 
@@ -67,10 +72,10 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
     account, wallet = result.account, track.wallets[0]
     traded = bool(len(account.trades))
     profit = f"{money(account.profit, wallet.balance)} {wallet.currency}"
-    evidence = f"evidence {evidence_text(track.gate)} of {needed(track.trials):,.0f}"
+    evidence = f"evidence {evidence_text(track.gate)}, needs {needed(track.trials):,.0f}"
     others = (f"{own.profit / wallet.balance:+.1%}" for own in (result.ungated, result.holding))
     return [
-        Card("Edge", "proven" if track.proven else "not shown", evidence),
+        Card("Edge on these dates", "proven" if track.proven else "not shown", evidence),
         Card("Return", f"{account.profit / wallet.balance:+.2%}" if traded else "0%", profit),
         Card("On paper, no gate", next(others), f"holding {next(others)}"),
         Card("Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as in freqtrade"),

@@ -153,7 +153,7 @@ def test_the_pages_draw_offline_and_show_names_as_text(first):
         page.goto((first.models / "report.html").as_uri())
         assert page.inner_text("h1") == "Mine, run ppo@1"
         assert f"{first.result()['profit_total']:+.2%}" in page.inner_text(".cards")
-        assert page.inner_text(".next") in " ".join(first.log.split())
+        assert page.inner_text(".next") in " ".join(first.log.replace("`", "").split())
 
         busiest = first.trades()["pair"].value_counts().sort_index().idxmax()
         chart = page.locator("details details", has_text=f"{busiest}: ").first
