@@ -21,7 +21,9 @@ def placebo(arguments: Namespace) -> None:
     seeds = _seeds(arguments)
     with _subject(arguments) as subject:
         result = placebos.placebo(subject, seeds, _say)
-    print_result(arguments, placebos.placebo_text(result), placebos.placebo_json(result))
+    print_result(
+        arguments, lambda: placebos.placebo_text(result), lambda: placebos.placebo_json(result)
+    )
 
 
 def power(arguments: Namespace) -> None:
@@ -32,7 +34,11 @@ def power(arguments: Namespace) -> None:
         )
     with _subject(arguments) as subject:
         found = powers.power(subject, seeds, sharpe, arguments.feature, _say)
-    print_result(arguments, powers.power_text(found, sharpe), powers.power_json(found, sharpe))
+    print_result(
+        arguments,
+        lambda: powers.power_text(found, sharpe),
+        lambda: powers.power_json(found, sharpe),
+    )
 
 
 def _seeds(arguments: Namespace) -> range:

@@ -4,17 +4,21 @@ import csv
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
-def print_result(arguments: Namespace, text: str, figures: dict[str, Any]) -> None:
-    print(json.dumps(figures, indent=1, ensure_ascii=False) if arguments.format == "json" else text)
+def print_result(
+    arguments: Namespace, text: Callable[[], str], figures: Callable[[], dict[str, Any]]
+) -> None:
+    as_json = arguments.format == "json"
+    print(json.dumps(figures(), indent=1, ensure_ascii=False) if as_json else text())
 
 
-def print_csv(rows: Sequence[dict[str, Any]]) -> None:
+def print_csv(rows: Sequence[dict[str, Any]], header: Sequence[str] = ()) -> None:
+    """`header` is for where there may be no rows."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(rows[:1])
+    writer.writerow(header or rows[0])
     writer.writerows(map(_cell, row.values()) for row in rows)
 
 

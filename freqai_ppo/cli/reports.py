@@ -1,6 +1,7 @@
 """`freqai-ppo report`, `importance`, `compare` and `runs`."""
 
 from argparse import Namespace
+from typing import Any
 
 from freqai_ppo.cli.output import print_csv, print_result
 from freqai_ppo.cli.places import run_folder, run_folders, track_of, user_config, user_data
@@ -12,6 +13,7 @@ from freqai_ppo.importance.pooled import kinds_of
 from freqai_ppo.report.comparison_text import comparison_json, comparison_text
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.ranking import (
+    ENTRY_KEYS,
     POOLED,
     advice,
     importance_entries,
@@ -31,13 +33,16 @@ def report(arguments: Namespace) -> None:
     track, folder = track_of(arguments, arguments.run)
     path = arguments.output or folder / ("report_bot.html" if arguments.bot else "report.html")
     write_atomically(path, track_page(track))
-    text = f"{summary(track, Importance().top)}\nReport: {path.resolve()}"
-    print_result(arguments, text, result_json(track))
+    print_result(
+        arguments,
+        lambda: f"{summary(track, Importance().top)}\nReport: {path.resolve()}",
+        lambda: result_json(track),
+    )
 
 
 def compare(arguments: Namespace) -> None:
     tracks = [track_of(arguments, name)[0] for name in (arguments.a, arguments.b)]
-    print_result(arguments, comparison_text(*tracks), comparison_json(*tracks))
+    print_result(arguments, lambda: comparison_text(*tracks), lambda: comparison_json(*tracks))
 
 
 def runs(arguments: Namespace) -> None:
@@ -49,7 +54,7 @@ def runs(arguments: Namespace) -> None:
     if not found:
         raise UserError(f"{where} holds no finished backtest. Run one, or pass --userdir.")
     found.sort(key=lambda run: run[1].made)
-    print_result(arguments, runs_text(found), runs_json(found))
+    print_result(arguments, lambda: runs_text(found), lambda: runs_json(found))
 
 
 def importance(arguments: Namespace) -> None:
@@ -61,12 +66,19 @@ def importance(arguments: Namespace) -> None:
             "Correlations and patterns are asked for in rl_config.importance."
         )
     kinds = [arguments.by] if arguments.by else kinds
-    rows = [row for kind in kinds for row in importance_entries(track, kind)]
     if arguments.format == "csv":
-        print_csv(rows)
+        print_csv(_entries(track, kinds), ENTRY_KEYS)
     else:
-        notes = {"advice": advice(track, 10**6), "checks": track.checks}
-        print_result(arguments, _tables(track, kinds), {"version": 1, "importance": rows, **notes})
+        print_result(arguments, lambda: _tables(track, kinds), lambda: _figures(track, kinds))
+
+
+def _entries(track: TrackRecord, kinds: list[str]) -> list[dict[str, Any]]:
+    return [entry for kind in kinds for entry in importance_entries(track, kind)]
+
+
+def _figures(track: TrackRecord, kinds: list[str]) -> dict[str, Any]:
+    notes = {"advice": advice(track, 10**6), "checks": track.checks}
+    return {"version": 1, "importance": _entries(track, kinds), **notes}
 
 
 def _tables(track: TrackRecord, kinds: list[str]) -> str:

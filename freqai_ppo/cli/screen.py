@@ -3,10 +3,11 @@
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from functools import partial
 
 from freqai_ppo.cli.output import print_csv, print_result
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.frames import source_of
+from freqai_ppo.freqai.frames import frames_of
 from freqai_ppo.freqai.offline import backtest_config
 from freqai_ppo.report.screen_text import screen_entries, screen_json, screen_text
 from freqai_ppo.screening.screener import LEAST_CANDLES, screen_of
@@ -17,7 +18,7 @@ _TOP = 15
 
 def screen(arguments: Namespace) -> None:
     config = backtest_config(arguments.freqtrade)
-    with redirect_stdout(sys.stderr), source_of(config) as source:  # a strategy may print
+    with redirect_stdout(sys.stderr), frames_of(config) as source:  # a strategy may print
         pairs = (screened_rows(data, source.splits) for _, data in source.frames())
         found = screen_of(pairs, source.model.loop.features)
     if not found:
@@ -29,5 +30,5 @@ def screen(arguments: Namespace) -> None:
     if arguments.format == "csv":
         print_csv(entries)
     else:
-        text = screen_text(found, kinds[0], None if arguments.by else _TOP)
-        print_result(arguments, text, screen_json(found, entries))
+        text = partial(screen_text, found, kinds[0], None if arguments.by else _TOP)
+        print_result(arguments, text, partial(screen_json, found, entries))

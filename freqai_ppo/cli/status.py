@@ -34,7 +34,7 @@ def status(arguments: Namespace) -> None:
 
     folder, *others = sorted(bots, key=rank, reverse=True)
     standing = _standing(folder, bots[folder], now)
-    print_result(arguments, status_text(standing), status_json(standing))
+    print_result(arguments, lambda: status_text(standing), lambda: status_json(standing))
     for other in others:
         state = state_of(bots[other], now)
         print(f"Also, {state}: freqai-ppo status {printable(str(other))}", file=sys.stderr)

@@ -1,6 +1,5 @@
 """`freqai-ppo switch`."""
 
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.cli.example import EXAMPLE
+from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import overriding
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
@@ -52,10 +52,8 @@ def switch(arguments: Namespace) -> None:
             "lost": [*plan.lost, *_shadowed(plan, Path(ours.__file__))],
             "commands": commands,
         }
-    if arguments.format == "json":
-        print(json.dumps({"version": 1, "strategy": plan.name, **result}, indent=1))
-    else:
-        print(*(_section(_TITLES[key], own) for key, own in result.items() if own), sep="\n\n")
+    text = "\n\n".join(_section(_TITLES[key], own) for key, own in result.items() if own)
+    print_result(arguments, lambda: text, lambda: {"version": 1, "strategy": plan.name, **result})
 
 
 def _write(files: dict[Path, bytes], *, force: bool) -> None:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from freqai_ppo.agent.record import SIGNIFICANCE, Validation
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.ledger import Ledger, candle_returns
+from freqai_ppo.screening.screen import POWER_Z
 
 DRAWS = 2000
 _CHUNK = 2048  # candles whose random signs are held at once
 _ROUNDING = 1e-9
-_LEAST_Z, _POWER_Z = 1.645, 0.842  # the normal's quantiles at 95% and 80%
+_LEAST_Z = 1.645  # the normal's quantile at 95%
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def judge(
         verdict = "edge" if p_value <= SIGNIFICANCE else "promising"
 
     hurdle = np.quantile(null[0], (1 - SIGNIFICANCE) ** (1 / trials))
-    z = max(hurdle / (np.linalg.norm(earned[0], axis=1).max() or 1), _LEAST_Z) + _POWER_Z
+    z = max(hurdle / (np.linalg.norm(earned[0], axis=1).max() or 1), _LEAST_Z) + POWER_Z
     moves = np.linalg.norm(earned[1, 0]) > 1e-12
     return Validation(
         verdict=verdict,

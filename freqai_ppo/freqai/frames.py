@@ -64,7 +64,7 @@ class Source:
 
 
 @contextmanager
-def source_of(config: Config) -> Iterator[Source]:
+def frames_of(config: Config) -> Iterator[Source]:
     config = deepcopy(config)
     config["freqai"]["activate_tensorboard"] = False
     with plain_errors(), elsewhere(config) as config, closing(unconnected(config)) as exchange:

@@ -101,10 +101,13 @@ class Parts:
         self.reward, self.callbacks = reward_of(kind), callbacks_of(model)
         refuse_unused(kind)
         self.code = code_digest(kind, self.callbacks)
-        self.has_files = all(map(source_of, [*_fits(kind), *map(type, self.callbacks)]))
+        self._kind = kind
         self.own = OwnCode(
             self.reward.env is not MarketEnv, bool(_fits(kind)), self.reward.is_timed()
         )
+
+    def has_files(self) -> bool:
+        return all(map(source_of, [*_fits(self._kind), *map(type, self.callbacks)]))
 
 
 class Setup(Parts):

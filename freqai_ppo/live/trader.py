@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,13 @@ from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 
 PATIENCE = 60  # seconds that a start waits for agents, where trades would else be closed
-_CHOOSES_FLAT = "the agent chooses flat."
+
+
+class _Decision(NamedTuple):
+    values: NDArray  # the last candle's prediction
+    agent: Agent | None = None
+    obstacle: str = ""  # what keeps the pair idle
+    chooses_flat: bool = False
 
 
 class Trader:
@@ -83,25 +90,25 @@ class Trader:
         """
         times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
         values, kept = np.zeros((1, len(prediction_columns(self._levels)))), DataFrame()
-        known, agent = frame, None
+        known, agent, chooses_flat = frame, None, False
         try:
             known = self._loop.features.as_known(pair, frame)
             names = self._loop.features.names(pair, frame)
             state = self._state(pair, known, names, int(times[-1]))
-            values, reason = self._decide(state, agent := state.own.agent, known, names, times)
+            values, agent, obstacle, chooses_flat = self._decide(state, known, names, times)
             stale = [gap for gap in feeding(gaps, pair, names) if gap.covers(times[-1])]
             if stale and values[0, -1] != 1:
-                reason = f"{stale[0].lack}, and features are made from them."
+                obstacle = f"{stale[0].lack}, and features are made from them."
             kept = self._loop.features.kept(pair, frame)
             self._mistaken.discard(pair)
         except UserError as error:
             self._mistaken.add(pair)
             if self._mistaken.issuperset(self._host.whitelist()) and not self._host.has_trades():
                 raise
-            reason = str(error)
+            obstacle = str(error)
         self._log.add(pair, times, values)
         self._recorder.saw(pair, frame)
-        obstacle = "" if reason == _CHOOSES_FLAT else reason or ""
+        reason = obstacle or ("the agent chooses flat." if chooses_flat else None)
         self.narrator.decided(pair, int(times[-1]), known, values, agent, obstacle)
         if reason != self._idle.get(pair) and reason:
             level = logging.ERROR if pair in self._mistaken else logging.INFO
@@ -219,33 +226,29 @@ class Trader:
         return agent.drifted(state.spec.pair, data.in_order(agent.features).features[-1])
 
     def _decide(
-        self,
-        state: PairState,
-        agent: Agent | None,
-        frame: DataFrame,
-        names: tuple[str, ...],
-        times: NDArray,
-    ) -> tuple[NDArray, str | None]:
-        """The last candle's prediction, and why the pair is idle if it is."""
+        self, state: PairState, frame: DataFrame, names: tuple[str, ...], times: NDArray
+    ) -> _Decision:
         pair = state.spec.pair
         values = self._log.at(pair, times[-1:])
-        # After a restart, what was decided on this candle stands.
-        if values[0, -1] != 1:
-            opened = bool(self._gatekeeper and self._gatekeeper.allows(state.now))
+        undecided = values[0, -1] != 1  # after a restart, what was decided on this candle stands
+        opened = bool(undecided and self._gatekeeper and self._gatekeeper.allows(state.now))
+        agent = state.own.agent  # only now, since a retrain may end while the gate waits
+        if undecided:
             values, reason = self._predict(state, agent, frame, names, int(times[-1]))
             values[0, GATE_COLUMN] = opened
             if reason:
-                return values, reason
+                return _Decision(values, agent, reason)
         if self._gatekeeper and not values[0, GATE_COLUMN]:
-            return values, "the gate is closed, so it trades on paper only."
+            return _Decision(values, agent, "the gate is closed, so it trades on paper only.")
         rule = self._loop.settings.rl.trade_when
         if agent and not agent.record.validation.may_trade(rule):
             verdict = agent.record.validation.verdict.replace("_", " ")
-            return values, f'the verdict ({verdict}) forbids trading, as trade_when is "{rule}".'
+            reason = f'the verdict ({verdict}) forbids trading, as trade_when is "{rule}".'
+            return _Decision(values, agent, reason)
         # The database is slow to ask, and most rows have one answer for every position.
         flat = values[0, : SHORT + 1] == FLAT
         stays_flat = flat.all() or (flat.any() and flat[self._host.position(pair)])
-        return values, _CHOOSES_FLAT if stays_flat else None
+        return _Decision(values, agent, chooses_flat=bool(stays_flat))
 
     def _predict(
         self,

@@ -20,6 +20,11 @@ def seconds_of(timeframe: str) -> int:
     return int(timeframe[:-1]) * _UNITS[timeframe[-1]]
 
 
+def timeframe_name(seconds: int) -> str:
+    unit = next(unit for unit in "dhms" if not seconds % _UNITS[unit])
+    return f"{seconds // _UNITS[unit]}{unit}"
+
+
 @dataclass(frozen=True)
 class Inputs:
     """Scaled features, led by the `width - 1` rows that the first candle looks back on."""

@@ -9,7 +9,7 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.data.pair import refuse_huge
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import DAY
+from freqai_ppo.market.candles import timeframe_name
 from freqai_ppo.storage.formats import check_version
 from freqai_ppo.text import moment, printable
 
@@ -17,7 +17,6 @@ ATTRS = "freqai_ppo"
 # What a long pays for each coin: since the open before, and at this very open
 FUNDING = ["funding_before_open", "funding_at_open"]
 _PRICES = ["open", "high", "low"]
-_UNITS = (("w", 7 * DAY), ("d", DAY), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def by_pair(frames: Mapping[str, DataFrame] | DataFrame) -> dict[str, DataFrame]:
@@ -74,8 +73,7 @@ def timeframe_of(frames: Mapping[str, DataFrame]) -> tuple[str, int]:
             )
         if steps[pair] != step:
             raise UserError(f"{printable(pair)} has longer candles than another pair. Resample it.")
-    unit, seconds = next(each for each in _UNITS if not step % each[1])
-    return f"{step // seconds}{unit}", step
+    return timeframe_name(step), step
 
 
 def unbroken(frame: DataFrame, pair: str, step: int) -> DataFrame:

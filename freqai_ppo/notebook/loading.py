@@ -5,7 +5,7 @@ from os import PathLike, fspath
 
 from pandas import DataFrame, concat
 
-from freqai_ppo.freqai.frames import source_of
+from freqai_ppo.freqai.frames import frames_of
 from freqai_ppo.freqai.loading import first_signals
 from freqai_ppo.freqai.offline import backtest_config
 from freqai_ppo.freqai.wallet import wallet_of
@@ -37,7 +37,7 @@ def load_frames(
     words = [f"--{name}={fspath(value)}" for name, value in flags if value]
     words += ["--pairs", *([pairs] if isinstance(pairs, str) else pairs)] if pairs else []
 
-    with source_of(backtest_config(words)) as source:
+    with frames_of(backtest_config(words)) as source:
         own, loop, frames = source.strategy, source.model.loop, {}
         firsts = first_signals(source.candles, own, shared=loop.settings.training.shared)
         common = {

@@ -167,7 +167,7 @@ def _loop(
     features = Features(settings.rl, naming, shared=settings.training.shared)
     trainer = Trainer(partial(new_pool, settings), parts.reward, parts.callbacks)
     # Code in a notebook has no file that would show an edit, so its agents are never reused.
-    code = uuid.uuid4().hex if parts.code and not parts.has_files else parts.code
+    code = uuid.uuid4().hex if parts.code and not parts.has_files() else parts.code
     hooks = [*built_in_hooks(settings), *model.hooks]
     return WalkForward(settings, features, trainer, Store(folder, bot=False), hooks, code)
 

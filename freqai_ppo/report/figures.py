@@ -1,7 +1,7 @@
 """The report's figures, as Plotly's JSON."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from html import escape
 from typing import Any
 
@@ -13,7 +13,7 @@ from freqai_ppo.evaluation.gate import CLOSES, OPENS, Gate
 from freqai_ppo.evaluation.performance import Performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import DAY
-from freqai_ppo.text import moment, printable
+from freqai_ppo.text import moment, printable, when
 
 Figure = dict[str, Any]
 
@@ -172,7 +172,7 @@ def line(name: str, times: NDArray, values: NDArray, style: dict[str, Any]) -> d
 
 
 def dates(times: Sequence[int] | NDArray) -> list[str]:
-    return [f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in times]
+    return list(map(when, times))
 
 
 def text(name: str) -> str:

@@ -173,13 +173,13 @@ def _pairs(track: TrackRecord, result: Performance | None) -> list[Section]:
         parts = [part for part in (track.stretches if real else on_paper) if part.pair == pair]
         windows = [window for window in track.windows if window.record.pair == pair]
         latest = max(windows, key=lambda window: window.start).record
-        agent = Section("Its latest agent", parts=_agent(latest), folded=True)
+        agent = [] if latest.pairs else _agent(latest)  # a shared one has a section of its own
         trades = count(made.get(pair, 0), "trade") if real else f"{paper[pair]} on paper only"
         sections.append(
             Section(
                 f"{pair}: {trades}",
                 figures=[trade_chart(parts, windows)] if parts else [],
-                parts=[] if latest.pairs else [agent],
+                parts=[Section("Its latest agent", parts=agent, folded=True)] * bool(agent),
                 folded=bool(sections),
             )
         )

@@ -11,6 +11,8 @@ from freqai_ppo.text import Rows, columns, count, day, interval, listed, share_b
 
 _VALUE = ("value", "value_low", "value_high", "significant", "gross", "fees")
 _FIGURES = ("columns", "reliance", *_VALUE, "direction")
+_OPINIONS = ("try_deleting", "informative", "second_opinion")
+ENTRY_KEYS = ("kind", "feature", *_FIGURES, "used_in", "windows", *_OPINIONS)
 _LISTS = {
     "period": "indicator_periods_candles",
     "timeframe": "include_timeframes",
@@ -93,16 +95,11 @@ def importance_entries(track: TrackRecord, kind: str) -> list[dict[str, Any]]:
     unused, relations = {r.entry.feature for r in idle(track, kind)}, relations_of(track, kind)
 
     def entry(result: Pooled) -> dict[str, Any]:
-        name = result.entry.feature
-        return {
-            "kind": kind,
-            "feature": name,
-            **{figure: getattr(result.entry, figure) for figure in _FIGURES},
-            **{"used_in": result.used_in, "windows": result.windows},
-            "try_deleting": name in unused,
-            "informative": relations[name].found if name in relations else None,
-            "second_opinion": second_opinion(result, relations.get(name)),
-        }
+        relation = relations.get(name := result.entry.feature)
+        figures = (getattr(result.entry, figure) for figure in _FIGURES)
+        opinions = name in unused, relation and relation.found, second_opinion(result, relation)
+        values = kind, name, *figures, result.used_in, result.windows, *opinions
+        return dict(zip(ENTRY_KEYS, values, strict=True))
 
     return list(map(entry, pooled(track, kind)))
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from freqai_ppo.market.candles import DAY
+from freqai_ppo.market.candles import timeframe_name
 from freqai_ppo.report.next_step import after_screen
 from freqai_ppo.screening.screen import FOUND_AT, Relation, Screen
 from freqai_ppo.text import Rows, block, columns, count, day, listed, wrapped
@@ -81,11 +81,7 @@ def reading(screen: Screen, relation: Relation) -> str:
 
 
 def span(screen: Screen, horizon: int) -> str:
-    seconds = horizon * screen.candle_seconds
-    name, unit = next(
-        u for u in (("d", DAY), ("h", 3600), ("m", 60), ("s", 1)) if not seconds % u[1]
-    )
-    return f"{seconds // unit}{name}"
+    return timeframe_name(horizon * screen.candle_seconds)
 
 
 def screen_entries(screen: Screen, kind: str) -> list[dict[str, Any]]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-# The chance of finding anything in a market that has nothing. It is half of the usual 5%, since
-# features made from prices have heavier tails than the test's coin gives them.
+# The chance of finding anything in a market that has nothing. Half of the usual 5% is a margin:
+# features made from prices meet the test's assumptions only roughly.
 FOUND_AT = 0.025
+POWER_Z = 0.842  # the normal's quantile at 80%: what is detectable is found four times in five
 HINT = 2.58  # standard errors: one test in a hundred reaches it by luck
 
 

@@ -12,14 +12,13 @@ from freqai_ppo.data.groups import Features, grouping
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.market.candles import YEAR
 from freqai_ppo.market.ledger import UNREWARDED
-from freqai_ppo.screening.screen import FOUND_AT, Relation, Screen
+from freqai_ppo.screening.screen import FOUND_AT, POWER_Z, Relation, Screen
 from freqai_ppo.screening.sums import HORIZONS, sums_of
 
 DRAWS = 2000
 LEAST_CANDLES = 100
 _MOST_COINS = 500  # for one draw. Past that many blocks, neighbours share one.
 _LONG_BLOCKS = 80
-_POWER_Z = 0.842  # the normal's quantile at 80%
 
 
 class Screener:
@@ -117,7 +116,7 @@ class Screener:
             years=sorted(set(years.tolist())),
             fee=float(np.mean(self._fees)),
             hurdle=float(hurdle),
-            detectable_sharpe=float((hurdle + _POWER_Z) * np.sqrt(YEAR / (end - start))),
+            detectable_sharpe=float((hurdle + POWER_Z) * np.sqrt(YEAR / (end - start))),
             relations=sorted(map(relation, range(len(keys))), key=lambda each: -abs(each.score)),
         )
 

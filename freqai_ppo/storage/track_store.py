@@ -33,13 +33,8 @@ class TrackStore:
     def save_traded(self, path: Path, traded: OutOfSample) -> None:
         write_atomically(path, formats.write_traded(traded))
 
-    def save_backtest(
-        self, track: TrackRecord, files: Sequence[Path], source: str = ""
-    ) -> tuple[TrackRecord, Path]:
-        """Add a run, unless it repeats the last. Earlier runs on its dates add to its trials.
-
-        `source` is a digest of the strategy's file.
-        """
+    def save_backtest(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
+        """Add a run, unless it repeats the last. Earlier runs on its dates add to its trials."""
         run: Run = {
             "trade_when": track.trade_when,
             "checks": list(track.checks),
@@ -66,7 +61,7 @@ class TrackStore:
         track = replace(track, trials=run["trials"], origin=origin)
         run |= {"origin": origin, "headline": headline(track), "screen": track.screen}
         run["caveats"] = list(track.caveats)
-        run["sources"] = sorted({source, *(last.get("sources", []) if repeats else [])})
+        run["sources"] = sorted({origin.source, *(last.get("sources", []) if repeats else [])})
         self._write(path := self.root / "runs" / f"{number:04}.json", run)
         return track, path
 

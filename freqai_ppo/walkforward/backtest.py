@@ -119,7 +119,7 @@ class Recording:
             screen=self._screener.result(),
             origin=origin,
         )
-        track, run = self._tracks.save_backtest(track, list(self._traded), origin.source)
+        track, run = self._tracks.save_backtest(track, list(self._traded))
         for entry in track.gate.changes if settings.trade_when == RECORD else ():
             logger.info(change_sentence(track.gate, entry, wallet))
         work = f"{progress.trained} trained, {len(track.trainings) - progress.trained} reused"

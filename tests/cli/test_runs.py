@@ -14,7 +14,9 @@ from playwright.sync_api import sync_playwright
 
 from freqai_ppo import load_agent
 from freqai_ppo.cli.example import write_config
+from freqai_ppo.cli.output import print_csv
 from freqai_ppo.errors import UserError
+from freqai_ppo.report.ranking import ENTRY_KEYS
 from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.storage.track_store import TrackStore
 from harness.user_dir import BTC, ETH, STRATEGY, TIMERANGE, generate
@@ -72,6 +74,11 @@ def test_importance_gives_the_same_figures_as_a_table_csv_and_json(first):
     assert {row["feature"] for row in rows} == {BOLD, f"'{FORMULA}", "hour"}
     assert float(rows[0]["value_low"]) == lead["value_low"]
     assert f"{lead['value']:+.1%}" in first.ours("importance")
+
+
+def test_a_csv_with_no_rows_still_has_its_header(capsys):
+    print_csv([], ENTRY_KEYS)
+    assert capsys.readouterr().out.startswith("kind,feature,columns,reliance,")
 
 
 def test_the_screen_alone_gives_the_backtests_second_opinion(first):
@@ -164,6 +171,10 @@ def test_the_pages_draw_offline_and_show_names_as_text(first):
         page.evaluate("for (const each of document.querySelectorAll('details')) each.open = true")
         page.wait_for_function("!document.querySelector('.figure > script')")
         assert page.locator(".figure .main-svg").count() >= page.locator(".figure").count() > 10
+        drawn = page.locator("details:has(> .figures .main-svg) > summary").all_text_contents()
+        wanted = ("Result", "Track record", "Verdicts", "by indicator", "over time", "trades")
+        for heading in (*wanted, "Its training", "Its response"):
+            assert any(heading in each for each in drawn), heading
         assert page.locator(".ytick text", has_text=BOLD).first.text_content() == BOLD
         assert page.locator("b").count() == 0
         for text in ("LightGBM on the same rows", "rl_config.baseline", "paper trades", "Mar"):

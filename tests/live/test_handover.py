@@ -107,3 +107,17 @@ def test_a_backtest_that_is_run_later_goes_in_front_and_replaces_none_of_the_bot
     track = BotRecord(tmp_path).track()
     assert max(window.until for window in track.earlier) == before[0].start
     assert track.windows[0].followed.any(axis=1).tolist() == [False] * 30 + [True]
+
+
+def test_an_agent_that_arrives_while_the_gate_waits_decides_that_candle(gated):
+    running = gated()
+    running.run(range(2))
+    own, gatekeeper = running.trader.scheduler.pairs[A].own, running.trader._gatekeeper
+    agent, own.agent, allows = own.agent, None, gatekeeper.allows
+
+    def slowly(now):
+        own.agent = agent
+        return allows(now)
+
+    gatekeeper.allows = slowly
+    assert running.run([2]) == [1]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
@@ -57,7 +58,8 @@ def test_a_chart_gets_the_backtest_of_its_own_strategy_file_and_dates(tmp_path):
     for path, window in zip(paths, windows, strict=True):
         tracks.save_traded(path, window)
     for rule, size, source in (("always", 2, "old"), ("edge", 1, "old"), ("promising", 2, "new")):
-        tracks.save_backtest(TrackRecord("", windows[:size], rule), paths[:size], source)
+        track = TrackRecord("", windows[:size], rule, origin=Origin(source=source))
+        tracks.save_backtest(track, paths[:size])
 
     def charted(source, hours):
         return tracks.charted(source, hour(0).timestamp(), hour(hours).timestamp()).trade_when
