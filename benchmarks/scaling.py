@@ -13,7 +13,8 @@ import pandas as pd
 from benchmarks.commands import peak_memory
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
 from freqai_ppo.data.pair import pair_data
-from freqai_ppo.training.member import Job, train_member
+from freqai_ppo.training.job import Job
+from freqai_ppo.training.member import train_member
 from freqai_ppo.workers.pool import Pool
 from harness.arrays import START, data_from, spec_for, window_from
 from harness.planted import planted_market

@@ -20,15 +20,15 @@ def hang(_, report):
 
 
 def claim_another_release():
-    from freqai_ppo.workers import ray_pool
+    from freqai_ppo.workers import ray_driver
 
-    ray_pool.release = lambda: "99"
+    ray_driver.release = lambda: "99"
 
 
 def lose_patience_with_ray():
-    from freqai_ppo.workers import ray_pool
+    from freqai_ppo.workers import ray_driver
 
-    ray_pool.JOINING, ray_pool.PATIENCE = 1, 1
+    ray_driver.JOINING, ray_driver.PATIENCE = 1, 1
 
 
 def importance_of_a_dataset():

@@ -19,7 +19,6 @@ from freqai_ppo.evaluation.wallet import Wallet, account_of
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.importance.pooled import pooled
 from freqai_ppo.text import block, columns, count, money, printable, wrapped
-from freqai_ppo.walkforward.paper import agents_of
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,9 @@ class Placebos:
 def placebo(subject: Subject, seeds: Sequence[int], say: Callable[[str], None]) -> Placebos:
     real, found, gains = outcome(subject.real()), [], []
     foresight = Foresight(subject.loop.features)
-    for seed in seeds:
-        folds = subject.tossed(seed)
+    for folds, track in subject.runs((own, own) for own in map(subject.tossed, seeds)):
         foresight.add(pairs_of(folds).values())
-        found.append(outcome(track := subject.run(folds)))
+        found.append(outcome(track))
         gains.append(by_candle(ungated(track), lambda p: p.ledger.exposure * p.market)[1])
         profit = money(found[-1].profit_no_gate, subject.wallet.balance)
         say(f"Placebo {len(found)} of {len(seeds)}: {profit} with no gate.")
@@ -73,7 +71,7 @@ def outcome(track: TrackRecord) -> Outcome:
 def _most_valuable(subject: Subject, folds: Sequence[Fold]) -> Leak:
     """Where agents win at coin tosses, and no column shows it on the next candle alone."""
     windows = []
-    for agent, panel, split in agents_of(subject.loop, subject.fit, folds):
+    for agent, panel, split in subject.loop.agents(folds, subject.fit):
         own = panel.trading_in(split).each(lambda data: data.in_order(agent.features))  # noqa: B023
         evaluator = evaluator_of(subject.loop.features, agent)
         windows += evaluator.traded(agent, own, split.end, split.until)

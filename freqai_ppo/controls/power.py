@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from freqai_ppo.config.fields import suggestion
-from freqai_ppo.controls.planting import planted
+from freqai_ppo.controls.planting import Planted, planted
 from freqai_ppo.controls.subject import Subject, pairs_of
 from freqai_ppo.data.columns import Column
 from freqai_ppo.data.groups import matches
+from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.text import block, columns, count, listed, printable, wrapped
@@ -37,7 +38,8 @@ def power(
 ) -> list[Finding]:
     """Real prices may hold an edge of their own, so each run plants its edge in a placebo's."""
     keys, found = np.random.default_rng(seeds[0]).permutation(_candidates(subject, feature)), []
-    for seed, key in zip(seeds, cycle(keys.tolist()), strict=False):
+
+    def run(seed: int, key: str) -> tuple[tuple[str, Planted], Sequence[Fold]]:
         folds = subject.tossed(seed)
         places = {
             pair: [column.key for column in subject.loop.features.columns(pair, data.names)].index(
@@ -46,7 +48,9 @@ def power(
             for pair, data in pairs_of(folds).items()
         }
         market = planted(folds, places, sharpe)
-        track = subject.run(market.folds)
+        return (key, market), market.folds
+
+    for (key, market), track in subject.runs(map(run, seeds, cycle(keys.tolist()))):
         shares = market.share(ungated(track)), market.share(track.stretches)
         found.append(Finding(key, *shares, track.proven))
         say(f"Run {len(found)} of {len(seeds)}: {shares[0]:.0%} of an edge in {printable(key)}.")

@@ -54,10 +54,15 @@ class PairData:
         return len(self.features) - len(self.dates) + 1
 
     @cached_property
+    def complete(self) -> NDArray:
+        """Whether each row has every feature."""
+        return complete_rows(self.features)
+
+    @cached_property
     def usable(self) -> NDArray:
         if not len(self.dates):
             return np.zeros(0, bool)
-        return usable_candles(complete_rows(self.features), self.width)
+        return usable_candles(self.complete, self.width)
 
     @cached_property
     def holes(self) -> list[tuple[int, int]]:
@@ -84,7 +89,9 @@ class PairData:
         features = self.features[first : stop + self.width - 1]
         columns = {name: values[first:stop] for name, values in self.columns.items()}
         dates, prices = self.dates[first:stop], self.prices[first:stop]
-        return PairData(self.spec, self.names, features, dates, prices, columns, self.gaps)
+        part = PairData(self.spec, self.names, features, dates, prices, columns, self.gaps)
+        vars(part)["complete"] = self.complete[first : stop + self.width - 1]
+        return part
 
     def before(self, moment: datetime) -> int:
         """How many candles open before this moment."""
@@ -104,7 +111,7 @@ class PairData:
         return replace(self, spec=replace(self.spec, costs=costs))
 
     def market(self, scaling: Scaling) -> Market:
-        spec, inputs = self.spec, scaling.inputs(self.features, self.width)
+        spec, inputs = self.spec, scaling.inputs(self.features, self.width, self.complete)
         return Market(inputs, self.prices, spec.costs, spec.actions, self.columns, spec.levels)
 
     def frame(self) -> DataFrame:

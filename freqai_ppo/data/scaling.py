@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,12 +35,34 @@ class Scaling:
     def standardised(self, values: NDArray, columns: NDArray | slice) -> NDArray:
         return np.clip((values - self.mean[columns]) * self.gain[columns], -CLIP, CLIP)
 
-    def inputs(self, features: NDArray, width: int) -> Inputs:
-        """What the network is given."""
-        inputs = self.standardise(features, width)
+    def inputs(self, features: NDArray, width: int, complete: NDArray | None = None) -> Inputs:
+        """What the network is given. `complete` is `complete_rows`, where that is known."""
         if self.components is None:
-            return inputs
+            complete = complete_rows(features) if complete is None else complete
+            return Deferred(features, self, complete, width)
+        inputs = self.standardise(features, width)
         return Inputs(inputs.values @ self.components, inputs.complete, width)
+
+
+class Deferred(Inputs):
+    """Inputs whose `values` are made only if they are read. The exact learner never does."""
+
+    features: NDArray
+    scaling: Scaling
+
+    def __init__(self, features: NDArray, scaling: Scaling, complete: NDArray, width: int) -> None:
+        vars(self).update(features=features, scaling=scaling, complete=complete, width=width)
+
+    @cached_property
+    def values(self) -> NDArray:  # type: ignore[override]
+        return self.scaling.standardise(self.features, self.width).values
+
+    @property
+    def columns(self) -> int:
+        return self.features.shape[1]
+
+    def _at(self, rows: NDArray | int) -> NDArray:
+        return self.scaling.standardised(self.features[rows], np.s_[:]).astype(np.float32)
 
 
 def complete_rows(features: NDArray) -> NDArray:
@@ -49,23 +72,27 @@ def complete_rows(features: NDArray) -> NDArray:
     return complete
 
 
-def fit_scaling(features: NDArray, *, pca: bool) -> Scaling:
-    complete = complete_rows(features)
+def fit_scaling(*features: NDArray, pca: bool) -> Scaling:
+    """To the complete rows of all these arrays."""
+
+    def parts() -> Iterator[NDArray]:
+        for part in (own[rows] for own in features for rows in _chunks(own)):
+            yield part if np.isfinite(part).all() else part[complete_rows(part)]
+
     # Measured from one of its own values, a column's sums lose nothing to its level.
-    origin = features[complete.argmax()].astype(np.float64)
-    sums, squares = np.zeros((2, features.shape[1]))
-    for rows in _chunks(features):
-        part = features[rows][complete[rows]] - origin
+    origin = next(filter(len, parts()))[0].astype(np.float64)
+    (sums, squares), count = np.zeros((2, len(origin))), 0
+    for part in (part - origin for part in parts()):
         sums += part.sum(axis=0)
         squares += np.einsum("rc,rc->c", part, part)
-    count = complete.sum()
+        count += len(part)
     spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0))
     gain = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
     scaling = Scaling(origin + sums / count, gain)
     if not pca:
         return scaling
-    parts = (scaling.standardise(features[rows], 1).values for rows in _chunks(features))
-    covariance = sum(part.T.astype(np.float64) @ part for part in parts) / count
+    scaled = (scaling.standardise(part, 1).values for part in parts())
+    covariance = sum(part.T.astype(np.float64) @ part for part in scaled) / count
     variances, vectors = np.linalg.eigh(covariance)
     variances, vectors = variances[::-1], vectors[:, ::-1]
     kept = np.searchsorted(variances.cumsum(), PCA_VARIANCE * variances.sum()) + 1

@@ -12,8 +12,9 @@ from pandas import DataFrame
 
 from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.config.settings import TrainConfig
+from freqai_ppo.data.groups import sampled
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.scaling import Scaling, complete_rows, fit_scaling
+from freqai_ppo.data.scaling import Scaling, fit_scaling
 from freqai_ppo.data.shortage import cause_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.hashing import digest
@@ -93,18 +94,23 @@ class Panel:
         pairs = {data.spec.pair for part in parts for data in part}
         whole = Panel(*(d.between(split.start, split.end) for d in begun if d.spec.pair in pairs))
         window = Window(self.name, split, cut, config, *parts, whole)
-        features = window.training.features
-        complete = complete_rows(features)
-        if not any(np.ptp(column[complete]) for column in features.T):
+        if not window.training._varies():
             raise UserError(
                 f"Every feature of {self.name} is constant from {split.start:%Y-%m-%d} to "
                 f"{split.end:%Y-%m-%d}. Add one that varies, in a feature_engineering_* method."
             )
         return window
 
-    @cached_property
+    @property
     def features(self) -> NDArray:  # (rows, columns), each pair's in turn
         return _joined([data.features for data in self])
+
+    def sample(self) -> NDArray:
+        """`sampled(features)`, with no copy of the rest."""
+        ends = np.cumsum([len(data.features) for data in self])
+        rows = sampled(np.arange(ends[-1]))
+        parts = zip(self, np.split(rows, np.searchsorted(rows, ends[:-1])), ends, strict=True)
+        return np.concatenate([data.features[own - end] for data, own, end in parts])
 
     @cached_property
     def usable_features(self) -> DataFrame:
@@ -120,6 +126,10 @@ class Panel:
     @property
     def ledger_dates(self) -> NDArray | None:
         return numbered([data.dates.asi8 for data in self])
+
+    def _varies(self) -> bool:
+        first = self.pairs[0].features[self.pairs[0].complete.argmax()]
+        return any((data.features != first).any(axis=1)[data.complete].any() for data in self)
 
     def _too_few(self, split: Split, training: int, validation: int) -> UserError:
         problem = (
@@ -156,7 +166,7 @@ class Window:
 
     @cached_property
     def scaling(self) -> Scaling:
-        return fit_scaling(self.training.features, pca=self.config.pca)
+        return fit_scaling(*(data.features for data in self.training), pca=self.config.pca)
 
     def seed(self, purpose: str | int) -> int:
         """It depends on neither the order of pairs nor the number of cores."""

@@ -25,7 +25,7 @@ from freqai_ppo.freqai.rerun import elsewhere
 from freqai_ppo.freqai.trial import naming_old_columns, place_of
 from freqai_ppo.freqai.unconnected import unconnected
 from freqai_ppo.text import count, listed
-from freqai_ppo.workers.ray_pool import knock
+from freqai_ppo.workers.ray_driver import knock
 
 SAMPLE_VALUES = 50_000_000  # candles times features, past which no further pair is run
 CRASH, ERROR = 1, 2  # freqtrade's exit statuses

@@ -23,7 +23,7 @@ from freqai_ppo.freqai.market import stored_candles
 from freqai_ppo.market.candles import Inputs, Market, Markets
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.text import count, duration, size
-from freqai_ppo.training.member import Job, train_member
+from freqai_ppo.training.job import TRAIN_MEMBER, Job
 from freqai_ppo.training.plan import cost_of, plan
 from freqai_ppo.workers.pool import Pool
 
@@ -108,5 +108,5 @@ def _speed(training: TrainConfig, rows: int, columns: int) -> float:
     with closing(Pool(1)) as pool:
         # The first run pays for imports.
         for _ in range(2):
-            outcome = pool.submit(train_member, Job(market, market, training)).result()
+            outcome = pool.submit(TRAIN_MEMBER, Job(market, market, training)).result()
     return outcome.steps / (outcome.ended - outcome.started)

@@ -140,6 +140,7 @@ class PPOModel(BaseReinforcementLearningModel):
                 if self.frozen:
                     agents = backtest.frozen(self.frozen, panel, splits)
                 elif trains:
+                    panel = self.trainer.pool().share(panel)
                     folds = [(panel, split) for split in splits]
                     agents = self.loop.walk(folds, self.fitter(), backtest.progress)
                 else:
@@ -202,7 +203,7 @@ class PPOModel(BaseReinforcementLearningModel):
         def fit(data_dictionary: dict[str, Any]) -> Agent:
             dk = FreqaiDataKitchen(self.config, self.live, data_dictionary["window"].name)
             dk.data_dictionary = data_dictionary
-            dk.training_features_list = list(data_dictionary["train_features"])
+            dk.training_features_list = list(data_dictionary["window"].training.pairs[0].names)
             return self.fit(data_dictionary, dk)
 
         return fit

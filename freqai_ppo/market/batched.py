@@ -18,7 +18,6 @@ class Episodes:
 
     def __init__(self, market: Market, starts: NDArray, own_reward: Reward | None) -> None:
         self.market, self.starts, self._own_reward = market, starts, own_reward
-        self._stacked = market.inputs.stacked
         self.reset()
 
     def reset(self) -> NDArray:
@@ -41,7 +40,7 @@ class Episodes:
 
     def _observe(self) -> NDArray:
         candle = self.market.steps[self._step]
-        return observe(self._stacked[candle], self._position, self.market.actions)
+        return observe(self.market.inputs.seen(candle), self._position, self.market.actions)
 
 
 class BatchedEnv(Episodes):
@@ -119,4 +118,4 @@ class SizedEnv(Episodes):
 
     def _observe(self) -> NDArray:
         held = (self._position / self.market.levels).astype(np.float32)
-        return np.column_stack([self._stacked[self.market.steps[self._step]], held])
+        return np.column_stack([self.market.inputs.seen(self.market.steps[self._step]), held])

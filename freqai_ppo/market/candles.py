@@ -34,10 +34,25 @@ class Inputs:
     width: int  # FreqAI's conv_width
 
     @property
+    def columns(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.width * self.columns
+
+    @property
     def stacked(self) -> NDArray:
-        """A view of what each candle sees, oldest row first: (candles, width * columns)."""
-        columns = self.values.shape[1]
-        return sliding_window_view(np.asarray(self.values).ravel(), self.width * columns)[::columns]
+        """A view of what each candle sees, oldest row first: (candles, size)."""
+        return sliding_window_view(np.asarray(self.values).ravel(), self.size)[:: self.columns]
+
+    def seen(self, candles: NDArray | int) -> NDArray:
+        """Those rows of `stacked`."""
+        rows = np.add.outer(candles, np.arange(self.width)) if self.width > 1 else candles
+        return self._at(rows).reshape(*np.shape(candles), self.size)
+
+    def _at(self, rows: NDArray | int) -> NDArray:
+        return np.asarray(self.values)[rows]
 
     @cached_property
     def usable(self) -> NDArray:
@@ -70,7 +85,7 @@ class Market:
 
     @property
     def observation_size(self) -> int:
-        return self.inputs.stacked.shape[1] + (1 if self.levels else self.actions)
+        return self.inputs.size + (1 if self.levels else self.actions)
 
     def simulate(self, table: NDArray) -> Ledger:
         return simulate(table, self.prices, self.costs, self.levels)

@@ -31,7 +31,6 @@ class MarketEnv(gymnasium.Env):
         self.observation_space = observation_space(market)
         self.action_space = spaces.Discrete(market.actions)
         self._per_candle = reward == "per_candle"
-        self._stacked = market.inputs.stacked
         self._start = self._step = start
         self._position = FLAT
         self._entered = 0  # the candle that the open trade began on
@@ -92,4 +91,4 @@ class MarketEnv(gymnasium.Env):
 
     def _observe(self) -> NDArray:
         candle = self.market.steps[self._step]
-        return observe(self._stacked[candle], self._position, self.market.actions)
+        return observe(self.market.inputs.seen(candle), self._position, self.market.actions)

@@ -1,4 +1,4 @@
-"""Every position and action's reward on each candle, and the advantages that follow from them.
+"""Every position and action's reward on each candle.
 
 Our orders do not move prices, so no action has to be tried to know what it earns.
 """
@@ -14,7 +14,7 @@ from freqai_ppo.market.candles import Market
 from freqai_ppo.market.ledger import candle_returns, hold, log_worth, opened, profit_ratio
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.market.rewards import Reward, Step, checked
-from freqai_ppo.market.table import EXPOSURE, FLAT
+from freqai_ppo.market.table import EXPOSURE
 
 RECENT = 100  # candles: the half-life of the volatility that rewards are measured in
 _FLOOR = 0.3  # of the usual volatility, so that a market that stood still gets no huge weight
@@ -71,25 +71,3 @@ def turbulence(market: Market) -> NDArray:
     usual = squares.mean() or 1.0
     earlier = Series(np.append(1.0, squares[:-1] / usual))
     return np.maximum(np.sqrt(earlier.ewm(halflife=RECENT, adjust=False).mean().to_numpy()), _FLOOR)
-
-
-def advantages(
-    rewards: NDArray, policy: NDArray, values: NDArray, done: NDArray, gamma: float, decay: float
-) -> tuple[NDArray, NDArray]:
-    """What generalised advantage estimation comes to on average, over all that the policy may do.
-
-    `rewards` and `policy` are (positions, actions, steps, stretches), and `done` their last two.
-    `values` are the critic's for the step after each: (positions, steps, stretches). `decay` is
-    GAE's lambda. Returns the advantages, and the critic's targets. Only differences between
-    positions steer a choice, so values are over that of being flat.
-    """
-    expected = (policy * rewards).sum(axis=1)
-    discount, returns, later = np.float32(gamma) * ~done, *np.empty((2, *values.shape), np.float32)
-    ahead = values[:, -1]
-    for step in reversed(range(len(done))):
-        later[:, step] = discount[step] * (decay * ahead + (1 - decay) * values[:, step])
-        # The mean under the policy: a maximum would learn from foresight.
-        total = expected[:, step] + (policy[:, :, step] * later[:, step]).sum(axis=1)
-        ahead = returns[:, step] = total - total[FLAT]
-    worth = rewards + later
-    return worth - (policy * worth).sum(axis=1, keepdims=True), returns

@@ -39,6 +39,10 @@ class Prices:
         """freqtrade charges a payment at the moment of entry, as well as one at that of exit."""
         return self.paid_through - self.funding[:, 1]
 
+    @cached_property
+    def stacked(self) -> NDArray:
+        return np.array([*self.arrays[:3], self.paid_through, self.paid_before], float)
+
 
 def funding_by_candle(candles: NDArray, times: NDArray, payments: NDArray) -> NDArray:
     """`Prices.funding`, from payments for each coin. Candles and times are in Unix time."""

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache, partial
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,12 +88,13 @@ def walk_forward(
     console = Console(stderr=True) if settings.rl.progress_bar else None
     recording, agents = Recording(loop, Progress(console, len(panels) * len(splits))), []
     with closing(loop.trainer), threadpool_limits(1, "blas"):
+        panels = loop.trainer.pool().share(panels)
+        folds = list(product(panels, splits))
+        with closing(loop.agents(folds, _fit(model, loop), recording.progress)) as walked:
+            for agent, panel, split in walked:
+                recording.add(agent, panel, split)
+                agents.append(agent)
         for panel in panels:
-            folds = [(panel, split) for split in splits]
-            with closing(loop.walk(folds, _fit(model, loop), recording.progress)) as walked:
-                for agent, split in walked:
-                    recording.add(agent, panel, split)
-                    agents.append(agent)
             recording.screen(panel, splits)
         names = {"strategy": first.get("strategy", "DataFrames"), "model": model.__name__}
         origin = origin_of(settings, {}, **names, note="walk_forward")
@@ -180,7 +182,7 @@ def _fit(model: type[PPOModel], loop: WalkForward) -> Fit:
     def fit(data: dict[str, Any]) -> Any:
         names = {
             "pair": data["window"].name,
-            "training_features_list": list(data["train_features"]),
+            "training_features_list": list(data["window"].training.pairs[0].names),
         }
         return own.fit(data, SimpleNamespace(data_dictionary=data, **names))
 

@@ -97,7 +97,7 @@ def fit_baseline(
 
 def check_categories(panel: Panel, categorical: Sequence[int]) -> None:
     for column in categorical:
-        values = panel.features[:, column]
+        values = np.concatenate([data.features[:, column] for data in panel])
         values = values[np.isfinite(values)]
         if ((values < 0) | (values != np.round(values))).any():
             raise UserError(

@@ -3,38 +3,21 @@
 import io
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
 from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
-from freqai_ppo.evaluation.verdict import Score, score
+from freqai_ppo.evaluation.verdict import score
+from freqai_ppo.kernels.booking import simulate_settled
+from freqai_ppo.kernels.tables import CompiledPolicy
 from freqai_ppo.market.candles import Market, Markets
-
-
-@dataclass(frozen=True)
-class Status:
-    """What a member reports at each evaluation."""
-
-    steps: int  # so far
-    score: Score
-    started: float  # Unix time
-    reported: float
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    steps: int
-    score: Score
-    policy: MlpPolicy
-    key: str  # of the policy, as it was trained
-    exposure: NDArray  # on the validation rows: the verdict pays for each that could have won
+from freqai_ppo.market.ledger import Ledger, joined
+from freqai_ppo.training.job import Checkpoint, Status
 
 
 class BestModelCallback(sb3.EvalCallback):
@@ -78,7 +61,6 @@ class BestModelCallback(sb3.EvalCallback):
     def _on_training_end(self) -> None:
         self.warm_up = 0
         self.evaluate()
-        self.logger.dump(self.model.num_timesteps)
         if self.best:
             # Once, since saving takes as long as an update. A worker may be on another machine, so
             # the file travels back with the member.
@@ -92,12 +74,13 @@ class BestModelCallback(sb3.EvalCallback):
         policy = policy_of(self.model.policy, self.validation.each[0])
         if not policy.is_finite:
             return
-        ledger, steps = self.validation.simulate(policy.table), self.model.num_timesteps
+        ledger, steps = _simulated(policy, self.validation), self.model.num_timesteps
         result = score(ledger)
         self.curve.append((steps, result.log_return))
         self.last_mean_reward = result.log_return
         for name, value in vars(result).items():
             self.logger.record(f"eval/{name}", value)
+        self.model.dump_logs()
         self.report(Status(steps, result, self.model.start_time / 1e9, time.time()))
         if steps < self.warm_up:
             return
@@ -108,6 +91,14 @@ class BestModelCallback(sb3.EvalCallback):
             self.best = self.tried[-1]
             self.best_mean_reward = result.log_return
             self._parameters = _copied(self.model.get_parameters())
+
+
+def _simulated(policy: MlpPolicy, markets: Markets) -> Ledger:
+    if policy.levels:
+        return markets.simulate(policy.table)
+    table = CompiledPolicy(policy).table
+    each = [simulate_settled(table(m.inputs), m.prices, m.costs) for m in markets.each]
+    return joined(each, markets.dates)
 
 
 def actor_layers(policy: BasePolicy) -> list[torch.nn.Linear]:

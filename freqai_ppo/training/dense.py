@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-BETAS, EPSILON = (0.9, 0.999), 1e-5  # as in SB3's Adam
+from freqai_ppo.kernels.optimiser import BETAS, EPSILON, adam_step
 
 
 class Adam:
@@ -22,20 +22,23 @@ class Adam:
     def __init__(self, parameters: Iterable[torch.nn.Parameter], lr: float) -> None:
         parameters = list(parameters)
         self.param_groups: Any = [{"lr": lr, "betas": BETAS, "eps": EPSILON, "weight_decay": 0}]
-        self.values = np.concatenate([p.detach().numpy().ravel() for p in parameters])
-        self.gradient, self._mean, self._square = np.zeros((3, len(self.values)), np.float32)
-        self._steps = 0
+        values = np.concatenate([p.detach().numpy().ravel() for p in parameters])
+        self.state = np.zeros((4, len(values)), np.float32)
+        self.values, self.gradient, self._mean, _ = self.state
+        self.values[:] = values
+        self.steps = 0
         self._views = {}  # by parameter, its part of the values, the gradient and both moments
         stops = np.cumsum([p.numel() for p in parameters])
         for parameter, stop in zip(parameters, stops, strict=True):
-            flat = (self.values, self.gradient, self._mean, self._square)
-            views = [a[stop - parameter.numel() : stop].reshape(parameter.shape) for a in flat]
+            views = [
+                a[stop - parameter.numel() : stop].reshape(parameter.shape) for a in self.state
+            ]
             parameter.data = torch.from_numpy(views[0])
             self._views[id(parameter)] = views
 
     def state_dict(self) -> dict[str, Any]:
         state = {
-            n: {"step": self._steps, "exp_avg": torch.tensor(m), "exp_avg_sq": torch.tensor(s)}
+            n: {"step": self.steps, "exp_avg": torch.tensor(m), "exp_avg_sq": torch.tensor(s)}
             for n, (_, _, m, s) in enumerate(self._views.values())
         }
         return {"state": state, "param_groups": [self.param_groups[0] | {"params": list(state)}]}
@@ -44,27 +47,24 @@ class Adam:
         for index, (*_views, mean, square) in enumerate(self._views.values()):
             state = saved["state"][index]
             mean[:], square[:] = state["exp_avg"].numpy(), state["exp_avg_sq"].numpy()
-            self._steps = int(state["step"])
+            self.steps = int(state["step"])
 
     def view(self, parameter: torch.Tensor) -> list[NDArray]:
         """A parameter's values and its gradient."""
         return self._views[id(parameter)][:2]
+
+    def places(self, view: NDArray) -> NDArray:
+        """Where each number of such a view lies in the flat array."""
+        first = (view.ctypes.data - self.values.ctypes.data) // view.itemsize
+        return np.arange(first, first + view.size).reshape(view.shape)
 
     def forget_zeros(self) -> None:
         """Take the momentum from parameters that are zero, so that they can stay so."""
         self._mean[self.values == 0] = 0
 
     def step(self, rate: float, max_norm: float) -> None:
-        gradient, self.param_groups[0]["lr"] = self.gradient, rate
-        gradient *= min(max_norm / (float(np.linalg.norm(gradient)) + 1e-6), 1.0)
-        self._steps += 1
-        self._mean += (1 - BETAS[0]) * (gradient - self._mean)
-        self._square += (1 - BETAS[1]) * (gradient * gradient - self._square)
-        spread = np.sqrt(self._square / (1 - BETAS[1] ** self._steps)) + EPSILON
-        self.values -= rate / (1 - BETAS[0] ** self._steps) * self._mean / spread
-        if self._steps % 64 == 0:
-            # A dead unit's mean decays into denormal numbers, which are very slow.
-            self._mean[np.abs(self._mean) < 1e-25] = 0
+        self.param_groups[0]["lr"], self.steps = rate, self.steps + 1
+        adam_step(self.state, self.steps, float(rate), float(max_norm))
 
 
 class Dense:
@@ -84,10 +84,6 @@ class Dense:
         self._observations = observations
         layer = self.weights[0].take(self.kept, axis=1) @ observations.T
         layer += self.biases[0][:, None]
-        return self.above(layer)
-
-    def above(self, layer: NDArray) -> NDArray:
-        """The outputs, from the first layer's."""
         self._inputs = []
         for weights, bias in zip(self.weights[1:], self.biases[1:], strict=True):
             # Against a column, NumPy is faster than against a scalar.
@@ -105,41 +101,11 @@ class Dense:
 
     def backward(self, error: NDArray) -> None:
         """Set the gradients, from the loss's slope in the outputs of the last `forward`."""
-        error = self.below(error)
-        self.weight_gradients[0][:, self.kept] = error @ self._observations
-        np.matmul(error, np.ones(error.shape[1], np.float32), out=self.bias_gradients[0])
-
-    def below(self, error: NDArray) -> NDArray:
-        """Set the later layers' gradients, and return the slope in the first one's outputs."""
         ones = np.ones(error.shape[1], np.float32)
         for depth, inputs in reversed(list(enumerate(self._inputs, 1))):
             self.weight_gradients[depth][:] = error @ inputs.T
             np.matmul(error, ones, out=self.bias_gradients[depth])
             error = np.dot(self.weights[depth].T, error)
             error *= inputs > 0
-        return error
-
-
-class EveryPosition:
-    """A network on each row for each position from `first` on. They share its first layer."""
-
-    def __init__(self, network: Dense, positions: int, first: int = 0) -> None:
-        self._network, self._positions = network, positions
-        self._states = np.s_[network.weights[0].shape[1] - positions + first :]
-
-    def forward(self, features: NDArray) -> NDArray:
-        """(rows, kept features) to (outputs, positions, rows)."""
-        network, self._features = self._network, features
-        weights = network.weights[0]
-        shared = weights.take(network.kept[: -self._positions], axis=1) @ features.T
-        states = weights[:, self._states] + network.biases[0][:, None]
-        layer = shared[:, None] + states[..., None]
-        return network.above(layer.reshape(len(layer), -1)).reshape(-1, *layer.shape[1:])
-
-    def backward(self, error: NDArray) -> None:
-        network, ones = self._network, np.ones(error.shape[2], np.float32)
-        error = network.below(error.reshape(len(error), -1)).reshape(-1, *error.shape[1:])
-        gradient, columns = network.weight_gradients[0], network.kept[: -self._positions]
-        gradient[:, columns] = error.sum(axis=1) @ self._features
-        gradient[:, self._states] = states = error @ ones
-        states.sum(axis=1, out=network.bias_gradients[0])
+        self.weight_gradients[0][:, self.kept] = error @ self._observations
+        np.matmul(error, ones, out=self.bias_gradients[0])

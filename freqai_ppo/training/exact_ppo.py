@@ -4,16 +4,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy import float32
 from numpy.typing import NDArray
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from freqai_ppo.market.exact import advantages
+from freqai_ppo.kernels import ppo
+from freqai_ppo.kernels.tiles import outputs_of
 from freqai_ppo.market.table import FLAT
-from freqai_ppo.training.dense import EveryPosition
 from freqai_ppo.training.lasso import ShrinkingPPO
-from freqai_ppo.training.numpy_ppo import log_softmax
+from freqai_ppo.training.packed import Packed
 from freqai_ppo.training.stretches import Stretches
 
 # By member: the standard errors that an input's gradient needs to keep its weights, and the share
@@ -21,39 +22,43 @@ from freqai_ppo.training.stretches import Stretches
 LASSOS = ((1.8, 0.3), (2.0, 0.05), (2.5, 0.3), (1.6, 0.1))
 # By the end, the strongest input is spared this much of it. Else the policy would trade too late.
 RELIEF = 0.8
-_CHUNK = 1024  # rows whose layers stay in the processor's cache
 
 
 class Rollout(NamedTuple):
-    """Rows come stretch by stretch."""
+    """Rows come stretch by stretch. Inputs and values go on with the row after each stretch."""
 
-    inputs: NDArray  # (rows, kept features)
+    inputs: NDArray  # (rows, kept features), padded
     policy: NDArray  # (actions, positions, rows), the probabilities before the update
+    logs: NDArray  # likewise, their logarithms
     advantages: NDArray  # likewise
-    values: NDArray  # (positions - 1, rows), over that of being flat
+    values: NDArray  # (positions, rows), over that of being flat
     returns: NDArray  # likewise
 
 
 class ExactPPO(ShrinkingPPO):
     """Its environment only gives the spaces, and the number of stretches in a rollout."""
 
+    watched = True  # whether a callback needs to hear of every step
+
     def use(self, stretches: Stretches, member: int, steps: int) -> None:
         """Learn from these rows, with a lasso that fits how many there are."""
-        self._stretches = stretches
+        self.stretches = stretches
         # Adam divides by a batch's root mean square, in which the mean has a part too.
         seen = min(len(stretches.done), steps)
         hurdle, self._ramp = LASSOS[member % len(LASSOS)]
         hurdle *= math.sqrt(min(self.batch_size / seen, 1))
         self._shrinkage.strength = hurdle / math.hypot(1, hurdle)
 
+    def lasso_at(self, rate: float, progress: float) -> tuple[float, float]:
+        strength = self._shrinkage.strength * min(progress / self._ramp, 1)
+        return rate * strength, RELIEF * progress
+
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._positions = positions = len(self.actor.biases[-1])
-        self._actor = EveryPosition(self.actor, positions)
-        self._critic = EveryPosition(self.critic, positions, first=1)
+        self._packed = Packed(self.adam, self.actor, self.critic)
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["_stretches", "_ramp", "_positions", "_actor", "_critic", "_rollout"]
+        own = ["watched", "stretches", "_ramp", "_packed", "_rollout"]
         return [*super()._excluded_save_params(), *own]
 
     def collect_rollouts(
@@ -64,8 +69,11 @@ class ExactPPO(ShrinkingPPO):
         n_rollout_steps: int,
     ) -> bool:
         callback.on_rollout_start()
-        steps = self._stretches.draw(env.num_envs)
+        steps = self.stretches.draw(env.num_envs)
         self._rollout = self.expected(steps)
+        if not self.watched:
+            self.num_timesteps += steps[:-1].size
+            return True
         for n_steps, step in enumerate(steps[:-1]):
             self.num_timesteps += env.num_envs
             callback.update_locals(self._as_sampled(n_steps, step))
@@ -76,21 +84,25 @@ class ExactPPO(ShrinkingPPO):
 
     def expected(self, steps: NDArray) -> Rollout:
         """For stretches of steps, as `Stretches.draw` gives them."""
-        stretches, own = self._stretches, steps[:-1]
-        inputs = stretches.inputs(steps, self.actor.kept[: -self._positions])
-        policy = np.exp(log_softmax(_outputs(self._actor, inputs[:-1])))
-        values = np.zeros((self._positions, *steps.shape), np.float32)
-        values[1:] = _outputs(self._critic, inputs)[0]
-        about = (values[:, 1:], stretches.done[own], self.gamma, self.gae_lambda)
-        found, returns = advantages(stretches.rewards[..., own], policy.swapaxes(0, 1), *about)
-        arrays = (policy, found.swapaxes(0, 1), values[1:, :-1], returns[1:])
-        rows = (a.swapaxes(-1, -2).reshape(*a.shape[:-2], -1) for a in arrays)
-        return Rollout(inputs[:-1].swapaxes(0, 1).reshape(own.size, -1), *rows)
+        stretches, packed, rows = self.stretches, self._packed.current(), steps[:-1].size
+        order, positions = np.append(steps[:-1].T, steps[-1]), len(stretches.rewards)
+        inputs = stretches.rows.take(order, self.actor.kept[:-positions])
+        policy, logs, found = np.empty((3, positions, positions, rows), float32)
+        values = np.zeros((1, positions, len(order)), float32)
+        outputs_of(packed.actor, packed.work, inputs, FLAT, logs)
+        outputs_of(packed.critic, packed.work, inputs, FLAT + 1, values)
+        ppo.softmax(logs.reshape(positions, -1), policy.reshape(positions, -1))
+        returns = np.empty((positions, rows), float32)
+        ppo.advantages(
+            *(stretches.rewards, stretches.done, order, policy, values[0]),
+            *(float32(self.gamma), float32(self.gae_lambda), found, returns),
+        )
+        return Rollout(inputs, policy, logs, found, values[0], returns)
 
     def _as_sampled(self, n_steps: int, step: NDArray) -> dict[str, object]:
         """For callbacks that read SB3's locals: the likeliest action from flat, and its reward."""
         actions = self._rollout.policy[:, FLAT, n_steps :: self.n_steps].argmax(axis=0)
-        rewards, dones = self._stretches.rewards[FLAT, actions, step], self._stretches.done[step]
+        rewards, dones = self.stretches.rewards[FLAT, actions, step], self.stretches.done[step]
         return {
             "n_steps": n_steps,
             "actions": actions,
@@ -100,33 +112,24 @@ class ExactPPO(ShrinkingPPO):
         }
 
     def _batches(self) -> list[slice]:
-        starts = range(0, self.n_envs * self.n_steps, self.batch_size)
-        return [np.s_[first : first + self.batch_size] for first in starts] * self.n_epochs
+        rows, size = self.n_envs * self.n_steps, self.batch_size
+        return [np.s_[at : min(at + size, rows)] for at in range(0, rows, size)] * self.n_epochs
 
     def _gradients(self, batch: slice) -> tuple[float, float, float]:
-        inputs = self._rollout.inputs[batch]
-        old, found, values, returns = (array[..., batch] for array in self._rollout[1:])
+        own, packed, gain = self._rollout, self._packed.current(), 1.0
         if self.normalize_advantage:
-            found = found / (np.sqrt((old * np.square(found)).sum(axis=0).mean()) + 1e-8)
-        log_probs = log_softmax(self._actor.forward(inputs))
-        probs = np.exp(log_probs)
-        entropy = -(probs * log_probs).sum(axis=0)
-        # The clipped objective, summed over actions with the old policy's weights
-        pull = found * probs * (np.sign(found) * (probs - old) <= self._now(self.clip_range) * old)
-        error = probs * (pull.sum(axis=0) + self.ent_coef * (log_probs + entropy)) - pull
-        self._actor.backward(error / entropy.size)
-        divergence = (old * (np.log(old + 1e-30) - log_probs)).sum() / entropy.size
-        error, loss = self._value_error(self._critic.forward(inputs), values, returns)
-        self._critic.backward(error)
-        return float(divergence), -float(entropy.mean()), loss
-
-    def _shrink(self, rate: float, progress: float) -> None:
-        if progress:
-            self._shrinkage.after_step(rate * min(progress / self._ramp, 1), RELIEF * progress)
-
-
-def _outputs(network: EveryPosition, inputs: NDArray) -> NDArray:
-    """(steps, stretches, features) to (outputs, positions, steps, stretches)."""
-    rows = inputs.reshape(-1, inputs.shape[2])
-    parts = [network.forward(rows[first : first + _CHUNK]) for first in range(0, len(rows), _CHUNK)]
-    return np.concatenate(parts, axis=2).reshape(*parts[0].shape[:2], *inputs.shape[:2])
+            squares = own.policy[..., batch] * np.square(own.advantages[..., batch])
+            gain = 1 / (np.sqrt(squares.sum(axis=0).mean()) + 1e-8)
+        clip_values = np.inf if self.clip_range_vf is None else self._now(self.clip_range_vf)
+        divergence, entropy = ppo.actor_slopes(
+            *(packed.actor, packed.actor_slopes, packed.work),
+            *(own.inputs, own.policy, own.logs, own.advantages, batch.start, batch.stop),
+            *(float32(gain), float32(self._now(self.clip_range)), float32(self.ent_coef)),
+        )
+        loss = ppo.critic_slopes(
+            *(packed.critic, packed.critic_slopes, packed.work),
+            *(own.inputs, own.values, own.returns, batch.start, batch.stop),
+            *(float32(self.vf_coef), float32(clip_values)),
+        )
+        packed.hand_over()
+        return divergence, -entropy, loss

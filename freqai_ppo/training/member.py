@@ -3,11 +3,10 @@
 import io
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,50 +18,18 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv
 
 from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.callbacks import BestModelCallback, Checkpoint, Status, actor_layers
+from freqai_ppo.training.callbacks import BestModelCallback, actor_layers
 from freqai_ppo.training.exact_ppo import ExactPPO
+from freqai_ppo.training.job import Job, Member, Status
 from freqai_ppo.training.lasso import ShrinkingPPO, SizedPPO
-from freqai_ppo.training.plan import EXACT_WARM_UP, WARM_UP, Plan, plan
+from freqai_ppo.training.plan import EXACT_WARM_UP, WARM_UP, Plan
 from freqai_ppo.training.stretches import Stretches
 from freqai_ppo.training.vec_env import make_env
 
 # SB3's own that read an EvalCallback's results, and so must be its children
 _AFTER_EVALUATION = (sb3.StopTrainingOnRewardThreshold, sb3.StopTrainingOnNoModelImprovement)
-
-
-@dataclass(frozen=True)
-class Job:
-    training: Markets
-    validation: Markets
-    config: TrainConfig
-    reward: RewardSpec = field(default_factory=RewardSpec)
-    callbacks: Sequence[sb3.BaseCallback] = ()  # the user's
-    start: MlpPolicy | None = None  # the policy to go on from, in this job's scaling
-    tensorboard: Path | None = None
-    member: int = 0  # its number, which sets the strength of an exact run's lasso
-    seed: int = 0
-    name: str = ""  # sets its files apart from those of other pairs, windows and members
-    chooses: bool = True  # among checkpoints. If not, the last one stands.
-
-    @property
-    def plan(self) -> Plan:
-        found = plan(self.config, self.training.steps, len(self.training.each))
-        return found if self.chooses else replace(found, eval_steps=found.steps)
-
-
-@dataclass(frozen=True)
-class Member:
-    best: Checkpoint | None  # None if every checkpoint held NaN
-    best_model: bytes  # that checkpoint, as SB3 saved it
-    tried: list[Checkpoint]  # all that could have been the best
-    curve: list[tuple[int, float]]  # steps and validation log return, at each evaluation
-    steps: int
-    started: float  # Unix time
-    ended: float
-    number: int = 0  # as in its job
 
 
 def train_member(job: Job, report: Callable[[Status], None]) -> Member:
@@ -92,7 +59,8 @@ def train_member(job: Job, report: Callable[[Status], None]) -> Member:
         model = _learner(env, job, schedule)
         model.set_logger(logger)
         try:
-            model.learn(schedule.steps, callbacks)
+            # Curves are written at each evaluation. More often would slow a run by a tenth.
+            model.learn(schedule.steps, callbacks, log_interval=1 if own else schedule.updates + 1)
         except ValueError:
             # torch refuses to sample from NaN. The checkpoints from before that still stand.
             if np.isfinite(model.policy.parameters_to_vector()).all():
@@ -128,6 +96,7 @@ def _learner(env: VecEnv, job: Job, schedule: Plan) -> PPO:
     if isinstance(model, ExactPPO):
         stretches = Stretches(job.training, job.reward, model.n_steps, job.seed)
         model.use(stretches, job.member, schedule.steps)
+        model.watched = bool(job.callbacks)
     if config.sizing:
         model.policy.log_std.requires_grad_(config.sizing.learn_noise)
     if job.start:

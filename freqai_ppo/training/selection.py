@@ -13,7 +13,7 @@ from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Window
 from freqai_ppo.evaluation.verdict import judge, score
 from freqai_ppo.market.candles import YEAR
-from freqai_ppo.training.member import Member
+from freqai_ppo.training.job import Member
 
 # By a member's number, its part of a policy
 Parts = dict[int, MlpPolicy]

@@ -1,11 +1,12 @@
 """The rows of exact rollouts: stretches of consecutive candles, drawn by date for all pairs."""
 
-from collections.abc import Iterator
-from itertools import islice
+from copy import copy
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.exact import reward_table, turbulence
 from freqai_ppo.market.ledger import candle_returns
@@ -33,45 +34,50 @@ class Stretches:
     """
 
     def __init__(self, markets: Markets, reward: RewardSpec, length: int, seed: int) -> None:
-        self._markets, self._length, each = markets, length, markets.each
-        self._firsts = np.cumsum([0, *(len(market.steps) for market in each)])
-        self._stacked = [market.inputs.stacked for market in each]
-        each_dates = zip(each, markets.dates_of_each, strict=True)
-        self._dates = np.concatenate([own[market.steps] for market, own in each_dates])
-        # In units of each pair's recent volatility, so that a wild coin cannot drown a calm one.
-        moves = [np.expm1(candle_returns(m.prices.opens))[m.steps] for m in each]
-        recent = list(map(turbulence, each))
-        units = [(own.std() or 1.0) * now for own, now in zip(moves, recent, strict=True)]
-        drift = unproven_drift(np.concatenate(moves) / np.concatenate(units), self._dates)
-        tables = [
-            reward_table(market, reward.function, drift * unit)
-            * (reward.gain(market, "per_candle") / now)
-            for market, unit, now in zip(each, units, recent, strict=True)
-        ]
-        self.rewards = np.concatenate(tables, axis=2, dtype=np.float32)
+        self._length, each = length, markets.each
+        self.rows = Rows([m.inputs for m in each], [m.steps for m in each])
         self.done = np.concatenate([market.episode_ends for market in each])
-        self._starts = self._passes(np.random.default_rng(seed))
+        each_dates = zip(each, markets.dates_of_each, strict=True)
+        self._dates = np.concatenate([own[m.steps] for m, own in each_dates], dtype=np.int32)
+        self.rewards = _rewards(markets, reward, self._dates)
+        self._rng, self._starts = np.random.default_rng(seed), np.zeros(0, int)
+
+    def reseeded(self, seed: int) -> Self:
+        """The same rows, for another member."""
+        other = copy(self)
+        other._rng, other._starts = np.random.default_rng(seed), np.zeros(0, int)
+        return other
+
+    def starts(self, count: int) -> NDArray:
+        """The next stretches' first steps."""
+        while len(self._starts) < count:
+            self._starts = np.append(self._starts, self._pass())
+        found, self._starts = self._starts[:count], self._starts[count:]
+        return found
 
     def draw(self, count: int) -> NDArray:
         """The next stretches' steps, and the one after each: (length + 1, count)."""
-        starts = np.fromiter(islice(self._starts, count), int, count)
-        return (starts + np.arange(self._length + 1)[:, None]) % len(self.done)
+        return (self.starts(count) + np.arange(self._length + 1)[:, None]) % len(self.done)
 
-    def inputs(self, steps: NDArray, columns: NDArray) -> NDArray:
-        """(*steps.shape, columns)"""
-        found = np.empty((*steps.shape, len(columns)), np.float32)
-        pairs = np.searchsorted(self._firsts, steps, "right") - 1
-        for pair, (market, stacked) in enumerate(
-            zip(self._markets.each, self._stacked, strict=True)
-        ):
-            own = pairs == pair
-            rows = stacked[market.steps[steps[own] - self._firsts[pair]]]
-            found[own] = rows if len(columns) == rows.shape[1] else rows.take(columns, axis=1)
-        return found
+    def _pass(self) -> NDArray:
+        dates, rng = self._dates, self._rng
+        starts = np.flatnonzero((dates - rng.choice(dates)) % self._length == 0)
+        turn = rng.random(dates.max() + 1)[dates[starts]]
+        return starts[np.argsort(turn, kind="stable")]
 
-    def _passes(self, rng: np.random.Generator) -> Iterator[int]:
-        dates = self._dates
-        while True:
-            starts = np.flatnonzero((dates - rng.choice(dates)) % self._length == 0)
-            turn = rng.random(dates.max() + 1)[dates[starts]]
-            yield from starts[np.argsort(turn, kind="stable")].tolist()
+
+def _rewards(markets: Markets, reward: RewardSpec, dates: NDArray) -> NDArray:
+    """In units of each pair's recent volatility, so that a wild coin cannot drown a calm one."""
+    each = markets.each
+    moves = [np.expm1(candle_returns(m.prices.opens))[m.steps] for m in each]
+    recent, spreads = list(map(turbulence, each)), [own.std() or 1.0 for own in moves]
+    for own, spread, now in zip(moves, spreads, recent, strict=True):
+        own /= spread * now
+    drift = unproven_drift(np.concatenate(moves), dates)
+    del moves
+    found = np.empty((each[0].actions, each[0].actions, len(dates)), np.float32)
+    parts = np.split(found, np.cumsum([len(now) for now in recent])[:-1], axis=2)
+    for market, spread, now, part in zip(each, spreads, recent, parts, strict=True):
+        table = reward_table(market, reward.function, drift * (spread * now))
+        part[:] = table * (reward.gain(market, "per_candle") / now)
+    return found

@@ -20,8 +20,7 @@ from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.callbacks import Status
-from freqai_ppo.training.member import Job, Member, stock_model, train_member
+from freqai_ppo.training.job import STOCK_MODEL, TRAIN_MEMBER, Job, Member, Status
 from freqai_ppo.training.selection import parts_of
 from freqai_ppo.workers.pool import Pool
 
@@ -119,7 +118,7 @@ class Trainer:
         markets = Markets((window.validation.pairs[0].market(window.scaling),))
         critic = next(member.best_model for member in members if member.best)
         task = Job(markets, markets, window.config), policy, critic
-        return _results([self.pool().submit(stock_model, task)], run)[0]
+        return _results(self.pool().submit_all(STOCK_MODEL, [task], lambda *_: None), run)[0]
 
     def purge_curves(self, name: str, keep: int) -> None:
         """TensorBoard's, of all but this mode's last windows of that panel."""
@@ -147,22 +146,24 @@ class Trainer:
         """`jobs` makes each member's from what they have in common."""
         pool, logs = self.pool(), self._logs(window.name)
         with self._queueing:  # the earlier window goes first
-            training = _shared(rows.markets(scaling), pool)
-            validation = _shared(window.validation.markets(scaling), pool)
+            training, validation = pool.share(
+                (rows.markets(scaling), window.validation.markets(scaling))
+            )
             job = Job(training, validation, window.config, self.reward, self.callbacks, None, logs)
-            futures = pool.submit_all(train_member, jobs(job), note)
+            futures = pool.submit_all(TRAIN_MEMBER, jobs(job), note)
         try:
             members = _results(futures, self.runs[window])
         finally:
             for future in futures:
                 future.cancel()
-            for market in (*training.each, *validation.each):
-                pool.release(market.inputs.values)
         if not any(member.best for member in members):
             raise TrainingError(
                 "Every member's weights became NaN. Lower model_training_parameters.learning_rate."
             )
         return members
+
+    def members_at_once(self) -> int:
+        return self.pool().cores
 
     def pool(self) -> Pool:
         with self._lock:
@@ -192,13 +193,6 @@ def starts_of(agent: Agent) -> Sequence[MlpPolicy]:
     """
     wider = agent.members and agent.policy.biases[0].shape != agent.members[0].biases[0].shape
     return agent.members if wider else [agent.judged]
-
-
-def _shared(markets: Markets, pool: Pool) -> Markets:
-    """With their inputs in files that every worker maps."""
-    shared = [replace(m.inputs, values=pool.share(m.inputs.values)) for m in markets.each]
-    each = (replace(m, inputs=inputs) for m, inputs in zip(markets.each, shared, strict=True))
-    return replace(markets, each=tuple(each))
 
 
 def _results(futures: Sequence[Future], run: Run) -> list[Any]:

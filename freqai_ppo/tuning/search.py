@@ -63,7 +63,7 @@ class Search:
         return self.loop.settings
 
     def run(self, folds: Sequence[Fold], folder: Path, budget: Budget) -> Result:
-        searched, final = split_folds(folds)
+        searched, final = split_folds(self.loop.trainer.pool().share(folds))
         study = self._study(searched, folder)
         deadline = time.monotonic() + budget.seconds
         study.optimize(

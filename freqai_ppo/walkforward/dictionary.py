@@ -1,39 +1,60 @@
 """What `fit` is given: FreqAI's usual `data_dictionary`, and the window that it describes."""
 
-from typing import Any
+from collections import UserDict
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import labels
-from freqai_ppo.data.window import Window
+from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.errors import UserError
 
 
+class _Later(partial):
+    """An entry that has not been read."""
+
+
+class _Dictionary(UserDict):
+    """Its frames are made when they are read: for a shared agent, they copy every pair's rows."""
+
+    def __getitem__(self, key: str) -> Any:
+        if isinstance(self.data[key], _Later):
+            self.data[key] = self.data[key]()
+        return self.data[key]
+
+
 def dictionary_of(window: Window, previous: Agent | None = None) -> dict[str, Any]:
-    """As for FreqAI's own RL models, the labels are zeros: the reward takes their place."""
-    found: dict[str, Any] = {"window": window, "previous": previous}
+    found = _Dictionary(window=window, previous=previous)
     for part, panel in (("train", window.training), ("test", window.validation)):
-        features = found[f"{part}_features"] = panel.usable_features.copy(deep=False)
-        found[f"{part}_labels"] = pd.DataFrame(0.0, features.index, labels(window.config.levels))
-        found[f"{part}_weights"] = np.ones(len(features))
-        dates = [pd.Series(data.dates[data.usable], name="date") for data in panel]
-        found[f"{part}_dates"] = pd.concat(dates, ignore_index=True)
-        counts = [len(own) for own in dates]
-        found[f"{part}_pairs"] = (
-            pd.Series([d.spec.pair for d in panel], name="pair")
-            .repeat(counts)
-            .reset_index(drop=True)
-        )
-    return found
+        for kind in ("features", "labels", "weights", "dates", "pairs"):
+            found[f"{part}_{kind}"] = _Later(_entry, kind, panel, window.config.levels)
+    return cast(dict[str, Any], found)
+
+
+def _entry(kind: str, panel: Panel, levels: int) -> Any:
+    counts = [int(data.usable.sum()) for data in panel]
+    match kind:
+        case "features":
+            return panel.usable_features.copy(deep=False)
+        case "labels":  # zeros, as for FreqAI's own RL models: the reward takes their place
+            return pd.DataFrame(0.0, pd.RangeIndex(sum(counts)), labels(levels))
+        case "weights":
+            return np.ones(sum(counts))
+        case "dates":
+            dates = [pd.Series(data.dates[data.usable], name="date") for data in panel]
+            return pd.concat(dates, ignore_index=True)
+    pairs = pd.Series([data.spec.pair for data in panel], name="pair")
+    return pairs.repeat(counts).reset_index(drop=True)
 
 
 def window_of(data_dictionary: dict[str, Any]) -> Window:
     """An agent learns from the window's candles, so an edit to a frame must not pass unseen."""
-    window = data_dictionary["window"]
+    window, entries = data_dictionary["window"], getattr(data_dictionary, "data", data_dictionary)
     for key, panel in (("train_features", window.training), ("test_features", window.validation)):
-        if not panel.usable_features.equals(data_dictionary[key]):
+        if not (isinstance(entries[key], _Later) or panel.usable_features.equals(entries[key])):
             raise UserError(
                 f'fit has changed data_dictionary["{key}"], which is there to be read. Change '
                 "features in the strategy, or list them in rl_config.exclude_features."

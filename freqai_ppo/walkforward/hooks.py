@@ -12,7 +12,7 @@ from pandas import DataFrame, concat
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Baseline, Record
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.groups import Features, sampled
+from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.errors import logger
 from freqai_ppo.files import write_atomically
@@ -86,7 +86,7 @@ def report_importance(training: Training) -> Record:
     record, settings, window = training.record, training._settings.rl, training._window
     panel, evaluator = window.validation, evaluator_of(training._features, training.agent)
     if record.importance_method != evaluator.method:
-        earlier = sampled(window.training.features)
+        earlier = window.training.sample()
         record = training._pool().call(partial(evaluator.validated, training.agent, panel, earlier))
     label = window.split.label + " (reused)" * training.reused
     if training._brief:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.lacks import Lacks
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_huge
-from freqai_ppo.data.window import Fold, Split, TooEarlyError, Window
+from freqai_ppo.data.window import Fold, Panel, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
@@ -36,16 +37,12 @@ from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
 
 Fit = Callable[[dict[str, Any]], Agent]  # from a data_dictionary
-
-
-def windows_at_once(settings: Settings) -> int:
-    """Enough to keep every worker busy while this process runs the hooks."""
-    return 1 + math.ceil(settings.cpu_count / settings.training.agents)
+MOST_AT_ONCE = 256  # windows, each of which has a thread
 
 
 def new_pool(settings: Settings, niceness: int = 0) -> Pool:
     if settings.rl.ray_address:
-        return RayPool(settings.rl.ray_address, 1 + windows_at_once(settings))
+        return RayPool(settings.rl.ray_address, settings.cpu_count)
     return Pool(settings.cpu_count, niceness)
 
 
@@ -71,6 +68,12 @@ class WalkForward:
         self.lacks.holes(data)
         return replace(data, gaps=feeding(gaps, spec.pair, names))
 
+    def windows_at_once(self) -> int:
+        """Enough to keep every worker busy while this process runs the hooks."""
+        busy = math.ceil(self.trainer.members_at_once() / self.settings.training.agents)
+        # A refit keeps only one worker busy.
+        return min(1 + busy * (1 + self.settings.training.refit), MOST_AT_ONCE)
+
     def walk(
         self,
         folds: Iterable[Fold],
@@ -78,23 +81,33 @@ class WalkForward:
         progress: Progress | None = None,
         previous: Mapping[str, Agent] | None = None,
     ) -> Generator[tuple[Agent, Split], None, None]:
-        """Each fold's agent, in order. `previous` holds each panel's agent before the first.
+        with closing(self.agents(folds, fit, progress, previous)) as agents:
+            yield from ((agent, split) for agent, _, split in agents)
+
+    def agents(
+        self,
+        folds: Iterable[Fold],
+        fit: Fit,
+        progress: Progress | None = None,
+        previous: Mapping[str, Agent] | None = None,
+    ) -> Generator[tuple[Agent, Panel, Split], None, None]:
+        """Each fold with its agent, in order. `previous` holds each panel's agent before the first.
 
         Later windows are fitted in threads meanwhile, so that the workers never wait for a hook.
         """
-        config, ahead = self.settings.training, windows_at_once(self.settings)
+        config = self.settings.training
         progress, last = progress or Progress(), dict(previous or {})
-        queue: deque[tuple[Window, Future[tuple[Agent, bool]]]] = deque()
+        queue: deque[tuple[Window, Panel, Future[tuple[Agent, bool]]]] = deque()
 
-        def finished() -> tuple[Agent, Split]:
-            window, future = queue[0]
+        def finished() -> tuple[Agent, Panel, Split]:
+            window, panel, future = queue[0]
             agent, reused = progress.wait(future, window, self.trainer.runs[window])
             queue.popleft()
             agent = self._reported(agent, reused, window, last.get(window.name), progress.brief)
             last[window.name] = agent
-            return agent, window.split
+            return agent, panel, window.split
 
-        threads = ThreadPoolExecutor(ahead, "freqai-ppo-fit")
+        threads = ThreadPoolExecutor(MOST_AT_ONCE, "freqai-ppo-fit")
         try:
             for panel, split in folds:
                 if not panel.trades_in(split):
@@ -106,17 +119,17 @@ class WalkForward:
                     progress.skip(panel, split, f"{error.brief}, so it stays flat", error)
                     continue
                 self.check(window)
-                while len(queue) >= ahead or (
-                    config.continual and any(other.name == window.name for other, _ in queue)
+                while len(queue) >= self.windows_at_once() or (
+                    config.continual and any(other.name == window.name for other, *_ in queue)
                 ):
                     yield finished()
                 self.trainer.runs[window] = Run()
                 start = _continuable(last.get(window.name), window)
-                queue.append((window, threads.submit(self.step, window, start, fit)))
+                queue.append((window, panel, threads.submit(self.step, window, start, fit)))
             while queue:
                 yield finished()
         finally:
-            for window, _ in queue:
+            for window, *_ in queue:
                 self.trainer.runs[window].cancelled = True
             threads.shutdown(cancel_futures=True)
 
@@ -179,9 +192,9 @@ class WalkForward:
 
     def check(self, window: Window) -> None:
         """Refuse what is too large, and say, once, what can be seen before any training."""
-        data, rows = window.training.pairs[0], sum(d.usable.sum() for d in window.training)
+        data, rows = window.training.pairs[0], int(sum(d.usable.sum() for d in window.training))
         repeats = self.settings.rl.importance.repeats
-        if problem := overrun(cost_of(window.config, repeats, int(rows), len(data.names))):
+        if problem := overrun(cost_of(window.config, repeats, rows, len(data.names))):
             raise UserError(problem)
         if self.checks is not None or not self.store:
             return
@@ -193,7 +206,7 @@ class WalkForward:
         self.checks = check_panel(window.training, columns)
         lines = [part for line in self.checks for part in wrapped(line)] or ["Nothing stands out."]
         logger.info(block(f"Feature check  {window.name}  {len(columns)} columns", lines))
-        if warning := starvation(window.config, len(window.training.usable_features)):
+        if warning := starvation(window.config, rows):
             logger.warning(warning)
         if self.trainer.reward.env is not MarketEnv:
             logger.info(

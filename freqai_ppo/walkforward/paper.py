@@ -1,8 +1,7 @@
 """Paper-trading agents on the candles after their training, with no importance measured."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
-from itertools import groupby
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import PairData
@@ -30,14 +29,6 @@ def paper_traded(agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:
     return found
 
 
-def agents_of(
-    loop: WalkForward, fit: Fit, folds: Iterable[Fold]
-) -> Iterator[tuple[Agent, Panel, Split]]:
-    """Each fold with its agent. A panel's folds must stand together."""
-    for panel, own in groupby(folds, key=lambda fold: fold[0]):
-        with closing(loop.walk(own, fit)) as agents:
-            yield from ((agent, panel, split) for agent, split in agents)
-
-
 def walked(loop: WalkForward, fit: Fit, folds: Iterable[Fold]) -> list[OutOfSample]:
-    return [window for each in agents_of(loop, fit, folds) for window in paper_traded(*each)]
+    with closing(loop.agents(folds, fit)) as agents:
+        return [window for each in agents for window in paper_traded(*each)]

@@ -18,10 +18,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, TypeVar
 
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.workers.sharing import dumps, mapped
@@ -36,13 +33,14 @@ _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": 
 _NEW_PROCESS_GROUP, _BELOW_NORMAL_PRIORITY = 0x200, 0x4000  # Windows', which only it defines
 
 Report = Callable[[Any], None]
+T = TypeVar("T")
 
 
 class Pool:
     """Up to `size` workers, started when they are first needed."""
 
     def __init__(self, size: int, niceness: int = 0) -> None:
-        self._niceness = niceness
+        self.cores, self._niceness = size, niceness
         self._threads = ThreadPoolExecutor(size, "freqai-ppo")
         self._workers: dict[int, _Worker] = {}  # by the thread that drives each
         self._lock = threading.Lock()
@@ -55,20 +53,15 @@ class Pool:
         """A system's cleaner removes temporary folders that have lain unused for days."""
         return not Path(self._scratch).is_dir()
 
-    def share(self, array: NDArray) -> NDArray:
-        """A copy that tasks can hold without copying it again. `release` it after them."""
+    def share(self, value: T) -> T:
+        """A copy whose arrays, and every slice of them, reach a task without being copied again."""
         try:
-            return mapped(array, self._scratch)
+            return mapped(value, self._scratch)
         except OSError as error:
             raise TrainingError(
                 f"The rows cannot be written to {self._scratch} ({error}). Free some space there, "
                 "or point TMPDIR elsewhere."
             ) from error
-
-    def release(self, array: NDArray) -> None:
-        assert isinstance(array, np.memmap)
-        with suppress(OSError):  # Windows keeps a mapped file until `close`
-            Path(str(array.filename)).unlink()
 
     def submit(
         self, function: Callable[[Any, Report], Any], argument: Any, report: Report = lambda _: None

@@ -10,7 +10,8 @@ from stable_baselines3.common import callbacks as sb3
 from freqai_ppo.evaluation.verdict import Score, score
 from freqai_ppo.market.ledger import Ledger
 from freqai_ppo.training.callbacks import BestModelCallback, policy_of
-from freqai_ppo.training.member import Job, train_member
+from freqai_ppo.training.job import Job
+from freqai_ppo.training.member import train_member
 from freqai_ppo.training.numpy_ppo import NumpyPPO
 from harness.arrays import config_of
 from tests.markets import panel_of, random_market

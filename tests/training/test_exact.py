@@ -78,10 +78,11 @@ def test_gradients_are_torchs_of_the_clipped_objective_over_every_position_and_a
     )
     model.collect_rollouts(model.env, callback, model.rollout_buffer, STEPS)
     model.adam.values += np.random.default_rng(1).normal(0, 0.05, len(model.adam.values))
-    model._gradients(np.s_[:])
+    model._gradients(np.s_[0 : (rows := 4 * STEPS)])
 
     inputs, *rest = model._rollout
-    old, advantages, _, returns = map(torch.from_numpy, rest)
+    old, _, advantages, _, returns = map(torch.from_numpy, rest)
+    inputs, returns = inputs[:rows, : model.observation_space.shape[0] - 3], returns[1:]
     seen = torch.from_numpy(np.concatenate([observe(inputs, position, 3) for position in range(3)]))
     policy = model.policy.get_distribution(seen).distribution
     ratio = policy.probs.T.reshape(old.shape) / old

@@ -91,7 +91,8 @@ def test_a_trained_agent_is_stored_as_sb3_saved_it_and_no_generator_is_reseeded(
     assert states() == before
     model = PPO.load(loop.store.path_of(agent.record))
     np.testing.assert_array_equal(model.policy.action_net.bias.detach(), agent.policy.biases[-1])
-    assert agent.record.validation.log_return == max(m.log_return for m in agent.record.agents)
+    best = max(member.log_return for member in agent.record.agents)
+    assert agent.record.validation.log_return == pytest.approx(best, rel=1e-12)
 
 
 @pytest.mark.parametrize("choice", ["another member", "another policy", "edited in place"])

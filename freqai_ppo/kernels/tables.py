@@ -1,0 +1,94 @@
+"""A three-action policy's tables, for checkpoints and importance, which need very many.
+
+They round otherwise than `MlpPolicy`, which alone decides what is traded.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.kernels.compiling import kernel
+from freqai_ppo.kernels.lanes import WIDTH, add, load, store
+from freqai_ppo.kernels.rows import Rows
+from freqai_ppo.kernels.tiles import (
+    BLOCK,
+    TILE,
+    Layers,
+    aligned,
+    forward,
+    laid_out,
+    shared_layer,
+    workspace,
+)
+from freqai_ppo.market.candles import Inputs
+from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+
+_CHUNK = 4096  # candles whose inputs are held at once
+_NOTHING = np.zeros((0, 0), np.float32)
+
+
+class CompiledPolicy:
+    """The methods are as `MlpPolicy`'s."""
+
+    def __init__(self, policy: MlpPolicy) -> None:
+        self._actions, (first, *later) = policy.actions, policy.weights
+        self._features = first[: -policy.actions]
+        self._used = np.flatnonzero(self._features.any(axis=1))
+        first = np.vstack([self._features[self._used], first[-policy.actions :]])
+        self._layers = laid_out([first, *later], policy.biases, policy.actions)[0]
+
+    def table(self, inputs: Inputs) -> Table:
+        candles = len(inputs.usable)
+        rows, parts = Rows([inputs], [np.arange(candles)]), [np.zeros((3, 0), np.int8)]
+        for first in range(0, candles, _CHUNK):
+            seen = rows.take(np.s_[first : first + _CHUNK], self._used)
+            parts.append(self._chosen(self._layers, _NOTHING, seen))
+        return settle((np.hstack(parts) * inputs.usable).T)
+
+    def with_columns(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
+        candles, units = len(inputs.usable), self._features.shape[1]
+        by_column = np.zeros(
+            (inputs.width, inputs.columns, self._layers.first.shape[1]), np.float32
+        )
+        by_column[..., :units] = self._features.reshape(*by_column.shape[:2], units)
+        first = aligned((candles + TILE, by_column.shape[2]))
+        for lag, weights in enumerate(by_column):
+            first[:candles] += inputs.values[lag : lag + candles] @ weights
+
+        def table(columns: NDArray, values: NDArray) -> Table:
+            change = np.zeros((candles + TILE, inputs.width, len(columns)), np.float32)
+            moved = values - inputs.values[:, columns]
+            for lag in range(inputs.width):
+                change[:candles, lag] = moved[lag : lag + candles]
+            weights = by_column.take(columns, axis=1).reshape(-1, first.shape[1])
+            layers = self._layers._replace(first=weights)
+            found = self._chosen(layers, first, change.reshape(len(change), len(weights)))
+            return settle((found * inputs.usable).T)
+
+        return table
+
+    def _chosen(self, layers: Layers, base: NDArray, inputs: NDArray) -> NDArray:
+        found = np.zeros((3, len(inputs)), np.int8)
+        _choose(layers, workspace(layers), base, inputs, self._actions, found)
+        return found[:, :-TILE]
+
+
+@kernel
+def _choose(
+    layers: Layers, work: NDArray, base: NDArray, inputs: NDArray, actions: int, table: NDArray
+) -> None:
+    """`base`, unless it is empty, is added to the first layer. All arrays end in a spare tile."""
+    logits, shared = np.empty((BLOCK, TILE), np.float32), work[-2]
+    logits[SHORT] = -np.inf
+    for first in range(0, len(inputs) - TILE, TILE):
+        shared_layer(layers, inputs[first:], work)
+        for at in range(0, shared.size if len(base) else 0, WIDTH):
+            store(shared, at, add(load(shared, at), load(base, first * base.shape[1] + at)))
+        for position in range(actions):
+            forward(layers, position, work, logits, actions)
+            for row in range(TILE):
+                flat, long, short = logits[FLAT, row], logits[LONG, row], logits[SHORT, row]
+                best = SHORT if short > max(flat, long) else LONG if long > flat else FLAT
+                table[position, np.uint64(first + row)] = best
