@@ -9,7 +9,7 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch, stretches_of
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import TrackRecord, once
 from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.table import positions_of
@@ -17,6 +17,7 @@ from freqai_ppo.market.table import positions_of
 TREND_DAYS = 30
 
 
+@once
 def ungated(track: TrackRecord) -> list[Stretch]:
     return stretches_of(track.windows, lambda window: track.tradable(window, window.table))
 

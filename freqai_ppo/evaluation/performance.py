@@ -11,9 +11,10 @@ from scipy import stats
 from freqai_ppo.evaluation.alternatives import holding, trend_rule, ungated
 from freqai_ppo.evaluation.out_of_sample import periods
 from freqai_ppo.evaluation.stretch import Stretch, by_candle
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import TrackRecord, once
 from freqai_ppo.evaluation.wallet import Account, account_of
 from freqai_ppo.market.candles import YEAR
+from freqai_ppo.threads import in_parallel
 
 BLOCKS = 120  # of consecutive candles, which the bootstrap draws
 DRAWS = 2000
@@ -47,14 +48,13 @@ class Luck:
     break_even_fee: float | None
 
 
+@once
 def performance(track: TrackRecord) -> Performance | None:
     """None while too few candles have been traded."""
     if not track.stretches:
         return None
-    own, always, trend = (
-        account_of(parts, track.wallets)
-        for parts in (track.stretches, ungated(track), trend_rule(track))
-    )
+    kinds = (lambda _: track.stretches, ungated, trend_rule)
+    own, always, trend = in_parallel(lambda parts: account_of(parts(track), track.wallets), kinds)
     spot = track.windows[-1].record.trading_mode == "spot"
     sharpe = own.sharpe if spot else own.closed_sharpe
     return Performance(own, sharpe, own.closed_drawdown, always, holding(track), trend)
@@ -93,11 +93,14 @@ def luck_of(track: TrackRecord, account: Account) -> Luck:
 
     sizes = [part.ledger.exposure * part.by_row(_stakes(part, account)) for part in parts]
 
-    def timed(shift: float) -> float:
-        own = zip(sizes, parts, strict=True)
-        return sum(np.roll(size, round(shift * len(size))) @ part.market for size, part in own)
+    def timed(own: tuple[NDArray, Stretch]) -> NDArray:
+        size, part = own
+        twice, rows = np.tile(size, 2), len(size)
+        starts = (rows - round(shift * rows) for shift in (0, *_SHIFTS))
+        return np.array([twice[start : start + rows] @ part.market for start in starts])
 
-    shifted = account.profit - timed(0) + np.array(list(map(timed, _SHIFTS)))
+    gross = np.sum(in_parallel(timed, zip(sizes, parts, strict=True)), axis=0)
+    shifted = account.profit - gross[0] + gross[1:]
     orders = sum(
         part.costs.leverage * np.abs(np.diff(size, prepend=0, append=0)).sum()
         for size, part in zip(sizes, parts, strict=True)

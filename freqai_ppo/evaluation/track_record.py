@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,8 @@ from freqai_ppo.evaluation.stretch import Stretch, stretches_of
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.table import without_entries
 from freqai_ppo.screening.screen import Screen
+
+F = TypeVar("F", bound=Callable)
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,25 @@ class TrackRecord:
         table[last] = without_entries(table[last], window.levels)
         return table
 
+    def with_booked(self, booked: Booked) -> "TrackRecord":
+        """It keeps all that has been worked out, none of which may depend on that."""
+        other = copy(self)
+        vars(other)["booked"] = booked
+        return other
+
     @cached_property
     def _last_candle(self) -> int:
         return max(int(window.times[-1]) for window in self.windows)
+
+
+def once(function: F) -> F:
+    """Its results stay with the track record, since a summary and a page ask for the same."""
+
+    @wraps(function)
+    def remembered(track: TrackRecord, *arguments: Any) -> Any:
+        known, key = vars(track).setdefault("_known", {}), (function, *arguments)
+        if key not in known:
+            known[key] = function(track, *arguments)
+        return known[key]
+
+    return cast(F, remembered)

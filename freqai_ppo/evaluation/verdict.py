@@ -10,6 +10,7 @@ from freqai_ppo.agent.record import SIGNIFICANCE, Validation
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.ledger import Ledger, candle_returns
 from freqai_ppo.screening.screen import POWER_Z
+from freqai_ppo.threads import in_parallel
 
 DRAWS = 2000
 _CHUNK = 2048  # candles whose random signs are held at once
@@ -100,11 +101,13 @@ def judge(
 
 def _best_by_luck(earned: NDArray, seed: int) -> NDArray:
     """The best checkpoint's gross return when each candle's direction is a coin toss."""
-    rng = np.random.default_rng(seed)
-    totals = np.zeros((*earned.shape[:-1], DRAWS))
-    for first in range(0, earned.shape[-1], _CHUNK):
-        part = earned[..., first : first + _CHUNK]
-        coins = rng.integers(0, 256, (part.shape[-1], DRAWS // 8), np.uint8)
-        signs = (np.unpackbits(coins, axis=1).view(np.int8) * 2 - 1).astype(float)
-        totals += (part.reshape(-1, part.shape[-1]) @ signs).reshape(totals.shape)
-    return totals.max(axis=1)
+    rng, rows = np.random.default_rng(seed), earned.reshape(-1, earned.shape[-1])
+    parts = np.split(rows, range(_CHUNK, rows.shape[1], _CHUNK), axis=1)
+    coins = [rng.integers(0, 256, (part.shape[1], DRAWS // 8), np.uint8) for part in parts]
+
+    def total(chunk: int) -> NDArray:
+        signs = np.unpackbits(coins[chunk], axis=1).view(np.int8) * 2 - 1
+        return parts[chunk] @ signs.astype(float)
+
+    totals = np.sum(in_parallel(total, range(len(parts))), axis=0)
+    return totals.reshape(*earned.shape[:-1], DRAWS).max(axis=1)

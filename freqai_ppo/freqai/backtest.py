@@ -2,11 +2,12 @@
 
 import atexit
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,13 @@ from freqai_ppo.agent.predictions import GATE, prediction_columns
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.data.window import Fold, Panel, Split
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import account_of, booked
+from freqai_ppo.evaluation.wallet import booked
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import READ_ONLY, rules_of, whitelist_of
@@ -43,7 +45,7 @@ from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
 
-Agents = Generator[tuple[Agent, Split], None, None]
+Agents = Generator[tuple[Agent, Panel, Split], None, None]
 
 
 class Backtest:
@@ -52,6 +54,7 @@ class Backtest:
         self._console, self._recording = console, Recording(loop, Progress(console))
         self.predicted: dict[str, DataFrame] = {}  # by pair and date, until FreqAI asks for them
         self.firsts: dict[str, int] = {}  # as a track record's
+        self.last = ""  # the pair that is analysed last, where that is known
         self._track: TrackRecord | None = None  # once every pair is done
 
     @property
@@ -66,13 +69,27 @@ class Backtest:
                 1 if self._loop.settings.training.shared else len(strategy.dp.current_whitelist())
             )
             self.progress.windows = pairs * len(dk.training_timeranges)
-        try:
+        with self.stopping_workers():
             yield trains
+        if trains and (dk.pair == self.last if self.last else _is_last(dk.pair, strategy)):
+            self._finish(strategy)
+
+    @contextmanager
+    def stopping_workers(self) -> Iterator[None]:
+        """If anything goes wrong."""
+        try:
+            yield
         except BaseException:
             self._loop.trainer.stop_workers()
             raise
-        if trains and _is_last(dk.pair, strategy):
-            self._finish(strategy)
+
+    def show(
+        self, data: PairData, splits: list[Split], frozen: Frozen | None, strategy: IStrategy
+    ) -> None:
+        """Predict for a plot, which neither trains nor records."""
+        panel = Panel(data)
+        agents = self.frozen(frozen, panel, splits) if frozen else self._stored(data, strategy)
+        self.trade(agents, [(panel, split) for split in splits], record=False)
 
     def frozen(self, frozen: Frozen, panel: Panel, splits: list[Split]) -> Agents:
         for data in panel:
@@ -88,9 +105,9 @@ class Backtest:
                     data.spec.pair,
                     listed(moved),
                 )
-        yield from ((agent, split) for split in splits if panel.trades_in(split))
+        yield from ((agent, panel, split) for split in splits if panel.trades_in(split))
 
-    def stored(self, data: PairData, strategy: IStrategy) -> Agents:
+    def _stored(self, data: PairData, strategy: IStrategy) -> Agents:
         """A backtest's agents. A plot may show part of its range, and must not train."""
         dates = TimeRange.parse_timerange(strategy.config.get("timerange"))
         try:
@@ -105,7 +122,7 @@ class Backtest:
                 agent = self._store.agent(self._store.path_of(window.record))
                 if agent and not agent.misfit(data.spec, data.names, data.width):
                     found = True
-                    yield agent, split
+                    yield agent, Panel(data), split
         if not found:
             logger.warning(
                 "%s has no stored agent with these features from %s on. Run a backtest first.",
@@ -113,21 +130,22 @@ class Backtest:
                 moment(data.dates[0]),
             )
 
-    def trade(self, agents: Agents, panel: Panel, splits: list[Split], *, record: bool) -> None:
-        """Predict for each of the panel's pairs, with each agent in its turn."""
+    def trade(self, agents: Agents, folds: Sequence[Fold], *, record: bool) -> None:
+        """Predict for each pair of these folds, with each agent in its turn."""
         columns = len(prediction_columns(self._loop.settings.training.levels))
-        values = {data.spec.pair: np.zeros((len(data.dates), columns)) for data in panel}
+        pairs = {data.spec.pair: data for panel, _ in folds for data in panel}
+        values = {pair: np.zeros((len(data.dates), columns)) for pair, data in pairs.items()}
         with closing(agents):
-            for agent, split in agents:
+            for agent, panel, split in agents:
                 for data in panel.trading_in(split):
                     first, stop = data.before(split.end), data.before(split.until)
                     features = data.cut(first, stop).in_order(agent.features).features
                     values[data.spec.pair][first:stop] = agent.predict(features)
                 if record:
                     self._recording.add(agent, panel, split)
-        if record:
-            self._recording.screen(panel, splits)
-        self.predicted = {d.spec.pair: DataFrame(values[d.spec.pair], d.dates.asi8) for d in panel}
+        for panel, own in groupby(folds if record else (), key=lambda fold: fold[0]):
+            self._recording.screen(panel, [split for _, split in own])
+        self.predicted = {p: DataFrame(values[p], pairs[p].dates.asi8, copy=False) for p in pairs}
 
     def gated(self, frame: DataFrame) -> DataFrame:
         """With the gate, which is known only once every pair has been paper-traded."""
@@ -150,9 +168,9 @@ class Backtest:
             )
 
     def _compare(self, track: TrackRecord, run: Path, load: Callable[[], DataFrame | None]) -> None:
-        if (theirs := load()) is None or not run.exists():
+        if (theirs := load()) is None or not run.exists() or not (result := performance(track)):
             return
-        found = booked(account_of(track.stretches, track.wallets).trades, theirs)
+        found = booked(result.account.trades, theirs)
         leverages = {w.record.pair: w.record.costs.leverage for w in track.windows}
         own = theirs["pair"].map(leverages).astype(float)  # with no trades, it would stay text
         # freqtrade rounds it down to a tenth.
@@ -162,7 +180,7 @@ class Backtest:
             )
         logger.info("\n".join(wrapped(booked_sentence(found, track.wallets[0]))))
         self._tracks.save_booked(run, found)
-        write_atomically(self._store.root / "report.html", track_page(replace(track, booked=found)))
+        write_atomically(self._store.root / "report.html", track_page(track.with_booked(found)))
 
 
 def _origin(strategy: IStrategy, settings: Settings) -> Origin:

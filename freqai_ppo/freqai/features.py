@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from functools import cache
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import Any, NamedTuple, NoReturn
 
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
@@ -16,6 +16,7 @@ from freqai_ppo.data.pair import refuse_huge
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.copies import Overlay, with_provider
+from freqai_ppo.freqai.correlated import Correlated
 from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
 
@@ -23,14 +24,24 @@ from freqai_ppo.market.candles import seconds_of
 Candles = Callable[[str, str, CandleType, datetime], DataFrame]
 
 
+class Featured(NamedTuple):
+    given: DataFrame  # what `freqai.start` got
+    frame: DataFrame
+    gaps: list[Gap]
+
+
 class _Reached(BaseException):
     """`freqai.start`, with the frame so far. No `except Exception` of a strategy's may stop it."""
 
 
 def feature_frame(
-    candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy, gaps: Sequence[Gap]
+    candles: DataFrame,
+    dk: FreqaiDataKitchen,
+    strategy: IStrategy,
+    gaps: Sequence[Gap],
+    correlated: Correlated,
 ) -> DataFrame:
-    frame = dk.use_strategy_to_populate_indicators(
+    frame = correlated.kitchen(dk).use_strategy_to_populate_indicators(
         strategy, prediction_dataframe=candles, pair=dk.pair
     )
     return without_stale(dk.remove_special_chars_from_feature_names(frame), gaps)
@@ -40,12 +51,16 @@ def unlabelled_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrat
     """A bot's frame has the strategy's own targets too, which would pass for predictions."""
     copy = with_provider(strategy)
     copy.set_freqai_targets = lambda dataframe, **_: dataframe
-    return feature_frame(candles, dk, copy, ())
+    return feature_frame(candles, dk, copy, (), Correlated())
 
 
 def frame_since(
-    start: datetime, candles: Candles, dk: FreqaiDataKitchen, strategy: IStrategy
-) -> tuple[DataFrame, list[Gap]]:
+    start: datetime,
+    candles: Candles,
+    dk: FreqaiDataKitchen,
+    strategy: IStrategy,
+    correlated: Correlated,
+) -> Featured:
     """From candles of our own, since freqtrade hands over one pair's, and too few of them.
 
     They take the way that freqtrade's do: informative pairs, `populate_indicators`, then FreqAI.
@@ -60,9 +75,11 @@ def frame_since(
         since = start - timedelta(seconds=warm_up * seconds_of(timeframe))
         if (own := candles(pair, timeframe, kind, since)).empty:
             return own
-        return clean_ohlcv_dataframe(
-            own, timeframe, pair, fill_missing=True, drop_incomplete=False, candle_type=kind
-        )
+        options: Any = {"fill_missing": True, "drop_incomplete": False, "candle_type": kind}
+        clean = partial(clean_ohlcv_dataframe, own, timeframe, pair, **options)
+        if pair not in parameters["include_corr_pairlist"]:
+            return clean()
+        return correlated.made_of((pair, timeframe, kind), [own], clean)
 
     def provide(
         pair: str, timeframe: str | None = None, candle_type: str = "", copy: bool = True
@@ -78,8 +95,8 @@ def frame_since(
     readers = dict.fromkeys(("get_pair_dataframe", "historic_ohlcv", "ohlcv"), provide)
     own = with_provider(strategy, **readers)
     try:
-        gaps = find_gaps(base, dk.pair, own)
-        return feature_frame(until_freqai(base, dk.pair, own), dk, own, gaps), gaps
+        gaps, given = find_gaps(base, dk.pair, own), until_freqai(base, dk.pair, own)
+        return Featured(given, feature_frame(given, dk, own, gaps, correlated), gaps)
     finally:
         filled.cache_clear()
 

@@ -18,7 +18,7 @@ from freqai_ppo.data.window import Split
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.copies import with_provider
 from freqai_ppo.freqai.features import until_freqai
-from freqai_ppo.freqai.loading import load_history, load_pair, splits_of
+from freqai_ppo.freqai.loading import Loader, splits_of
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
 from freqai_ppo.freqai.rerun import elsewhere
@@ -51,15 +51,13 @@ class Source:
     def frames(self) -> Iterator[tuple[DataFrame, PairData]]:
         """One pair at a time, each just as its agents would get it."""
         strategy, loop = self.strategy, self.model.loop
-        config = loop.settings.training
+        config, loader = loop.settings.training, Loader(strategy, loop)
         for pair in strategy.dp.current_whitelist() if config.shared else self.candles:
             if config.shared or config.history_days:
-                yield from filter(None, [load_history(pair, self.splits, strategy, loop)])
+                yield from filter(None, [loader.history(pair, self.splits)])
             else:
                 own = until_freqai(self.candles[pair].copy(), pair, with_provider(strategy))
-                yield load_pair(
-                    own, FreqaiDataKitchen(strategy.config, False, pair), strategy, loop
-                )
+                yield loader.pair(own, FreqaiDataKitchen(strategy.config, False, pair))
         loop.lacks.say()
 
 

@@ -19,6 +19,7 @@ from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.freqai.correlated import Correlated
 from freqai_ppo.freqai.features import frame_since
 from freqai_ppo.freqai.history import History
 from freqai_ppo.freqai.market import spec_of
@@ -38,6 +39,7 @@ class FreqtradeHost:
         self.timeframe = strategy.timeframe
         self.history = History(strategy, folder / "candles", loop.lacks)
         self._wallet, self._alerts = wallet_of(strategy), Alerts(self.tell)
+        self._correlated = Correlated()
         self._trades: dict[str, Held] = {}
         self._leverages: dict[str, float] = {}  # by pair, its agent's
 
@@ -94,7 +96,7 @@ class FreqtradeHost:
 
         dk = FreqaiDataKitchen(self._strategy.config, True, spec.pair)
         try:
-            frame, gaps = frame_since(start, candles, dk, self._strategy)
+            _, frame, gaps = frame_since(start, candles, dk, self._strategy, self._correlated)
         except (UserError, StoppedError, OSError):
             raise
         except Exception as error:  # so that it costs only this pair

@@ -1,6 +1,7 @@
 """A backtest's splits and panels, and the candles that freqtrade will trim from them."""
 
 from datetime import datetime, timedelta
+from functools import cache, partial
 
 import pandas as pd
 from freqtrade.configuration import TimeRange
@@ -10,11 +11,11 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.features import check_size, feature_frame, frame_since
+from freqai_ppo.freqai.correlated import Correlated
+from freqai_ppo.freqai.features import Featured, check_size, feature_frame, frame_since
 from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
 from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
@@ -30,63 +31,67 @@ def splits_of(dk: FreqaiDataKitchen, settings: Settings) -> list[Split]:
     ]
 
 
-def load_pair(
-    candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy, loop: WalkForward
-) -> tuple[DataFrame, PairData]:
-    """From the candles that freqtrade hands over."""
-    check_size(candles, dk.pair, strategy)
-    frame = feature_frame(candles, dk, strategy, gaps := find_gaps(candles, dk.pair, strategy))
-    config = loop.settings.training
-    whole = not (config.shared or config.history_days)  # else its panel is loaded anew
-    since = splits_of(dk, loop.settings)[0].start if whole else None
-    return frame, _data(frame, gaps, dk.pair, strategy, loop, since)
+class Loader:
+    """For one analysis of a backtest's pairs."""
 
+    def __init__(self, strategy: IStrategy, loop: WalkForward) -> None:
+        self._strategy, self._loop, self._config = strategy, loop, loop.settings.training
+        self._handed, self._stored = Correlated(), Correlated()  # by where the candles come from
+        # The pairs whose frames are as they were before, once FreqAI has dropped the features
+        self.bare: set[str] = set()
 
-def load_panel(own: PairData, splits: list[Split], strategy: IStrategy, loop: WalkForward) -> Panel:
-    """What this pair's agent learns from: its own rows, unless it needs more pairs or history."""
-    config = loop.settings.training
-    if not (config.shared or config.history_days):
-        return Panel(own)
-    pairs, rows = [], 0
-    for pair in dict.fromkeys([own.spec.pair, *strategy.dp.current_whitelist() * config.shared]):
-        if found := load_history(pair, splits, strategy, loop):
-            pairs.append(data := found[1])
-            refuse_huge(rows := rows + len(data.dates), len(data.names), "The whitelist")
-    return Panel(*pairs, shared=config.shared)
+    def pair(self, candles: DataFrame, dk: FreqaiDataKitchen) -> tuple[DataFrame, PairData]:
+        """From the candles that freqtrade hands over."""
+        strategy, config = self._strategy, self._config
+        check_size(candles, dk.pair, strategy)
+        gaps = find_gaps(candles, dk.pair, strategy)
+        frame = feature_frame(candles, dk, strategy, gaps, self._handed)
+        whole = not (config.shared or config.history_days)  # else its panel is loaded anew
+        since = splits_of(dk, self._loop.settings)[0].start if whole else None
+        return frame, self._data(Featured(candles, frame, gaps), dk, since)
 
+    def panel(self, own: PairData, splits: list[Split]) -> Panel:
+        """What this pair's agent learns from: its own rows, or more pairs or history."""
+        config, whitelist = self._config, self._strategy.dp.current_whitelist()
+        if not (config.shared or config.history_days):
+            return Panel(own)
+        pairs, rows = [], 0
+        for pair in dict.fromkeys([own.spec.pair, *whitelist * config.shared]):
+            if found := self.history(pair, splits):
+                pairs.append(data := found[1])
+                refuse_huge(rows := rows + len(data.dates), len(data.names), "The whitelist")
+        return Panel(*pairs, shared=config.shared)
 
-def load_history(
-    pair: str, splits: list[Split], strategy: IStrategy, loop: WalkForward
-) -> tuple[DataFrame, PairData] | None:
-    """From the stored candles, if there are any for these splits."""
+    def history(self, pair: str, splits: list[Split]) -> tuple[DataFrame, PairData] | None:
+        """From the stored candles, if there are any for these splits."""
+        strategy, start = self._strategy, splits[0].start
+        stored = cache(partial(stored_candles, strategy))
 
-    def candles(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
-        found = stored_candles(strategy, pair, timeframe, kind)
-        return found[found["date"].between(since, splits[-1].until)] if len(found) else found
+        def candles(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
+            found = stored(pair, timeframe, kind)
+            return found[found["date"].between(since, splits[-1].until)] if len(found) else found
 
-    if candles(pair, strategy.timeframe, strategy.config["candle_type_def"], splits[0].start).empty:
-        return None
-    dk = FreqaiDataKitchen(strategy.config, False, pair)
-    frame, gaps = frame_since(splits[0].start, candles, dk, strategy)
-    return frame, _data(frame, gaps, pair, strategy, loop, splits[0].start)
+        if candles(pair, strategy.timeframe, strategy.config["candle_type_def"], start).empty:
+            return None
+        dk = FreqaiDataKitchen(strategy.config, False, pair)
+        found = frame_since(start, candles, dk, strategy, self._stored)
+        stored.cache_clear()
+        return found.frame, self._data(found, dk, start)
 
-
-def _data(
-    frame: DataFrame,
-    gaps: list[Gap],
-    pair: str,
-    strategy: IStrategy,
-    loop: WalkForward,
-    since: datetime | None,
-) -> PairData:
-    """What it lacks is noted from `since` on."""
-    spec, paid = spec_of(pair, strategy, loop.settings), stored_payments(pair, strategy)
-    if since and funding_series(strategy):
-        loop.lacks.funding(pair, paid, max(since, frame["date"].iat[0]), frame["date"].iat[-1])
-    data = loop.pair_data(frame, spec, paid, gaps)
-    if since:
-        loop.lacks.gaps(data, since)
-    return data
+    def _data(self, featured: Featured, dk: FreqaiDataKitchen, since: datetime | None) -> PairData:
+        """What it lacks is noted from `since` on."""
+        (given, frame, gaps), pair = featured, dk.pair
+        strategy, loop = self._strategy, self._loop
+        spec, paid = spec_of(pair, strategy, loop.settings), stored_payments(pair, strategy)
+        if since and funding_series(strategy):
+            loop.lacks.funding(pair, paid, max(since, frame["date"].iat[0]), frame["date"].iat[-1])
+        data = loop.pair_data(frame, spec, paid, gaps)
+        if since:
+            loop.lacks.gaps(data, since)
+        before, after = map(dk.remove_features_from_df, (given, frame))
+        if before.equals(after) and loop.features.kept(pair, frame).empty:
+            self.bare.add(pair)
+        return data
 
 
 def trimmed(strategy: IStrategy) -> int:

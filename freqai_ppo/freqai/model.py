@@ -14,7 +14,7 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
 from freqtrade.loggers import error_console
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame, concat
+from pandas import DataFrame, DatetimeIndex, concat
 from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
@@ -22,24 +22,19 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.groups import Features
-from freqai_ppo.data.window import Fold, Panel
+from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.config import models_folder, naming_of, stopping_freqtrade
+from freqai_ppo.freqai.correlated import Correlated
 from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
 from freqai_ppo.freqai.fills import FORCED
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
-from freqai_ppo.freqai.loading import (
-    check_trimming,
-    first_signals,
-    load_pair,
-    load_panel,
-    padded,
-    splits_of,
-)
-from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
+from freqai_ppo.freqai.loading import Loader, check_trimming, first_signals, padded, splits_of
+from freqai_ppo.freqai.market import READ_ONLY, check_warm_up, unknown_rules, whitelist_of
+from freqai_ppo.freqai.offline import is_backtest
 from freqai_ppo.freqai.series import frozen_informatives
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
@@ -52,6 +47,7 @@ from freqai_ppo.market.rewards import Reward
 from freqai_ppo.storage.prediction_log import with_recent
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
+from freqai_ppo.threads import allow_cores
 from freqai_ppo.training.selection import combine, validate
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.dictionary import window_of
@@ -88,6 +84,7 @@ class PPOModel(BaseReinforcementLearningModel):
         # The workers have the cores. Idle BLAS threads of this process would spin on them.
         threadpool_limits(1, "blas")
         settings, self.live = setup.settings, config.get("runmode") in TRADE_MODES
+        allow_cores(1 if self.live else settings.cpu_count)
         self.trainer = Trainer(
             partial(new_pool, settings, BOT_NICENESS * self.live),
             setup.reward,
@@ -105,7 +102,11 @@ class PPOModel(BaseReinforcementLearningModel):
         self._backtest = Backtest(self.loop, store, self._console)
         self.frozen, self._checked, self._kept = setup.frozen, False, DataFrame()
         self._gathered: list[Fold] | None = None
-        self._tried = False
+        self._loader: Loader | None = None
+        self._tried, self._correlated = False, Correlated()
+        # On a first run they load torch while freqtrade loads the candles.
+        if is_backtest(config) and not (self.frozen or store.has_agents()):
+            self.trainer.warm_up(settings.training.agents)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""
@@ -128,25 +129,22 @@ class PPOModel(BaseReinforcementLearningModel):
             return self._gather(self._gathered, dataframe, dk, strategy)
         with stopping_freqtrade(), backtest.one_pair(dk, strategy) as trains:
             self.check_strategy(strategy)
-            frame, data = load_pair(dataframe, dk, strategy, self.loop)
-            self._kept = self.loop.features.kept(dk.pair, frame)
-            self._try_signals(lambda: frame, dk.pair, strategy)
+            frame, loader = dataframe, self._loader_for(strategy)
+            # A shared agent has predicted for all pairs by the time that the second comes.
+            if not (dk.pair in backtest.predicted and dk.pair in loader.bare):
+                frame, data = loader.pair(dataframe, dk)
+                self._kept = self.loop.features.kept(dk.pair, frame)
+                self._try_signals(lambda: frame, dk.pair, strategy)
             frame = dk.remove_features_from_df(frame)
-            if dk.pair not in backtest.predicted:  # a shared agent predicts for all pairs at once
+            if dk.pair not in backtest.predicted:
                 splits = splits_of(dk, self.loop.settings)
-                panel = load_panel(data, splits, strategy, self.loop) if trains else Panel(data)
                 if trains:
-                    self.loop.lacks.say()
-                if self.frozen:
-                    agents = backtest.frozen(self.frozen, panel, splits)
-                elif trains:
-                    panel = self.trainer.pool().share(panel)
-                    folds = [(panel, split) for split in splits]
-                    agents = self.loop.walk(folds, self.fitter(), backtest.progress)
+                    panel = self.trainer.pool().share(loader.panel(data, splits))
+                    self._trade([(panel, split) for split in splits])
                 else:
-                    agents = backtest.stored(data, strategy)
-                backtest.trade(agents, panel, splits, record=trains)
-            values = backtest.predicted.pop(dk.pair).reindex(data.dates.asi8, fill_value=0.0)
+                    backtest.show(data, splits, self.frozen, strategy)
+            times = DatetimeIndex(frame["date"]).as_unit("s").asi8
+            values = backtest.predicted.pop(dk.pair).reindex(times, fill_value=0.0)
         frame = with_predictions(frame, values.to_numpy(), levels)
         dk.return_dataframe = frame if trains else backtest.gated(frame)
         return dk
@@ -162,17 +160,18 @@ class PPOModel(BaseReinforcementLearningModel):
             self.loop.lacks.frozen(gap)
         shared = self.loop.settings.training.shared
         self._backtest.firsts = first_signals(data, strategy, shared=shared)
-        frames = {pair: self._backtest.gated(frame) for pair, frame in analyse(data).items()}
+        self._backtest.last = list(data)[-1]
+        try:
+            if self._gathered is None and not shared and self.trainer.takes_all_pairs:
+                self._train_all(data, strategy, analyse)
+            frames = {pair: self._backtest.gated(frame) for pair, frame in analyse(data).items()}
+        finally:
+            self._loader, self._backtest.last = None, ""
         return padded(frames, strategy) if shared else frames
 
     def untrained(self, data: Frames, strategy: IStrategy) -> tuple[list[Fold], Frames]:
         """A backtest's folds, each panel's together, and its frames as if no agent predicted."""
-        found: list[Fold] = []
-        self._gathered = found
-        try:
-            return found, strategy.advise_all_indicators(data)
-        finally:
-            self._gathered = None
+        return self._untrained(partial(strategy.advise_all_indicators, data))
 
     def start_live(
         self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
@@ -184,7 +183,7 @@ class PPOModel(BaseReinforcementLearningModel):
             host.read_trades()
             gaps = host.gaps(candles := with_true_dates(dataframe), dk.pair)
             self._try_signals(partial(unlabelled_frame, candles, dk, strategy), dk.pair, strategy)
-            frame = feature_frame(candles, dk, strategy, gaps)
+            frame = feature_frame(candles, dk, strategy, gaps, self._correlated)
             answer = partial(trader.answer, dk.pair, frame, gaps)
             candle = frame["date"].iat[-1]
             dk.return_dataframe, self._kept = self.answers.result(dk.pair, candle, answer)
@@ -254,15 +253,49 @@ class PPOModel(BaseReinforcementLearningModel):
     def unset_outlier_removal(self) -> None:
         """The settings have already said what does not apply, and why."""
 
+    def _loader_for(self, strategy: IStrategy) -> Loader:
+        self._loader = self._loader or Loader(strategy, self.loop)
+        return self._loader
+
+    def _trade(self, folds: list[Fold]) -> None:
+        self.loop.lacks.say()
+        backtest = self._backtest
+        if self.frozen:
+            agents = backtest.frozen(self.frozen, folds[0][0], [split for _, split in folds])
+        else:
+            agents = self.loop.agents(folds, self.fitter(), backtest.progress)
+        backtest.trade(agents, folds, record=True)
+
+    def _train_all(
+        self, data: Frames, strategy: IStrategy, analyse: Callable[[Frames], Frames]
+    ) -> None:
+        """As one queue. FreqAI would hand over the next pair only when the last has trained."""
+        if self.frozen or strategy.dp.runmode in READ_ONLY:
+            return
+        with stopping_freqtrade(), self._backtest.stopping_workers():
+            folds = self.trainer.pool().share(self._untrained(partial(analyse, data))[0])
+            self._backtest.progress.windows = len(folds)
+            self._trade(folds)
+
+    def _untrained(self, analyse: Callable[[], Frames]) -> tuple[list[Fold], Frames]:
+        found: list[Fold] = []
+        self._gathered = found
+        try:
+            return found, analyse()
+        finally:
+            self._gathered = None
+
     def _gather(
         self, folds: list[Fold], candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> FreqaiDataKitchen:
         self.check_strategy(strategy)
-        frame, data = load_pair(candles, dk, strategy, self.loop)
+        frame, data = (loader := self._loader_for(strategy)).pair(candles, dk)
         config, splits = self.loop.settings.training, splits_of(dk, self.loop.settings)
         if not (config.shared and folds):
-            panel = load_panel(data, splits, strategy, self.loop)
+            panel = loader.panel(data, splits)
             folds += [(panel, split) for split in splits]
+        if is_backtest(self.config):
+            self._try_signals(lambda: frame, dk.pair, strategy)
         self._kept = self.loop.features.kept(dk.pair, frame)
         dk.return_dataframe = self._idle(frame)
         return dk

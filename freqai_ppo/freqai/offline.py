@@ -19,6 +19,8 @@ from jsonschema import ValidationError
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import check_timerange, models_folder
 
+_OURS = "from_freqai_ppo"
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -68,7 +70,13 @@ def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) ->
         raise UserError("This command does not take --freqai-backtest-live-models.")
     check_timerange(config)
     models_folder(config)
-    return config
+    return config | {_OURS: True}
+
+
+def is_backtest(config: Config) -> bool:
+    """Whether `freqtrade backtesting` itself is to train with it."""
+    others = config.get(_OURS) or config.get("freqai_backtest_live_models")
+    return config.get("runmode") == RunMode.BACKTEST and not others
 
 
 def undated_config(arguments: Sequence[str]) -> Config:

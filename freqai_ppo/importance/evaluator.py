@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,9 @@ from freqai_ppo.importance.panel import PanelPolicy
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import numbered
-from freqai_ppo.market.ledger import UNREWARDED, simulate
+from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.table import LONG, SHORT, sides_of
+from freqai_ppo.threads import in_parallel
 
 METHOD = 1  # raise this when the same agent and rows would give other figures
 RESPONSES = 4  # features whose response is recorded
@@ -86,16 +88,15 @@ class Evaluator:
             first, levels, costs = data.before(start), agent.policy.levels, data.spec.costs.booked
             later = data.cut(first, len(data.dates))
             own = PrunedPolicy(agent, agent.policy, data.features, past=first)
-            table = tables[data.spec.pair] if tables else own.actions[: later.before(until)]
+            table = tables[data.spec.pair] if tables else own.policy.table(own.inputs)
+            table = table if tables else table[: later.before(until)]
             found.append(traded := out_of_sample(agent.record, data, start, table, levels))
             if len(later.dates) > UNREWARDED:
                 subjects.append(own.priced(later.prices, costs))
                 times.append(later.dates.asi8)
-                for other in agent.others:
-                    table = PrunedPolicy(agent, other, later.features).actions
-                    traded.log_returns.append(
-                        simulate(table, later.prices, costs, levels).log_return
-                    )
+                for other in (PrunedPolicy(agent, each, later.features) for each in agent.others):
+                    ledger = other.priced(later.prices, costs).ledger
+                    traded.log_returns.extend([ledger.log_return] if ledger else [])
         if not subjects:
             return found
         seed = int(digest(agent.record.fingerprint, start.timestamp())[:8], 16)
@@ -153,7 +154,10 @@ class Evaluator:
         if least := self.settings.correlation:
             kinds["correlation"] = by_correlation(earlier, [c.key for c in self.columns], least)
         kinds["column"] = {column.name: [index] for index, column in enumerate(self.columns)}
-        found = {k: [entry(k, *group) for group in groups.items()] for k, groups in kinds.items()}
+        every = [(k, *group) for k, groups in kinds.items() for group in groups.items()]
+        in_parallel(measured, {own.active(members) for *_, members in every})
+        entries = iter(in_parallel(lambda group: entry(*group), every))
+        found = {k: list(islice(entries, len(groups))) for k, groups in kinds.items()}
         return {k: by_value(with_significance(v, 1 + len(others))) for k, v in found.items()}
 
     @cached_property

@@ -9,7 +9,7 @@ from scipy import stats
 
 from freqai_ppo.agent.record import SIGNIFICANCE, Importance
 from freqai_ppo.evaluation.out_of_sample import overlap, periods
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import TrackRecord, once
 from freqai_ppo.importance.engine import by_evidence, with_value
 from freqai_ppo.screening.screen import Relation
 
@@ -50,6 +50,7 @@ def kinds_of(track: TrackRecord) -> list[str]:
     return list(dict.fromkeys(kind for window in track.windows for kind in window.groups))
 
 
+@once
 def pooled(track: TrackRecord, kind: str) -> list[Pooled]:
     found = periods(track.windows)
     times = [[entry for w in period for entry in w.groups.get(kind, [])] for period in found]

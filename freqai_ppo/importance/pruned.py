@@ -1,6 +1,6 @@
 """The fast path for our own agents, which need not copy the frame or redo their first layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from freqai_ppo.importance.engine import Subject, Trial
 from freqai_ppo.importance.perturbations import Perturbation
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import FLAT, exposures
+from freqai_ppo.market.table import FLAT, Table, exposures
 
 
 class PrunedPolicy(Subject[Perturbation]):
@@ -33,13 +33,28 @@ class PrunedPolicy(Subject[Perturbation]):
         self.inputs = agent.scaling.standardise(features[past:], width, active)
         self.complete = np.append(complete_rows(features[:past]), self.inputs.complete)
         self.earlier = int(self.complete[:past].sum())
-        self.actions = self.policy.table(self.inputs)
-        self.table_with = self.policy.with_columns(self.inputs)
+        self._candles = max(int(self.inputs.usable.sum()), 1)
         self._held = np.flatnonzero((exposures(policy.levels) >= 0) | (policy.actions > 2))
 
     def priced(self, prices: Prices, costs: Costs) -> "PrunedPolicy":
-        self.simulate = partial(simulate, prices=prices, costs=costs, levels=self.policy.levels)
+        from freqai_ppo.kernels.booking import simulate_settled
+
+        levels = self.policy.levels
+        book = partial(simulate, levels=levels) if levels else simulate_settled
+        self.simulate = partial(book, prices=prices, costs=costs)
         return self
+
+    @cached_property
+    def table_with(self) -> Callable[[NDArray, NDArray], Table]:
+        from freqai_ppo.kernels.tables import CompiledPolicy
+
+        own = self.policy if self.policy.levels else CompiledPolicy(self.policy)
+        return own.with_columns(self.inputs)
+
+    @cached_property
+    def actions(self) -> Table:  # type: ignore[override]
+        """Rounded as in its trials, so that only a perturbation can make them differ."""
+        return self.table_with(np.zeros(0, int), self.inputs.values[:, :0])
 
     def active(self, columns: Sequence[int]) -> tuple[int, ...]:
         return tuple(column for column in columns if column in self.own)
@@ -58,7 +73,7 @@ class PrunedPolicy(Subject[Perturbation]):
 
     def change(self, actions: NDArray) -> float:
         changed = sum(np.count_nonzero(self.actions[:, p] != actions[:, p]) for p in self._held)
-        return changed / (len(self._held) * max(int(self.inputs.usable.sum()), 1))
+        return changed / (len(self._held) * self._candles)
 
     def exposure(self, actions: NDArray) -> NDArray:
         return exposures(self.policy.levels)[actions[:, FLAT]]

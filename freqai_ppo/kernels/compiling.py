@@ -30,5 +30,6 @@ exact_kernel = partial(kernel, fastmath=False)  # its sums are in the order writ
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """Only kernels may call it."""
-    return numba.njit(function, no_cpython_wrapper=True, fastmath=_REORDERED, **_OPTIONS)
+    """Only kernels may call it. It allocates nothing, so its slices need no reference counts."""
+    own = {"no_cpython_wrapper": True, "_nrt": False, "fastmath": _REORDERED}
+    return numba.njit(function, **own, **_OPTIONS)

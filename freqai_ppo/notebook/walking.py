@@ -33,6 +33,7 @@ from freqai_ppo.notebook.frames import about, by_pair, dated, funding_of, timefr
 from freqai_ppo.notebook.result import Result
 from freqai_ppo.storage.formats import made, read_costs
 from freqai_ppo.storage.store import Store
+from freqai_ppo.threads import allow_cores
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.backtest import Recording, origin_of, splits_between
 from freqai_ppo.walkforward.hooks import built_in_hooks
@@ -85,6 +86,7 @@ def walk_forward(
     loop.lacks.say()
     panels = [Panel(*pairs, shared=True)] if settings.training.shared else list(map(Panel, pairs))
 
+    allow_cores(settings.cpu_count)
     console = Console(stderr=True) if settings.rl.progress_bar else None
     recording, agents = Recording(loop, Progress(console, len(panels) * len(splits))), []
     with closing(loop.trainer), threadpool_limits(1, "blas"):

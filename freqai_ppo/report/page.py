@@ -7,7 +7,7 @@ from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import Performance, performance
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import TrackRecord, once
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import kinds_of, pooled
 from freqai_ppo.report import figures, screen_text
@@ -33,7 +33,7 @@ def track_page(track: TrackRecord) -> bytes:
     result = performance(track)
     sections = [*(_result(track, result) if result else ()), *_features(track)]
     last = max(track.windows, key=lambda window: window.start).record
-    sections += _pairs(track, result)
+    sections += _pairs(track)
     if result:
         verdicts = [Table(verdict_rows(track, result), toned=True)], [figures.verdicts(track)]
         sections.append(Section("Verdicts", luck_lines(track), *verdicts, folded=True))
@@ -120,6 +120,7 @@ def _result(track: TrackRecord, result: Performance) -> list[Section]:
     ]
 
 
+@once
 def _features(track: TrackRecord) -> list[Section]:
     kinds = [_importance(track, kind) for kind in kinds_of(track)]
     main = next((s for s in kinds if not s.folded), None)
@@ -162,8 +163,10 @@ def _importance(track: TrackRecord, kind: str) -> Section:
     )
 
 
-def _pairs(track: TrackRecord, result: Performance | None) -> list[Section]:
+@once
+def _pairs(track: TrackRecord) -> list[Section]:
     """The pair with most trades comes first. One that made none shows its paper trades."""
+    result = performance(track)
     made = result.account.trades["pair"].value_counts() if result else {}
     paper = result.ungated.trades["pair"].value_counts() if result else {}
     on_paper = ungated(track)

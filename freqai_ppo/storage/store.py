@@ -52,6 +52,9 @@ class Store:
     def copy(self, record: Record, source: "Store") -> None:
         write_atomically(self.path_of(record), source.path_of(record).read_bytes())
 
+    def has_agents(self) -> bool:
+        return self._agents.is_dir()
+
     def newest_agent(self, pair: str) -> Agent | None:
         """The latest that is sound."""
         return next(filter(None, map(self.agent, reversed(self._models(pair)))), None)

@@ -70,6 +70,10 @@ def train_member(job: Job, report: Callable[[Status], None]) -> Member:
     return Member(*found, model.num_timesteps, started, time.time(), job.member)
 
 
+def load(*_: object) -> None:
+    """Importing this module is the work."""
+
+
 def stock_model(task: tuple[Job, MlpPolicy, bytes], _: object) -> bytes:
     """SB3's file of a policy that is wider than a member, with the critic of that member's file."""
     job, policy, member = task

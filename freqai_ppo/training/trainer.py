@@ -20,7 +20,7 @@ from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.job import STOCK_MODEL, TRAIN_MEMBER, Job, Member, Status
+from freqai_ppo.training.job import LOAD, STOCK_MODEL, TRAIN_MEMBER, Job, Member, Status
 from freqai_ppo.training.selection import parts_of
 from freqai_ppo.workers.pool import Pool
 
@@ -161,6 +161,14 @@ class Trainer:
                 "Every member's weights became NaN. Lower model_training_parameters.learning_rate."
             )
         return members
+
+    @property
+    def takes_all_pairs(self) -> bool:
+        """Whether one pair's windows are too few to keep it busy."""
+        return self.pool().elastic
+
+    def warm_up(self, members: int) -> None:
+        self.pool().warm_up(LOAD, members)
 
     def members_at_once(self) -> int:
         return self.pool().cores

@@ -39,6 +39,8 @@ T = TypeVar("T")
 class Pool:
     """Up to `size` workers, started when they are first needed."""
 
+    elastic = False  # whether it may run far more tasks at once than this machine has cores
+
     def __init__(self, size: int, niceness: int = 0) -> None:
         self.cores, self._niceness = size, niceness
         self._threads = ThreadPoolExecutor(size, "freqai-ppo")
@@ -77,6 +79,11 @@ class Pool:
     ) -> list[Future]:
         """Tasks that share arrays. `report` is also told which of them it hears from."""
         return [self.submit(function, a, partial(report, n)) for n, a in enumerate(arguments)]
+
+    def warm_up(self, function: Callable[[Any, Report], Any], workers: int) -> None:
+        """Start so many workers now, each with this task."""
+        for _ in range(min(workers, self.cores)):
+            self.submit(function, None)
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Do a short piece of work where it suits this pool: here, rather than behind agents."""

@@ -38,6 +38,8 @@ class _Task:
 
 
 class RayPool(Pool):
+    elastic = True
+
     def __init__(self, address: str, cores: int) -> None:
         """It has at least these `cores`, and all of the cluster's once it has heard of them."""
         super().__init__(1)
@@ -62,6 +64,9 @@ class RayPool(Pool):
                 threading.Thread(target=self._serve, name="freqai-ppo-ray", daemon=True).start()
             self._serving = True
         return [task.future for task in tasks]
+
+    def warm_up(self, function: Callable[[Any, Report], Any], workers: int) -> None:
+        """The cluster's workers are not ours to start."""
 
     def call(self, function: Callable[[], Any]) -> Any:
         return self.submit_all(_called, [function], lambda *_: None)[0].result()
