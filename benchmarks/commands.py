@@ -111,24 +111,25 @@ def seconds_of_ours(name, timerange, *changes, base=hourly_config):
         return time.perf_counter() - began, text
 
 
-def backtest(timerange, *changes, datadir=CANDLES, base=hourly_config):
-    require_candles()
-    with tempfile.TemporaryDirectory() as folder, ReplayExchange(CandleFeed(datadir)) as exchange:
-        user_data = Path(folder) / "user_data"
-        user_data.mkdir()
-        write_config(Path(folder) / "config.json", merged(base(), exchange.config, *changes))
+def backtest(timerange, *changes, datadir=CANDLES, base=hourly_config, folder=None, env=None):
+    """In a `folder` of the caller's, it finds what an earlier one has left."""
+    if datadir == CANDLES:
+        require_candles()
+    with tempfile.TemporaryDirectory() as own, ReplayExchange(CandleFeed(datadir)) as exchange:
+        (user_data := (folder := Path(folder or own)) / "user_data").mkdir(exist_ok=True)
+        write_config(folder / "config.json", merged(base(), exchange.config, *changes))
         command = [sys.executable, "-m", "freqtrade", "backtesting", "-c", "config.json"]
-        command += ["-d", str(datadir), "--timerange", timerange]
+        command += ["-d", str(datadir), "--timerange", timerange, "--cache", "none"]
         began, pipes = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with (
-            subprocess.Popen(command, cwd=folder, text=True, **pipes) as process,
+            subprocess.Popen(command, cwd=folder, text=True, env=env, **pipes) as process,
             peak_memory(process.pid) as peaks,
         ):
             log = process.communicate()[0]
-        seconds = time.perf_counter() - began
+            seconds = time.perf_counter() - began
         if process.returncode or " - ERROR - " in log or "raised exception" in log:
             raise RuntimeError(log[-5000:])
-        (path,) = user_data.glob("backtest_results/*.zip")
+        path = max(user_data.glob("backtest_results/*.zip"))
         with zipfile.ZipFile(path) as archive:
             (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
         models = user_data / "models" / "ppo"

@@ -28,7 +28,7 @@ MARKETS = {
 NOTHING = 200  # trainings
 
 
-def _config(**rl_config):
+def shared_config(**rl_config):
     rl_config = {"train_on": "whitelist", "history_days": "all"} | rl_config
     return read_settings({"rl_config": rl_config}).training
 
@@ -53,11 +53,11 @@ def _table(pool, title, config):
 
 
 def learning(pool):
-    _table(pool, f"Mean and range of {len(SEEDS)} markets", _config())
+    _table(pool, f"Mean and range of {len(SEEDS)} markets", shared_config())
 
 
 def mean(pool):
-    _table(pool, 'With combine "mean"', _config(combine="mean"))
+    _table(pool, 'With combine "mean"', shared_config(combine="mean"))
 
 
 def importance(pool):
@@ -66,7 +66,7 @@ def importance(pool):
         dates = market.panel.pairs[0].dates[market.known :: 365 * 6].to_pydatetime()
         for start in dates:
             split = Split(market.split.start, start, start + (dates[1] - dates[0]))
-            agent = trained(pool, market.panel.window(split, _config()))
+            agent = trained(pool, market.panel.window(split, shared_config()))
             windows += evaluator_of(agent).traded(agent, market.panel, split.end, split.until)
         return [result.entry for result in pooled(TrackRecord("", windows, "always"), "indicator")]
 
@@ -80,7 +80,7 @@ def importance(pool):
 def nothing(pool):
     def verdict(combine, seed):
         market = faint_market(seed, sharpe=0, years=(1, 0.01))
-        config = replace(_config(combine=combine), refit=False)  # it comes after the verdict
+        config = replace(shared_config(combine=combine), refit=False)  # it comes after the verdict
         return trained(pool, market.panel.window(market.split, config)).record.validation
 
     rows = []

@@ -6,23 +6,28 @@ import pstats
 import time
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.commands import peak_memory
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
+from benchmarks.faint import shared_config
 from freqai_ppo.data.pair import pair_data
-from freqai_ppo.training.job import Job
+from freqai_ppo.training.job import TRAIN_MEMBER, Job
 from freqai_ppo.training.member import train_member
 from freqai_ppo.workers.pool import Pool
-from harness.arrays import START, data_from, spec_for, window_from
+from freqai_ppo.workers.sharing import Named
+from harness.arrays import START, data_from, spec_for
+from harness.faint import faint_market
 from harness.planted import planted_market
 
 _PARTS = {
-    "networks, forward and back": ("forward", "backward"),
-    "rows and advantages": ("inputs", "advantages"),
-    "Adam and shrinkage": ("_step",),
+    "the gradients: forward, losses and back": ("actor_slopes", "critic_slopes"),
+    "the rollout's forward pass": ("outputs_of",),
+    "rewards, rows and advantages": ("_rewards", "draw", "_gather", "softmax", "advantages"),
+    "Adam and the lasso": ("_step", "hand_over", "current", "after_update"),
     "evaluation": ("evaluate",),
 }
 
@@ -90,10 +95,53 @@ def largest(_):
     )
 
 
+def _faint_job():
+    market = faint_market(FIRST_SEED)
+    window = market.panel.window(market.split, shared_config())
+    parts = window.training, window.validation
+    return Job(*(part.markets(window.scaling) for part in parts), window.config)
+
+
+def _operations(columns, net_arch):
+    """Of one row: a pass for the rollout, and one forward and one back for the update.
+
+    Above the first layer, the actor has three positions and the critic two.
+    """
+    first, later = 2 * 2 * columns * net_arch[0], 0
+    for outputs, positions in ((3, 3), (1, 2)):
+        later += positions * sum(2 * a * b for a, b in pairwise([*net_arch, outputs]))
+    return 3 * first + 4 * later
+
+
+def multiplying(*_):
+    """Float32 operations a second, on large matrices."""
+    matrix = np.ones((2048, 2048), np.float32)
+    began = time.perf_counter()
+    for _ in range(4):
+        matrix @ matrix
+    return 4 * 2 * 2048**3 / (time.perf_counter() - began)
+
+
+def limit(pool):
+    """In turns, since what a virtual core can do changes from second to second."""
+    job, rounds = pool.share(_faint_job()), []
+    work = _operations(job.training.each[0].inputs.size, job.config.net_arch)
+    for _ in range(21):
+        peaks, members = (
+            [future.result() for future in [pool.submit(task, job) for _ in range(pool.cores)]]
+            for task in (Named("benchmarks.scaling:multiplying"), TRAIN_MEMBER)
+        )
+        rate = sum(member.steps / (member.ended - member.started) for member in members)
+        rounds.append((rate, sum(peaks), rate * work / sum(peaks)))
+    rate, peak, share = np.median(rounds[1:], axis=0)  # the first starts the workers
+    low, high = np.quantile(np.array(rounds)[1:, 2], [0.25, 0.75])
+    row = f"{rate:,.0f}", f"{work:,}", f"{peak / 1e9:.0f}", f"{share:.0%} ({low:.0%} to {high:.0%})"
+    header = ("rows/s", "operations a row", "limit, GFLOP/s", "share (quartiles)")
+    show("Whole members on the faint market, on every core", header, [row])
+
+
 def profile(_):
-    window = window_from(_rows(20_000), 20_000, DEFAULTS)
-    markets = (part.markets(window.scaling) for part in (window.training, window.validation))
-    job, profiler = Job(*markets, DEFAULTS), cProfile.Profile()
+    job, profiler = _faint_job(), cProfile.Profile()
     train_member(job, lambda _: None)
     profiler.runcall(train_member, job, lambda _: None)
     spent = {}
@@ -104,7 +152,7 @@ def profile(_):
         part: sum(spent[name] for name in names) / spent["train_member"]
         for part, names in _PARTS.items()
     }
-    shares["losses and the rest"] = 1 - sum(shares.values())
+    shares["the rest"] = 1 - sum(shares.values())
     show(
         "One agent's time",
         ("part", "share"),
@@ -113,4 +161,4 @@ def profile(_):
 
 
 if __name__ == "__main__":
-    main(cores, growth, largest, profile)
+    main(limit, cores, growth, largest, profile)

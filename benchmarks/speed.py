@@ -1,19 +1,15 @@
 """`make benchmark`: the stock learners and ours in turn, on the same candles and cores."""
 
-import time
 from contextlib import closing
-from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import joblib
-import numpy as np
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks.commands import FUTURES, OURS, backtest, stock, wide
-from benchmarks.common import BATCHED, DEFAULTS, FIRST_SEED, show
-from benchmarks.learning import Case, stock_curve
+from benchmarks.common import BATCHED, DEFAULTS, show
+from benchmarks.race import MARKETS, race
 from freqai_ppo.training.plan import plan
 from freqai_ppo.workers.pool import Pool
 
@@ -24,7 +20,9 @@ WIDE, WIDE_DATES = wide(["5m", "1h"], 2, days=(30, 14)), "20250210-20250224"
 EXAMPLE = {"freqai": {"train_period_days": 180, "backtest_period_days": 30}}
 BRIEF = 2  # passes. The stock learner's rate is steady, and its usual 25 take many minutes.
 # `train_cycles` has no default, and 25 is the figure in freqtrade's documentation.
-STOCK_CYCLES, WIDE_ROWS, STOCK_SECONDS = 25, 6480, 30
+STOCK_CYCLES, WIDE_ROWS = 25, 6480
+COLOURS = {"ours": "#1f63b5", "LightGBM": "#2e8b57", "stock PPO": "#9aa3ad", "stock FreqAI": "#333"}
+FLOOR = -50  # percent. A share below it is drawn there.
 
 
 def _ours(**rl_config):
@@ -40,29 +38,6 @@ def _like_ours():
             "rl_config": {"net_arch": list(DEFAULTS.net_arch)},
         }
     }
-
-
-def _throughput():
-    """Float32 operations a second, of one core on large matrices."""
-    matrix, best = np.ones((2048, 2048), np.float32), 0.0
-    for _ in range(5):
-        began = time.perf_counter()
-        matrix @ matrix
-        best = max(best, 2 * 2048**3 / (time.perf_counter() - began))
-    return best
-
-
-def _operations(columns, net_arch, exact):
-    """Of one step, in two networks: a pass to act, then one forward and one back in each epoch.
-
-    An exact step has one epoch. Above the first layer, it has three positions in the actor and two
-    in the critic.
-    """
-    first, later = 2 * 2 * (columns + 3) * net_arch[0], 0
-    for outputs, positions in ((3, 3), (1, 2)):
-        own = sum(2 * a * b for a, b in pairwise([*net_arch, outputs]))
-        later += own * (positions if exact else 1)
-    return first + later + (1 if exact else 2) * (2 * first + 3 * later)
 
 
 def one_window():
@@ -87,31 +62,14 @@ def one_window():
     }
     setups = {65: (NARROW_DATES, NARROW), 375: (WIDE_DATES, WIDE)}
     results = {key: backtest(*setups[key[0]], ONE_PAIR, *changes) for key, changes in runs.items()}
-    limit, rows = _throughput() * joblib.cpu_count(), []
+    rows = []
     for (columns, name), result in results.items():
         faster = max(results[columns, other].speed for other in ("stock", "stock multiproc"))
-        exact = name == "ours" or "512" in name
-        work = _operations(columns, large if "512" in name else DEFAULTS.net_arch, exact)
-        share = f"{result.speed * work / limit:.1%}" if name.startswith("ours") else ""
-        figures = (
-            f"{result.trainings[0][0]:,}",
-            f"{result.speed:,.0f}",
-            f"{result.speed / faster:.1f}",
-        )
-        rows.append(
-            (columns, name, *figures, share, f"{result.seconds:.0f}", f"{result.memory / 1e9:.1f}")
-        )
-    header = (
-        "columns",
-        "learner",
-        "steps",
-        "steps/s",
-        "times stock",
-        "of the limit",
-        "command, s",
-        "peak GB",
-    )
-    show(f"One window. This machine multiplies at {limit / 1e9:.0f} GFLOP/s.", header, rows)
+        rate = result.speed
+        speed = f"{result.trainings[0][0]:,}", f"{rate:,.0f}", f"{rate / faster:.1f}"
+        rows.append((columns, name, *speed, f"{result.seconds:.0f}", f"{result.memory / 1e9:.1f}"))
+    header = ("columns", "learner", "rows", "rows/s", "times stock", "command, s", "peak GB")
+    show("One window", header, rows)
     return results
 
 
@@ -127,40 +85,15 @@ def walk_forward(stock_wide):
         windows = len(ours.trainings)
         # Only its training is scaled up, which favours the stock learner.
         theirs = one.seconds - one.training_seconds + windows * STOCK_CYCLES * size / one.speed
-        share = ours.importance_seconds / ours.training_seconds
         figures = (f"{ours.seconds:.0f}", f"{theirs:,.0f}", f"{theirs / ours.seconds:.0f}")
-        rows.append((name, windows, *figures, f"{share:.0%}", f"{ours.memory / 1e9:.1f}"))
+        rows.append((name, windows, *figures, f"{ours.memory / 1e9:.1f}"))
     header = ("2 pairs", "windows", "ours, s", "stock, s (from its rate)", "times")
-    show("Whole commands", (*header, "importance over training", "peak GB"), rows)
+    show("Whole commands", (*header, "peak GB"), rows)
 
 
-def quality():
-    cases = [Case(FIRST_SEED + n) for n in range(2)]
-    with closing(Pool(joblib.cpu_count())) as pool:
-        Case(FIRST_SEED, candles=2000).ours(pool)  # starts the workers
-        budgets = [replace(DEFAULTS, train_cycles=cycles) for cycles in (3, 6, 10, 20, 40)]
-        ours = np.array(
-            [np.mean([case.ours(pool, each)[::-1] for case in cases], axis=0) for each in budgets]
-        )
-        curves = [
-            f.result() for f in [pool.submit(stock_curve, (case, STOCK_SECONDS)) for case in cases]
-        ]
-    theirs = np.mean([curve[: min(map(len, curves))] for curve in curves], axis=0)
-    rows = [("ours", f"{s:.1f}", f"{q:.0%}") for s, q in ours]
-    rows += [
-        ("stock PPO", f"{s:.0f}", f"{q:.0%}") for s, q in theirs[:: -max(len(theirs) // 3, 1)][::-1]
-    ]
-    show(
-        "The 64-feature market, mean of two",
-        ("learner", "seconds", "share of the best profit"),
-        rows,
-    )
-    return ours, theirs
-
-
-def draw(results, ours, theirs):
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
+def draw(results, points):
+    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    left, *others = figure.subplots(1, 1 + len(MARKETS))
     speeds = {name: result.speed for (columns, name), result in results.items() if columns == 65}
     colours = ["#1f63b5" if name.startswith("ours") else "#9aa3ad" for name in speeds]
     left.bar_label(
@@ -169,18 +102,18 @@ def draw(results, ours, theirs):
     left.set(
         xscale="log",
         xlim=(min(speeds.values()) / 3, 6 * max(speeds.values())),
-        title="Training steps a second, 65 features",
+        title="Training rows a second, 65 features",
     )
     left.invert_yaxis()
-    right.plot(ours[:, 0], 100 * ours[:, 1], "o-", color="#1f63b5", label="ours")
-    right.plot(
-        theirs[:, 0], 100 * theirs[:, 1], color="#9aa3ad", label="stock PPO, given our reward"
-    )
-    right.set(
-        xscale="log", xlabel="seconds of training", title="% of the best profit, generated market"
-    )
-    right.legend(frameon=False, loc="center right")
-    for axes in (left, right):
+    for axes, market in zip(others, MARKETS, strict=True):
+        for learner, colour in COLOURS.items():
+            seconds, _, shares = points[market, learner].T
+            style = "o-" if len(seconds) < 10 else "-"
+            axes.plot(seconds, (100 * shares).clip(FLOOR), style, color=colour, label=learner)
+        axes.set(xscale="log", ylim=(FLOOR - 5, 105), xlabel="seconds of training")
+        axes.set_title(f"% of the best profit: {market}")
+    others[-1].legend(frameon=False, loc="lower left")
+    for axes in (left, *others):
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PICTURE, dpi=110)
 
@@ -189,4 +122,5 @@ if __name__ == "__main__":
     threadpool_limits(1)
     windows = one_window()
     walk_forward(windows[375, "stock"])
-    draw(windows, *quality())
+    with closing(Pool(joblib.cpu_count())) as pool:
+        draw(windows, race(pool))

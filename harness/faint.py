@@ -60,7 +60,11 @@ class FaintMarket:
         """Of the best dead band's expected profit, on the later candles."""
         later = (data.cut(self.known, len(data.dates)).market(scaling) for data in self.panel)
         held = [market.simulate(policy.table(market.inputs)).exposure for market in later]
-        return self._profit(np.column_stack(held)) / self._best
+        return self.share_of(np.column_stack(held))
+
+    def share_of(self, exposure: NDArray) -> float:
+        """`exposure` is (later candles that earn, pairs)."""
+        return self._profit(exposure) / self._best
 
     @cached_property
     def _best(self) -> float:

@@ -34,7 +34,7 @@ class TimedOurs(freqai_ppo.PPOModel):
         return agent
 
     def _timed(self, function):
-        began = time.thread_time()
+        began = time.perf_counter()
         result = function()
-        print(f"\nImportance took {time.thread_time() - began} s", flush=True)
+        print(f"\nImportance took {time.perf_counter() - began} s", flush=True)
         return result

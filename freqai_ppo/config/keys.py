@@ -156,7 +156,9 @@ class PPOParameters(Block):
     target_kl: f.optional(Positive) = setting(None, _SB3)
     stats_window_size: Count = setting(100, "Accepted. No episode statistics are kept.")
     verbose: f.whole(-1) = setting(0, "Accepted. Workers print nothing.")
-    device: f.one_of("cpu", "auto") = setting("cpu", "Training runs on the CPU.")
+    device: f.one_of("cpu", "cuda", "auto") = setting(
+        "cpu", 'Where members train: see [A GPU](extras.md#a-gpu). "auto" takes it where it wins.'
+    )
     use_sde: Flag = setting(None, "Only with rl_config.sizing.", "as in sizing")
     sde_sample_freq: f.whole(-1) = setting(None, "Only with rl_config.sizing.", "as in sizing")
     policy_kwargs: Annotated[

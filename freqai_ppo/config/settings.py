@@ -66,6 +66,7 @@ class Settings:
     training: TrainConfig
     cpu_count: int
     notes: tuple[str, ...] = ()  # for the log
+    device: str = "cpu"  # "auto" only where a GPU could do the training
 
     @property
     def rl(self) -> RLConfig:
@@ -96,6 +97,7 @@ class OwnCode:
     env: bool = False
     fit: bool = False
     timed_reward: bool = False  # one that depends on earlier steps
+    callbacks: bool = False
 
 
 def read_settings(written: Mapping[str, Any], own: OwnCode = OwnCode()) -> Settings:
@@ -148,7 +150,23 @@ def read_settings(written: Mapping[str, Any], own: OwnCode = OwnCode()) -> Setti
         tuned=rl.tuned,
         sizing=rl.sizing and Sizing(**noise | rl.sizing.given()),
     )
-    return Settings(freqai, training, rl.cpu_count or joblib.cpu_count(), tuple(notes))
+    device = _device(ppo.get("device", "cpu"), rollouts, rl, own)
+    return Settings(freqai, training, rl.cpu_count or joblib.cpu_count(), tuple(notes), device)
+
+
+def _device(wanted: str, rollouts: str, rl: RLConfig, own: OwnCode) -> str:
+    sampled = _must_sample(rl, own) or f'rl_config.rollouts is "{rollouts}"'
+    obstacles = {
+        f"it takes only exact rollouts, and {sampled}": rollouts != "exact",
+        "the model has callbacks, which it cannot call at every step": own.callbacks,
+        "rl_config.ray_address sends the training to a cluster": rl.ray_address,
+    }
+    obstacle = next((text for text, holds in obstacles.items() if holds), None)
+    if obstacle and wanted == "cuda":
+        raise UserError(
+            f'model_training_parameters.device is "cuda", but {obstacle}. Set it to "cpu".'
+        )
+    return "cpu" if obstacle else wanted
 
 
 def _must_sample(rl: RLConfig, own: OwnCode) -> str | None:

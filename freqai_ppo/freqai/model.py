@@ -91,6 +91,7 @@ class PPOModel(BaseReinforcementLearningModel):
             setup.callbacks,
             config["runmode"].value if self.live else "backtest",
             self.full_path / "tensorboard" if settings.freqai.activate_tensorboard else None,
+            setup.device,
         )
         features = Features(settings.rl, naming_of(config), shared=settings.training.shared)
         store = Store(self.full_path, bot=self.live)

@@ -70,15 +70,16 @@ class ShrinkingPPO(NumpyPPO):
             self.critic.keep(kept)
             self.adam.forget_zeros()
 
-    def _step(self, rate: float) -> None:
+    def _step(self, _: float) -> None:
         before = self.num_timesteps - self.n_envs * self.n_steps
-        rate *= 1 - before / self._total_timesteps
+        rate, step, relief = self.schedule(before / self._total_timesteps)
         super()._step(rate)
-        self._shrinkage.after_step(*self.lasso_at(rate, before / self._total_timesteps))
+        self._shrinkage.after_step(step, relief)
 
-    def lasso_at(self, rate: float, progress: float) -> tuple[float, float]:
-        """Its step, and its relief."""
-        return rate * self._shrinkage.strength, 0.0
+    def schedule(self, progress: float) -> tuple[float, float, float]:
+        """The learning rate, the lasso's step, and its relief."""
+        rate = self.lr_schedule(1 - progress) * (1 - progress)
+        return rate, rate * self._shrinkage.strength, 0.0
 
 
 class SizedPPO(PPO):

@@ -34,6 +34,10 @@ class Plan:
     def steps(self) -> int:
         return self.updates * self.rollout
 
+    def evaluates_after(self, updates: int) -> bool:
+        due = updates * self.rollout % self.eval_steps < self.rollout
+        return updates == self.updates or (due and updates < self.updates)
+
     @property
     def reach(self) -> float:
         """How far the optimiser can move a weight."""

@@ -6,12 +6,15 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.workers.pool import Pool, apart
+from freqai_ppo.workers.sharing import dumps
 from tests import tasks
 from tests.processes import wait_until_gone
 
@@ -81,3 +84,24 @@ def test_a_dead_pipe_as_windows_reports_it_is_a_dead_worker(monkeypatch):
 
 def test_on_windows_a_worker_gets_no_ctrl_c_and_a_bots_has_a_lower_priority():
     assert [apart(nice, "nt") for nice in (0, 10)] == [{"creationflags": n} for n in (512, 16896)]
+
+
+def test_any_slice_of_shared_rows_travels_without_its_values_while_one_file_lasts(pool):
+    rows = np.arange(60_000.0).reshape(-1, 3)
+    shared, other = pool.share((rows, -rows))
+    assert pool.share(shared) is shared
+    part = shared[15_000:100:-2, 1:]
+    del shared, other
+    (file,) = Path(pool._scratch).iterdir()
+    assert len(dumps(part)) < 1000
+    assert pool.submit(tasks.total_by_file, part).result() == rows[15_000:100:-2, 1:].sum()
+    del part
+    pool.submit(tasks.divide, 1).result()  # by now its thread has let go of the task before
+    assert not file.exists()
+
+
+def test_rows_that_a_closed_pool_shared_still_reach_the_next_pools_workers(pool):
+    with closing(Pool(1)) as first:
+        shared = first.share(np.ones(5000))
+    for own in (shared, pool.share(shared)):
+        assert pool.submit(tasks.total_by_file, own).result() == 5000

@@ -1,0 +1,167 @@
+"""Whole commands on a wallet: against the first release, against no model, and larger."""
+
+import io
+import os
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.commands import HERE, OURS, backtest, wide
+from benchmarks.common import main, show
+from freqai_ppo.cli.example import EXAMPLE, example_config
+from freqai_ppo.replay.folder import candles_of, write_pair
+from harness.faint import START, faint_market
+
+DATES, RELEASE, REPEATS = "20210701-20250630", "dd709eb", 3
+NO_MODEL = {"freqaimodel": "NoModel", "freqaimodel_path": str(HERE / "freqaimodels")}
+SLOW = (EXAMPLE / "strategies" / "PPOSlowStrategy.py").read_text("utf-8")
+COLUMNS = 50
+FIFTY = {  # the example's seven features of its own, and 43 momenta
+    "timeframe": "1h",
+    "freqai": {
+        "train_period_days": 30,
+        "feature_parameters": {
+            "include_timeframes": ["1h"],
+            "include_corr_pairlist": [],
+            "indicator_periods_candles": list(range(1, 8 * (COLUMNS - 7), 8)),
+        },
+    },
+}
+# In place of AgentStrategy: it repeats the trades of a file, if there is one.
+REPEATING = """
+import pandas as pd
+from freqtrade.strategy import IStrategy
+
+
+class AgentStrategy(IStrategy):
+    stoploss, minimal_roi, can_short = -0.2, {}, True
+    order_types = dict.fromkeys(("entry", "exit", "stoploss"), "market")
+    order_types["stoploss_on_exchange"] = False
+
+    def populate_indicators(self, dataframe, metadata):
+        return self.freqai.start(dataframe, metadata, self)
+
+    def populate_entry_trend(self, dataframe, metadata):
+        return self.signals(dataframe, metadata["pair"], "enter", "open_date")
+
+    def populate_exit_trend(self, dataframe, metadata):
+        return self.signals(dataframe, metadata["pair"], "exit", "close_date")
+
+    def signals(self, dataframe, pair, kind, column):
+        trades = pd.read_pickle("trades.pkl")
+        for side, short in (("long", False), ("short", True)) if len(trades) else ():
+            own = trades[(trades["pair"] == pair) & (trades["is_short"] == short)]
+            fills = dataframe["date"].shift(-1).isin(pd.to_datetime(own[column]))
+            dataframe[f"{kind}_{side}"] = fills.astype(int)
+        return dataframe
+"""
+
+
+def _no_model(dates, trades, *changes, **options):
+    """freqtrade's own backtest of the example's features, and of these trades."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = SLOW.replace("from freqai_ppo import AgentStrategy", REPEATING)
+        (Path(folder) / "Plain.py").write_text(source, "utf-8")
+        trades.to_pickle(Path(folder) / "trades.pkl")
+        own = NO_MODEL | {"strategy_path": folder}
+        return backtest(dates, *changes, own, base=example_config, folder=folder, **options)
+
+
+def _seconds(results):
+    return ", ".join(f"{result.seconds:.1f}" for result in results)
+
+
+def _median(results):
+    return np.median([result.seconds for result in results])
+
+
+def release(_):
+    """That release has an agent for each pair, and no gate."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+        config = example_config()
+        config["freqai"] |= {"train_period_days": 540, "rl_config": {"trade_when": "always"}}
+        then = {"base": lambda: config, "env": os.environ | {"PYTHONPATH": folder}}
+        runs = [
+            (backtest(DATES, **then), backtest(DATES, base=example_config)) for _ in range(REPEATS)
+        ]
+    old, new = zip(*runs, strict=True)
+    row = _seconds(old), _seconds(new), f"{_median(old) / _median(new):.2f}"
+    show(f"The example, {DATES}", (f"{RELEASE}, s", "now, s", "times faster"), [row])
+
+
+def rerun(_):
+    with tempfile.TemporaryDirectory() as folder:
+        trades = backtest(DATES, base=example_config, folder=folder).trades
+        runs = [
+            (
+                backtest(DATES, base=example_config, folder=folder),
+                _no_model(DATES, trades),
+                _no_model(DATES, trades[:0]),
+            )
+            for _ in range(REPEATS)
+        ]
+    names = ("a rerun", "no model, the same trades", "no model, no trades")
+    assert all("Windows: 0 trained" in run[0].log for run in runs)
+    ours = _median([run[0] for run in runs])
+    rows = [
+        (name, len(own[0].trades), _seconds(own), f"{ours / _median(own):.2f}")
+        for name, own in zip(names, zip(*runs, strict=True), strict=True)
+    ]
+    show(f"The example, {DATES}", ("", "trades", "seconds", "the rerun's, over that"), rows)
+
+
+def importance(_):
+    runs = {
+        "2 pairs at 5m, 20 weeks": ("20250210-20250630", wide(["5m", "1h"], 2, days=(30, 14)), {}),
+        "the example's 13 pairs at 4h, four years": (
+            *(DATES, wide(["4h", "1d"], 2, days=(180, 180))),
+            {"base": example_config},
+        ),
+    }
+    rows = []
+    for name, (dates, features, options) in runs.items():
+        result = backtest(dates, features, OURS, **options)
+        columns, spent = len(result.track.windows[-1].record.importance), result.importance_seconds
+        figures = f"{result.seconds:.0f}", f"{spent:.1f}", f"{spent / result.seconds:.0%}"
+        rows.append((name, columns, *figures))
+    show("Importance's wall time", ("", "columns", "command, s", "importance, s", "share"), rows)
+
+
+def _wallet(pairs, years):
+    """Seconds and bytes, ours and with no model. One shared agent trades the last quarter."""
+    with tempfile.TemporaryDirectory() as folder:
+        market = faint_market(0, timeframe="1h", pairs=pairs, columns=4, sharpe=0, years=(years, 0))
+        names = [f"G{n}/USDT:USDT" for n in range(pairs)]
+        for n, (pair, returns) in enumerate(zip(names, market.returns.T, strict=True)):
+            prices = 1000 * np.cumprod(np.append(1, 1 + returns))
+            write_pair(Path(folder), pair, "1h", candles_of(prices, START, "1h", n))
+        rows = market.returns.size
+        first, last = (START + np.timedelta64(round(8760 * years) - n, "h") for n in (2190, 0))
+        dates, options = f"{first:%Y%m%d}-{last:%Y%m%d}", {"datadir": Path(folder)}
+        changes = FIFTY, {"exchange": {"pair_whitelist": names}}
+        ours = backtest(dates, *changes, base=example_config, **options)
+        assert len(ours.track.windows[-1].record.importance) == COLUMNS
+        return rows, ours, _no_model(dates, ours.trades, *changes, **options)
+
+
+def growth(_):
+    results = {size: _wallet(*size) for size in ((100, 5), (10, 5), (100, 0.5))}
+    _, largest, bare = results[100, 5]
+    rows = []
+    for size, (count, ours, plain) in results.items():
+        added, size_of_rows = ours.memory - plain.memory, 4 * COLUMNS * count
+        times = largest.seconds / ours.seconds, (largest.memory - bare.memory) / added
+        figures = (ours.memory / 1e9, added / 1e9, added / size_of_rows, *times)
+        rows.append((*size, f"{ours.seconds:.0f}", *(f"{figure:.2f}" for figure in figures)))
+    header = ("pairs", "years", "seconds", "peak GB", "above no model", "times the rows")
+    show(f"1h, {COLUMNS} columns", (*header, "the first's time over it", "and memory"), rows)
+
+
+if __name__ == "__main__":
+    main(release, rerun, importance, growth)
