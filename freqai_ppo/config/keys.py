@@ -17,7 +17,7 @@ WHITELIST = (
 
 # Defaults that are fitted to a window's rows start from these.
 CYCLES, MIN_UPDATES, EVALUATIONS, BATCHES = 20, 40, 10, 4
-EXACT_UPDATES, LEAST_CYCLES = (80, 200), 3
+EXACT_UPDATES, LEAST_CYCLES = (80, 100), 3
 ENTROPY, ENTROPY_RANGE = 9, (0.03, 0.25)  # of exact rollouts: over the root of the rows
 LEARNING_RATE, LEARNING_RATE_UNITS = 0.007, 32
 
