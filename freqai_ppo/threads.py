@@ -1,5 +1,6 @@
 """Array work on several cores of this process. Results never depend on how many there are."""
 
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,7 +16,8 @@ def allow_cores(count: int) -> None:
 
 
 def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> list[B]:
-    if (size := min(_cores, len(items := list(items)))) < 2:
+    size = min(_cores, len(items := list(items)))
+    if size < 2 or not threading.main_thread().is_alive():  # at exit, no thread can be started
         return list(map(function, items))
     with ThreadPoolExecutor(size, "freqai-ppo-core") as threads:
         return list(threads.map(function, items))

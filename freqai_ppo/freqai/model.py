@@ -1,5 +1,6 @@
 """The FreqAI model."""
 
+import gc
 import json
 import threading
 import time
@@ -98,9 +99,10 @@ class PPOModel(BaseReinforcementLearningModel):
         self._vetting = Vetting(self.loop, live=self.live)
         backtest = Backtest(self.loop, store, self._console)
         self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
-        # On a first run they load torch while freqtrade loads the candles.
-        if is_backtest(config) and not (self.frozen or store.has_agents()):
-            self.trainer.warm_up(settings.training.agents)
+        if is_backtest(config):
+            gc.freeze()  # walking all that has been imported would cost it seconds
+            if not (self.frozen or store.has_agents()):  # while freqtrade loads the candles
+                self.trainer.warm_up(settings.training.agents)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import pkgutil
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -15,6 +14,8 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.importing import imported
+
 _SMALL = 4096  # bytes of an array that is as quickly copied
 _LINE = 64  # bytes, on a multiple of which each array begins
 
@@ -26,7 +27,7 @@ class Named:
     name: str  # "module:function"
 
     def __call__(self, *arguments: Any) -> Any:
-        return pkgutil.resolve_name(self.name)(*arguments)
+        return imported(self.name)(*arguments)
 
 
 class File(np.memmap):

@@ -36,21 +36,15 @@ def main(scratch: str, niceness: int) -> None:
             replies.flush()
 
     while True:
-        task = _next(tasks)
+        task = tasks.get()
         try:
             reply("done", _run(task, lambda progress: reply("progress", progress)))
         except TrainingError as error:
             reply("refused", str(error))
         except Exception:
             reply("failed", traceback.format_exc())
-
-
-def _next(tasks: queue.Queue[bytes]) -> bytes:
-    try:
-        return tasks.get(timeout=1)
-    except queue.Empty:
-        gc.collect()  # an idle worker should hold no window, and models have reference cycles
-        return tasks.get()
+        gc.collect()  # models have reference cycles, and hold their window's rows
+        gc.freeze()  # what is left is code, which no later collection need walk
 
 
 def _run(task: bytes, report: Callable[[Any], None]) -> Any:
