@@ -27,6 +27,8 @@ from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 
 _CHUNK = 4096  # candles whose inputs are held at once
 _NOTHING = np.zeros((0, 0), np.float32)
+# By a candle's code, which has two bits for the action from each position
+_SETTLED = np.ascontiguousarray(settle(np.arange(64)[:, None] >> [0, 2, 4] & 3).T)
 
 
 class CompiledPolicy:
@@ -41,11 +43,11 @@ class CompiledPolicy:
 
     def table(self, inputs: Inputs) -> Table:
         candles = len(inputs.usable)
-        rows, parts = Rows([inputs], [np.arange(candles)]), [np.zeros((3, 0), np.int8)]
-        for first in range(0, candles, _CHUNK):
-            seen = rows.take(np.s_[first : first + _CHUNK], self._used)
-            parts.append(self._chosen(self._layers, _NOTHING, seen))
-        return settle((np.hstack(parts) * inputs.usable).T)
+        rows, found = Rows([inputs], [np.arange(candles)]), np.empty((candles, 3), np.int8, "F")
+        for part in (np.s_[first : first + _CHUNK] for first in range(0, candles, _CHUNK)):
+            seen = rows.take(part, self._used)
+            found[part] = self._chosen(self._layers, _NOTHING, seen, inputs.usable[part])
+        return found
 
     def with_columns(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
         candles, units = len(inputs.usable), self._features.shape[1]
@@ -64,20 +66,20 @@ class CompiledPolicy:
                 change[:candles, lag] = moved[lag : lag + candles]
             weights = by_column.take(columns, axis=1).reshape(-1, first.shape[1])
             layers = self._layers._replace(first=weights)
-            found = self._chosen(layers, first, change.reshape(len(change), len(weights)))
-            return settle((found * inputs.usable).T)
+            stacked = change.reshape(len(change), len(weights))
+            return self._chosen(layers, first, stacked, inputs.usable)
 
         return table
 
-    def _chosen(self, layers: Layers, base: NDArray, inputs: NDArray) -> NDArray:
-        found = np.zeros((3, len(inputs)), np.int8)
-        _choose(layers, workspace(layers), base, inputs, self._actions, found)
-        return found[:, :-TILE]
+    def _chosen(self, layers: Layers, base: NDArray, inputs: NDArray, usable: NDArray) -> Table:
+        codes = np.zeros(len(inputs), np.uint8)
+        _choose(layers, workspace(layers), base, inputs, self._actions, codes)
+        return _SETTLED.take(codes[:-TILE] * usable, axis=1).T
 
 
 @kernel
 def _choose(
-    layers: Layers, work: NDArray, base: NDArray, inputs: NDArray, actions: int, table: NDArray
+    layers: Layers, work: NDArray, base: NDArray, inputs: NDArray, actions: int, codes: NDArray
 ) -> None:
     """`base`, unless it is empty, is added to the first layer. All arrays end in a spare tile."""
     logits, shared = np.empty((BLOCK, TILE), np.float32), work[-2]
@@ -91,4 +93,4 @@ def _choose(
             for row in range(TILE):
                 flat, long, short = logits[FLAT, row], logits[LONG, row], logits[SHORT, row]
                 best = SHORT if short > max(flat, long) else LONG if long > flat else FLAT
-                table[position, np.uint64(first + row)] = best
+                codes[np.uint64(first + row)] += best << 2 * position
