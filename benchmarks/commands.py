@@ -33,7 +33,7 @@ def strategy(name):
 
 
 def wide(timeframes, shifts, days=(180, 30)):
-    """65 columns on one timeframe without shifts; 375 on two timeframes with two."""
+    """65 columns, or 375 on two timeframes with two shifts. A shared agent has 375 with three."""
     features = {"include_timeframes": timeframes, "include_shifted_candles": shifts}
     features |= {"include_corr_pairlist": FUTURES, "indicator_periods_candles": [10, 20]}
     freqai = {

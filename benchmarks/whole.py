@@ -120,7 +120,7 @@ def importance(_):
     runs = {
         "2 pairs at 5m, 20 weeks": ("20250210-20250630", wide(["5m", "1h"], 2, days=(30, 14)), {}),
         "the example's 13 pairs at 4h, four years": (
-            *(DATES, wide(["4h", "1d"], 2, days=(180, 180))),
+            *(DATES, wide(["4h"], 3, days=(180, 180))),
             {"base": example_config},
         ),
     }

@@ -69,8 +69,8 @@ class MlpPolicy:
         each = np.eye(self.actions, dtype=np.float32)
         return each[actions] - each[rivals]
 
-    def with_columns(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
-        """A function from columns and other values for them, to the table that results.
+    def with_changes(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
+        """A function from columns and what is added to their values, to the table that results.
 
         A few columns change the first layer by a low rank, so that layer is computed once.
         """
@@ -78,9 +78,8 @@ class MlpPolicy:
         by_column = self._feature_weights(inputs.width)
         candles = len(inputs.usable)
 
-        def table(columns: NDArray, values: NDArray) -> Table:
-            change = (values - inputs.values[:, columns]).T
-            layer = first
+        def table(columns: NDArray, moved: NDArray) -> Table:
+            layer, change = first, moved.T
             for lag, weights in enumerate(by_column[:, columns]):
                 layer = layer + np.dot(weights.T, change[:, lag : lag + candles])
             return self._table(layer, inputs.usable)

@@ -21,10 +21,14 @@ class Scaling:
     components: NDArray | None = None  # (columns, inputs), with PCA
 
     def standardise(
-        self, features: NDArray, width: int, columns: NDArray | slice = np.s_[:]
+        self,
+        features: NDArray,
+        width: int,
+        columns: NDArray | slice = np.s_[:],
+        complete: NDArray | None = None,
     ) -> Inputs:
         """One input for each of these columns of the user's, before any PCA."""
-        complete = complete_rows(features)
+        complete = complete_rows(features) if complete is None else complete
         values = np.empty((len(features), len(self.mean[columns])), np.float32)
         with np.errstate(invalid="ignore"):
             for rows in _chunks(features):
@@ -55,7 +59,7 @@ class Deferred(Inputs):
 
     @cached_property
     def values(self) -> NDArray:  # type: ignore[override]
-        return self.scaling.standardise(self.features, self.width).values
+        return self.scaling.standardise(self.features, self.width, complete=self.complete).values
 
     @property
     def columns(self) -> int:

@@ -30,7 +30,9 @@ class BlackBox(Subject[Perturbation]):
         self.actions = actions = self._act()
         self._continuous = actions.dtype.kind == "f"
         self._positions = not self._continuous and np.isin(actions, (FLAT, LONG, SHORT)).all()
-        self.simulate = None if prices is None else _bookkeeper(actions, prices, costs)
+        if prices is not None:
+            book = _bookkeeper(actions, prices, costs)
+            self.earn = lambda other: book(other).earned
 
     def trials(
         self, columns: Sequence[int], draws: Sequence[Perturbation], rng: np.random.Generator

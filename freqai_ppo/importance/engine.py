@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from freqai_ppo.agent.record import SIGNIFICANCE, Importance
-from freqai_ppo.market.ledger import Ledger
 
 Z = 1.96  # of a 95% interval
 D = TypeVar("D")  # a draw: what stands in for a feature
@@ -23,11 +22,11 @@ class Subject(ABC, Generic[D]):
     """A policy on some rows."""
 
     actions: NDArray  # (candles, ...), on the true rows
-    simulate: Callable[[NDArray], Ledger] | None = None  # where there are prices
+    earn: Callable[[NDArray], NDArray] | None = None  # `Ledger.earned`, where there are prices
 
     @cached_property
-    def ledger(self) -> Ledger | None:
-        return self.simulate(self.actions) if self.simulate else None
+    def earned(self) -> NDArray:
+        return self.earn(self.actions) if self.earn else np.zeros((2, 0))
 
     def active(self, columns: Sequence[int]) -> tuple[int, ...]:
         """Those of these columns that can change an action."""
@@ -55,15 +54,14 @@ def measure(
         return Importance("")
     reliance, totals, pulls = [], [], np.zeros(2)
     lost: NDArray | float = 0.0  # (net, gross) by candle
-    held, true = subject.exposure(subject.actions), subject.ledger
+    held, true = subject.exposure(subject.actions), subject.earned
     for actions, moved in subject.trials(columns, draws, np.random.default_rng(seed)):
         reliance.append(subject.change(actions))
         if moved is not None:
-            pushed = subject.exposure(actions) - held
-            pulls += moved @ pushed, np.abs(moved) @ np.abs(pushed)
-        if true and subject.simulate:
-            other = subject.simulate(actions) if reliance[-1] else true
-            gaps = np.array([true.returns - other.returns, true.gross - other.gross])
+            pull = moved * (subject.exposure(actions) - held)
+            pulls += pull.sum(), np.abs(pull).sum()
+        if subject.earn:
+            gaps = true - (subject.earn(actions) if reliance[-1] else true)
             totals.append(gaps.sum(axis=1))
             lost = lost + gaps
     repeats = {"reliance": reliance, "value": [float(net) for net, _ in totals]}

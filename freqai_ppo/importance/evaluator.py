@@ -83,25 +83,26 @@ class Evaluator:
         Importance is measured on all pairs at once. The first holds it, as their sum.
         """
         panel = panel.each(lambda data: data.cut(0, data.before(until) + UNREWARDED))
-        found, subjects, times = [], [], []
+        found, subjects, markets, times = [], [], [], []
         for data in panel:
             first, levels, costs = data.before(start), agent.policy.levels, data.spec.costs.booked
             later = data.cut(first, len(data.dates))
-            own = PrunedPolicy(agent, agent.policy, data.features, past=first)
+            own = PrunedPolicy(agent, agent.policy, data.features, data.complete, past=first)
             table = tables[data.spec.pair] if tables else own.policy.table(own.inputs)
             table = table if tables else table[: later.before(until)]
             found.append(traded := out_of_sample(agent.record, data, start, table, levels))
             if len(later.dates) > UNREWARDED:
-                subjects.append(own.priced(later.prices, costs))
+                subjects.append(own)
+                markets.append((later.prices, costs))
                 times.append(later.dates.asi8)
-                for other in (PrunedPolicy(agent, each, later.features) for each in agent.others):
-                    ledger = other.priced(later.prices, costs).ledger
-                    traded.log_returns.extend([ledger.log_return] if ledger else [])
+                for other in agent.others:
+                    alone = _priced(agent, other, Panel(later.at_costs(costs)))
+                    traded.log_returns.append(float(alone.earned[0].sum()))
         if not subjects:
             return found
         seed = int(digest(agent.record.fingerprint, start.timestamp())[:8], 16)
         earlier = np.concatenate([sampled(data.features[: data.before(start)]) for data in panel])
-        groups = self._rank(PanelPolicy(subjects, numbered(times)), earlier, seed)
+        groups = self._rank(PanelPolicy(subjects).priced(markets, numbered(times)), earlier, seed)
         keys = {column.name: column.key for column in self.columns}
         groups["column"] = [replace(e, feature=keys[e.feature]) for e in groups["column"]]
         if len(subjects) > 1:
@@ -171,14 +172,16 @@ def evaluator_of(features: Features, agent: Agent) -> Evaluator:
 
 
 def _priced(agent: Agent, policy: MlpPolicy, panel: Panel) -> PanelPolicy:
-    pairs = (PrunedPolicy(agent, policy, d.features).priced(d.prices, d.spec.costs) for d in panel)
-    return PanelPolicy(list(pairs), panel.ledger_dates)
+    pairs = [PrunedPolicy(agent, policy, data.features, data.complete) for data in panel]
+    markets = [(data.prices, data.spec.costs) for data in panel]
+    return PanelPolicy(pairs).priced(markets, panel.ledger_dates)
 
 
 def _responses(agent: Agent, data: PairData, ranked: Sequence[Importance]) -> list[Response]:
     """What the agent does from flat when one of its leading features is held at some reading."""
-    whole = PrunedPolicy(agent, agent.judged, data.features)
-    last = PrunedPolicy(agent, agent.judged, data.features[-_RESPONSE_ROWS - agent.conv_width :])
+    whole = PrunedPolicy(agent, agent.judged, data.features, data.complete)
+    rows = data.features[-_RESPONSE_ROWS - agent.conv_width :]
+    last = PanelPolicy([PrunedPolicy(agent, agent.judged, rows)])
     found = []
     for entry in sorted(ranked, key=lambda entry: -entry.reliance)[:RESPONSES]:
         column = agent.features.index(entry.feature)
@@ -186,8 +189,8 @@ def _responses(agent: Agent, data: PairData, ranked: Sequence[Importance]) -> li
             break
         own = last.own[column]
         levels = np.unique(np.quantile(whole.inputs.values[whole.complete, own], _QUANTILES))
-        held = (np.full((len(last.inputs.values), 1), level, np.float32) for level in levels)
-        tables = (last.table_with(np.array([own]), values) for values in held)
+        true = last.inputs.values[:, [own]]
+        tables = (last.table_with(np.array([own]), np.float32(level) - true) for level in levels)
         exposure = [float(last.exposure(table)[last.inputs.usable].mean()) for table in tables]
         readings = levels / agent.scaling.gain[column] + agent.scaling.mean[column]
         found.append(Response(entry.feature, readings.tolist(), exposure))

@@ -1,9 +1,12 @@
-"""A policy on all pairs of a panel. Every pair meets the same draw, and a date counts once."""
+"""The fast path for our own agents, which need not copy the frame or redo their first layer.
+
+All pairs are measured as one array. Every pair meets the same draw, and a date counts once.
+"""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +14,10 @@ from numpy.typing import NDArray
 from freqai_ppo.importance.engine import Subject, Trial
 from freqai_ppo.importance.perturbations import Perturbation, shifts
 from freqai_ppo.importance.pruned import PrunedPolicy
-from freqai_ppo.market.ledger import Ledger, joined
+from freqai_ppo.market.candles import Inputs
+from freqai_ppo.market.ledger import joined, simulate
+from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.table import FLAT, exposures
 
 
 class Draw(NamedTuple):
@@ -20,16 +26,39 @@ class Draw(NamedTuple):
 
 
 class PanelPolicy(Subject[Draw]):
-    """Its actions are each pair's in turn. `dates` are as in `Markets`, for pairs with prices."""
+    """Its actions are each pair's in turn, with a flat row for each that the next looks back on."""
 
-    def __init__(self, pairs: Sequence[PrunedPolicy], dates: NDArray | None = None) -> None:
-        self.pairs, self._dates = pairs, dates
-        self.actions = np.concatenate([pair.actions for pair in pairs])
-        self._ends = np.cumsum([len(pair.actions) for pair in pairs])[:-1]
-        usable = np.array([pair.inputs.usable.sum() for pair in pairs])
-        self._shares = usable / max(usable.sum(), 1)
-        if pairs[0].simulate:
-            self.simulate = self._simulate
+    def __init__(self, pairs: Sequence[PrunedPolicy]) -> None:
+        from freqai_ppo.kernels.tables import CompiledPolicy
+
+        self.pairs, self.own, self._policy = pairs, pairs[0].own, pairs[0].policy
+        each, policy = [pair.inputs for pair in pairs], self._policy
+        values = np.empty((sum(len(own.values) for own in each), len(self.own)), np.float32, "F")
+        np.concatenate([own.values for own in each], out=values)
+        self.inputs = Inputs(values, np.concatenate([own.complete for own in each]), each[0].width)
+        self._firsts = np.cumsum([0, *(len(own.values) for own in each[:-1])])
+        for first in self._firsts[1:]:
+            self.inputs.usable[first - self.inputs.width + 1 : first] = False
+        own = policy if policy.levels else CompiledPolicy(policy)
+        self.table_with = own.with_changes(self.inputs)
+        # Rounded as in its trials, so that only a perturbation can make them differ.
+        self.actions = self.table_with(np.zeros(0, int), values[:, :0])
+        self._held = np.flatnonzero((exposures(policy.levels) >= 0) | (policy.actions > 2))
+        self._decisions = len(self._held) * max(int(self.inputs.usable.sum()), 1)
+
+    def priced(self, markets: Sequence[tuple[Prices, Costs]], dates: NDArray | None) -> Self:
+        """`dates` are as in `Markets`."""
+        from freqai_ppo.kernels.booking import Books
+
+        def sized(table: NDArray) -> NDArray:
+            each = [
+                simulate(table[first : first + len(p.opens)], p, costs, self._policy.levels)
+                for first, (p, costs) in zip(self._firsts, markets, strict=True)
+            ]
+            return joined(each, dates).earned
+
+        self.earn = sized if self._policy.levels else Books(markets, self._firsts, dates).earned
+        return self
 
     def shifts(self, repeats: int, seed: int) -> list[Draw]:
         each = [shifts(int(p.complete.sum()), p.earlier, repeats, seed) for p in self.pairs]
@@ -41,36 +70,36 @@ class PanelPolicy(Subject[Draw]):
         return [Draw(each, 1 + number % others) for number, each in enumerate(draws)]
 
     def active(self, columns: Sequence[int]) -> tuple[int, ...]:
-        return self.pairs[0].active(columns)
+        return tuple(column for column in columns if column in self.own)
 
     def trials(
         self, columns: Sequence[int], draws: Sequence[Draw], rng: np.random.Generator
     ) -> Iterator[Trial]:
-        means = self._means[:, [self.pairs[0].own[column] for column in columns]]
-        gaps = [np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means) for draw in draws]
-        each = []
-        for n, pair in enumerate(self.pairs):
-            moved = [partial(_moved, d.each[n], g[n]) for d, g in zip(draws, gaps, strict=True)]
-            each.append(pair.trials(columns, moved, deepcopy(rng)))
-        for parts in zip(*each, strict=True):
-            actions, moves = zip(*parts, strict=True)
-            yield np.concatenate(actions), None if moves[0] is None else np.concatenate(moves)
+        at, own = np.array(columns), np.array([self.own[column] for column in columns])
+        inputs, means = self.inputs, self._means[:, own]
+        raws, true = [pair.raw[:, own] for pair in self.pairs], inputs.values[:, own]
+        counts = [len(pair.raw) - pair.earlier for pair in self.pairs]
+        rows = np.s_[:] if inputs.complete.all() else inputs.complete
+        rngs = [deepcopy(rng) for _ in self.pairs]
+        for draw in draws:
+            others = np.concatenate(
+                [each(raw, r).T for each, raw, r in zip(draw.each, raws, rngs, strict=True)], axis=1
+            )
+            if (gaps := np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)).any():
+                others = others + gaps.T.repeat(counts, axis=1)
+            moved = np.zeros_like(true)
+            moved[rows] = self.pairs[0].scaling.standardised(others.T, at)
+            moved -= true
+            lone = moved[inputs.width - 1 :, 0] if len(own) == 1 else None
+            yield self.table_with(own, moved), lone
 
     def change(self, actions: NDArray) -> float:
-        parts = zip(self.pairs, np.split(actions, self._ends), strict=True)
-        return float(self._shares @ [pair.change(own) for pair, own in parts])
+        changed = sum(np.count_nonzero(self.actions[:, p] != actions[:, p]) for p in self._held)
+        return changed / self._decisions
 
     def exposure(self, actions: NDArray) -> NDArray:
-        return self.pairs[0].exposure(actions)
+        return exposures(self._policy.levels).take(actions[:, FLAT])
 
     @cached_property
     def _means(self) -> NDArray:  # (pairs, active columns)
         return np.array([pair.means for pair in self.pairs])
-
-    def _simulate(self, actions: NDArray) -> Ledger:
-        parts = zip(self.pairs, np.split(actions, self._ends), strict=True)
-        return joined([p.simulate(own) for p, own in parts if p.simulate], self._dates)
-
-
-def _moved(draw: Perturbation, gap: NDArray, values: NDArray, rng: np.random.Generator) -> NDArray:
-    return draw(values, rng) + gap if gap.any() else draw(values, rng)

@@ -30,7 +30,7 @@ BY_NAME = {kind.__name__: kind for kind in (circular_shift, block_shuffle, shuff
 
 
 def shifts(rows: int, earlier: int, repeats: int, seed: int) -> list[Perturbation]:
-    """Evenly spread shifts of this many rows, of which the `earlier` only lend their values.
+    """Evenly spread shifts of this many rows. The `earlier` of them are left out of the result.
 
     With none, they are circular. With some, they are lags into them: a circular shift shows the
     policy later prices, and over many windows that passes for value.
@@ -40,8 +40,10 @@ def shifts(rows: int, earlier: int, repeats: int, seed: int) -> list[Perturbatio
         lags = [max(round(earlier * (_LEAST + (1 - _LEAST) * share)), 1) for share in shares]
     else:
         lags = [round(rows * (_LEAST + (1 - 2 * _LEAST) * share)) for share in shares]
-    return [partial(_shifted, lag) for lag in lags]
+    return [partial(_shifted, lag, earlier) for lag in lags]
 
 
-def _shifted(lag: int, values: NDArray, _: np.random.Generator) -> NDArray:
-    return np.roll(values, lag, axis=0)
+def _shifted(lag: int, earlier: int, values: NDArray, _: np.random.Generator) -> NDArray:
+    return (
+        values[earlier - lag : -lag] if earlier else np.concatenate([values[-lag:], values[:-lag]])
+    )

@@ -133,18 +133,17 @@ class Request:
         if not isinstance(agent := self.policy, Agent):
             black_box = BlackBox(self.policy, frame, prices, Costs(self.fee or 0.0))
             return black_box, [self._draw] * self.repeats
-        pairs, times, groups = [], [], agent.rows_by_pair(frame)
+        pairs, markets, times, groups = [], [], [], agent.rows_by_pair(frame)
         _require(["date"] * (len(groups) > 1), frame.columns.tolist())
         for pair, rows in groups.items():
             own, costs = frame.iloc[rows], agent.record.pairs.get(pair, agent.record.costs)
-            features = agent.features_of(own)
-            pairs.append(pruned := PrunedPolicy(agent, agent.policy, features))
+            pairs.append(PrunedPolicy(agent, agent.policy, agent.features_of(own)))
             times.append(own["date"].to_numpy("datetime64[s]") if len(groups) > 1 else rows)
             if prices:
-                pruned.priced(
-                    prices[rows], costs if self.fee is None else replace(costs, fee=self.fee)
-                )
-        panel = PanelPolicy(pairs, numbered(times))
+                fee = costs.fee if self.fee is None else self.fee
+                markets.append((prices[rows], replace(costs, fee=fee)))
+        panel = PanelPolicy(pairs)
+        panel = panel.priced(markets, numbered(times)) if prices else panel
         return panel, panel.turned([[self._draw] * len(pairs)] * self.repeats)
 
     def _draw(self, values: NDArray, rng: np.random.Generator) -> NDArray:

@@ -1,5 +1,7 @@
 """`market/ledger.py` for three actions, a candle at a time. A test holds the two together."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,17 +12,71 @@ from freqai_ppo.market.table import EXPOSURE, FLAT, LONG, Table
 
 
 def simulate_settled(table: Table, prices: Prices, costs: Costs) -> Ledger:
-    """For checkpoints and importance, which book the same candles many times."""
+    """For checkpoints, which book the same candles many times."""
     rows = len(table[:-UNREWARDED])
     assert table.shape == (len(prices.opens), 3)  # the kernel checks no index
-    positions, gains = np.zeros(rows, np.int8), np.zeros((2, rows))
-    candles, ratios = np.empty((3, rows), np.int64), np.empty((2, rows))
-    terms = np.array([costs.per_order, costs.leverage, costs.stop, *costs.liquidation], float)
+    positions, gains, candles, ratios = results = _results(rows)
     by_position = np.array(table.T, np.int8, order="C")
-    trades, funding = _book(by_position, prices.stacked, terms, positions, gains, candles, ratios)
+    trades, funding = _book(by_position, prices.stacked, _terms(costs), 0, rows, *results)
     (entries, exits, forced), ended = candles[:, :trades], ratios[:, :trades]
     by_candle = positions, EXPOSURE.take(positions), gains[0], gains[1]
     return Ledger(*by_candle, funding, entries, exits, ended[0], ended[1], forced > 0)
+
+
+class Books:
+    """Of several markets, whose candles begin at the `firsts` rows of one table."""
+
+    def __init__(
+        self, markets: Sequence[tuple[Prices, Costs]], firsts: NDArray, dates: NDArray | None
+    ) -> None:
+        counts = np.array([len(prices.opens[:-UNREWARDED]) for prices, _ in markets])
+        self._spans = np.column_stack([firsts, counts])
+        self._terms = np.array([_terms(costs) for _, costs in markets])
+        self._prices = np.zeros((5, firsts[-1] + len(markets[-1][0].opens)))
+        for first, (prices, _) in zip(firsts, markets, strict=True):
+            self._prices[:, first : first + len(prices.opens)] = prices.stacked
+        self._dates = np.arange(counts.sum()) if dates is None else dates
+
+    def earned(self, table: Table) -> NDArray:
+        """`joined(...).earned`."""
+        assert table.shape == (self._prices.shape[1], 3)
+        by_position = np.ascontiguousarray(table.T, np.int8)
+        totals = np.zeros((2, self._dates.max(initial=-1) + 1))
+        about = self._prices, self._terms, self._spans, self._dates
+        _book_all(by_position, *about, totals, *_results(self._spans[:, 1].max()))
+        return totals / len(self._spans)
+
+
+def _terms(costs: Costs) -> NDArray:
+    return np.array([costs.per_order, costs.leverage, costs.stop, *costs.liquidation], float)
+
+
+def _results(rows: int) -> tuple[NDArray, ...]:
+    by_trade = np.empty((3, rows), np.int64), np.empty((2, rows))
+    return np.empty(rows, np.int8), np.empty((2, rows)), *by_trade
+
+
+@exact_kernel
+def _book_all(
+    table: NDArray,
+    prices: NDArray,
+    terms: NDArray,
+    spans: NDArray,
+    dates: NDArray,
+    totals: NDArray,
+    positions: NDArray,
+    gains: NDArray,
+    candles: NDArray,
+    ratios: NDArray,
+) -> None:
+    done = 0
+    for market in range(len(spans)):
+        first, rows = spans[market, 0], spans[market, 1]
+        _book(table, prices, terms[market], first, rows, positions, gains, candles, ratios)
+        for row in range(rows):
+            totals[0, dates[done + row]] += gains[0, row]
+            totals[1, dates[done + row]] += gains[1, row]
+        done += rows
 
 
 @exact_kernel
@@ -28,20 +84,24 @@ def _book(
     table: NDArray,
     prices: NDArray,
     terms: NDArray,
+    first: int,
+    rows: int,
     positions: NDArray,
     gains: NDArray,
     candles: NDArray,
     ratios: NDArray,
 ) -> tuple[int, float]:
+    """The table's and the prices' rows count from `first`, and the results' from zero."""
     opens, highs, lows = prices[0], prices[1], prices[2]
     paid_through, paid_before = prices[3], prices[4]
     per_order, leverage, stop = terms[0], terms[1], terms[2]
     held, trades, funding = FLAT, 0, 0.0
     entry = funded = worth = gross = 0.0
-    for row in range(len(positions)):
-        candle, position = row + 1, table[held, row]
+    for row in range(rows):
+        candle, position = first + row + 1, table[held, first + row]
         if position == FLAT:
-            held = FLAT
+            held = positions[row] = FLAT
+            gains[0, row] = gains[1, row] = 0.0
             continue
         if position != held:
             entry, funded, worth, gross = opens[candle], paid_before[candle], 0.0, 0.0
@@ -57,7 +117,7 @@ def _book(
             paid = paid_through[candle]
             if side * (growth - best / entry) > 0:
                 growth = opens[candle] / entry
-        last = forced or candle == len(positions) or table[position, candle] != position
+        last = forced or row + 1 == rows or table[position, candle] != position
         fee, carried = side * per_order, (paid - funded) / entry
         ratio = leverage * side * ((growth * (1 - fee * last) - carried) / (1 + fee) - 1)
         net_now = np.log(max(1 + ratio, RUIN))
@@ -67,7 +127,7 @@ def _book(
         if last:
             unfunded = leverage * side * (growth * (1 - fee) / (1 + fee) - 1)
             funding += worth - np.log(max(1 + unfunded, RUIN))
-            candles[1, trades], candles[2, trades] = candle, forced
+            candles[1, trades], candles[2, trades] = row + 1, forced
             ratios[0, trades], ratios[1, trades] = ratio, unfunded
             trades += 1
     return trades, funding

@@ -49,7 +49,7 @@ class CompiledPolicy:
             found[part] = self._chosen(self._layers, _NOTHING, seen, inputs.usable[part])
         return found
 
-    def with_columns(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
+    def with_changes(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
         candles, units = len(inputs.usable), self._features.shape[1]
         by_column = np.zeros(
             (inputs.width, inputs.columns, self._layers.first.shape[1]), np.float32
@@ -59,9 +59,8 @@ class CompiledPolicy:
         for lag, weights in enumerate(by_column):
             first[:candles] += inputs.values[lag : lag + candles] @ weights
 
-        def table(columns: NDArray, values: NDArray) -> Table:
+        def table(columns: NDArray, moved: NDArray) -> Table:
             change = np.zeros((candles + TILE, inputs.width, len(columns)), np.float32)
-            moved = values - inputs.values[:, columns]
             for lag in range(inputs.width):
                 change[:candles, lag] = moved[lag : lag + candles]
             weights = by_column.take(columns, axis=1).reshape(-1, first.shape[1])

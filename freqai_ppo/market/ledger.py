@@ -42,6 +42,10 @@ class Ledger:
         return float(self.returns.sum())
 
     @property
+    def earned(self) -> NDArray:  # (2, candles - 2), after costs and before them
+        return np.array([self.returns, self.gross])
+
+    @property
     def trades(self) -> int:
         return len(self.entries)
 

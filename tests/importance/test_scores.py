@@ -17,12 +17,13 @@ def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
     values[:, [0, 2]] = np.roll(values[:, [0, 2]], 50, axis=0)
     rebuilt = policy.table(Inputs(values, inputs.complete, width))
     assert (rebuilt != policy.table(inputs)).any()
-    np.testing.assert_array_equal(policy.with_columns(inputs)([0, 2], values[:, [0, 2]]), rebuilt)
+    moved = (values - inputs.values)[:, [0, 2]]
+    np.testing.assert_array_equal(policy.with_changes(inputs)([0, 2], moved), rebuilt)
 
 
 def test_traded_rows_are_only_ever_replaced_by_earlier_ones():
     rows = np.arange(400)
-    donors = np.array([shift(rows, None)[100:] for shift in shifts(400, 100, repeats=5, seed=0)])
+    donors = np.array([shift(rows, None) for shift in shifts(400, 100, repeats=5, seed=0)])
     assert (donors < rows[100:]).all()
     assert len(set(donors[:, 0])) == 5
 

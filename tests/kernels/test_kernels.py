@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from freqai_ppo.data.scaling import fit_scaling
-from freqai_ppo.kernels.booking import simulate_settled
+from freqai_ppo.kernels.booking import Books, simulate_settled
 from freqai_ppo.kernels.ppo import softmax
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.kernels.tables import CompiledPolicy
+from freqai_ppo.market.candles import numbered
+from freqai_ppo.market.ledger import joined
 from freqai_ppo.market.table import settle
 from tests.markets import random_market, random_policy
 
@@ -24,6 +26,18 @@ def test_the_compiled_ledger_books_stops_liquidations_and_funding_as_numpys(seed
     assert theirs.forced.any() == bool(risks)
     for name, expected in vars(theirs).items():
         np.testing.assert_allclose(getattr(ours, name), expected, atol=1e-13, err_msg=name)
+
+
+def test_markets_in_one_table_are_each_booked_at_their_own_costs_and_joined_by_date():
+    markets = [random_market(0, 300, stoploss=-0.02), random_market(1, 2), random_market(2, 120)]
+    markets.append(random_market(3, 200, funding=0.002, slippage=0.001))
+    firsts, times = np.array([0, 303, 308, 431]), [np.arange(300), np.arange(2)]
+    dates = numbered([*times, 250 + np.arange(120), 20 + np.arange(200)])
+    table = settle(np.random.default_rng(0).integers(0, 3, (127, 3)).repeat(5, axis=0))[:631]
+    parts = zip(markets, firsts, strict=True)
+    each = [m.simulate(table[first : first + len(m.prices.opens)]) for m, first in parts]
+    books = Books([(market.prices, market.costs) for market in markets], firsts, dates)
+    np.testing.assert_allclose(books.earned(table), joined(each, dates).earned, atol=1e-13)
 
 
 @pytest.mark.parametrize("candles", [1, 2, 3])
@@ -52,7 +66,7 @@ def test_compiled_tables_are_numpys_with_any_columns_replaced(units, shape):
     values = inputs.values.copy()
     values[:, :2] = values[::-1, :2] * inputs.complete[:, None]
     columns = np.arange(inputs.columns)[:2]
-    found = compiled.with_columns(inputs)(columns, values[:, columns])
+    found = compiled.with_changes(inputs)(columns, (values - inputs.values)[:, columns])
     np.testing.assert_array_equal(found, policy.table(replace(inputs, values=values)))
     assert (found != table).any()
 
