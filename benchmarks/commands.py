@@ -73,10 +73,6 @@ class Result:
     def speed(self):
         return sum(steps for steps, _ in self.trainings) / self.training_seconds
 
-    @property
-    def importance_seconds(self):
-        return sum(map(float, re.findall(r"Importance took (\S+) s", self.log)))
-
 
 @contextmanager
 def peak_memory(pid, every=1.0):

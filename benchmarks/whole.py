@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import HERE, OURS, backtest, wide
+from benchmarks.commands import HERE, backtest, wide
 from benchmarks.common import main, show
 from freqai_ppo.cli.example import EXAMPLE, example_config
 from freqai_ppo.replay.folder import candles_of, write_pair
@@ -116,7 +116,12 @@ def rerun(_):
     show(f"The example, {DATES}", ("", "trades", "seconds", "the rerun's, over that"), rows)
 
 
+def _columns(result):
+    return len(next(window for window in result.track.windows if window.groups).groups["column"])
+
+
 def importance(_):
+    """One more group makes a rerun measure all of it again. A second rerun does not."""
     runs = {
         "2 pairs at 5m, 20 weeks": ("20250210-20250630", wide(["5m", "1h"], 2, days=(30, 14)), {}),
         "the example's 13 pairs at 4h, four years": (
@@ -124,13 +129,19 @@ def importance(_):
             {"base": example_config},
         ),
     }
+    again = {"freqai": {"rl_config": {"importance": {"patterns": {"again": ["*rsi*"]}}}}}
     rows = []
     for name, (dates, features, options) in runs.items():
-        result = backtest(dates, features, OURS, **options)
-        columns, spent = len(result.track.windows[-1].record.importance), result.importance_seconds
-        figures = f"{result.seconds:.0f}", f"{spent:.1f}", f"{spent / result.seconds:.0%}"
-        rows.append((name, columns, *figures))
-    show("Importance's wall time", ("", "columns", "command, s", "importance, s", "share"), rows)
+        with tempfile.TemporaryDirectory() as folder:
+            whole, measuring, reusing = (
+                backtest(dates, features, change, folder=folder, **options)
+                for change in ({}, again, again)
+            )
+        assert "Windows: 0 trained" in measuring.log
+        spent = measuring.seconds - reusing.seconds
+        figures = f"{whole.seconds:.0f}", f"{spent:.1f}", f"{spent / whole.seconds:.0%}"
+        rows.append((name, _columns(whole), *figures))
+    show("Importance", ("", "columns", "command, s", "importance, s", "share"), rows)
 
 
 def _wallet(pairs, years):
@@ -146,7 +157,7 @@ def _wallet(pairs, years):
         dates, options = f"{first:%Y%m%d}-{last:%Y%m%d}", {"datadir": Path(folder)}
         changes = FIFTY, {"exchange": {"pair_whitelist": names}}
         ours = backtest(dates, *changes, base=example_config, **options)
-        assert len(ours.track.windows[-1].record.importance) == COLUMNS
+        assert _columns(ours) == COLUMNS
         return rows, ours, _no_model(dates, ours.trades, *changes, **options)
 
 

@@ -27,14 +27,6 @@ class TimedStockMultiproc(Stopwatch, multiple.ReinforcementLearner_multiproc):
 
 class TimedOurs(freqai_ppo.PPOModel):
     def fit(self, data_dictionary, dk, **kwargs):
-        pool = self.trainer.pool()
-        pool.call = self._timed  # all that it is given is importance
         agent = super().fit(data_dictionary, dk, **kwargs)
         print(f"\nTrained {agent.record.steps} steps in {agent.record.seconds} s", flush=True)
         return agent
-
-    def _timed(self, function):
-        began = time.perf_counter()
-        result = function()
-        print(f"\nImportance took {time.perf_counter() - began} s", flush=True)
-        return result

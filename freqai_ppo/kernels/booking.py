@@ -19,7 +19,8 @@ def simulate_settled(table: Table, prices: Prices, costs: Costs) -> Ledger:
     by_position = np.array(table.T, np.int8, order="C")
     trades, funding = _book(by_position, prices.stacked, _terms(costs), 0, rows, *results)
     (entries, exits, forced), ended = candles[:, :trades], ratios[:, :trades]
-    by_candle = positions, EXPOSURE.take(positions), gains[0], gains[1]
+    net, gross = np.log(gains)
+    by_candle = positions, EXPOSURE.take(positions), net, gross
     return Ledger(*by_candle, funding, entries, exits, ended[0], ended[1], forced > 0)
 
 
@@ -41,10 +42,10 @@ class Books:
         """`joined(...).earned`."""
         assert table.shape == (self._prices.shape[1], 3)
         by_position = np.ascontiguousarray(table.T, np.int8)
-        totals = np.zeros((2, self._dates.max(initial=-1) + 1))
-        about = self._prices, self._terms, self._spans, self._dates
-        _book_all(by_position, *about, totals, *_results(self._spans[:, 1].max()))
-        return totals / len(self._spans)
+        gains, results = np.empty((2, len(self._dates))), _results(self._spans[:, 1].max())
+        _book_all(by_position, self._prices, self._terms, self._spans, gains, *results)
+        by_date = [np.bincount(self._dates, own) for own in np.log(gains, out=gains)]
+        return np.array(by_date) / len(self._spans)
 
 
 def _terms(costs: Costs) -> NDArray:
@@ -62,7 +63,6 @@ def _book_all(
     prices: NDArray,
     terms: NDArray,
     spans: NDArray,
-    dates: NDArray,
     totals: NDArray,
     positions: NDArray,
     gains: NDArray,
@@ -74,8 +74,7 @@ def _book_all(
         first, rows = spans[market, 0], spans[market, 1]
         _book(table, prices, terms[market], first, rows, positions, gains, candles, ratios)
         for row in range(rows):
-            totals[0, dates[done + row]] += gains[0, row]
-            totals[1, dates[done + row]] += gains[1, row]
+            totals[0, done + row], totals[1, done + row] = gains[0, row], gains[1, row]
         done += rows
 
 
@@ -91,7 +90,10 @@ def _book(
     candles: NDArray,
     ratios: NDArray,
 ) -> tuple[int, float]:
-    """The table's and the prices' rows count from `first`, and the results' from zero."""
+    """The table's and the prices' rows count from `first`, and the results' from zero.
+
+    `gains` are factors, since NumPy takes their logarithms many at once.
+    """
     opens, highs, lows = prices[0], prices[1], prices[2]
     paid_through, paid_before = prices[3], prices[4]
     per_order, leverage, stop = terms[0], terms[1], terms[2]
@@ -101,10 +103,10 @@ def _book(
         candle, position = first + row + 1, table[held, first + row]
         if position == FLAT:
             held = positions[row] = FLAT
-            gains[0, row] = gains[1, row] = 0.0
+            gains[0, row] = gains[1, row] = 1.0
             continue
         if position != held:
-            entry, funded, worth, gross = opens[candle], paid_before[candle], 0.0, 0.0
+            entry, funded, worth, gross = opens[candle], paid_before[candle], 1.0, 1.0
             candles[0, trades] = row
         long = position == LONG
         side, liquidation = (1.0, terms[3]) if long else (-1.0, terms[4])
@@ -120,13 +122,13 @@ def _book(
         last = forced or row + 1 == rows or table[position, candle] != position
         fee, carried = side * per_order, (paid - funded) / entry
         ratio = leverage * side * ((growth * (1 - fee * last) - carried) / (1 + fee) - 1)
-        net_now = np.log(max(1 + ratio, RUIN))
-        gross_now = np.log(max(1 + leverage * side * (growth - 1), RUIN))
-        positions[row], gains[0, row], gains[1, row] = position, net_now - worth, gross_now - gross
+        net_now = max(1 + ratio, RUIN)
+        gross_now = max(1 + leverage * side * (growth - 1), RUIN)
+        positions[row], gains[0, row], gains[1, row] = position, net_now / worth, gross_now / gross
         held, worth, gross = FLAT if forced else position, net_now, gross_now
         if last:
             unfunded = leverage * side * (growth * (1 - fee) / (1 + fee) - 1)
-            funding += worth - np.log(max(1 + unfunded, RUIN))
+            funding += np.log(worth / max(1 + unfunded, RUIN))
             candles[1, trades], candles[2, trades] = row + 1, forced
             ratios[0, trades], ratios[1, trades] = ratio, unfunded
             trades += 1
