@@ -1,10 +1,13 @@
 """Whole commands on a wallet: against the first release, against no model, and larger."""
 
 import io
+import json
 import os
+import re
 import subprocess
 import tarfile
 import tempfile
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -82,8 +85,8 @@ def release(_):
     """That release has an agent for each pair, and no gate."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tree:
+            tree.extractall(folder, filter="data")
         config = example_config()
         config["freqai"] |= {"train_period_days": 540, "rl_config": {"trade_when": "always"}}
         then = {"base": lambda: config, "env": os.environ | {"PYTHONPATH": folder}}
@@ -144,11 +147,18 @@ def importance(_):
     show("Importance", ("", "columns", "command, s", "importance, s", "share"), rows)
 
 
+def _listed(count):
+    """freqtrade backtests only the futures whose leverage tiers it knows."""
+    tiers = files("freqtrade.exchange") / "binance_leverage_tiers.json"
+    names = json.loads(tiers.read_text("utf-8"))
+    return [name for name in names if re.fullmatch("[A-Z]{3,4}/USDT:USDT", name)][:count]
+
+
 def _wallet(pairs, years):
     """Seconds and bytes, ours and with no model. One shared agent trades the last quarter."""
     with tempfile.TemporaryDirectory() as folder:
         market = faint_market(0, timeframe="1h", pairs=pairs, columns=4, sharpe=0, years=(years, 0))
-        names = [f"G{n}/USDT:USDT" for n in range(pairs)]
+        names = _listed(pairs)
         for n, (pair, returns) in enumerate(zip(names, market.returns.T, strict=True)):
             prices = 1000 * np.cumprod(np.append(1, 1 + returns))
             write_pair(Path(folder), pair, "1h", candles_of(prices, START, "1h", n))
