@@ -142,7 +142,8 @@ def pair_data(
 
 def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
     """`funding` is what a long pays for each coin, by date."""
-    plain = Prices.from_opens(frame["open"].to_numpy(float))
+    # Copies, since a view of one column would keep all the frame's features alive.
+    plain = Prices.from_opens(frame["open"].to_numpy(float, copy=True))
     paid = plain.funding
     if funding is not None and len(funding):
         candles, times = (
@@ -151,7 +152,8 @@ def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
         paid = funding_by_candle(candles, times, funding.to_numpy(float))
     if "high" not in frame or "low" not in frame:
         return Prices(plain.opens, plain.highs, plain.lows, paid)
-    return Prices(plain.opens, frame["high"].to_numpy(float), frame["low"].to_numpy(float), paid)
+    highs, lows = (frame[name].to_numpy(float, copy=True) for name in ("high", "low"))
+    return Prices(plain.opens, highs, lows, paid)
 
 
 def feature_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:

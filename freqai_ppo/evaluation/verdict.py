@@ -61,12 +61,16 @@ def judge(
     """
     parts = [candle_returns(market.prices.opens) for market in markets.each]
     sizes, returns = [len(part) for part in parts], np.concatenate(parts)
-    exposure = np.stack([chosen.exposure, *tried])
-    # Demeaned positions earn nothing from a market that only rose or fell.
-    by_pair = np.split(exposure, np.cumsum(sizes)[:-1], axis=1)
-    earned = np.stack([exposure, np.hstack([e - e.mean(axis=1, keepdims=True) for e in by_pair])])
-    earned *= np.repeat([market.costs.leverage for market in markets.each], sizes) * returns
-    earned = markets.by_date(earned)  # one coin for each date, however many pairs it has
+    moved = np.repeat([market.costs.leverage for market in markets.each], sizes) * returns
+
+    def by_date(exposure: NDArray) -> NDArray:
+        """One coin for each date, however many pairs it has."""
+        # Demeaned positions earn nothing from a market that only rose or fell.
+        by_pair = np.split(exposure.astype(float), np.cumsum(sizes)[:-1])
+        demeaned = np.concatenate([own - own.mean() for own in by_pair])
+        return markets.by_date(np.stack([exposure * moved, demeaned * moved]))
+
+    earned = np.stack([by_date(exposure) for exposure in (chosen.exposure, *tried)], axis=1)
     gross = earned[:, 0].sum(axis=1)  # (raw, demeaned)
     null = np.sort(_best_by_luck(earned, seed))  # (raw, demeaned) by draw
     # The chance that each draw is the best of `trials`, which are taken to be independent.

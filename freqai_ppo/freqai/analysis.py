@@ -16,6 +16,7 @@ from freqai_ppo.freqai.market import READ_ONLY
 from freqai_ppo.freqai.offline import is_backtest
 from freqai_ppo.freqai.series import frozen_informatives
 from freqai_ppo.freqai.vetting import Vetting, idle
+from freqai_ppo.memory import trim_memory
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
@@ -106,6 +107,7 @@ class Analysis:
         return self.loop.trainer.pool().share(folds)
 
     def _trade(self, folds: list[Fold]) -> None:
+        trim_memory()
         backtest = self.backtest
         backtest.progress.windows = max(backtest.progress.windows, len(folds))
         self.loop.lacks.say()

@@ -1,9 +1,9 @@
 """An agent's importance tables: on its validation rows, and on the candles that it then traded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -21,7 +21,7 @@ from freqai_ppo.data.window import Panel
 from freqai_ppo.evaluation.out_of_sample import OutOfSample, out_of_sample
 from freqai_ppo.hashing import digest
 from freqai_ppo.importance.engine import by_value, measure, scaled, with_significance
-from freqai_ppo.importance.panel import PanelPolicy
+from freqai_ppo.importance.panel import Draw, PanelPolicy
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import numbered
@@ -34,6 +34,7 @@ RESPONSES = 4  # features whose response is recorded
 _RESPONSE_ROWS = 256
 _QUANTILES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 _SLICES = ("timeframe", "period", "shift", "pair")  # too broad for agreement to say much
+Members = tuple[int, ...]  # a group's columns
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Evaluator:
         """The agent's record, with importance on these rows. `earlier` are training features."""
         record = agent.record
         own = _priced(agent, agent.judged, panel)
-        others = [_priced(agent, other, panel) for other in agent.others]
+        others = [partial(_unpriced, agent, other, panel) for other in agent.others]
         groups = self._rank(
             own, earlier, int(record.fingerprint[:8], 16), others, len(agent.members)
         )
@@ -125,39 +126,34 @@ class Evaluator:
         own: PanelPolicy,
         earlier: NDArray,
         seed: int,
-        others: Sequence[PanelPolicy] = (),
+        others: Sequence[Callable[[], PanelPolicy]] = (),
         trained: int = 0,
     ) -> Groups:
         """Every group and every column, the last under "column". `trained` counts the members."""
         draws = own.shifts(self.settings.repeats, seed)
         among = int(len(others) < trained)  # whether `own` is one of them
-
-        # Most columns have no weight, so many groups come to the same few.
-        @cache
-        def cached(subject: PanelPolicy, active: tuple[int, ...]) -> Importance:
-            return measure(subject, active, draws if subject is own else [draws[len(draws) // 2]])
-
-        def measured(members: Sequence[int], subject: PanelPolicy = own) -> Importance:
-            return cached(subject, subject.active(members))
-
-        def entry(kind: str, name: str, members: Sequence[int]) -> Importance:
-            result = replace(measured(members), feature=name, columns=len(members))
-            if others and result.reliance >= USED and kind not in _SLICES:
-                agree = sum(measured(members, o).reliance >= result.reliance / 2 for o in others)
-                result = replace(result, agreement=(among + agree) / (among + len(others)))
-            if result.reliance and len(members) > 1:
-                lead = max(members, key=lambda column: measured([column]).reliance)
-                detail = self.columns[lead].detail or self.columns[lead].name
-                result = replace(result, direction=measured([lead]).direction, strongest=detail)
-            return result
-
         kinds = dict(self._grouping)
         if least := self.settings.correlation:
             kinds["correlation"] = by_correlation(earlier, [c.key for c in self.columns], least)
         kinds["column"] = {column.name: [index] for index, column in enumerate(self.columns)}
-        every = [(k, *group) for k, groups in kinds.items() for group in groups.items()]
-        in_parallel(measured, {own.active(members) for *_, members in every})
-        entries = iter(in_parallel(lambda group: entry(*group), every))
+        every = [(k, name, tuple(m)) for k, groups in kinds.items() for name, m in groups.items()]
+        measured = _measured(own, [members for *_, members in every], draws)
+        used = [m for kind, _, m in every if kind not in _SLICES and measured[m].reliance >= USED]
+        # One after another, since each holds its first layer on every row.
+        theirs = [_measured(other(), used, [draws[len(draws) // 2]]) for other in others]
+
+        def entry(kind: str, name: str, members: Members) -> Importance:
+            result = replace(measured[members], feature=name, columns=len(members))
+            if others and result.reliance >= USED and kind not in _SLICES:
+                agree = sum(each[members].reliance >= result.reliance / 2 for each in theirs)
+                result = replace(result, agreement=(among + agree) / (among + len(others)))
+            if result.reliance and len(members) > 1:
+                lead = max(members, key=lambda column: measured[(column,)].reliance)
+                detail = self.columns[lead].detail or self.columns[lead].name
+                result = replace(result, direction=measured[(lead,)].direction, strongest=detail)
+            return result
+
+        entries = (entry(*group) for group in every)
         found = {k: list(islice(entries, len(groups))) for k, groups in kinds.items()}
         return {k: by_value(with_significance(v, 1 + len(others))) for k, v in found.items()}
 
@@ -171,10 +167,23 @@ def evaluator_of(features: Features, agent: Agent) -> Evaluator:
     return Evaluator(columns, features.settings.importance)
 
 
+def _measured(
+    subject: PanelPolicy, groups: Sequence[Members], draws: Sequence[Draw]
+) -> dict[Members, Importance]:
+    """Most columns have no weight, so many groups come to the same few."""
+    active = list({subject.active(members) for members in groups})
+    results = in_parallel(lambda columns: measure(subject, columns, draws), active)
+    found = dict(zip(active, results, strict=True))
+    return {members: found[subject.active(members)] for members in groups}
+
+
+def _unpriced(agent: Agent, policy: MlpPolicy, panel: Panel) -> PanelPolicy:
+    return PanelPolicy([PrunedPolicy(agent, policy, d.features, d.complete) for d in panel])
+
+
 def _priced(agent: Agent, policy: MlpPolicy, panel: Panel) -> PanelPolicy:
-    pairs = [PrunedPolicy(agent, policy, data.features, data.complete) for data in panel]
     markets = [(data.prices, data.spec.costs) for data in panel]
-    return PanelPolicy(pairs).priced(markets, panel.ledger_dates)
+    return _unpriced(agent, policy, panel).priced(markets, panel.ledger_dates)
 
 
 def _responses(agent: Agent, data: PairData, ranked: Sequence[Importance]) -> list[Response]:

@@ -56,8 +56,9 @@ class CompiledPolicy:
         )
         by_column[..., :units] = self._features.reshape(*by_column.shape[:2], units)
         first = aligned((candles + TILE, by_column.shape[2]))
-        for lag, weights in enumerate(by_column):
-            first[:candles] += inputs.values[lag : lag + candles] @ weights
+        np.matmul(inputs.values[:candles], by_column[0], out=first[:candles])
+        for lag in range(1, inputs.width):
+            first[:candles] += inputs.values[lag : lag + candles] @ by_column[lag]
 
         def table(columns: NDArray, moved: NDArray) -> Table:
             change = np.zeros((candles + TILE, inputs.width, len(columns)), np.float32)

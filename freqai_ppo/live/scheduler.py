@@ -16,8 +16,8 @@ from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.live.alerts import LONGEST, Alerts
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
-from freqai_ppo.live.memory import release_memory
 from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.memory import release_memory
 from freqai_ppo.report.window_table import message
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.text import duration, moment

@@ -1,6 +1,7 @@
 """The rows of exact rollouts: stretches of consecutive candles, drawn by date for all pairs."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.exact import reward_table, turbulence
 from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.market.reward_spec import RewardSpec
+from freqai_ppo.memory import trim_memory
 
 DRIFT_Z = 2.0  # standard errors, up to which a window's mean return is taken for luck
 
@@ -40,6 +42,7 @@ class Stretches:
         each_dates = zip(each, markets.dates_of_each, strict=True)
         self._dates = np.concatenate([own[m.steps] for m, own in each_dates], dtype=np.int32)
         self.rewards = _rewards(markets, reward, self._dates)
+        trim_memory()
         self._rng, self._starts = np.random.default_rng(seed), np.zeros(0, int)
 
     def reseeded(self, seed: int) -> Self:
@@ -78,6 +81,7 @@ def _rewards(markets: Markets, reward: RewardSpec, dates: NDArray) -> NDArray:
     found = np.empty((each[0].actions, each[0].actions, len(dates)), np.float32)
     parts = np.split(found, np.cumsum([len(now) for now in recent])[:-1], axis=2)
     for market, spread, now, part in zip(each, spreads, recent, parts, strict=True):
-        table = reward_table(market, reward.function, drift * (spread * now))
+        alone = replace(market, prices=market.prices[:])  # what it caches goes with it
+        table = reward_table(alone, reward.function, drift * (spread * now))
         part[:] = table * (reward.gain(market, "per_candle") / now)
     return found

@@ -21,6 +21,7 @@ from freqai_ppo.errors import TrainingError
 from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
+from freqai_ppo.memory import trim_memory
 from freqai_ppo.training.gpu import MOST_MEMBERS, Batcher
 from freqai_ppo.training.job import LOAD, STOCK_MODEL, TRAIN_MEMBER, Device, Job, Member, Status
 from freqai_ppo.training.selection import parts_of
@@ -155,6 +156,7 @@ class Trainer:
             )
             job = Job(training, validation, window.config, self.reward, self.callbacks, None, logs)
             batcher = self._batcher
+            trim_memory()  # the workers are about to need it
             submit = batcher.submit_all if batcher else partial(pool.submit_all, TRAIN_MEMBER)
             futures = submit(jobs(job), note)
         try:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from freqai_ppo.errors import TrainingError
+from freqai_ppo.memory import release_memory
 
 
 def main(scratch: str, niceness: int) -> None:
@@ -43,7 +44,7 @@ def main(scratch: str, niceness: int) -> None:
             reply("refused", str(error))
         except Exception:
             reply("failed", traceback.format_exc())
-        gc.collect()  # models have reference cycles, and hold their window's rows
+        release_memory()  # models have reference cycles, and hold their window's rows
         gc.freeze()  # what is left is code, which no later collection need walk
 
 
