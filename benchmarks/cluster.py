@@ -1,14 +1,19 @@
-"""What Ray adds to each agent, on two nodes of one core each."""
+"""What Ray adds to each agent, and what a cluster can take over. Two nodes of one core each."""
 
+import tempfile
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+import psutil
 
+from benchmarks.commands import backtest, write_wallet
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
 from freqai_ppo.workers.ray_pool import RayPool
 from harness.arrays import data_from
 from harness.clusters import two_nodes
+from harness.faint import START
 from harness.planted import planted_market
 
 
@@ -28,5 +33,33 @@ def overhead(local):
     show("Core-seconds for one agent on 4,320 x 12", ("local pool", "Ray", "overhead"), [row])
 
 
+def _seconds():
+    """Of the processor: the commands that have ended, and the cluster that still runs."""
+    own = psutil.Process()
+    cluster = sum(sum(child.cpu_times()[:4]) for child in own.children(recursive=True))
+    return np.array([sum(own.cpu_times()[2:4]), cluster])
+
+
+def projection(_):
+    """An agent for each pair, for a year. The line through the two is drawn on to 100 pairs."""
+    first, last = (START + np.timedelta64(days, "D") for days in (200, 560))
+    dates, spent, rows = f"{first:%Y%m%d}-{last:%Y%m%d}", {}, []
+    with tempfile.TemporaryDirectory() as folder, two_nodes() as cluster:
+        names = write_wallet(Path(folder), 10, 2)
+        for pairs in (1, 2, 10):  # the first starts the cluster's workers
+            own = {"exchange": {"pair_whitelist": names[:pairs]}}
+            own["freqai"] = {"rl_config": {"ray_address": cluster.address}}
+            before, result = _seconds(), backtest(dates, own, datadir=Path(folder))
+            spent[pairs] = here, there = _seconds() - before
+            figures = (f"{seconds:.0f}" for seconds in (result.seconds, here, there))
+            rows.append((pairs, len(result.track.windows), *figures))
+    here, there = spent[2] + (spent[10] - spent[2]) * 98 / 8
+    rows.append(
+        ("100, on 64 cores", 1200, f"{here + there / 64:.0f}", f"{here:.0f}", f"{there:.0f}")
+    )
+    header = ("pairs", "windows", "command, s", "core-s beside freqtrade", "core-s on the cluster")
+    show("PPOStrategy at 1h", header, rows[1:])
+
+
 if __name__ == "__main__":
-    main(overhead)
+    main(overhead, projection)

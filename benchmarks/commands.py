@@ -10,8 +10,10 @@ import time
 import zipfile
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 
@@ -19,13 +21,16 @@ from benchmarks.common import CANDLES, require_candles
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
 from freqai_ppo.replay.feed import CandleFeed
+from freqai_ppo.replay.folder import candles_of, write_pair
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.storage.track_store import TrackStore
+from harness.faint import START, faint_market
 from harness.user_dir import hourly_config
 
 HERE = Path(__file__).parent
 FUTURES = ["BTC/USDT:USDT", "ETH/USDT:USDT"]
 OURS = {"freqaimodel": "TimedOurs", "freqaimodel_path": str(HERE / "freqaimodels")}
+_PLAIN = "[A-Z]{3,4}/USDT:USDT"
 
 
 def strategy(name):
@@ -48,6 +53,17 @@ def stock(name, model="TimedStock", *, cycles):
     rl_config = {"train_cycles": cycles, "cpu_count": psutil.cpu_count(), "progress_bar": False}
     rl_config["model_reward_parameters"] = {"rr": 1, "profit_aim": 0.025}
     return strategy(name) | OURS | {"freqaimodel": model, "freqai": {"rl_config": rl_config}}
+
+
+def write_wallet(folder, pairs, years):
+    """Futures at 1h with nothing to find. freqtrade needs names whose leverage tiers it knows."""
+    tiers = files("freqtrade.exchange") / "binance_leverage_tiers.json"
+    names = [n for n in json.loads(tiers.read_text("utf-8")) if re.fullmatch(_PLAIN, n)][:pairs]
+    market = faint_market(0, timeframe="1h", pairs=pairs, columns=4, sharpe=0, years=(years, 0))
+    for n, (pair, returns) in enumerate(zip(names, market.returns.T, strict=True)):
+        prices = 1000 * np.cumprod(np.append(1, 1 + returns))
+        write_pair(folder, pair, "1h", candles_of(prices, START, "1h", n))
+    return names
 
 
 @dataclass(frozen=True)

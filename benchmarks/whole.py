@@ -1,22 +1,18 @@
 """Whole commands on a wallet: against the first release, against no model, and larger."""
 
 import io
-import json
 import os
-import re
 import subprocess
 import tarfile
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import HERE, backtest, wide
+from benchmarks.commands import HERE, backtest, wide, write_wallet
 from benchmarks.common import main, show
 from freqai_ppo.cli.example import EXAMPLE, example_config
-from freqai_ppo.replay.folder import candles_of, write_pair
-from harness.faint import START, faint_market
+from harness.faint import START
 
 DATES, RELEASE, REPEATS = "20210701-20250630", "dd709eb", 3
 NO_MODEL = {"freqaimodel": "NoModel", "freqaimodel_path": str(HERE / "freqaimodels")}
@@ -147,22 +143,10 @@ def importance(_):
     show("Importance", ("", "columns", "command, s", "importance, s", "share"), rows)
 
 
-def _listed(count):
-    """freqtrade backtests only the futures whose leverage tiers it knows."""
-    tiers = files("freqtrade.exchange") / "binance_leverage_tiers.json"
-    names = json.loads(tiers.read_text("utf-8"))
-    return [name for name in names if re.fullmatch("[A-Z]{3,4}/USDT:USDT", name)][:count]
-
-
 def _wallet(pairs, years):
     """Seconds and bytes, ours and with no model. One shared agent trades the last quarter."""
     with tempfile.TemporaryDirectory() as folder:
-        market = faint_market(0, timeframe="1h", pairs=pairs, columns=4, sharpe=0, years=(years, 0))
-        names = _listed(pairs)
-        for n, (pair, returns) in enumerate(zip(names, market.returns.T, strict=True)):
-            prices = 1000 * np.cumprod(np.append(1, 1 + returns))
-            write_pair(Path(folder), pair, "1h", candles_of(prices, START, "1h", n))
-        rows = market.returns.size
+        names, rows = write_wallet(Path(folder), pairs, years), pairs * round(8760 * years)
         first, last = (START + np.timedelta64(round(8760 * years) - n, "h") for n in (2190, 0))
         dates, options = f"{first:%Y%m%d}-{last:%Y%m%d}", {"datadir": Path(folder)}
         changes = FIFTY, {"exchange": {"pair_whitelist": names}}

@@ -24,6 +24,7 @@ _SLOW = (
     "freqtrade.data.history.datahandlers.featherdatahandler",
     "freqai_ppo.freqai.model",
     "freqai_ppo.freqai.strategy",
+    "freqai_ppo.training.member",
 )
 _WITH_SPARES = ("freqtrade", "freqai_ppo")  # for a bot, its plan decides
 

@@ -61,3 +61,15 @@ def total_by_file(values, _):
 
 def reads_nothing(*_):
     return os.path.samestat(os.fstat(0), os.stat(os.devnull))  # noqa: PTH116
+
+
+def total(values, _):
+    return values.sum()
+
+
+def stored_bytes(address):
+    import ray
+
+    from freqai_ppo.workers import ray_driver
+
+    return [ray.get(own).nbytes for own in ray_driver._driver(address)._stored.values()]

@@ -105,5 +105,5 @@ def fit_scaling(*features: NDArray, pca: bool) -> Scaling:
 
 
 def _chunks(features: NDArray) -> Iterator[slice]:
-    size = max(_CHUNK // features.shape[1], 1)
+    size = max(_CHUNK // max(features.shape[1], 1), 1)  # a bot books rows that have no columns
     return (slice(first, first + size) for first in range(0, len(features), size))

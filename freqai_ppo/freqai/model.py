@@ -101,7 +101,7 @@ class PPOModel(BaseReinforcementLearningModel):
         self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
         if is_backtest(config):
             gc.freeze()  # walking all that has been imported would cost it seconds
-            if not (self.frozen or store.has_agents()):  # while freqtrade loads the candles
+            if not (self.frozen or store.has_agents()):  # while the features are computed
                 self.trainer.warm_up(settings.training.agents)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:

@@ -1,5 +1,6 @@
 """The controls on arrays, with agents that follow a rule."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -81,6 +82,21 @@ def test_where_no_column_shows_it_a_leak_is_named_by_what_the_agents_win(pool, m
     subject = subject_of(pool, folds_of(0, ahead), lambda seed: folds_of(seed, ahead))
     result = placebo(subject, [1, 2], print)
     assert [leak.feature for leak in result.leaks] == ["first"]
+
+
+def test_the_next_placebo_is_queued_while_one_trains_and_results_stay_in_order(pool):
+    both = threading.Barrier(2)
+
+    def fit(data_dictionary):
+        both.wait(60)
+        return fit_follower(data_dictionary)
+
+    subject = subject_of(pool, folds_of(0), folds_of)
+    found = replace(subject, fit=fit).runs((seed, folds_of(seed)) for seed in (1, 2))
+    for expected, (seed, track) in zip((1, 2), found, strict=True):
+        alone = subject.run(folds_of(expected))
+        assert seed == expected
+        np.testing.assert_array_equal(track.windows[0].table, alone.windows[0].table)
 
 
 def test_a_real_edge_is_ahead_of_every_placebo_and_luck_is_not(pool):

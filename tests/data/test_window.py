@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.data.pair import feature_array
+from freqai_ppo.data.pair import feature_array, prices_of
 from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import UserError
@@ -93,3 +93,8 @@ def test_pca_merges_copies():
     values = features()[:, [0, 0, 1]]
     inputs = fit_scaling(values, pca=True).inputs(values, 1).values
     np.testing.assert_allclose(np.cov(inputs.T), np.eye(2), atol=0.01)
+
+
+def test_prices_do_not_keep_their_frames_features_alive():
+    frame = pd.DataFrame(np.ones((9, 4)), columns=["open", "high", "low", "%-a"])
+    assert all(own.base is None for own in prices_of(frame).arrays)

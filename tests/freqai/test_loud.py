@@ -25,6 +25,13 @@ def test_a_wrong_setting_stops_the_run_before_anything_is_written(user):
     assert not user.models.exists()
 
 
+def test_cuda_without_a_gpu_stops_the_run_before_any_training(user):
+    user.env["CUDA_VISIBLE_DEVICES"] = ""
+    log = user.backtest({"freqai": {"model_training_parameters": {"device": "cuda"}}}, status=2)
+    assert 'device is "cuda", but torch' in log
+    assert not user.model_files()
+
+
 def test_an_identifier_that_leads_elsewhere_is_refused_before_a_file_there_is_touched(user):
     (elsewhere := user.folder / "elsewhere").mkdir()
     (elsewhere / "historic_predictions.pkl").write_text("not ours")

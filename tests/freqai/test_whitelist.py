@@ -96,6 +96,48 @@ def test_no_result_depends_on_the_whitelists_order_or_the_cores(first, user):
     user.write_strategy(source=EXPANDED)
     user.backtest(shared(PAIRS[::-1]), cpu_count=2)
     pd.testing.assert_frame_equal(trades_of(user), trades_of(first))
+    for own, other in zip(user.records(), first.records(), strict=True):
+        assert own | {"seconds": 0} == other | {"seconds": 0}
+
+
+# It counts its calls, and then has FreqAI make the same features unaided.
+COUNTING = """
+    def populate_indicators(self, dataframe, metadata):
+        from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
+
+        pair, frame = metadata["pair"], super().populate_indicators(dataframe.copy(), metadata)
+        dk, self.quiet = FreqaiDataKitchen(self.config, False, pair), True
+        stock = dk.use_strategy_to_populate_indicators(self, {}, {}, pair, dataframe)
+        dk.remove_special_chars_from_feature_names(stock).to_pickle(pair[:3] + ".pkl")
+        self.quiet = False
+        return frame
+
+    def feature_engineering_expand_basic(self, dataframe, metadata, **kwargs):
+        if len(dataframe) > 500 and not getattr(self, "quiet", False):
+            print("Computed for", metadata["pair"])
+        dataframe["%-range"] = dataframe["high"] / dataframe["low"]
+        return dataframe
+"""
+
+
+def test_a_correlated_pairs_features_are_freqais_and_are_computed_once(user):
+    changes = shared([ETH, SOL])
+    changes["freqai"]["feature_parameters"]["include_shifted_candles"] = 1
+    changes["freqai"]["rl_config"] = {"train_cycles": 15, "keep_features": ["*"]}
+    user.write_strategy(source=EXPANDED + COUNTING)
+    assert user.backtest(changes, timerange="20240310-20240320").count(f"Computed for {BTC}") == 1
+    for pair in (ETH, SOL):
+        stock = pd.read_pickle(user.folder / f"{pair[:3]}.pkl").set_index("date").filter(like="%")
+        ours = user.frame(pair).set_index("date")
+        assert stock.filter(like="BTC").shape[1] == 4
+        pd.testing.assert_frame_equal(ours[stock.columns], stock.loc[ours.index], check_exact=True)
+
+
+def test_a_column_that_is_no_feature_reaches_the_signals_of_every_pair(user):
+    user.write_strategy('dataframe["mine"] = 2 * dataframe["close"]')
+    user.backtest(shared([ETH, SOL]), timerange="20240310-20240320")
+    for frame in map(user.frame, (ETH, SOL)):
+        assert (frame["mine"] == 2 * frame["close"]).all()
 
 
 def test_later_candles_of_any_pair_change_no_earlier_action(first, user):

@@ -1,10 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from freqai_ppo.agent.record import Importance
+from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.importance.engine import with_significance
+from freqai_ppo.importance.panel import PanelPolicy
 from freqai_ppo.importance.perturbations import shifts
 from freqai_ppo.importance.pooled import pool
+from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import Inputs
 from tests.markets import random_market, random_policy
 
@@ -19,6 +24,16 @@ def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
     assert (rebuilt != policy.table(inputs)).any()
     moved = (values - inputs.values)[:, [0, 2]]
     np.testing.assert_array_equal(policy.with_changes(inputs)([0, 2], moved), rebuilt)
+
+
+def test_no_pair_of_a_panel_looks_back_into_the_one_before_it():
+    markets = [random_market(seed, 100, width=3) for seed in (0, 1)]
+    policy, columns = random_policy(3, markets[0]), markets[0].inputs.columns
+    agent = SimpleNamespace(conv_width=3, scaling=Scaling(np.zeros(columns), np.ones(columns)))
+    panel = PanelPolicy([PrunedPolicy(agent, policy, m.inputs.values) for m in markets])
+    first, second = (policy.table(market.inputs) for market in markets)
+    np.testing.assert_array_equal(panel.actions, np.vstack([first, np.zeros((2, 3)), second]))
+    assert panel.change(np.zeros_like(panel.actions)) == np.mean(np.vstack([first, second]) != 0)
 
 
 def test_traded_rows_are_only_ever_replaced_by_earlier_ones():

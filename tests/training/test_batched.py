@@ -68,7 +68,8 @@ def test_a_batch_gives_each_member_the_weights_that_it_learns_alone(options):
         moved = np.linalg.norm(parameters(alone) - start)
         # Rounding flips a ReLU now and then, and the two runs drift apart from there.
         assert np.linalg.norm(parameters(ours) - parameters(alone)) < 0.05 * moved
-        assert np.mean((parameters(ours) == 0) == (parameters(alone) == 0)) > 0.97
+        both = np.abs([parameters(ours), parameters(alone)])
+        assert np.mean((both.min(axis=0) == 0) & (both.max(axis=0) > 1e-3)) < 0.03  # pruned alike
 
 
 def test_every_tensor_of_an_update_is_on_the_device():

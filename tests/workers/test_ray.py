@@ -17,6 +17,7 @@ from harness.bots import run_bot, stored_predictions
 from harness.clusters import two_nodes
 from harness.faint import faint_market
 from harness.planted import planted_market
+from harness.user_dir import BTC, ETH
 from tests import tasks
 
 
@@ -53,7 +54,8 @@ def test_auto_finds_the_cluster_and_one_without_cpus_is_named(monkeypatch):
 def test_a_backtest_on_ray_has_the_local_pools_trades_and_importances(user, cluster):
     results = []
     for identifier, where in (("ppo", {}), ("ray", {"ray_address": cluster.address})):
-        user.backtest({"freqai": {"identifier": identifier}}, **where)
+        pairs = {"exchange": {"pair_whitelist": [BTC, ETH]}}  # on Ray, they are one queue
+        user.backtest({"freqai": {"identifier": identifier}}, pairs, **where)
         user.models = user.models.with_name(identifier)
         pooled = user.ours("importance", identifier, "--format", "json")
         results.append((user.trades(), [r | {"seconds": 0} for r in user.records()], pooled))
@@ -88,6 +90,16 @@ def test_a_shared_mean_that_is_refitted_is_the_same_on_ray_as_here(ray_pool, poo
     here, there = (trained(p, market.panel.window(market.split, config)) for p in (pool, ray_pool))
     assert here.record.refitted
     assert (here.policy.key, here.record.validation) == (there.policy.key, there.record.validation)
+
+
+def test_rows_enter_the_object_store_once_for_all_the_windows_that_are_cut_from_them(cluster):
+    with closing(RayPool(cluster.address, 1)) as pool:
+        rows = pool.share(np.arange(100_000.0))
+        for first in (0, 10_000):
+            (future,) = pool.submit_all(tasks.total, [rows[first : first + 50_000]], print)
+            assert future.result() == 50_000 * first + 49_999 * 25_000
+        assert pool.drive(partial(tasks.stored_bytes, cluster.address)) == [800_000]
+        assert pool.cores == 2
 
 
 def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_pool):
