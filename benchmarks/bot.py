@@ -15,7 +15,8 @@ from harness.bots import run_bot
 from harness.launcher import Launcher
 from harness.user_dir import UserDir, generate
 
-WIDE = """lags = {f"%-lag{n}": dataframe["close"].diff(1 + n % 25) for n in range(497)}
+WIDE = """own = metadata["pair"].replace(":", "") + "_1h"
+        lags = {f"%-lag{n}_{own}": dataframe["close"].diff(1 + n % 25) for n in range(497)}
         dataframe = dataframe.join(type(dataframe)(lags))"""
 STOPWATCH = """
 import time
@@ -31,24 +32,24 @@ Trader.answer = timed  # all that follows FreqAI's own feature engineering
 """
 
 
-def _log(hours, retrain_hours, more=""):
+def _log(hours, retrain_hours, more="", **rl_config):
     with tempfile.TemporaryDirectory() as folder, closing(Launcher()) as launcher:
         candles = generate(Path(folder) / "candles")
         with ReplayExchange(CandleFeed(candles)) as exchange:
             user = UserDir(folder, exchange, candles, launcher)
             user.write_strategy(more)
             freqai = {"live_retrain_hours": retrain_hours, "activate_tensorboard": True}
-            user.configure(user.write_model("    pass", STOPWATCH), {"freqai": freqai})
+            user.configure(user.write_model("    pass", STOPWATCH), {"freqai": freqai}, **rl_config)
             return run_bot(user, range(hours), usage=True)
 
 
 def prediction(_):
-    times = 1000 * np.array(re.findall(r"Answered in (\S+)", _log(60, 1000, WIDE)), float)[2:]
-    show(
-        "One pair, 500 features",
-        ("median, ms", "slowest, ms"),
-        [(f"{np.median(times):.1f}", f"{times.max():.1f}")],
-    )
+    rows = []
+    for train_on in ("pair", "whitelist"):
+        log = _log(60, 1000, WIDE, train_on=train_on)
+        times = 1000 * np.array(re.findall(r"Answered in (\S+)", log), float)[2:]
+        rows.append((train_on, f"{np.median(times):.1f}", f"{times.max():.1f}"))
+    show("One pair, 500 features", ("train_on", "median, ms", "slowest, ms"), rows)
 
 
 def retrains(_):

@@ -34,10 +34,9 @@ def overhead(local):
 
 
 def _seconds():
-    """Of the processor: the commands that have ended, and the cluster that still runs."""
-    own = psutil.Process()
-    cluster = sum(sum(child.cpu_times()[:4]) for child in own.children(recursive=True))
-    return np.array([sum(own.cpu_times()[2:4]), cluster])
+    """Of the processor: the commands that have ended, and all else on this machine."""
+    commands, machine = sum(psutil.Process().cpu_times()[2:4]), psutil.cpu_times()
+    return np.array([commands, machine.user + machine.nice + machine.system - commands])
 
 
 def projection(_):

@@ -49,8 +49,7 @@ class Agent:
     def predict(self, features: NDArray) -> NDArray:
         """For each candle, its `prediction_columns`. `features` has the rows before, too."""
         inputs, verdict = self.inputs(features), VERDICTS.index(self.record.validation.verdict)
-        table = self.policy.table(inputs)
-        confidence = self.policy.confidence(inputs, table)
+        table, confidence = self.policy.decide(inputs)
         return values_of(table, self.policy.levels, confidence, verdict, inputs.usable)
 
     def action_table(self, frame: DataFrame) -> Table:

@@ -50,11 +50,17 @@ class MlpPolicy:
     def table(self, inputs: Inputs) -> Table:
         return self._table(self._first_layer(inputs), inputs.usable)
 
-    def confidence(self, inputs: Inputs, table: Table) -> NDArray:
+    def decide(self, inputs: Inputs) -> tuple[Table, NDArray]:
+        """Its table, and the confidence of each row."""
+        first = self._first_layer(inputs)
+        table = self._table(first, inputs.usable)
+        return table, inputs.usable * self._confidence(first, table)
+
+    def _confidence(self, first: NDArray, table: Table) -> NDArray:
         """The probability that the policy gives to the table's action if flat."""
-        logits = self._outputs(self._first_layer(inputs), self._states[FLAT])
+        logits = self._outputs(first, self._states[FLAT])
         odds = np.exp(logits - logits.max(axis=0))
-        return inputs.usable * odds[table[:, FLAT], np.arange(len(table))] / odds.sum(axis=0)
+        return odds[table[:, FLAT], np.arange(len(table))] / odds.sum(axis=0)
 
     def observations(self, stacked: NDArray, position: NDArray | int) -> NDArray:
         return observe(stacked, position, self.actions)
@@ -157,7 +163,7 @@ class SizedMlpPolicy(MlpPolicy):
     def state_inputs(self) -> int:
         return 1
 
-    def confidence(self, inputs: Inputs, table: Table) -> NDArray:
+    def _confidence(self, first: NDArray, table: Table) -> NDArray:
         """The size of the entry that it would make."""
         return np.abs(exposures(self.levels)[table[:, FLAT]])
 

@@ -1,12 +1,14 @@
 """The prediction columns that pass from the model to the strategy."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame, concat
+from pandas import DataFrame, Index, RangeIndex, concat
 
 from freqai_ppo.config.keys import RECORD, TRADE_WHEN
+from freqai_ppo.data.pair import column_names
 from freqai_ppo.market.table import exposures, positions_of, sides_of, steps_of
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
@@ -40,17 +42,12 @@ GATE_COLUMN = labels(0).index(GATE)
 
 def values_of(table: NDArray, levels: int, *others: NDArray | float) -> NDArray:
     """The others are the confidence, the verdict and `do_predict`. The gate is closed."""
-    confidence, verdict, do_predict = (np.broadcast_to(other, len(table)) for other in others)
-    sizes = [exposures(levels)[table]] if levels else []
-    columns = [
-        sides_of(table[:, :3]),
-        confidence,
-        verdict,
-        np.zeros(len(table)),
-        *sizes,
-        do_predict,
-    ]
-    return np.column_stack(columns).astype(float)
+    values = np.zeros((len(table), len(prediction_columns(levels))))
+    values[:, : len(ACTIONS)] = sides_of(table[:, :3])
+    values[:, len(ACTIONS)], values[:, len(ACTIONS) + 1], values[:, -1] = others
+    if levels:
+        values[:, GATE_COLUMN + 1 : -1] = exposures(levels)[table]
+    return values
 
 
 def table_of(values: NDArray, levels: int) -> NDArray:
@@ -68,6 +65,14 @@ def allowed(trade_when: str, column: Callable[[str], NDArray]) -> NDArray:
 
 def with_predictions(frame: DataFrame, values: NDArray, levels: int) -> DataFrame:
     """The frame without its features, as FreqAI would return it."""
-    names = prediction_columns(levels)
-    stays = [n not in names and (n[0] != "%" or n[:2] == "%%") for n in frame.columns.tolist()]
-    return concat([frame.loc[:, stays], DataFrame(values, frame.index, names)], axis=1)
+    stays, names = _layout(column_names(frame), levels)
+    unnamed = frame.set_axis(RangeIndex(frame.shape[1]), axis=1)  # whose columns are quick to pick
+    parts = unnamed.take(stays, axis=1), DataFrame(values, frame.index)
+    return concat(parts, axis=1, ignore_index=True).set_axis(names, axis=1)
+
+
+@lru_cache(1024)
+def _layout(columns: tuple[str, ...], levels: int) -> tuple[NDArray, Index]:
+    own = prediction_columns(levels)
+    stays = [at for at, n in enumerate(columns) if (n[0] != "%" or n[:2] == "%%") and n not in own]
+    return np.array(stays, int), Index([*(columns[at] for at in stays), *own])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -16,6 +17,7 @@ from scipy.spatial.distance import squareform
 from freqai_ppo.config.fields import suggestion
 from freqai_ppo.config.keys import WHITELIST, RLConfig
 from freqai_ppo.data.columns import Column, Naming
+from freqai_ppo.data.pair import column_names, feature_array
 from freqai_ppo.errors import UserError
 
 Members = dict[str, list[int]]  # by a group's name, its columns
@@ -124,6 +126,7 @@ class Features:
         self._nothing = DataFrame()
         self._categorical: dict[str, set[str]] = {}  # by pair
         self._chosen = cache(self._choose)
+        self._places = cache(self._place)
         self.columns = cache(self._columns)
 
     def also_traded(self, pairs: Iterable[str]) -> None:
@@ -132,20 +135,29 @@ class Features:
 
     def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
         """Those that the agent gets, as it knows them."""
-        return self._chosen(pair, tuple(frame.columns.tolist())).names
+        return self._chosen(pair, column_names(frame)).names
 
     def as_known(self, pair: str, frame: DataFrame) -> DataFrame:
         """The frame, with those columns under those names."""
-        if not (renamed := self._chosen(pair, tuple(frame.columns.tolist())).renamed):
+        if not (renamed := self._chosen(pair, column_names(frame)).renamed):
             return frame
         sources = frame[list(renamed.values())].set_axis(list(renamed), axis=1)
         return concat([frame, sources], axis=1)
+
+    def latest(self, pair: str, frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
+        """The last rows of `feature_array`, which takes a bot longer than its agent does."""
+        rows = frame.iloc[-width:]
+        with suppress(TypeError, ValueError), np.errstate(over="ignore"):  # not plain numbers
+            if len(rows) == width and not frame.columns.has_duplicates:
+                places = self._places(pair, column_names(frame), names)
+                return rows.to_numpy()[:, places].astype(np.float32)
+        return feature_array(self.as_known(pair, rows), names, width)[-width:]
 
     def kept(self, pair: str, frame: DataFrame) -> DataFrame:
         """Those that stay in the strategy's frame."""
         if not self.settings.keep_features:
             return self._nothing
-        return frame[self._chosen(pair, tuple(frame.columns.tolist())).kept]
+        return frame[self._chosen(pair, column_names(frame)).kept]
 
     def categorical(self, pair: str, names: tuple[str, ...]) -> list[int]:
         """Which of its `names` the baseline treats as categories."""
@@ -153,6 +165,13 @@ class Features:
 
     def _columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
         return [self._naming.parse(name, WHITELIST if self._shared else pair) for name in names]
+
+    def _place(self, pair: str, columns: tuple[str, ...], names: tuple[str, ...]) -> NDArray:
+        index, renamed = (
+            {n: at for at, n in enumerate(columns)},
+            self._chosen(pair, columns).renamed,
+        )
+        return np.array([index[renamed.get(name, name)] for name in names])
 
     def _choose(self, pair: str, columns: tuple[str, ...]) -> _Chosen:
         settings, patterns = self.settings, self.settings.importance.patterns

@@ -19,6 +19,7 @@ from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
 _CHUNK = 2**21  # values that are converted at once
+_named: tuple[object, tuple[str, ...]] = None, ()  # the columns that were last asked for
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,14 @@ def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
         return Prices(plain.opens, plain.highs, plain.lows, paid)
     highs, lows = (frame[name].to_numpy(float, copy=True) for name in ("high", "low"))
     return Prices(plain.opens, highs, lows, paid)
+
+
+def column_names(frame: DataFrame) -> tuple[str, ...]:
+    """pandas keeps them in Arrow, and a bot asks several times for each candle's."""
+    global _named
+    if (known := _named)[0] is not frame.columns:
+        known = _named = frame.columns, tuple(frame.columns.tolist())
+    return known[1]
 
 
 def feature_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:

@@ -11,12 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import table_of
 from freqai_ppo.agent.reasons import Reason, Reasons
-from freqai_ppo.errors import UserError, logger
+from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.activity import Decision, Fill, Status
 from freqai_ppo.files import sweep
 from freqai_ppo.live.host import Host
@@ -49,19 +48,18 @@ class Narrator:
         self,
         pair: str,
         candle: int,
-        frame: DataFrame,
+        features: NDArray | None,
         values: NDArray,
         agent: Agent | None,
         obstacle: str,
     ) -> None:
-        """`values` are the prediction columns of the frame's last candle."""
+        """`values` are the prediction columns of that candle, and `features` the agent's rows."""
         held, action, why = self._host.position(pair), None, list[Reason]
         record = agent and agent.record
         if agent and values[0, -1] == 1:
             target = table_of(values, agent.policy.levels)[:, held]
-            rows = frame.iloc[-agent.conv_width :].copy()  # a view would keep the whole frame
             action = int(sides_of(target)[0])
-            why = cache(partial(self._reasons, pair, agent, rows, held, target))  # type: ignore[assignment]
+            why = cache(partial(self._reasons, pair, agent, features, held, target))  # type: ignore[assignment]
         trained = (
             (int(record.window.end.timestamp()), record.validation.verdict)
             if record
@@ -97,11 +95,9 @@ class Narrator:
         self._save()
 
     def _reasons(
-        self, pair: str, agent: Agent, rows: DataFrame, held: int, target: NDArray
+        self, pair: str, agent: Agent, features: NDArray | None, held: int, target: NDArray
     ) -> list[Reason]:
-        try:
-            features = agent.features_of(rows)[-agent.conv_width :]
-        except UserError:  # a decision from before a restart, and the strategy has changed since
+        if features is None:  # a decision from before a restart, and the strategy has changed since
             return []
         labels = [column.label for column in self._loop.features.columns(pair, agent.features)]
         row, before = np.zeros(1, int), np.array([held])

@@ -13,7 +13,6 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from pandas import DataFrame
 
@@ -49,6 +48,7 @@ class _Decision(NamedTuple):
     agent: Agent | None = None
     obstacle: str = ""  # what keeps the pair idle
     chooses_flat: bool = False
+    features: NDArray | None = None  # that the agent has just seen
 
 
 class Trader:
@@ -88,14 +88,15 @@ class Trader:
 
         A user's mistake makes the pair idle. It is raised only if it leaves the bot nothing to do.
         """
-        times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
-        values, kept = np.zeros((1, len(prediction_columns(self._levels)))), DataFrame()
-        known, agent, chooses_flat = frame, None, False
+        times = frame["date"].to_numpy("datetime64[s]").view(np.int64)
+        values = np.zeros((1, len(prediction_columns(self._levels))))
+        agent, chooses_flat, features = None, False, None
         try:
-            known = self._loop.features.as_known(pair, frame)
             names = self._loop.features.names(pair, frame)
-            state = self._state(pair, known, names, int(times[-1]))
-            values, agent, obstacle, chooses_flat = self._decide(state, known, names, times)
+            state = self._state(pair, frame, names, int(times[-1]))
+            values, agent, obstacle, chooses_flat, features = self._decide(
+                state, frame, names, times
+            )
             stale = [gap for gap in feeding(gaps, pair, names) if gap.covers(times[-1])]
             if stale and values[0, -1] != 1:
                 obstacle = f"{stale[0].lack}, and features are made from them."
@@ -105,11 +106,11 @@ class Trader:
             self._mistaken.add(pair)
             if self._mistaken.issuperset(self._host.whitelist()) and not self._host.has_trades():
                 raise
-            obstacle = str(error)
+            obstacle, kept = str(error), DataFrame()
         self._log.add(pair, times, values)
         self._recorder.saw(pair, frame)
         reason = obstacle or ("the agent chooses flat." if chooses_flat else None)
-        self.narrator.decided(pair, int(times[-1]), known, values, agent, obstacle)
+        self.narrator.decided(pair, int(times[-1]), features, values, agent, obstacle)
         if reason != self._idle.get(pair) and reason:
             level = logging.ERROR if pair in self._mistaken else logging.INFO
             logger.log(level, "%s is idle: %s", pair, reason)
@@ -143,7 +144,7 @@ class Trader:
             if state.now != now:
                 state.moved, state.now = time.time(), now
             return state
-        loop = self._loop
+        loop, frame = self._loop, self._loop.features.as_known(pair, frame)
         days = loop.settings.freqai.train_period_days
         refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
         pair_data(frame.tail(1), spec, names, 1, None, loop.trainer.reward.columns)  # only numbers
@@ -233,22 +234,28 @@ class Trader:
         undecided = values[0, -1] != 1  # after a restart, what was decided on this candle stands
         opened = bool(undecided and self._gatekeeper and self._gatekeeper.allows(state.now))
         agent = state.own.agent  # only now, since a retrain may end while the gate waits
+        features = None
         if undecided:
-            values, reason = self._predict(state, agent, frame, names, int(times[-1]))
+            values, features, reason = self._predict(state, agent, frame, names, int(times[-1]))
             values[0, GATE_COLUMN] = opened
             if reason:
                 return _Decision(values, agent, reason)
+        elif agent and set(agent.features).issubset(names):
+            features = self._loop.features.latest(pair, frame, agent.features, agent.conv_width)
+        decision, rule = (
+            _Decision(values, agent, features=features),
+            self._loop.settings.rl.trade_when,
+        )
         if self._gatekeeper and not values[0, GATE_COLUMN]:
-            return _Decision(values, agent, "the gate is closed, so it trades on paper only.")
-        rule = self._loop.settings.rl.trade_when
+            return decision._replace(obstacle="the gate is closed, so it trades on paper only.")
         if agent and not agent.record.validation.may_trade(rule):
             verdict = agent.record.validation.verdict.replace("_", " ")
             reason = f'the verdict ({verdict}) forbids trading, as trade_when is "{rule}".'
-            return _Decision(values, agent, reason)
+            return decision._replace(obstacle=reason)
         # The database is slow to ask, and most rows have one answer for every position.
         flat = values[0, : SHORT + 1] == FLAT
         stays_flat = flat.all() or (flat.any() and flat[self._host.position(pair)])
-        return _Decision(values, agent, chooses_flat=bool(stays_flat))
+        return decision._replace(chooses_flat=bool(stays_flat))
 
     def _predict(
         self,
@@ -257,23 +264,24 @@ class Trader:
         frame: DataFrame,
         names: tuple[str, ...],
         candle: int,
-    ) -> tuple[NDArray, str | None]:
+    ) -> tuple[NDArray, NDArray | None, str | None]:
+        """The prediction, its features, and why there is none."""
         values = np.zeros((1, len(prediction_columns(self._levels))))
         if not agent:
-            return values, "no model yet. It trades from the candle after its first training."
+            return values, None, "no model yet. It trades from the candle after its first training."
         if not self._can_trade(state):
             values[0, -1] = EXPIRED
-            return values, "its model has expired (expiration_hours), and awaits a retrain."
+            return values, None, "its model has expired (expiration_hours), and awaits a retrain."
         self._compare(agent, state.spec, frame, names)
         late = self._host.is_late(state.now)
         self._recorder.note(state.spec, agent, datetime.fromtimestamp(candle, UTC), late=late)
-        width = agent.conv_width
-        features = feature_array(frame.iloc[-width:], agent.features, width)[-width:]
+        pair, width = state.spec.pair, agent.conv_width
+        features = self._loop.features.latest(pair, frame, agent.features, width)
         values = agent.predict(features)
         if values[0, -1] != 1:
             missing = [agent.features[c] for c in np.flatnonzero(~np.isfinite(features).all(0))]
-            return values, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
-        return values, None
+            return values, None, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
+        return values, features, None
 
     def _can_trade(self, state: PairState) -> bool:
         hours, agent = self._loop.settings.freqai.expiration_hours, state.own.agent
@@ -290,7 +298,7 @@ class Trader:
             if misfit := agent.misfit(spec, names, agent.conv_width):
                 raise UserError(f"the agent cannot trade it: {misfit}.")
             self._compared[pair] = agent
-            if moved := _drifted(agent, pair, frame):
+            if moved := _drifted(agent, pair, self._loop.features.as_known(pair, frame)):
                 logger.warning(
                     "%s: the bot has other values of %s than the training had, on the same candle. "
                     "Such a feature depends on where the history starts, or on later candles.",

@@ -61,6 +61,8 @@ class Inputs:
 
 
 def usable_candles(complete: NDArray, width: int) -> NDArray:
+    if width == 1:
+        return complete.copy()
     return np.asarray(sliding_window_view(complete, width).all(axis=1))
 
 

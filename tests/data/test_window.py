@@ -2,6 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from freqai_ppo.config.keys import RLConfig
+from freqai_ppo.data.columns import Naming
+from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import feature_array, prices_of
 from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
@@ -98,3 +101,16 @@ def test_pca_merges_copies():
 def test_prices_do_not_keep_their_frames_features_alive():
     frame = pd.DataFrame(np.ones((9, 4)), columns=["open", "high", "low", "%-a"])
     assert all(own.base is None for own in prices_of(frame).arrays)
+
+
+@pytest.mark.parametrize(("rows", "last"), [(5, 2.0), (5, pd.NA), (2, 1e300)])
+def test_a_bots_latest_rows_are_those_of_the_whole_array(rows, last):
+    frame = pd.DataFrame(
+        {"date": hour(0), "%-b": np.arange(rows) > 2, "%-a_A/X_1h": np.arange(rows)}
+    )
+    frame["%-c"] = pd.array([*range(rows - 1), last], "Float64")
+    own = Features(RLConfig(), Naming(timeframes=("1h",), traded=("A/X",)), shared=True)
+    names = own.names("A/X", frame)[::-1]
+    assert "%-a_{pair}_1h" in names
+    expected = feature_array(own.as_known("A/X", frame), names, 3)[-3:]
+    np.testing.assert_array_equal(own.latest("A/X", frame, names, 3), expected, strict=True)
