@@ -29,6 +29,7 @@ from freqai_ppo.workers.ray_pool import require_ray
 NEWEST_TESTED = "2026.11"  # raise it once `make test-newest` passes on a later one
 # The base class indexes these, and freqtrade's schema fills them in only inside an `rl_config`.
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}
+OURS = "from_freqai_ppo"  # a key of the configs that our own commands load
 _DATED = (RunMode.BACKTEST, RunMode.HYPEROPT, RunMode.PLOT)
 _PERIODS = "feature_parameters.indicator_periods_candles"
 
@@ -63,6 +64,12 @@ def check_early(config: Config) -> None:
         )
     if found := list(excesses(config["freqai"], ("train_period_days", _PERIODS))):
         raise UserError(" ".join(found))
+
+
+def is_backtest(config: Config) -> bool:
+    """Whether `freqtrade backtesting` itself is to train with it."""
+    others = config.get(OURS) or config.get("freqai_backtest_live_models")
+    return config.get("runmode") == RunMode.BACKTEST and not others
 
 
 def models_folder(config: Config) -> Path:

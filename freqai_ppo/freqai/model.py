@@ -26,12 +26,12 @@ from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.analysis import Analysis, Frames
 from freqai_ppo.freqai.backtest import Backtest
-from freqai_ppo.freqai.config import models_folder, naming_of, stopping_freqtrade
+from freqai_ppo.freqai.config import is_backtest, models_folder, naming_of, stopping_freqtrade
 from freqai_ppo.freqai.correlated import Correlated
+from freqai_ppo.freqai.early import started_pool
 from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
 from freqai_ppo.freqai.fills import FORCED
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
-from freqai_ppo.freqai.offline import is_backtest
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.vetting import Vetting, with_kept
@@ -81,7 +81,7 @@ class PPOModel(BaseReinforcementLearningModel):
         settings, self.live = setup.settings, config.get("runmode") in TRADE_MODES
         allow_cores(1 if self.live else settings.cpu_count)
         self.trainer = Trainer(
-            partial(new_pool, settings, BOT_NICENESS * self.live),
+            lambda: started_pool(settings) or new_pool(settings, BOT_NICENESS * self.live),
             setup.reward,
             setup.callbacks,
             config["runmode"].value if self.live else "backtest",
@@ -101,8 +101,6 @@ class PPOModel(BaseReinforcementLearningModel):
         self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
         if is_backtest(config):
             gc.freeze()  # walking all that has been imported would cost it seconds
-            if not (self.frozen or store.has_agents()):  # while the features are computed
-                self.trainer.warm_up(settings.training.agents)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""

@@ -17,9 +17,7 @@ from freqtrade.misc import deep_merge_dicts
 from jsonschema import ValidationError
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.config import check_timerange, models_folder
-
-_OURS = "from_freqai_ppo"
+from freqai_ppo.freqai.config import OURS, check_timerange, models_folder
 
 
 @contextmanager
@@ -70,13 +68,7 @@ def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) ->
         raise UserError("This command does not take --freqai-backtest-live-models.")
     check_timerange(config)
     models_folder(config)
-    return config | {_OURS: True}
-
-
-def is_backtest(config: Config) -> bool:
-    """Whether `freqtrade backtesting` itself is to train with it."""
-    others = config.get(_OURS) or config.get("freqai_backtest_live_models")
-    return config.get("runmode") == RunMode.BACKTEST and not others
+    return config | {OURS: True}
 
 
 def undated_config(arguments: Sequence[str]) -> Config:

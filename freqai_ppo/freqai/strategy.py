@@ -29,6 +29,7 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
 from freqai_ppo.errors import logger
 from freqai_ppo.freqai.config import check_early, market_sides, models_folder, stopping_freqtrade
+from freqai_ppo.freqai.early import start_workers
 from freqai_ppo.freqai.fills import noting_fills
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.freqai.watch import Watch
@@ -93,6 +94,8 @@ class AgentStrategy(IStrategy):
             check_early(config)
             if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
                 bring_up_to_date(models_folder(config))
+        if lookup(config, "freqai.enabled") and lookup(config, "freqai.identifier"):
+            start_workers(config)
 
     def ft_set_special_params_from_file(self) -> None:
         """Between a subclass's `__init__` and freqtrade's check of the config."""

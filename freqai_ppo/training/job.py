@@ -18,7 +18,6 @@ from freqai_ppo.workers.sharing import Named
 
 # The learner loads Numba, which a process that only hands out jobs can do without.
 TRAIN_MEMBER = Named("freqai_ppo.training.member:train_member")
-LOAD = Named("freqai_ppo.training.member:load")
 STOCK_MODEL = Named("freqai_ppo.training.member:stock_model")
 COURSES = Named("freqai_ppo.training.courses:courses")
 

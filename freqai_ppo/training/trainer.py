@@ -23,7 +23,7 @@ from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.memory import trim_memory
 from freqai_ppo.training.gpu import MOST_MEMBERS, Batcher
-from freqai_ppo.training.job import LOAD, STOCK_MODEL, TRAIN_MEMBER, Device, Job, Member, Status
+from freqai_ppo.training.job import STOCK_MODEL, TRAIN_MEMBER, Device, Job, Member, Status
 from freqai_ppo.training.selection import parts_of
 from freqai_ppo.workers.pool import Pool
 
@@ -174,9 +174,6 @@ class Trainer:
     def takes_all_pairs(self) -> bool:
         """Whether one pair's windows are too few to keep it busy."""
         return bool(self.device) or self.pool().elastic
-
-    def warm_up(self, members: int) -> None:
-        self.pool().warm_up(LOAD, members)
 
     def members_at_once(self) -> int:
         return MOST_MEMBERS if self.device else self.pool().cores

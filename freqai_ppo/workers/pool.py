@@ -80,11 +80,6 @@ class Pool:
         """Tasks that share arrays. `report` is also told which of them it hears from."""
         return [self.submit(function, a, partial(report, n)) for n, a in enumerate(arguments)]
 
-    def warm_up(self, function: Callable[[Any, Report], Any], workers: int) -> None:
-        """Start so many workers now, each with this task."""
-        for _ in range(min(workers, self.cores)):
-            self.submit(function, None)
-
     def call(self, function: Callable[[], Any]) -> Any:
         """Do a short piece of work where it suits this pool: here, rather than behind agents."""
         return function()

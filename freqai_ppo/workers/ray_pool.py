@@ -65,9 +65,6 @@ class RayPool(Pool):
             self._serving = True
         return [task.future for task in tasks]
 
-    def warm_up(self, function: Callable[[Any, Report], Any], workers: int) -> None:
-        """The cluster's workers are not ours to start."""
-
     def call(self, function: Callable[[], Any]) -> Any:
         return self.submit_all(_called, [function], lambda *_: None)[0].result()
 

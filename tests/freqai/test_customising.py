@@ -129,3 +129,12 @@ def test_a_callbacks_arguments_are_in_the_fingerprint_and_a_plain_model_adds_not
 def test_what_is_no_list_of_callbacks_is_named(callbacks):
     with pytest.raises(UserError, match=r"callbacks cannot be used.* a list of SB3 callbacks"):
         callbacks_of(type("Own", (PPOModel,), {"callbacks": callbacks}))
+
+
+def test_workers_find_a_module_whose_folder_the_models_file_adds(user):
+    (user.folder / "elsewhere").mkdir()
+    (user.folder / "elsewhere" / "helper.py").write_text("def halved(x):\n    return x / 2\n")
+    imports = "import sys; sys.path.append('elsewhere')\nfrom helper import halved"
+    body = "    @staticmethod\n    def reward(step):\n        return halved(step.log_return)"
+    user.backtest(user.write_model(body, imports), timerange="20240310-20240320")
+    assert len(user.model_files()) == 1
