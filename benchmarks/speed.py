@@ -92,7 +92,7 @@ def walk_forward(stock_wide):
 
 
 def draw(results, points):
-    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    figure = Figure(figsize=(13, 3.4), layout="constrained")
     left, *others = figure.subplots(1, 1 + len(MARKETS))
     speeds = {name: result.speed for (columns, name), result in results.items() if columns == 65}
     colours = ["#1f63b5" if name.startswith("ours") else "#9aa3ad" for name in speeds]
@@ -101,7 +101,7 @@ def draw(results, points):
     )
     left.set(
         xscale="log",
-        xlim=(min(speeds.values()) / 3, 6 * max(speeds.values())),
+        xlim=(min(speeds.values()) / 3, 20 * max(speeds.values())),
         title="Training rows a second, 65 features",
     )
     left.invert_yaxis()
@@ -112,7 +112,7 @@ def draw(results, points):
             axes.plot(seconds, (100 * shares).clip(FLOOR), style, color=colour, label=learner)
         axes.set(xscale="log", ylim=(FLOOR - 5, 105), xlabel="seconds of training")
         axes.set_title(f"% of the best profit: {market}")
-    others[-1].legend(frameon=False, loc="lower left")
+    others[0].legend(frameon=False, loc="lower center", ncols=2, fontsize="small")
     for axes in (left, *others):
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PICTURE, dpi=110)
