@@ -167,10 +167,8 @@ class Features:
         return [self._naming.parse(name, WHITELIST if self._shared else pair) for name in names]
 
     def _place(self, pair: str, columns: tuple[str, ...], names: tuple[str, ...]) -> NDArray:
-        index, renamed = (
-            {n: at for at, n in enumerate(columns)},
-            self._chosen(pair, columns).renamed,
-        )
+        index = {name: at for at, name in enumerate(columns)}
+        renamed = self._chosen(pair, columns).renamed
         return np.array([index[renamed.get(name, name)] for name in names])
 
     def _choose(self, pair: str, columns: tuple[str, ...]) -> _Chosen:

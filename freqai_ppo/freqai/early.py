@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from freqtrade.constants import Config
 
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings, read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import as_written, is_backtest, models_folder
@@ -17,7 +18,8 @@ _started: list[tuple[Pool, list[str]]] = []  # with the path that its workers im
 
 
 def start_workers(config: Config) -> None:
-    if _started or not is_backtest(config):
+    uses_freqai = lookup(config, "freqai.enabled") and lookup(config, "freqai.identifier")
+    if _started or not (uses_freqai and is_backtest(config)):
         return
     with suppress(UserError):  # the model is about to list the mistakes
         settings, store = read_settings(as_written(config)), Store(models_folder(config), bot=False)

@@ -94,8 +94,7 @@ class AgentStrategy(IStrategy):
             check_early(config)
             if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
                 bring_up_to_date(models_folder(config))
-        if lookup(config, "freqai.enabled") and lookup(config, "freqai.identifier"):
-            start_workers(config)
+        start_workers(config)
 
     def ft_set_special_params_from_file(self) -> None:
         """Between a subclass's `__init__` and freqtrade's check of the config."""

@@ -34,7 +34,7 @@ RESPONSES = 4  # features whose response is recorded
 _RESPONSE_ROWS = 256
 _QUANTILES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 _SLICES = ("timeframe", "period", "shift", "pair")  # too broad for agreement to say much
-Members = tuple[int, ...]  # a group's columns
+Places = tuple[int, ...]  # of a group's columns
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,9 @@ class Evaluator:
                 subjects.append(own)
                 markets.append((later.prices, costs))
                 times.append(later.dates.asi8)
+                alone = Panel(later.at_costs(costs))
                 for other in agent.others:
-                    alone = _priced(agent, other, Panel(later.at_costs(costs)))
-                    traded.log_returns.append(float(alone.earned[0].sum()))
+                    traded.log_returns.append(float(_priced(agent, other, alone).earned[0].sum()))
         if not subjects:
             return found
         seed = int(digest(agent.record.fingerprint, start.timestamp())[:8], 16)
@@ -142,7 +142,7 @@ class Evaluator:
         # One after another, since each holds its first layer on every row.
         theirs = [_measured(other(), used, [draws[len(draws) // 2]]) for other in others]
 
-        def entry(kind: str, name: str, members: Members) -> Importance:
+        def entry(kind: str, name: str, members: Places) -> Importance:
             result = replace(measured[members], feature=name, columns=len(members))
             if others and result.reliance >= USED and kind not in _SLICES:
                 agree = sum(each[members].reliance >= result.reliance / 2 for each in theirs)
@@ -168,8 +168,8 @@ def evaluator_of(features: Features, agent: Agent) -> Evaluator:
 
 
 def _measured(
-    subject: PanelPolicy, groups: Sequence[Members], draws: Sequence[Draw]
-) -> dict[Members, Importance]:
+    subject: PanelPolicy, groups: Sequence[Places], draws: Sequence[Draw]
+) -> dict[Places, Importance]:
     """Most columns have no weight, so many groups come to the same few."""
     active = list({subject.active(members) for members in groups})
     results = in_parallel(lambda columns: measure(subject, columns, draws), active)

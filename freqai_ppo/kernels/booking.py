@@ -35,6 +35,7 @@ class Books:
         self._terms = np.array([_terms(costs) for _, costs in markets])
         self._prices = np.zeros((5, firsts[-1] + len(markets[-1][0].opens)))
         for first, (prices, _) in zip(firsts, markets, strict=True):
+            # Of a slice, so that the pair's own prices do not keep a second copy.
             self._prices[:, first : first + len(prices.opens)] = prices[:].stacked
         self._dates = np.arange(counts.sum()) if dates is None else dates
 

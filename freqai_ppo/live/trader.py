@@ -242,12 +242,10 @@ class Trader:
                 return _Decision(values, agent, reason)
         elif agent and set(agent.features).issubset(names):
             features = self._loop.features.latest(pair, frame, agent.features, agent.conv_width)
-        decision, rule = (
-            _Decision(values, agent, features=features),
-            self._loop.settings.rl.trade_when,
-        )
+        decision = _Decision(values, agent, features=features)
         if self._gatekeeper and not values[0, GATE_COLUMN]:
             return decision._replace(obstacle="the gate is closed, so it trades on paper only.")
+        rule = self._loop.settings.rl.trade_when
         if agent and not agent.record.validation.may_trade(rule):
             verdict = agent.record.validation.verdict.replace("_", " ")
             reason = f'the verdict ({verdict}) forbids trading, as trade_when is "{rule}".'
