@@ -1,6 +1,7 @@
 """The strategy that carries out an agent's action table."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,6 @@ from freqtrade.persistence import Trade
 from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
-from pydantic import ValidationError
 
 from freqai_ppo.agent.predictions import (
     ACTIONS,
@@ -26,9 +26,16 @@ from freqai_ppo.agent.predictions import (
 )
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.fields import lookup
-from freqai_ppo.config.keys import RECORD, RLConfig, Sizing
-from freqai_ppo.errors import logger
-from freqai_ppo.freqai.config import check_early, market_sides, models_folder, stopping_freqtrade
+from freqai_ppo.config.keys import RECORD, RLConfig
+from freqai_ppo.config.settings import read_settings
+from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.config import (
+    as_written,
+    check_early,
+    market_sides,
+    models_folder,
+    stopping_freqtrade,
+)
 from freqai_ppo.freqai.early import start_workers
 from freqai_ppo.freqai.fills import noting_fills
 from freqai_ppo.freqai.sizing import Stakes
@@ -80,15 +87,12 @@ class AgentStrategy(IStrategy):
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
-        try:
-            levels = Sizing.model_validate(lookup(config, "freqai.rl_config.sizing")).levels
-        except ValidationError:  # there is no sizing, or the model is about to list the mistakes
-            levels = 0
-        self._stakes, self._watch = Stakes(levels), Watch()
+        self._watch = Watch()
+        self._follow(_rl_config(config))
         if self._stakes.levels:
             self._set("position_adjustment_enable", lambda: True)
             self._also_plot("Size if flat", size_column(0))
-        if self._trade_when() == RECORD:
+        if self._trade_when == RECORD:
             self._also_plot("Gate (1 open)", GATE)
         with stopping_freqtrade():  # freqtrade takes its timerange and candles before the model
             check_early(config)
@@ -129,6 +133,7 @@ class AgentStrategy(IStrategy):
             )
         with stopping_freqtrade():
             self.freqai.check_strategy(self)
+        self._follow(self.freqai.loop.settings.rl)  # a subclass may have changed the config since
         if self.config.get("runmode") in TRADE_MODES:
             self._set("order_filled", lambda: noting_fills(self.order_filled, self.freqai.filled))
 
@@ -183,7 +188,7 @@ class AgentStrategy(IStrategy):
         table = self._table(dataframe)
         dataframe["exit_long"] = (table[:, LONG] != LONG).astype(int)
         dataframe["exit_short"] = (table[:, SHORT] != SHORT).astype(int)
-        forbidder = "gate" if self._trade_when() == RECORD else "verdict"
+        forbidder = "gate" if self._trade_when == RECORD else "verdict"
         dataframe["exit_tag"] = np.select(
             [dataframe["do_predict"] != 1, ~self._allowed(dataframe), table[:, FLAT] != FLAT],
             [NO_PREDICTION, forbidder, "reversal"],
@@ -239,12 +244,22 @@ class AgentStrategy(IStrategy):
 
         self._set("plot_config", plots)
 
-    def _trade_when(self) -> str:
-        return lookup(self.config, "freqai.rl_config.trade_when") or RLConfig().trade_when
+    def _follow(self, settings: RLConfig) -> None:
+        """Keep what the signals and stakes need. In hyperopt's workers there is no model to ask."""
+        self._trade_when = settings.trade_when
+        self._stakes = Stakes(settings.sizing.levels if settings.sizing else 0)
 
     def _allowed(self, dataframe: DataFrame) -> np.ndarray:
-        return allowed(self._trade_when(), lambda name: dataframe[name].to_numpy())
+        return allowed(self._trade_when, lambda name: dataframe[name].to_numpy())
 
     def _table(self, dataframe: DataFrame) -> Table:
         trades = self._allowed(dataframe) & (dataframe["do_predict"].to_numpy() == 1)
         return settle(np.where(trades[:, None], dataframe[ACTIONS].fillna(0).to_numpy(), FLAT))
+
+
+def _rl_config(config: Config) -> RLConfig:
+    """Read `rl_config` as the model will. freqtrade needs the strategy before it makes one."""
+    if lookup(config, "freqai"):
+        with suppress(UserError):  # the model is about to list the mistakes
+            return read_settings(as_written(config)).rl
+    return RLConfig()
