@@ -27,19 +27,20 @@ services:
     volumes:
       - ./user_data:/freqtrade/user_data
       - ./config.json:/freqtrade/config.json:ro
+      - ./docker-ui.json:/freqtrade/docker-ui.json:ro
       - ./strategies:/freqtrade/strategies:ro
       - ./freqaimodels:/freqtrade/freqaimodels:ro
       - ray:/tmp/ray
     # FreqUI, for this machine alone
     ports:
       - 127.0.0.1:8080:8080
-    environment:
-      FREQTRADE__API_SERVER__LISTEN_IP_ADDRESS: 0.0.0.0
+    # Only this command gets the API's settings, so that no backtest's result holds its secrets.
     command: >
       trade
       --dry-run
       --config config.json
       --config user_data/ppo-private.json
+      --config docker-ui.json
       --logfile user_data/logs/freqtrade.log
       --db-url sqlite:////freqtrade/user_data/tradesv3.dryrun.sqlite
 

@@ -10,7 +10,10 @@ from freqai_ppo.config.schema import json_schema
 from freqai_ppo.files import write_atomically
 from freqai_ppo.text import command_line
 
-PRIVATE, SCHEMA = "ppo-private.json", "ppo.schema.json"
+# Only the bot's command names it. freqtrade copies a backtest's config into its result, with all
+# that the config includes, and hides neither `jwt_secret_key` nor `ws_token` there.
+PRIVATE = "ppo-private.json"
+SCHEMA = "ppo.schema.json"
 
 
 def init(arguments: Namespace) -> None:
@@ -24,21 +27,23 @@ def init(arguments: Namespace) -> None:
     _add(folder / SCHEMA, json_schema().encode())
     _add(folder / PRIVATE, _json({"api_server": _api_server()}), mode=0o600)
 
-    config = {"$schema": SCHEMA, "add_config_files": [PRIVATE], **example_config()}
+    config = {"$schema": SCHEMA, **example_config()}
     del config["strategy_path"], config["freqaimodel_path"]
     path = folder / "config.json"
-    if path.exists() and PRIVATE.encode() not in path.read_bytes():
+    if path.exists() and SCHEMA.encode() not in path.read_bytes():  # it is not one of ours
         path = folder / "config-ppo.json"
     _add(path, _json(config))
     (folder / "logs").mkdir(exist_ok=True)
 
     elsewhere = [] if folder == Path("user_data") else ["--userdir", str(folder)]
     where = command_line(["-c", str(path), *elsewhere])
+    private = command_line(["-c", str(folder / PRIVATE)])
     print(
-        f"\nFreqUI's user name and password are in {folder / PRIVATE}. Next:\n"
+        f"\nFreqUI's user name and password are in {folder / PRIVATE}.\n"
+        "Give that file only to the bot. Next:\n"
         f"  freqtrade download-data {where} -t 4h --timerange 20190901-\n"
         f"  freqtrade backtesting {where} --timerange 20230101-20250101\n"
-        f"  freqtrade trade {where} --dry-run"
+        f"  freqtrade trade {where} {private} --dry-run"
     )
 
 

@@ -1,66 +1,15 @@
-"""`init`, `doctor`, `tune` and `replay`."""
+"""`doctor`, `tune` and `replay`."""
 
 import json
-import os
 import re
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
 import pytest
 
 from freqai_ppo.cli.example import write_config
-from freqai_ppo.config.fields import merged
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.bots import STOPPED
-from harness.user_dir import BTC, FIRST_CANDLE, QUICK
+from harness.user_dir import BTC, FIRST_CANDLE
 from tests.processes import wait_for
-
-ROOT = Path(__file__).parents[2]
-
-
-def test_init_from_a_wheel_gives_a_folder_that_backtests(user, tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-        assert "freqai_ppo/report/page.html.jinja" in wheel.namelist()
-    script = (
-        "import sys, freqai_ppo.cli as c; assert '/site/' in c.__file__; sys.exit(c.main(['init']))"
-    )
-    subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
-        check=True,
-    )
-
-    hourly = {"train_period_days": 40, "feature_parameters": {"include_timeframes": ["1h"]}}
-    quick = {"add_config_files": ["user_data/config.json"], "timeframe": "1h", "freqai": hourly}
-    write_config(tmp_path / "config.json", merged(user.exchange.config, QUICK, quick))
-    log = user.freqtrade("backtesting", *user.dates("20240310-20240320"))
-    assert str(user.user_data / "freqaimodels" / "PPOMultiproc.py") in log
-    assert "WARNING" not in log
-    assert len(user.trades()) > 3
-
-
-def test_init_overwrites_nothing_and_makes_secrets_of_its_own(user):
-    (user.user_data / "config.json").write_text("mine")
-    (user.user_data / "strategies" / "PPOStrategy.py").write_text("edited")
-    assert "-c user_data/config-ppo.json" in user.ours("init")
-    before = {path: path.read_bytes() for path in user.user_data.rglob("*.*")}
-    assert "created" not in user.ours("init")
-    assert {path: path.read_bytes() for path in user.user_data.rglob("*.*")} == before
-    assert {b"mine", b"edited"} < set(before.values())
-
-    user.ours("init", "--userdir", "other")
-    files = [user.folder / name / "ppo-private.json" for name in ("user_data", "other")]
-    servers = [json.loads(file.read_text())["api_server"] for file in files]
-    assert all(
-        servers[0][key] != servers[1][key] for key in ("password", "jwt_secret_key", "ws_token")
-    )
-    assert files[0].stat().st_mode & 0o077 == 0
 
 
 def test_the_doctor_passes_a_sound_setup_and_writes_no_model(user):

@@ -16,7 +16,6 @@ from tests.docs import DOCS
 
 TEXT = (DOCS / "tutorial.md").read_text("utf-8").replace("-20250101", "-20230501")
 SMALL = {
-    "api_server": {"enabled": False},
     "exchange": {"pair_whitelist": [BTC, ETH]},
     "freqai": {
         "activate_tensorboard": False,
