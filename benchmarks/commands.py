@@ -144,6 +144,6 @@ def backtest(timerange, *changes, datadir=CANDLES, base=hourly_config, folder=No
         path = max(user_data.glob("backtest_results/*.zip"))
         with zipfile.ZipFile(path) as archive:
             (result,) = json.loads(archive.read(f"{path.stem}.json"))["strategy"].values()
-        models = user_data / "models" / "ppo"
-        track = TrackStore(models).backtest() if (models / "runs").is_dir() else None
+        records = user_data / "ppo-records" / "ppo"
+        track = TrackStore(records).backtest() if (records / "runs").is_dir() else None
         return Result(seconds, peaks[-1], log, pd.DataFrame(result["trades"]), track, result)

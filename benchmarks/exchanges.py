@@ -54,15 +54,15 @@ def writes(_):
         dates = pd.date_range(first, periods=year - 1, freq="5min", unit="ms")
         past = pd.DataFrame(1.0, range(len(dates)), prediction_columns(0)).assign(date_pred=dates)
         user.write_strategy(source=UNSAVED)
-        user.models.mkdir(parents=True)
-        (user.models / PREDICTIONS).write_bytes(pickle.dumps({p: past.copy() for p in pairs}))
+        user.kept.mkdir(parents=True)
+        (user.kept / PREDICTIONS).write_bytes(pickle.dumps({p: past.copy() for p in pairs}))
         freqai = {"backtest_period_days": 60, "feature_parameters": {"include_timeframes": ["5m"]}}
         changes = {"timeframe": "5m", "max_open_trades": 24, "exchange": {"pair_whitelist": pairs}}
         light = {"train_on": "whitelist", "agents": 1, "train_cycles": 2, "refit": False}
         user.configure(changes, {"freqai": freqai, "dry_run_wallet": 100_000}, **light)
         steps = [0, 1, *(29 * 288 + 10 + np.arange(300))]
         log = run_bot(user, np.array(steps) / 12, module="harness.meter", seconds=300)
-        size, trades = (user.models / PREDICTIONS).stat().st_size, len(bot_trades(user))
+        size, trades = (user.kept / PREDICTIONS).stat().st_size, len(bot_trades(user))
     day = pd.DataFrame(meter_reports(log))["written"][-288:] / 1e6
     figures = (day.median(), day.mean(), day.nlargest(2).iat[1], day.max(), size / 1e6)
     show(

@@ -84,7 +84,7 @@ def _soak(kills):
         light = {"train_on": "whitelist", "agents": 1, "train_cycles": 5, "refit": False}
         user.configure(CONFIG, user.write_model(CONTRARIAN), **light)
         log = "\n".join(_live(user, kills))
-        record, trades = BotRecord(user.models).track(), bot_trades(user)
+        record, trades = BotRecord(user.kept).track(), bot_trades(user)
         retrains = len(user.records())
     candles = pd.DataFrame(meter_reports(log))
     times = {pair: [w.own_times for w in record.windows if w.record.pair == pair] for pair in PAIRS}

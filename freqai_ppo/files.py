@@ -5,9 +5,6 @@ import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
-from freqai_ppo.errors import UserError
-from freqai_ppo.text import printable
-
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
     """A crash leaves the old file or the new one, never half of either."""
@@ -37,17 +34,6 @@ def file_name(pair: str) -> str:
 
 def stamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"
-
-
-def run_path(models: Path, identifier: object) -> Path:
-    """FreqAI checks this too, but only after we would have read and repaired files there."""
-    path = models / str(identifier)
-    if "\0" in str(identifier) or not path.resolve().is_relative_to(models.resolve()):
-        raise UserError(
-            f'freqai.identifier is "{printable(str(identifier))}", which leads out of {models}. '
-            "Use a plain name."
-        )
-    return path
 
 
 def relative(path: Path, folder: Path) -> str:

@@ -80,4 +80,4 @@ def hours_of(trades):
 
 
 def stored_predictions(user, pair=BTC):
-    return pd.read_pickle(user.models / "historic_predictions.pkl")[pair]
+    return pd.read_pickle(user.kept / "historic_predictions.pkl")[pair]

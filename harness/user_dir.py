@@ -88,6 +88,11 @@ class UserDir:
         self.env = {}
         self.write_strategy()
 
+    @property
+    def kept(self):
+        """The identifier's other folder: its runs, its studies and its bot's files."""
+        return self.user_data / "ppo-records" / self.models.name
+
     def write_strategy(self, more="", source=STRATEGY):
         (self.user_data / "strategies").mkdir(parents=True, exist_ok=True)
         text = source.replace("# more features", more)
@@ -169,4 +174,5 @@ class UserDir:
         return [json.loads(p.read_text()) for p in sorted(self.models.glob("reports/*/*.json"))]
 
     def model_files(self, mode="backtest"):
-        return sorted(self.models.glob(f"{mode}/*/*/best_model.zip"))
+        folder = self.kept if mode == "bot" else self.models
+        return sorted(folder.glob(f"{mode}/*/*/best_model.zip"))

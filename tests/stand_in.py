@@ -33,14 +33,14 @@ class Bot:
 
     timeframe = "1h"
 
-    def __init__(self, folder, pool, pairs=(A,), fee=0.001, freqai=None, **rl_config):
+    def __init__(self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config):
         self.folder, self.pairs, self.fee = folder, list(pairs), fee
         self.features = lambda pair, candles: {"%-swing": SWING[candles.index]}
         self.fit, self.open_trades, self.told, self.announced = fit_follower, False, [], []
         self.candles, self.late, self.funding = candles_with(0), False, None
         freqai = {"train_period_days": 8, "live_retrain_hours": 12} | (freqai or {})
         settings = read_settings(freqai | {"rl_config": {"trade_when": "always"} | rl_config})
-        loop = loop_of(pool, settings, Store(folder, bot=True), built_in_hooks(settings))
+        loop = loop_of(pool, settings, Store(folder, bot=True), built_in_hooks(settings), mode=mode)
         loop.trainer.stop_workers = lambda: None  # the tests share their pool
         saved = folder / "historic_predictions.pkl"
         self.loop = loop

@@ -1,10 +1,12 @@
 """The record of one training. `storage/formats.py` says how it is stored."""
 
+import math
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from freqai_ppo.config.keys import RECORD, TRADE_WHEN, WHITELIST
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.text import count
 
@@ -12,6 +14,15 @@ VERDICTS = ("no_edge", "promising", "edge")  # the index is the value of `&-verd
 _THROUGHOUT = 0.99  # of the candles
 SIGNIFICANCE = 0.05
 PROMISING = 0.25  # the highest p-value of a verdict that is not `no_edge`
+LEAK = 0.45  # a position's correlation with the coming return, which no real market allows
+_LEAK_ERRORS = 4.5  # standard errors: over few rows, luck reaches that correlation too
+DRY_RUN = "dry_run"
+LIVE = "live"
+
+
+def bot_mode(mode: str) -> str:
+    """Return the mode of a bot that calls itself this: only a live one is no dry-run."""
+    return LIVE if mode == LIVE else DRY_RUN
 
 
 @dataclass(frozen=True)
@@ -116,7 +127,7 @@ class Record:
     validation: Validation
     agents: list[AgentResult]  # one for each member
     # Added when the agent is stored
-    mode: str = ""  # backtest, dry_run or live
+    mode: str = ""  # backtest, dry_run or live: where it trained or, in a bot's record, traded
     fingerprint: str = ""
     fingerprint_parts: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -134,6 +145,14 @@ class Record:
     def owner(self) -> str:
         """What its agent is stored under."""
         return WHITELIST if self.pairs else self.pair
+
+    @property
+    def has_leak_alarm(self) -> bool:
+        """Say whether it foresaw the validation rows better than a market or luck allows."""
+        rows = (self.window.end - self.window.split).total_seconds() / seconds_of(self.timeframe)
+        by_luck = math.tanh(_LEAK_ERRORS / math.sqrt(max(rows - 3, 1)))  # Fisher's z
+        result = self.validation
+        return result.verdict == "edge" and result.foresight >= max(LEAK, by_luck)
 
     def costs_of(self, pair: str) -> Costs:
         return self.pairs.get(pair, self.costs)

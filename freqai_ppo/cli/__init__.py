@@ -112,10 +112,12 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--feature", help="that holds the edge (default: another in each run)")
 
     command = _add_run(add("report", "reports.report", "print a run's summary, and write its page"))
+    _add_mode(command)
     command.add_argument("-o", "--output", type=Path, help="default: report.html in its folder")
     command.add_argument("--format", choices=("table", "json"), default="table")
 
     command = _add_run(add("importance", "reports.importance", "print a run's pooled importance"))
+    _add_mode(command)
     command.add_argument("--by", choices=_KINDS, help="default: every kind of group")
     command.add_argument("--format", choices=("table", "csv", "json"), default="table")
 
@@ -149,6 +151,11 @@ def _add_run(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     command.add_argument("--bot", action="store_true", help="the bot's, not the backtest's")
     _add_config(command)
     return command
+
+
+def _add_mode(command: argparse.ArgumentParser) -> None:
+    purpose = "the bot's trading in this mode (default with --bot: its latest)"
+    command.add_argument("--mode", choices=("dry_run", "live"), help=purpose)
 
 
 def _add_config(command: argparse.ArgumentParser) -> None:

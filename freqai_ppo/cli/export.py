@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from freqai_ppo.cli.places import moment_of, run_folder
+from freqai_ppo.cli.places import find_run, moment_of
 from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
@@ -15,15 +15,16 @@ from freqai_ppo.text import listed, moment, printable
 
 
 def export(arguments: Namespace) -> None:
-    folder, back = run_folder(arguments, arguments.run)
+    folders, back = find_run(arguments, arguments.run)
+    folder = folders.records
     path = arguments.output or Path(f"{folder.name}.agent.zip")
     if path.exists() and not arguments.force:
         raise UserError(
             f"{path} exists, and a bot may be trading it. Name another, or pass --force."
         )
-    store = Store(folder, bot=arguments.bot)
+    store = Store(folders.models, bot=arguments.bot, records_root=folder)
     if arguments.bot:
-        records = store.records()
+        records = [agent.record for agent in store.agents()]
     else:
         records = [window.record for window in TrackStore(folder).backtest(back).windows]
     if arguments.at:
@@ -42,7 +43,7 @@ def export(arguments: Namespace) -> None:
 
     agents = []
     for pair in arguments.pairs or latest:
-        if not (agent := store.agent(store.path_of(latest[pair]))):
+        if not (agent := store.agent(store.find(latest[pair]))):
             raise UserError(
                 f"{store.path_of(latest[pair])} is missing or damaged. Run the backtest again "
                 "without rl_config.frozen; a bot keeps only its last agents."

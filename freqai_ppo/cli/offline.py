@@ -11,6 +11,7 @@ from freqai_ppo.cli.places import overriding
 from freqai_ppo.cli.replay import run_module
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.deletion import ANALYSES, secure_records
 from freqai_ppo.freqai.offline import parsed, read_config
 from freqai_ppo.freqai.unconnected import terms_of
 from freqai_ppo.replay.feed import CandleFeed
@@ -35,6 +36,8 @@ def offline(arguments: Namespace) -> int:
     config = read_config(paths := flags["config"] or [])
     name = flags.get("exchange") or lookup(config, "exchange.name") or "binance"
     home = Path(flags.get("user_data_dir") or config.get("user_data_dir", "user_data"))
+    if command in ANALYSES:
+        secure_records(home, config)
     datadir = Path(flags.get("datadir") or home / "data" / name.lower())
     with ReplayExchange(CandleFeed(datadir)) as exchange, tempfile.TemporaryDirectory() as folder:
         keys = dict.fromkeys(("key", "secret", "password", "uid"), "")

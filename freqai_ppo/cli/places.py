@@ -3,20 +3,24 @@
 import os
 import re
 from argparse import Namespace
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.activity import with_reasons
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.files import run_path
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_fills
+from freqai_ppo.storage.folders import MODELS, Folders, all_folders
+from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.track_store import TrackStore
+from freqai_ppo.text import printable
 
 VARIABLES = "FREQTRADE__"
-_MARK = "run_params.json"  # FreqAI writes it for every identifier
+_SUFFIXED = re.compile(r"(?s)(?P<identifier>.*)(?P<sign>[@~])(?P<number>\d{1,9})")
 
 
 def config_paths(arguments: Namespace) -> list[str]:
@@ -53,50 +57,82 @@ def user_data(arguments: Namespace, config: dict[str, Any]) -> Path:
     return arguments.userdir or Path(config.get("user_data_dir", "user_data"))
 
 
-def run_folder(arguments: Namespace, name: str | None) -> tuple[Path, int]:
-    """An identifier's folder, and how many backtests to go back."""
-    if (match := re.fullmatch(r"(?s)(.*)@(\d{1,9})", name or "")) and not _exists(
-        arguments, match[0]
-    ):
-        folder = run_folder(arguments, match[1])[0]
-        return folder, TrackStore(folder).steps_back(int(match[2]))
-    match = re.fullmatch(r"(?s)(.*?)(?:~(\d+))?", name or "")
-    assert match
-    name, back = match[1], int(match[2] or 0)
-    if name and _is_run(Path(name)):
-        return Path(name), back
-    config = user_config(arguments)
-    models = user_data(arguments, config) / "models"
-    known = [folder.name for folder in run_folders(models)]
-    only = known[0] if len(known) == 1 else ""
-    name = name or config.get("freqai", {}).get("identifier") or only
-    if not name or not run_path(models, name).is_dir():
-        others = (
-            f"Name one of: {', '.join(known)}." if known else "Run a backtest, or pass --userdir."
+def find_run(arguments: Namespace, name: str | None) -> tuple[Folders, int]:
+    """Return the folders of the named run, and how many backtests to go back from their last.
+
+    An identifier may itself end like a run's name, as `ppo~1` and `ppo@3` do.
+    """
+    match = _SUFFIXED.fullmatch(name or "")
+    if not match:
+        return _folders_of(arguments, name), 0
+    whole = _existing(arguments, match[0])
+    if not whole:
+        return _suffixed_run(arguments, match)
+    other_name = _other_name(arguments, match)
+    if other_name:
+        raise UserError(
+            printable(
+                f"{name} is both an identifier and a run of {match['identifier']}. Write "
+                f"{name}~0 for that identifier's last run, or {other_name} for the other."
+            )
         )
-        raise UserError(f"{models} holds no run{f' named {name}' * bool(name)}. {others}")
-    return run_path(models, name), back
+    return whole, 0
 
 
-def run_folders(models: Path) -> list[Path]:
-    return sorted(filter(_is_run, models.glob("[!.]*")))
+def _suffixed_run(arguments: Namespace, match: re.Match[str]) -> tuple[Folders, int]:
+    folders = _folders_of(arguments, match["identifier"])
+    number = int(match["number"])
+    if match["sign"] == "@":
+        return folders, TrackStore(folders.records).steps_back(number)
+    return folders, number
 
 
-def _is_run(folder: Path) -> bool:
-    return (folder / _MARK).is_file() or any(folder.glob("runs/[0-9]*.json"))
+def _other_name(arguments: Namespace, match: re.Match[str]) -> str | None:
+    """Return the run's name with the other sign, if there is such a run."""
+    with suppress(UserError):
+        folders, back = _suffixed_run(arguments, match)
+        numbers = TrackStore(folders.records).numbers()
+        if back < len(numbers):
+            suffix = f"~{back}" if match["sign"] == "@" else f"@{numbers[-1 - back]}"
+            return match["identifier"] + suffix
+    return None
 
 
-def _exists(arguments: Namespace, name: str) -> bool:
-    """An identifier may itself end like a run's number."""
-    models = user_data(arguments, user_config(arguments)) / "models"
-    return _is_run(Path(name)) or _is_run(models / name)
+def _folders_of(arguments: Namespace, name: str | None) -> Folders:
+    """Return those of this identifier or path, or else the config's, or the only ones."""
+    named = _existing(arguments, name) if name else None
+    if named:
+        return named
+    config = user_config(arguments)
+    home = user_data(arguments, config)
+    known = all_folders(home)
+    name = name or lookup(config, "freqai.identifier")
+    if not name and len(known) == 1:
+        return migrated(known[0])
+    if name and Folders.of(home, name).exist():
+        return migrated(Folders.of(home, name))
+    problem = f"holds no run named {name}" if name else "holds no run"
+    names = ", ".join(folders.name for folders in known)
+    fix = f"Name one of: {names}." if known else "Run a backtest, or pass --userdir."
+    raise UserError(f"{home / MODELS} {problem}. {fix}")
 
 
-def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Path]:
-    folder, back = run_folder(arguments, name)
-    if getattr(arguments, "bot", False):
-        return with_reasons(BotRecord(folder).track(), load_fills(folder)), folder
-    return TrackStore(folder).backtest(back), folder
+def _existing(arguments: Namespace, name: str) -> Folders | None:
+    """Return the folders that have just this path or identifier, if they have been used."""
+    folders = Folders.at(Path(name))
+    if not folders.exist():  # only now, since reading a config takes seconds
+        folders = Folders.of(user_data(arguments, user_config(arguments)), name)
+    return migrated(folders) if folders.exist() else None
+
+
+def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Folders]:
+    """Return the named backtest's track record or, with `--bot`, the bot's in one mode."""
+    folders, back = find_run(arguments, name)
+    mode = getattr(arguments, "mode", None)
+    if getattr(arguments, "bot", False) or mode:
+        track = BotRecord(folders.records).track(mode)
+        return with_reasons(track, load_fills(folders.records, track.mode)), folders
+    return TrackStore(folders.records).backtest(back), folders
 
 
 def moment_of(flag: str, text: str) -> datetime:

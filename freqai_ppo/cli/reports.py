@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from freqai_ppo.cli.output import print_csv, print_result
-from freqai_ppo.cli.places import run_folder, run_folders, track_of, user_config, user_data
+from freqai_ppo.cli.places import find_run, track_of, user_config, user_data
 from freqai_ppo.config.keys import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -23,6 +23,8 @@ from freqai_ppo.report.ranking import (
 from freqai_ppo.report.result import result_json
 from freqai_ppo.report.runs_text import runs_json, runs_text
 from freqai_ppo.report.summary import summary, title
+from freqai_ppo.storage.folders import all_folders
+from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import block, wrapped
 
@@ -30,8 +32,8 @@ _TOP_COLUMNS = 25
 
 
 def report(arguments: Namespace) -> None:
-    track, folder = track_of(arguments, arguments.run)
-    path = arguments.output or folder / ("report_bot.html" if arguments.bot else "report.html")
+    track, folders = track_of(arguments, arguments.run)
+    path = arguments.output or folders.models / ("report_bot.html" if track.mode else "report.html")
     write_atomically(path, track_page(track))
     print_result(
         arguments,
@@ -47,14 +49,20 @@ def compare(arguments: Namespace) -> None:
 
 def runs(arguments: Namespace) -> None:
     if arguments.run:
-        folders = [where := run_folder(arguments, arguments.run)[0]]
+        identifiers = [find_run(arguments, arguments.run)[0]]
+        where = identifiers[0].records
     else:
-        folders = run_folders(where := user_data(arguments, user_config(arguments)) / "models")
-    found = [(folder.name, *run) for folder in folders for run in TrackStore(folder).listing()]
-    if not found:
+        where = user_data(arguments, user_config(arguments))
+        identifiers = [migrated(folders) for folders in all_folders(where)]
+    rows = [
+        (folders.name, *run)
+        for folders in identifiers
+        for run in TrackStore(folders.records).listing()
+    ]
+    if not rows:
         raise UserError(f"{where} holds no finished backtest. Run one, or pass --userdir.")
-    found.sort(key=lambda run: run[1].made)
-    print_result(arguments, lambda: runs_text(found), lambda: runs_json(found))
+    rows.sort(key=lambda run: run[1].made)
+    print_result(arguments, lambda: runs_text(rows), lambda: runs_json(rows))
 
 
 def importance(arguments: Namespace) -> None:

@@ -7,18 +7,19 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from freqai_ppo.agent.record import Record
+from freqai_ppo.agent.record import Record, bot_mode
 from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import user_config, user_data
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.activity import Status
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.files import run_path
 from freqai_ppo.report.status_text import Standing, state_of, status_json, status_text
 from freqai_ppo.storage.bot_record import BotRecord
-from freqai_ppo.storage.bot_status import STATUS, load_fills, load_status
+from freqai_ppo.storage.bot_status import load_fills, load_status
 from freqai_ppo.storage.fingerprint import changes, of_setup
+from freqai_ppo.storage.folders import Folders, all_folders
+from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import printable
 
@@ -41,28 +42,31 @@ def status(arguments: Namespace) -> None:
 
 
 def _bots(arguments: Namespace) -> dict[Path, Status]:
-    """The user's own and any rehearsal's, by folder."""
-    name, where = arguments.run, arguments.run
-    if name and (Path(name) / STATUS).is_file():
-        folders = [Path(name)]
+    """Return the status of the user's bot and of any rehearsal, by the folder of its records."""
+    name = arguments.run
+    if name and Folders.at(Path(name)).exist():
+        where = Path(name)
+        candidates = [Folders.at(where)]
     else:
         config = user_config(arguments)
-        where, name = user_data(arguments, config), name or lookup(config, "freqai.identifier")
-        folders = [
-            folder
-            for home in (where, *(own for pattern in _REHEARSALS for own in where.glob(pattern)))
-            for folder in (
-                [run_path(home / "models", name)]
-                if name and (arguments.run or home.parent.name != "demo")
-                else home.glob("models/[!.]*")
-            )
-        ]
-    if not (found := {own: status for own in folders if (status := load_status(own))}):
+        where = user_data(arguments, config)
+        name = name or lookup(config, "freqai.identifier")
+        rehearsals = (home for pattern in _REHEARSALS for home in where.glob(pattern))
+        candidates = []
+        for home in (where, *rehearsals):
+            is_named = name and (arguments.run or home.parent.name != "demo")
+            candidates += [Folders.of(home, name)] if is_named else all_folders(home)
+    statuses = {
+        folders.records: load_status(folders.records) for folders in map(migrated, candidates)
+    }
+    bots = {folder: status for folder, status in statuses.items() if status}
+    if not bots:
+        which = f"No bot named {name}" if name else "No bot"
         raise UserError(
-            f"No bot{f' named {name}' * bool(name)} has run in {where}. Start one with `freqtrade "
-            "trade` or `freqai-ppo replay`, or pass its -c or --userdir."
+            f"{which} has run in {where}. Start one with `freqtrade trade` or "
+            "`freqai-ppo replay`, or pass its -c or --userdir."
         )
-    return found
+    return bots
 
 
 def _home(folder: Path) -> Path | None:
@@ -73,12 +77,13 @@ def _home(folder: Path) -> Path | None:
 
 def _standing(folder: Path, status: Status, now: float) -> Standing:
     record, track, backtest, home = BotRecord(folder), None, None, _home(folder)
+    mode = bot_mode(status.mode)
     with suppress(UserError):  # it has not traded on paper yet
-        track = record.track()
+        track = record.track(mode)
     if record.earlier:
         name = "the backtest that it continues"
         backtest = TrackRecord(name, record.earlier, status.trade_when)
-    for root in (folder, *([home / "models" / folder.name] if home else ())):
+    for root in (folder, *([migrated(Folders.of(home, folder.name)).records] if home else ())):
         with suppress(UserError):
             backtest = backtest or replace(
                 TrackStore(root).backtest(), trade_when=status.trade_when
@@ -87,7 +92,7 @@ def _standing(folder: Path, status: Status, now: float) -> Standing:
     if track and backtest and not record.earlier:
         old, new = (max(t.windows, key=lambda w: w.start).record for t in (backtest, track))
         differs = _difference(old, new)
-    about = load_fills(folder), record.settled(), track, backtest, differs
+    about = load_fills(folder, mode), record.settled(), track, backtest, differs
     return Standing(folder.name, status, *about, now, rehearsal=bool(home))
 
 

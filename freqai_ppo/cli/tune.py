@@ -26,4 +26,5 @@ def tune(arguments: Namespace) -> None:
     with closing(loaded(backtest_config(arguments.freqtrade, logging.WARNING))) as backtest:
         model = backtest.model
         search = Search(model.loop, model.fitter())
-        print(result_text(search.run(backtest.folds, model.full_path / "tuning", budget)))
+        folder = model.folders.records / "tuning"
+        print(result_text(search.run(backtest.folds, folder, budget)))

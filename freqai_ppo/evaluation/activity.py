@@ -50,6 +50,7 @@ class Fill:
     candle: int | None = None
     held: int = 0
     reasons: Sequence[Reason] = ()
+    mode: str = ""  # dry_run or live
 
 
 def with_reasons(track: TrackRecord, fills: Sequence[Fill]) -> TrackRecord:

@@ -83,7 +83,8 @@ class OpenStretch:
 
 
 def terms_of(traded: OutOfSample | OpenStretch) -> tuple:
-    return traded.record.fingerprint, traded.record.costs, traded.trade_when
+    record = traded.record
+    return record.fingerprint, record.costs, record.mode, traded.trade_when
 
 
 def out_of_sample(

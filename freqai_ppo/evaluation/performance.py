@@ -71,6 +71,7 @@ class Headline:
     as_traded: float  # the profit, over the starting balance
     no_gate: float
     proven: bool
+    doubt: str = ""  # the name of what makes it no evidence
 
 
 def headline(track: TrackRecord) -> Headline:
@@ -80,7 +81,8 @@ def headline(track: TrackRecord) -> Headline:
     traded, unhindered = [own.profit / own.balance for own in accounts] or (0.0, 0.0)
     trades = len(accounts[0].trades) if accounts else 0
     dates = int(start.timestamp()), int(end.timestamp())
-    return Headline(*dates, len(track.pairs), trades, traded, unhindered, bool(track.proven))
+    doubt = track.doubts[0].name if track.doubts else ""
+    return Headline(*dates, len(track.pairs), trades, traded, unhindered, bool(track.proven), doubt)
 
 
 def luck_of(track: TrackRecord, account: Account) -> Luck:

@@ -1,6 +1,5 @@
 """What agents did after their training, and what of it was allowed."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.doubts import Doubt, doubts_of
 from freqai_ppo.evaluation.gate import Gate, gate_of, needed
 from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
@@ -43,12 +43,14 @@ class TrackRecord:
     # In a backtest: what its features say with no agent, and what made it
     screen: Screen | None = None
     origin: Origin = field(default_factory=Origin)
+    # In a bot: dry_run or live; and its windows in the other mode, which count only on paper
+    mode: str = ""
+    other_mode: Sequence[OutOfSample] = ()
 
     @property
     def label(self) -> str:
         """A backtest's name that later ones do not change."""
-        identifier = re.sub(r"~\d+$", "", self.name)
-        return f"{identifier}@{self.origin.number}" if self.origin.number else self.name
+        return f"{self.name}@{self.origin.number}" if self.origin.number else self.name
 
     @cached_property
     def pairs(self) -> list[str]:
@@ -72,11 +74,20 @@ class TrackRecord:
 
     @cached_property
     def gate(self) -> Gate:
-        return gate_of([*self.earlier, *self.windows])
+        return gate_of(self._on_paper)
+
+    @cached_property
+    def doubts(self) -> list[Doubt]:
+        return doubts_of(self._on_paper)
+
+    @property
+    def all_caveats(self) -> list[str]:
+        """What must be read before its figures are believed, the gravest first."""
+        return [*(doubt.sentence for doubt in self.doubts), *self.caveats]
 
     @property
     def proven(self) -> bool:
-        return self.gate.evidence >= needed(self.trials) and not self.lost
+        return self.gate.evidence >= needed(self.trials) and not (self.lost or self.doubts)
 
     @cached_property
     def stretches(self) -> list[Stretch]:
@@ -105,6 +116,10 @@ class TrackRecord:
         other = copy(self)
         vars(other)["booked"] = booked
         return other
+
+    @property
+    def _on_paper(self) -> list[OutOfSample]:
+        return [*self.earlier, *self.other_mode, *self.windows]
 
     @cached_property
     def _last_candle(self) -> int:

@@ -1,14 +1,9 @@
 """A backtest around the loop: its predictions, its track record, and the summary that ends it."""
 
-import atexit
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 from freqtrade.configuration import TimeRange
@@ -27,19 +22,16 @@ from freqai_ppo.data.window import Fold, Panel, Split
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
-from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import booked
-from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.config import is_analysis
+from freqai_ppo.freqai.ending import publish_at_end
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import READ_ONLY, rules_of, whitelist_of
-from freqai_ppo.freqai.wallet import booked_trades, wallet_of
+from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.hashing import digest
-from freqai_ppo.report.page import track_page
-from freqai_ppo.report.result import booked_sentence
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
-from freqai_ppo.text import listed, moment, wrapped
+from freqai_ppo.text import listed, moment
 from freqai_ppo.walkforward.backtest import Recording, origin_of
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
@@ -50,7 +42,9 @@ Agents = Generator[tuple[Agent, Panel, Split], None, None]
 
 class Backtest:
     def __init__(self, loop: WalkForward, store: Store, console: Console | None) -> None:
-        self._loop, self._store, self._tracks = loop, store, TrackStore(store.root)
+        self._loop = loop
+        self._store = store
+        self._tracks = TrackStore(store.records_root)
         self._console, self._recording = console, Recording(loop, Progress(console))
         self.predicted: dict[str, DataFrame] = {}  # by pair and date, until FreqAI asks for them
         self.firsts: dict[str, int] = {}  # as a track record's
@@ -119,7 +113,7 @@ class Backtest:
         found, windows = False, self._track.windows if self._track else []
         for window in (window for window in windows if window.record.pair == data.spec.pair):
             if Panel(data).trades_in(split := Split(window.start, window.start, window.until)):
-                agent = self._store.agent(self._store.path_of(window.record))
+                agent = self._store.agent(self._store.find(window.record))
                 if agent and not agent.misfit(data.spec, data.names, data.width):
                     found = True
                     yield agent, Panel(data), split
@@ -158,29 +152,11 @@ class Backtest:
         recording, self._recording = self._recording, Recording(self._loop, Progress(self._console))
         caveats = _leverage_caveat(strategy, recording.windows)
         origin = _origin(strategy, self._loop.settings)
-        track, run = recording.finish(origin, wallet_of(strategy), self.firsts, caveats)
-        self._track = track
-        if strategy.dp.runmode == RunMode.BACKTEST and track.stretches:
-            # freqtrade trades only now, and has no call for the end of that.
-            about_run = strategy.config["exportdirectory"], strategy.get_strategy_name()
-            atexit.register(
-                self._compare, track, run, partial(booked_trades, *about_run, time.time())
-            )
-
-    def _compare(self, track: TrackRecord, run: Path, load: Callable[[], DataFrame | None]) -> None:
-        if (theirs := load()) is None or not run.exists() or not (result := performance(track)):
-            return
-        found = booked(result.account.trades, theirs)
-        leverages = {w.record.pair: w.record.costs.leverage for w in track.windows}
-        own = theirs["pair"].map(leverages).astype(float)  # with no trades, it would stay text
-        # freqtrade rounds it down to a tenth.
-        if len(others := theirs["leverage"][(theirs["leverage"] - own).abs() >= 0.1]):
-            found = replace(
-                found, other_leverages=len(others), highest_leverage=float(others.max())
-            )
-        logger.info("\n".join(wrapped(booked_sentence(found, track.wallets[0]))))
-        self._tracks.save_booked(run, found)
-        write_atomically(self._store.root / "report.html", track_page(track.with_booked(found)))
+        self._track = recording.finish(origin, wallet_of(strategy), self.firsts, caveats)
+        if strategy.dp.runmode == RunMode.BACKTEST:
+            publish_at_end(recording, self._track, self._store, strategy)
+        elif not is_analysis(strategy.config):
+            recording.publish(self._track)
 
 
 def _origin(strategy: IStrategy, settings: Settings) -> Origin:

@@ -1,6 +1,7 @@
 """Reading freqtrade's config, before FreqAI's base classes do."""
 
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -22,8 +23,8 @@ from freqai_ppo.config.notes import strangers_line, surprises
 from freqai_ppo.config.settings import OwnCode, Settings, read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError, logger
-from freqai_ppo.files import run_path
 from freqai_ppo.market.candles import DAY
+from freqai_ppo.storage.folders import Folders
 from freqai_ppo.workers.ray_pool import require_ray
 
 NEWEST_TESTED = "2026.11"  # raise it once `make test-newest` passes on a later one
@@ -72,8 +73,19 @@ def is_backtest(config: Config) -> bool:
     return config.get("runmode") == RunMode.BACKTEST and not others
 
 
-def models_folder(config: Config) -> Path:
-    return run_path(Path(config["user_data_dir"]) / "models", config["freqai"]["identifier"])
+def is_analysis(config: Config) -> bool:
+    """Say whether this is an inner backtest of `lookahead-analysis` or `recursive-analysis`."""
+    return config.get("runmode") == RunMode.UTIL_NO_EXCHANGE
+
+
+def ends_with_process() -> bool:
+    """Say whether the process ends with this backtest. FreqUI's server runs each in a thread."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def folders_of(config: Config) -> Folders:
+    """Return the identifier's folders, or refuse an identifier that names none."""
+    return Folders.of(Path(config["user_data_dir"]), config["freqai"].get("identifier"))
 
 
 def check_timerange(config: Config) -> None:
@@ -161,10 +173,14 @@ def stopping_freqtrade() -> Iterator[None]:
     except (UserError, TrainingError) as error:
         raise OperationalException(str(error)) from error
     except OSError as error:
-        raise OperationalException(
-            f"A file cannot be read or written: {error}. If the disk is full, free some space and "
-            "run again: finished windows are kept."
-        ) from error
+        raise OperationalException(str(file_trouble(error))) from error
+
+
+def file_trouble(error: OSError) -> UserError:
+    return UserError(
+        f"A file cannot be read or written: {error}. If the disk is full, free some space and "
+        "run again: finished windows are kept."
+    )
 
 
 def _as_written(block: Mapping[str, Any], written: Any, schema: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from freqtrade.constants import Config
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings, read_settings
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.config import as_written, is_backtest, models_folder
+from freqai_ppo.freqai.config import as_written, ends_with_process, folders_of, is_backtest
 from freqai_ppo.storage.store import Store
 from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.sharing import Named
@@ -19,10 +19,11 @@ _started: list[tuple[Pool, list[str]]] = []  # with the path that its workers im
 
 def start_workers(config: Config) -> None:
     uses_freqai = lookup(config, "freqai.enabled") and lookup(config, "freqai.identifier")
-    if _started or not (uses_freqai and is_backtest(config)):
+    if _started or not (uses_freqai and is_backtest(config) and ends_with_process()):
         return
     with suppress(UserError):  # the model is about to list the mistakes
-        settings, store = read_settings(as_written(config)), Store(models_folder(config), bot=False)
+        settings = read_settings(as_written(config))
+        store = Store(folders_of(config).models, bot=False)
         if not (settings.rl.frozen or settings.rl.ray_address or store.has_agents()):
             _started.append((pool := Pool(settings.cpu_count), list(sys.path)))
             for _ in range(min(settings.training.agents, pool.cores)):

@@ -26,7 +26,14 @@ from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.analysis import Analysis, Frames
 from freqai_ppo.freqai.backtest import Backtest
-from freqai_ppo.freqai.config import is_backtest, models_folder, naming_of, stopping_freqtrade
+from freqai_ppo.freqai.config import (
+    ends_with_process,
+    folders_of,
+    is_analysis,
+    is_backtest,
+    naming_of,
+    stopping_freqtrade,
+)
 from freqai_ppo.freqai.correlated import Correlated
 from freqai_ppo.freqai.early import started_pool
 from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
@@ -40,7 +47,9 @@ from freqai_ppo.live.narrator import keep_fill
 from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
-from freqai_ppo.storage.prediction_log import with_recent
+from freqai_ppo.storage.bot_lock import locked_for_bot
+from freqai_ppo.storage.migration import migrated
+from freqai_ppo.storage.prediction_log import bring_up_to_date, stored_predictions
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
 from freqai_ppo.threads import allow_cores
@@ -70,15 +79,19 @@ class PPOModel(BaseReinforcementLearningModel):
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
         with stopping_freqtrade():
-            folder, setup = models_folder(config), Setup(self, config)
-            repair(folder)
-            super().__init__(**kwargs)
+            folders = folders_of(config)
+            setup = Setup(self, config)
+            is_bot = config.get("runmode") in TRADE_MODES
+            self._lock = locked_for_bot(folders) if is_bot else None
+            self.folders = migrated(folders)
+            repair(folders.models)
             if config.get("freqai_backtest_live_models"):
-                stored = self.dd.historic_predictions
-                self.dd.historic_predictions = with_recent(self.full_path, stored)
+                bring_up_to_date(self.folders)
+            super().__init__(**kwargs)
         # The workers have the cores. Idle BLAS threads of this process would spin on them.
         threadpool_limits(1, "blas")
-        settings, self.live = setup.settings, config.get("runmode") in TRADE_MODES
+        settings = setup.settings
+        self.live = is_bot
         allow_cores(1 if self.live else settings.cpu_count)
         self.trainer = Trainer(
             lambda: started_pool(settings) or new_pool(settings, BOT_NICENESS * self.live),
@@ -89,7 +102,9 @@ class PPOModel(BaseReinforcementLearningModel):
             setup.device,
         )
         features = Features(settings.rl, naming_of(config), shared=settings.training.shared)
-        store = Store(self.full_path, bot=self.live)
+        # What an analysis books is no record, so it goes where the analysis deletes it.
+        records = folders.models / "analysis" if is_analysis(config) else self.folders.records
+        store = Store(folders.models, bot=self.live, records_root=records)
         self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
         self.trader: Trader | None = None
         self._host: FreqtradeHost | None = None
@@ -99,7 +114,7 @@ class PPOModel(BaseReinforcementLearningModel):
         self._vetting = Vetting(self.loop, live=self.live)
         backtest = Backtest(self.loop, store, self._console)
         self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
-        if is_backtest(config):
+        if is_backtest(config) and ends_with_process():
             gc.freeze()  # walking all that has been imported would cost it seconds
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
@@ -177,9 +192,16 @@ class PPOModel(BaseReinforcementLearningModel):
         if self.trader:
             self.trader.narrator.filled(fill, forced=fill.tag in FORCED)
         else:
-            keep_fill(self.full_path, fill)
+            keep_fill(self.folders.records, fill, self.trainer.mode)
 
     def shutdown(self) -> None:
+        try:
+            self._stop_work()
+        finally:
+            if self._lock:  # /reload_config starts the next bot in this same process
+                self._lock.release()
+
+    def _stop_work(self) -> None:
         if not (self.trader and self._host):
             self.trainer.close()
             return
@@ -202,11 +224,11 @@ class PPOModel(BaseReinforcementLearningModel):
         """The settings have already said what does not apply, and why."""
 
     def _new_host(self, strategy: IStrategy) -> FreqtradeHost:
-        return FreqtradeHost(strategy, self.loop, self.fitter(), self.full_path)
+        return FreqtradeHost(strategy, self.loop, self.fitter(), self.folders.records)
 
     def _new_trader(self, host: FreqtradeHost) -> Trader:
-        trader = Trader(self.loop, host, self.dd.historic_predictions, self.frozen)
-        self.dd.historic_predictions = {}
+        self.dd.historic_predictions = {}  # FreqAI has read its copy, which may be behind
+        trader = Trader(self.loop, host, stored_predictions(self.folders), self.frozen)
         if "start_dry_live_date" not in self.metadata:
             self.update_metadata(self.metadata | {"start_dry_live_date": int(time.time())})
         trader.scheduler.start(self._console)

@@ -17,7 +17,8 @@ from freqtrade.misc import deep_merge_dicts
 from jsonschema import ValidationError
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.config import OURS, check_timerange, models_folder
+from freqai_ppo.evaluation.origin import flattened
+from freqai_ppo.freqai.config import OURS, check_timerange, folders_of
 
 
 @contextmanager
@@ -30,8 +31,13 @@ def plain_errors() -> Iterator[None]:
 
 def _explained(error: Exception) -> str:
     """freqtrade's messages for a config leave out the key, and the byte-order mark."""
-    if isinstance(error, UnicodeError) or "Parse error at offset 0" in str(error):
-        return "The config is empty, or begins with a byte-order mark. Save it as plain UTF-8."
+    if isinstance(error, UnicodeError):
+        return "The config is not in UTF-8. Save it as plain UTF-8, with no byte-order mark."
+    if "Parse error at offset 0" in str(error):
+        return (
+            "The config does not begin with {. It is empty, or something stands before that, such "
+            "as a Markdown fence (```) or a byte-order mark. Save only the JSON, as plain UTF-8."
+        )
     if isinstance(cause := error.__context__, ValidationError) and cause.absolute_path:
         return f"The config's {'.'.join(map(str, cause.absolute_path))} is wrong: {cause.message}."
     return str(error)
@@ -57,24 +63,51 @@ def environment_config() -> dict[str, Any]:
 
 def read_config(paths: Sequence[str]) -> dict[str, Any]:
     with plain_errors():
-        return deep_merge_dicts(environment_config(), load_from_files(list(paths)) if paths else {})
+        written = load_from_files(list(paths)) if paths else {}
+    config = deep_merge_dicts(environment_config(), written)
+    _refuse_unreadable(config)
+    return config
+
+
+def _refuse_unreadable(config: dict[str, Any]) -> None:
+    """Refuse what freqtrade makes a path of, and fails on, before it checks the config."""
+    for key, value in flattened(config):
+        if isinstance(value, str) and "\0" in value:
+            raise UserError(f"The config's {key} holds a NUL character (\\u0000). Remove it.")
+    exchange = config.get("exchange", {})
+    if not isinstance(exchange, dict) or not isinstance(exchange.get("name", ""), str):
+        raise UserError("The config's exchange.name must be text, such as \"binance\".")
+
+
+def _read_flags(arguments: Sequence[str]) -> dict[str, Any]:
+    """Parse a backtest's arguments, and check that freqtrade can read their config."""
+    flags = parsed(arguments)
+    read_config(config_files(flags))
+    return flags
+
+
+def config_files(flags: dict[str, Any]) -> list[str]:
+    """Return the configs that these flags name, but for standard input, which is read once."""
+    return [path for path in flags["config"] or [] if path != "-"]
 
 
 def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) -> Config:
     """What `freqtrade backtesting` would make of these arguments."""
     with plain_errors(), _quiet_freqtrade(log_level):
-        config = _with_freqai(setup_optimize_configuration(parsed(arguments), RunMode.BACKTEST))
+        flags = _read_flags(arguments)
+        config = _with_freqai(setup_optimize_configuration(flags, RunMode.BACKTEST))
     if config.get("freqai_backtest_live_models"):
         raise UserError("This command does not take --freqai-backtest-live-models.")
     check_timerange(config)
-    models_folder(config)
+    folders_of(config)
     return config | {OURS: True}
 
 
 def undated_config(arguments: Sequence[str]) -> Config:
     """The same, where no timerange is needed."""
     with plain_errors(), _quiet_freqtrade(logging.ERROR):
-        return _with_freqai(setup_utils_configuration(parsed(arguments), RunMode.UTIL_NO_EXCHANGE))
+        flags = _read_flags(arguments)
+        return _with_freqai(setup_utils_configuration(flags, RunMode.UTIL_NO_EXCHANGE))
 
 
 def parsed(arguments: Sequence[str], command: str = "backtesting") -> dict[str, Any]:

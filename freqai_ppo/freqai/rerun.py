@@ -20,7 +20,7 @@ from freqai_ppo.controls.coin import Coin, marked, times_of
 from freqai_ppo.controls.subject import Subject
 from freqai_ppo.data.window import Fold, trainable
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.config import models_folder
+from freqai_ppo.freqai.config import folders_of
 from freqai_ppo.freqai.loading import first_signals
 from freqai_ppo.freqai.market import TRADED, exchange_of, funding_series, stored_candles
 from freqai_ppo.freqai.model import PPOModel
@@ -64,11 +64,12 @@ def loaded(config: Config, exchange: Exchange | None = None) -> Loaded:
 
 @contextmanager
 def subject_of(config: Config) -> Iterator[Subject]:
-    stored = ReadOnlyStore(models_folder(config), bot=False)
+    stored = ReadOnlyStore(folders_of(config).models, bot=False)
     with elsewhere(config) as config, closing(loaded(config)) as real:
 
         def tossed(seed: int) -> list[Fold]:
-            _write_tossed(real.strategy, seed, datadir := models_folder(config) / "candles")
+            datadir = folders_of(config).models / "tossed"
+            _write_tossed(real.strategy, seed, datadir)
             return loaded(config | {"datadir": datadir}, exchange_of(real.strategy)).folds
 
         loop, wallet = replace(real.model.loop, store=None, hooks=()), wallet_of(real.strategy)

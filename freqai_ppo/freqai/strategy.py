@@ -32,10 +32,11 @@ from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.config import (
     as_written,
     check_early,
+    folders_of,
     market_sides,
-    models_folder,
     stopping_freqtrade,
 )
+from freqai_ppo.freqai.deletion import before_deletion
 from freqai_ppo.freqai.early import start_workers
 from freqai_ppo.freqai.fills import noting_fills
 from freqai_ppo.freqai.sizing import Stakes
@@ -43,6 +44,7 @@ from freqai_ppo.freqai.watch import Watch
 from freqai_ppo.live.aside import NotYet
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.prediction_log import bring_up_to_date
 from freqai_ppo.text import moment
 
@@ -78,6 +80,11 @@ class AgentStrategy(IStrategy):
         },
     }
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Run as a strategy's file is imported: the last moment before an analysis deletes."""
+        super().__init_subclass__(**kwargs)
+        before_deletion()
+
     def __init__(self, config: Config) -> None:
         if "timeframe" in config:  # freqtrade reads it for @informative before it sets it
             self._set("timeframe", lambda: config["timeframe"])
@@ -97,7 +104,7 @@ class AgentStrategy(IStrategy):
         with stopping_freqtrade():  # freqtrade takes its timerange and candles before the model
             check_early(config)
             if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
-                bring_up_to_date(models_folder(config))
+                bring_up_to_date(migrated(folders_of(config)))
         start_workers(config)
 
     def ft_set_special_params_from_file(self) -> None:

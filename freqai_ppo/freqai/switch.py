@@ -21,9 +21,9 @@ from freqai_ppo.files import relative
 from freqai_ppo.freqai.config import (
     as_written,
     check_early,
+    folders_of,
     market_sides,
     model_class,
-    models_folder,
 )
 from freqai_ppo.freqai.market import rules_of, stored_candles, stored_pairs
 from freqai_ppo.freqai.model import PPOModel
@@ -86,7 +86,7 @@ def switch_of(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> Swi
         **nested(changes),
     }
     read_settings(deep_merge_dicts(deepcopy(overlay["freqai"]), written))
-    models_folder(config | {"freqai": overlay["freqai"]})
+    folders_of(config | {"freqai": overlay["freqai"]})
 
     path = user_data / f"config-{new.name}.json"
     files = {file: new.source, path: _json(overlay)}

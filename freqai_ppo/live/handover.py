@@ -37,7 +37,8 @@ class Handover:
     ) -> None:
         assert loop.store
         self._loop, self._host, self._recorder, self._frozen = loop, host, recorder, frozen
-        self._store, self._backtests = loop.store, Store(loop.store.root, bot=False)
+        self._store = loop.store
+        self._backtests = Store(loop.store.root, bot=False, records_root=loop.store.records_root)
         self._period = timedelta(days=loop.settings.freqai.backtest_period_days)
         self.done = threading.Event()
 
@@ -84,7 +85,7 @@ class Handover:
                 for later, split in trained:
                     agents[panel.name] = later
                     windows += paper_traded(later, panel, split)
-        trials = TrackStore(self._store.root).most_trials()
+        trials = TrackStore(self._store.records_root).most_trials()
         self._recorder.record.save_earlier(
             [replace(w, groups={}, reasons=None) for w in windows], trials
         )
@@ -115,7 +116,7 @@ class Handover:
             )
 
         reasons = []
-        for track in TrackStore(self._store.root).backtests():
+        for track in TrackStore(self._store.records_root).backtests():
             windows = [
                 w.cut(until) if w.until > until else w for w in track.windows if w.start < until
             ]
@@ -150,7 +151,7 @@ class Handover:
                 agent = self._frozen.agents.get(owner)
                 if not agent or any(w.record.fingerprint != agent.record.fingerprint for w in own):
                     raise _OtherBacktestError("it did not trade the frozen agent")
-            elif not (agent := self._backtests.agent(self._backtests.path_of(record))):
+            elif not (agent := self._backtests.agent(self._backtests.find(record))):
                 raise _OtherBacktestError("its last agent is not stored")
             found.append((agent, list(dict.fromkeys(w.record.pair for w in own))))
         return found

@@ -27,14 +27,23 @@ from freqai_ppo.walkforward.loop import WalkForward
 
 GATHERING = 0.5  # seconds for which a save waits for the other pairs
 _REMEMBERED = 10  # earlier decisions of each pair
+NO_MODEL = "no model yet. It trades from the candle after its first training."
+MODEL_EXPIRED = "its model has expired (expiration_hours), and awaits a retrain."
+_TRAINED = "its agent is now trained, and first decides on the next candle."
 
 
 class Narrator:
     """It explains and saves in a thread of its own, which no training holds up."""
 
-    def __init__(self, loop: WalkForward, host: Host) -> None:
+    def __init__(
+        self, loop: WalkForward, host: Host, agent_of: Callable[[str], Agent | None]
+    ) -> None:
+        """`agent_of` gives the agent that will make a pair's next decision."""
         assert loop.store
-        self._loop, self._host, self._root = loop, host, loop.store.root
+        self._loop = loop
+        self._host = host
+        self._agent_of = agent_of
+        self._root = loop.store.records_root
         # By pair, oldest first: a limit order can fill some candles after its decision.
         self._recent: dict[str, list[tuple[Decision, Callable[[], list[Reason]]]]] = {}
         self._positions: dict[str, int] = {}
@@ -86,7 +95,7 @@ class Narrator:
                     fill = replace(
                         fill, candle=decision.candle, held=decision.held, reasons=reasons
                     )
-        keep_fill(self._root, fill, cause)
+        keep_fill(self._root, fill, self._loop.trainer.mode, cause)
         self.save_soon()
 
     def stop(self) -> None:
@@ -115,6 +124,18 @@ class Narrator:
             with suppress(RuntimeError):  # it has stopped
                 self._thread.submit(save)
 
+    def _as_of_now(self, decision: Decision) -> Decision:
+        """Add what has happened since a decision: an order, or the training that it awaited."""
+        decision = replace(decision, position=self._positions[decision.pair])
+        agent = self._agent_of(decision.pair)
+        if not agent or decision.obstacle not in (NO_MODEL, MODEL_EXPIRED):
+            return decision
+        trained_until = int(agent.record.window.end.timestamp())
+        if trained_until == decision.trained_until:
+            return decision
+        verdict = agent.record.validation.verdict
+        return replace(decision, obstacle=_TRAINED, trained_until=trained_until, verdict=verdict)
+
     def _save(self) -> None:
         settings, listed = self._loop.settings, set(self._host.whitelist())
         status = Status(
@@ -126,7 +147,7 @@ class Narrator:
             written=int(time.time()),
             stopped=self._stopped.is_set(),
             decisions=[
-                replace(own, position=self._positions[own.pair], reasons=why())
+                replace(self._as_of_now(own), reasons=why())
                 for *_, (own, why) in list(self._recent.values())
                 if own.pair in listed or self._positions[own.pair] != FLAT
             ],
@@ -135,10 +156,11 @@ class Narrator:
             save_status(self._root, status)
 
 
-def keep_fill(root: Path, fill: Fill, cause: str = "") -> None:
+def keep_fill(root: Path, fill: Fill, mode: str, cause: str = "") -> None:
+    """Log a filled order, and add it to the bot's file of them."""
     if fill.kind != "resize":
         logger.info(fill_text(fill, cause))
     try:
-        add_fill(root, fill)
+        add_fill(root, replace(fill, mode=mode))
     except OSError as error:
         logger.warning("%s: its order cannot be noted: %s", fill.pair, error)

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.record import Record
+from freqai_ppo.agent.record import Record, bot_mode
 from freqai_ppo.data.pair import MarketSpec, pair_data
 from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import StoppedError, UserError, logger
@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, record: BotRecord, decisions: Decisions) -> None:
         self.record, self._decisions = record, decisions
         self._loop, self._host, self._log = decisions.loop, decisions.host, decisions.log
+        self._mode = bot_mode(self._loop.trainer.mode)
         self._frames: dict[str, DataFrame] = {}  # by pair, candles that are not yet stored
         self._day: date | None = None  # on which every pair was last settled
         self._tried: datetime | None = None
@@ -45,20 +46,25 @@ class Recorder:
         if first := self._log.first_prediction(pair, since.timestamp()):
             levels = (latest.settings["sizing"] or {}).get("levels", 0)
             rule = (last and last.trade_when) or self._loop.settings.rl.trade_when
-            record = replace(latest, pair=pair, costs=latest.costs_of(pair))
+            mode = last.record.mode if last else self._mode
+            record = replace(latest, pair=pair, costs=latest.costs_of(pair), mode=mode)
             self._keep(
                 pair, [OpenStretch(datetime.fromtimestamp(first, UTC), record, levels, rule)]
             )
 
     def note(self, spec: MarketSpec, agent: Agent, candle: datetime, *, late: bool = False) -> None:
         """This agent decides from this candle on."""
-        record = replace(agent.record, pair=spec.pair, costs=spec.costs, importance=[])
+        record = replace(
+            agent.record, pair=spec.pair, costs=spec.costs, importance=[], mode=self._mode
+        )
         new = OpenStretch(candle, record, agent.policy.levels, self._loop.settings.rl.trade_when)
         with self._noting:
             known = self.record.open.get(spec.pair, [])
             if not known or terms_of(known[-1]) != terms_of(new):
                 since = max(stretch.since for stretch in (new, *known))
                 self._keep(spec.pair, [*known, replace(new, since=since)])
+                if known and known[-1].record.mode != self._mode:
+                    self._keep_wallet(since + _step(new))
         if late:
             self._decisions.late[spec.pair] = int(candle.timestamp())
 
@@ -212,6 +218,11 @@ class Recorder:
             stretches = [*stretches, replace(stretches[-1], since=self._next(stretches[-1]))]
         unsettled = [own for own, later in pairwise(stretches) if self._next(own) < later.since]
         self._keep(pair, [*unsettled, stretches[-1]])
+
+    def _keep_wallet(self, since: datetime) -> None:
+        """Store the wallet at once, so that a live total never starts from a dry-run's balance."""
+        with suppress(OSError):  # the track record's other saves will say so
+            self.record.save_wallet(replace(self._host.wallet(), since=int(since.timestamp())))
 
     def _keep(self, pair: str, stretches: list[OpenStretch]) -> None:
         try:

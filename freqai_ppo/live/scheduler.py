@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -72,6 +73,7 @@ class Scheduler:
         self._console: Console | None = None
         self._woken, self.stopping = threading.Event(), False
         self.wake = self._woken.set
+        self.on_new_agent: Callable[[], None] = lambda: None
         self._thread = threading.Thread(target=self._work, name="retraining", daemon=True)
 
     def start(self, console: Console | None = None) -> None:
@@ -150,10 +152,14 @@ class Scheduler:
         try:
             candle = max(p.now - timedelta(seconds=p.spec.candle_seconds) for p in pairs)
             for name, agent in self._handover.run(candle, Progress(self._console)).items():
-                state = self.agents.setdefault(name, AgentState(name))
-                state.agent, state.previous, state.stale = agent, agent, False
+                self._adopt(self.agents.setdefault(name, AgentState(name)), agent)
         finally:
             self._handover.done.set()
+
+    def _adopt(self, state: AgentState, agent: Agent) -> None:
+        state.agent = state.previous = agent
+        state.stale = False
+        self.on_new_agent()
 
     def _listed(self, own: AgentState | None = None) -> list[PairState]:
         found = (self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs)
@@ -212,7 +218,7 @@ class Scheduler:
         progress = Progress(self._console)
         previous = {name: state.previous} if state.previous else {}
         for agent, _ in self._loop.walk([(panel, split)], self._host.fit, progress, previous):
-            state.agent, state.previous, state.stale = agent, agent, False
+            self._adopt(state, agent)
             if store := self._loop.store:
                 store.purge(name, self._settings.kept_agents)
             self._loop.trainer.purge_curves(name, self._settings.kept_agents)

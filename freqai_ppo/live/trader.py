@@ -28,7 +28,7 @@ from freqai_ppo.live.decisions import Decisions
 from freqai_ppo.live.gatekeeper import Gatekeeper
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
-from freqai_ppo.live.narrator import Narrator
+from freqai_ppo.live.narrator import MODEL_EXPIRED, NO_MODEL, Narrator
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.live.scheduler import AgentState, PairState, Scheduler
 from freqai_ppo.market.candles import seconds_of
@@ -59,12 +59,14 @@ class Trader:
         stored: Mapping[str, DataFrame],
         frozen: Frozen | None = None,
     ) -> None:
-        """`stored` is what FreqAI has read of the bot's earlier predictions."""
+        """`stored` holds the bot's earlier predictions."""
         assert loop.store
         self._loop, self._store, self._host, self._frozen = loop, loop.store, host, frozen
         self._levels = loop.settings.training.levels
-        self._log = PredictionLog(self._store.root, stored, self._levels)
-        record, gated = BotRecord(self._store.root), loop.settings.rl.trade_when == RECORD
+        folder = self._store.records_root
+        self._log = PredictionLog(folder, stored, self._levels, self._store.root)
+        record = BotRecord(folder)
+        gated = loop.settings.rl.trade_when == RECORD
         with suppress(OSError):  # the other copy serves, and the next write will say so
             record.mend()
         self._recorder = Recorder(record, Decisions(loop, host, self._log, frozen))
@@ -79,7 +81,8 @@ class Trader:
         self._patience = float(PATIENCE)
         self._alerts = Alerts(host.tell)
         self._store.sweep()
-        self.narrator = Narrator(loop, host)
+        self.narrator = Narrator(loop, host, self._agent_of)
+        self.scheduler.on_new_agent = self.narrator.save_soon
 
     def answer(
         self, pair: str, frame: DataFrame, gaps: Sequence[Gap] = ()
@@ -126,6 +129,10 @@ class Trader:
         self.scheduler.stop()
         self._log.save(rewrite_at=0)
         self.narrator.stop()
+
+    def _agent_of(self, pair: str) -> Agent | None:
+        state = self.scheduler.pairs.get(pair)
+        return state.own.agent if state else None
 
     def _alert(self, pair: str, trouble: str | None) -> None:
         """`trouble` is why it has no prediction."""
@@ -266,10 +273,10 @@ class Trader:
         """The prediction, its features, and why there is none."""
         values = np.zeros((1, len(prediction_columns(self._levels))))
         if not agent:
-            return values, None, "no model yet. It trades from the candle after its first training."
+            return values, None, NO_MODEL
         if not self._can_trade(state):
             values[0, -1] = EXPIRED
-            return values, None, "its model has expired (expiration_hours), and awaits a retrain."
+            return values, None, MODEL_EXPIRED
         self._compare(agent, state.spec, frame, names)
         late = self._host.is_late(state.now)
         self._recorder.note(state.spec, agent, datetime.fromtimestamp(candle, UTC), late=late)

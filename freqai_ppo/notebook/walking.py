@@ -31,7 +31,9 @@ from freqai_ppo.freqai.setup import Parts
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.notebook.frames import about, by_pair, dated, funding_of, timeframe_of, unbroken
 from freqai_ppo.notebook.result import Result
+from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.formats import made, read_costs
+from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
 from freqai_ppo.threads import allow_cores
 from freqai_ppo.training.gpu import device_of
@@ -103,7 +105,8 @@ def walk_forward(
         origin = origin_of(settings, {}, **names, note="walk_forward")
         wallet = made(Wallet, first["wallet"]) if first else Wallet.of_stakes(list(frames))
         firsts = {} if timerange else {pair: own.get("first", 0) for pair, own in notes.items()}
-        return Result(recording.finish(origin, wallet, firsts)[0], agents)
+        track = recording.finish(origin, wallet, firsts)
+        return Result(recording.publish(track)[0], agents)
 
 
 def _refuse_unfit(
@@ -175,7 +178,9 @@ def _loop(
     # Code in a notebook has no file that would show an edit, so its agents are never reused.
     code = uuid.uuid4().hex if parts.code and not parts.has_files() else parts.code
     hooks = [*built_in_hooks(settings), *model.hooks]
-    return WalkForward(settings, features, trainer, Store(folder, bot=False), hooks, code)
+    folders = migrated(Folders.at(folder))
+    store = Store(folders.models, bot=False, records_root=folders.records)
+    return WalkForward(settings, features, trainer, store, hooks, code)
 
 
 def _fit(model: type[PPOModel], loop: WalkForward) -> Fit:

@@ -40,6 +40,10 @@ def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
         lines += wrapped(f"With no gate, B - A is {figure}. {_ANSWERS[_answer(paper)]}")
         if not any(result.totals) and any(paper.totals):
             title = "NEITHER TRADED on these dates, so only their paper trades can differ."
+    for letter, track in (("A", first), ("B", second)):
+        for doubt in track.doubts:
+            title = f"CANNOT TELL: run {letter} is no evidence."
+            lines += wrapped(f"{letter}: {doubt.sentence}")
     changes = differences(first, second) or ["nothing that is stored"]
     lines += ["", "What differs, from A to B:"]
     lines += [f"  {part}" for change in changes for part in wrapped(printable(change))]
@@ -49,7 +53,8 @@ def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
 def comparison_json(first: TrackRecord, second: TrackRecord) -> dict[str, Any]:
     def figures(result: Comparison) -> dict[str, Any]:
         margin = result.margin if math.isfinite(result.margin) else None
-        return {"b_is": _answer(result), **vars(result), "margin": margin}
+        answer = "unknown" if first.doubts or second.doubts else _answer(result)
+        return {"b_is": answer, **vars(result), "margin": margin}
 
     result = compare(first, second)
     return {

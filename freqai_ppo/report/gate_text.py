@@ -40,6 +40,9 @@ def evidence_text(gate: Gate) -> str:
 
 
 def proof_sentence(track: TrackRecord) -> str:
+    if track.doubts:
+        names = " and ".join(doubt.name for doubt in track.doubts)
+        return f"NO EDGE SHOWN. Because of its {names}, this result is no evidence."
     gate, least = track.gate, needed(track.trials)
     evidence = evidence_text(gate)
     figures = (

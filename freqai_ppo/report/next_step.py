@@ -27,6 +27,8 @@ def next_step(track: TrackRecord, result: Performance | None) -> str:
 
 def _step(track: TrackRecord, result: Performance | None) -> str:
     screen = track.screen
+    if track.doubts:
+        return track.doubts[0].next_step
     if track.windows[-1].trade_when:  # only a bot's windows have their own
         return (
             "run `freqai-ppo status`, which sets this against what the backtest led one to expect."

@@ -17,7 +17,7 @@ from freqai_ppo.report.html import Card, Page, Section, Table
 from freqai_ppo.report.months import month_rows
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.report.ranking import POOLED, advice_of, pooled_rows
-from freqai_ppo.report.result import beside_rows, booked_sentence, detail_sentences
+from freqai_ppo.report.result import beside_rows, booked_sentence, detail_sentences, mode_name
 from freqai_ppo.report.runs_text import origin_rows
 from freqai_ppo.report.summary import luck_lines, pair_rows, scope, verdict_rows
 from freqai_ppo.report.trade_chart import trade_chart
@@ -43,7 +43,8 @@ def track_page(track: TrackRecord) -> bytes:
     sections.append(Section("Glossary", terms=list(GLOSSARY.items()), folded=True))
     origin, cards = track.origin, _cards(track, result) if result else []
     name = f"{origin.strategy}, run {track.label}" if origin.strategy else track.label
-    about = [origin.note, f"{last.timeframe} {last.trading_mode}", scope(track, ", ")]
+    market = f"{last.timeframe} {last.trading_mode}"
+    about = [origin.note, mode_name(track.mode), market, scope(track, ", ")]
     subtitle = " · ".join(filter(None, about))
     return Page(
         name,
@@ -72,10 +73,9 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
     account, wallet = result.account, track.wallets[0]
     traded = bool(len(account.trades))
     profit = f"{money(account.profit, wallet.balance)} {wallet.currency}"
-    evidence = f"evidence {evidence_text(track.gate)}, needs {needed(track.trials):,.0f}"
     others = (f"{own.profit / wallet.balance:+.1%}" for own in (result.ungated, result.holding))
     return [
-        Card("Edge on these dates", "proven" if track.proven else "not shown", evidence),
+        _edge_card(track),
         Card("Return", f"{account.profit / wallet.balance:+.2%}" if traded else "0%", profit),
         Card("On paper, no gate", next(others), f"holding {next(others)}"),
         Card("Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as in freqtrade"),
@@ -88,9 +88,17 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
     ]
 
 
+def _edge_card(track: TrackRecord) -> Card:
+    name = "Edge on these dates"
+    if track.doubts:
+        return Card(name, track.doubts[0].name, "so this is no evidence")
+    evidence = f"evidence {evidence_text(track.gate)}, needs {needed(track.trials):,.0f}"
+    return Card(name, "proven" if track.proven else "not shown", evidence)
+
+
 def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
     """Only what must be read before the figures are believed."""
-    lines = [*track.caveats] if result else ["Too few candles have been traded."]
+    lines = track.all_caveats if result else ["Too few candles have been traded."]
     booked, balance = track.booked, track.wallets[0].balance
     if result and booked and abs(booked.profit - result.account.profit) > _NOTABLE * balance:
         lines.append(booked_sentence(booked, track.wallets[0]))

@@ -13,6 +13,10 @@ from freqai_ppo.report.next_step import next_step
 from freqai_ppo.text import Rows, columns, count, moment, money, printable, wrapped
 
 
+def mode_name(mode: str) -> str:
+    return mode.replace("_", "-")
+
+
 def result_lines(track: TrackRecord, result: Performance | None) -> list[str]:
     lines = [line for sentence in lead_sentences(track, result) for line in wrapped(sentence)]
     if result:
@@ -33,7 +37,7 @@ def lead_sentences(track: TrackRecord, result: Performance | None) -> list[str]:
     risk = f", Sharpe ratio {result.sharpe:.2f}, drawdown {result.drawdown:.2%}"
     booked = [booked_sentence(track.booked, wallet)] if track.booked else []
     headline = f"{profit}{risk * bool(len(account.trades))}."
-    return [headline, *track.caveats, proof_sentence(track), *booked, *lost]
+    return [headline, *track.all_caveats, proof_sentence(track), *booked, *lost]
 
 
 def beside_rows(track: TrackRecord, result: Performance) -> Rows:
@@ -61,6 +65,13 @@ def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
         first = moment(min(window.start for window in track.earlier))
         lines.append(
             f"The paper trades continue a backtest's, from {first}. The money is the bot's."
+        )
+    if track.other_mode:
+        other = track.other_mode[0].record.mode
+        lines.append(
+            f"These figures are of its {mode_name(track.mode)} trading alone. Its "
+            f"{mode_name(other)} trading counts only for the gate and the proof: see "
+            f"`freqai-ppo report --mode {other}`."
         )
     if account.refused:
         lines.append(
@@ -148,8 +159,10 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
         "freqtrade": track.booked
         and {"profit_abs": track.booked.profit, "trades": track.booked.trades},
         "unreadable": list(track.lost),
-        "caveats": list(track.caveats),
+        "doubts": [doubt.name for doubt in track.doubts],
+        "caveats": track.all_caveats,
         "run": track.label,
+        "mode": track.mode or "backtest",
         "strategy": track.origin.strategy or None,
         "pairs": track.pairs,
         "next": next_step(track, result),

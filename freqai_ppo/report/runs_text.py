@@ -61,7 +61,7 @@ def runs_text(runs: Sequence[Listed]) -> str:
         if own:
             dates = "-".join(f"{_date(time):%Y%m%d}" for time in (own.start, own.end))
             returns = f"{own.as_traded:+.1%}", f"{own.no_gate:+.1%}"
-            proven = "proven" if own.proven else "not shown"
+            proven = own.doubt.upper() or ("proven" if own.proven else "not shown")
             figures = (str(own.pairs), dates, str(own.trades), *returns, proven)
         made = f"{_date(origin.made):%m-%d %H:%M}" if origin.made else ""
         rows.append((f"{identifier}@{origin.number}", made, origin.strategy, *figures, origin.note))

@@ -9,7 +9,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.report.ranking import POOLED, advice, opinion_lines, pooled_table
-from freqai_ppo.report.result import result_lines
+from freqai_ppo.report.result import mode_name, result_lines
 from freqai_ppo.text import (
     Rows,
     block,
@@ -38,9 +38,8 @@ def summary(track: TrackRecord, top: int) -> str:
 
 
 def title(track: TrackRecord) -> str:
-    return "  ".join(
-        [scope(track), *map(printable, filter(None, (track.label, track.origin.strategy)))]
-    )
+    names = filter(None, (track.label, mode_name(track.mode), track.origin.strategy))
+    return "  ".join([scope(track), *map(printable, names)])
 
 
 def scope(track: TrackRecord, between: str = "  ") -> str:

@@ -12,7 +12,6 @@ from freqai_ppo.text import count, listed, moment, percent, printable, wrapped
 
 RANKABLE, FEW_TRADES = 5, 30  # trades
 # No honest feature gives positions that follow the coming returns this closely.
-LEAK = 0.45
 
 
 def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
@@ -81,7 +80,7 @@ def change_of_lead(before: Record, record: Record) -> str | None:
 
 
 def leak_warning(record: Record) -> str | None:
-    if record.validation.foresight < LEAK or record.validation.verdict != "edge":
+    if not record.has_leak_alarm:
         return None
     suspect = listed([entry.feature for entry in record.importance[:1]])
     return (

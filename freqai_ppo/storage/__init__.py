@@ -1,1 +1,1 @@
-"""What lies under `models/<identifier>`, and the formats that it is written in."""
+"""What lies in an identifier's two folders, and the formats that it is written in."""

@@ -1,20 +1,23 @@
 """A bot's track record on disk. It cannot be made again, so every file is kept twice."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from freqai_ppo.agent.record import Record
+from freqai_ppo.agent.record import DRY_RUN, LIVE, Record, bot_mode
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
 from freqai_ppo.storage import formats
+from freqai_ppo.storage.bot_status import load_status
 
 T = TypeVar("T")
+Traded = TypeVar("Traded", OutOfSample, OpenStretch)
 _LATEST = "latest.npz"  # a pair's candles since its windows were last written. It has no copy.
 _WALLETS, _EARLIER = Path("wallets.json"), Path("earlier.json")
 
@@ -28,9 +31,11 @@ class BotRecord:
         self.lost: set[Path] = set()
         read = partial(_read_sharing, {})
         self._windows = self._read_all("*/[0-9]*.npz", read)
-        self._last = {window.record.pair: window for window in self._windows.values()}
         stretches = self._read_all("*/open.json", formats.read_open).values()
         self.open = {own[0].record.pair: own for own in stretches if own}  # oldest first
+        self._first_mode = _first_mode(self._windows.values(), root)
+        self._unlabelled = self._label()
+        self._last = {window.record.pair: window for window in self._windows.values()}
         wallets = self._json(_WALLETS, "wallets").get("wallets", [])
         self.wallets = [formats.made(Wallet, each) for each in wallets]
         self.trials: int = self._json(_EARLIER, "earlier record").get("trials", 0)
@@ -40,10 +45,13 @@ class BotRecord:
         self.lost = {path for path in self.lost if path.suffix == ".npz"}
 
     def mend(self) -> None:
+        """Write again each copy that is damaged, and each file that did not name its mode."""
         for path, sound in self._sound.items():
             if all((copy / path).exists() for copy in self._copies):
                 logger.warning("A copy of %s was damaged, and is written again.", sound)
             self._write(path, sound.read_bytes())
+        for save in self._unlabelled:
+            save()
 
     def last(self, pair: str) -> OutOfSample | None:
         return self._last.get(pair)
@@ -65,7 +73,7 @@ class BotRecord:
         self._write(Path(file_name(pair), "open.json"), formats.write_open(stretches))
 
     def latest(self, pair: str) -> OutOfSample | None:
-        return formats.readable(self._copies[0] / file_name(pair) / _LATEST, formats.read_traded)
+        return self._read_latest(self._copies[0] / file_name(pair) / _LATEST)
 
     def save_latest(self, window: OutOfSample) -> None:
         path = self._copies[0] / file_name(window.record.pair) / _LATEST
@@ -85,7 +93,7 @@ class BotRecord:
         self.earlier, self.trials = list(windows), trials
 
     def settled(self) -> TrackRecord:
-        """Without the latest candles, whose funding is not yet known."""
+        """Return what the gate is judged on: every mode's candles whose funding is known."""
         windows = self.windows()
         last = max(windows, key=lambda window: window.start, default=None)
         return TrackRecord(
@@ -98,21 +106,58 @@ class BotRecord:
             lost=[str(self._copies[0] / path) for path in sorted(self.lost)],
         )
 
-    def track(self) -> TrackRecord:
-        """Up to the last candle."""
-        windows, track = dict(self._windows), self.settled()
-        for path in sorted(self._copies[0].glob(f"*/{_LATEST}")):
-            if latest := formats.readable(path, formats.read_traded):
-                last = self.last(latest.record.pair)
-                if last and latest.start < last.until:
-                    continue
-                if last and last.is_continued_by(latest):
-                    latest = last.extended(latest)
-                windows[_path_of(latest)] = latest
-        if not windows:
+    def track(self, mode: str | None = None) -> TrackRecord:
+        """Return one mode's trading up to the last candle. By default it is the latest mode's."""
+        every = self._with_latest()
+        if not every:
             raise UserError(f"{self._copies[0]} holds no window that a bot has traded.")
-        rule = max(windows.values(), key=lambda window: window.start).trade_when or "always"
-        return replace(track, windows=list(windows.values()), trade_when=rule)
+        mode = mode or max(every, key=lambda window: window.start).record.mode
+        windows = [window for window in every if window.record.mode == mode]
+        if not windows:
+            raise UserError(f"{self._copies[0]} holds no window that was traded in {mode} mode.")
+        others = [window for window in every if window.record.mode != mode]
+        return replace(
+            self.settled(),
+            windows=windows,
+            trade_when=max(windows, key=lambda window: window.start).trade_when or "always",
+            known_wallets=_wallets_during(windows, others, self.wallets),
+            mode=mode,
+            other_mode=others,
+        )
+
+    def _with_latest(self) -> list[OutOfSample]:
+        windows = dict(self._windows)
+        paths = sorted(self._copies[0].glob(f"*/{_LATEST}"))
+        for latest in filter(None, map(self._read_latest, paths)):
+            last = self.last(latest.record.pair)
+            if last and latest.start < last.until:
+                continue
+            if last and last.is_continued_by(latest):
+                latest = last.extended(latest)
+            windows[_path_of(latest)] = latest
+        return list(windows.values())
+
+    def _read_latest(self, path: Path) -> OutOfSample | None:
+        window = formats.readable(path, formats.read_traded)
+        return window and self._labelled(window)
+
+    def _label(self) -> list[Callable[[], None]]:
+        """Give a mode to all that names none, and return the calls that would store it."""
+        saves: list[Callable[[], None]] = []
+        for path, window in self._windows.items():
+            if not _has_mode(window):
+                self._windows[path] = self._labelled(window)
+                saves.append(partial(self.save, self._windows[path]))
+        for pair, stretches in self.open.items():
+            if not all(map(_has_mode, stretches)):
+                self.open[pair] = [self._labelled(stretch) for stretch in stretches]
+                saves.append(partial(self.save_open, pair, self.open[pair]))
+        return saves
+
+    def _labelled(self, traded: Traded) -> Traded:
+        if _has_mode(traded):
+            return traded
+        return replace(traded, record=replace(traded.record, mode=self._first_mode))
 
     def _json(self, path: Path, kind: str) -> dict[str, Any]:
         return self._read_all(str(path), lambda text: formats.read_json(kind, text)).get(path, {})
@@ -135,11 +180,43 @@ class BotRecord:
             write_atomically(copy / path, content)
 
 
+def _has_mode(traded: OutOfSample | OpenStretch) -> bool:
+    """Say whether it names a bot's mode. Format 1 also has the mode that trained the agent."""
+    return traded.record.mode in (DRY_RUN, LIVE)
+
+
+def _first_mode(windows: Iterable[OutOfSample], root: Path) -> str:
+    """Return the mode in which the bot began, which is when it trades a backtest's agent."""
+    first = min(filter(_has_mode, windows), key=lambda window: window.start, default=None)
+    if first:
+        return first.record.mode
+    status = load_status(root)
+    return bot_mode(status.mode) if status else DRY_RUN
+
+
+def _wallets_during(
+    windows: Sequence[OutOfSample], others: Sequence[OutOfSample], wallets: Sequence[Wallet]
+) -> list[Wallet]:
+    """Return the wallets from the first order of these windows, until the other mode took over."""
+    first = min(map(_first_order, windows))
+    last = max(map(_first_order, windows))
+    end = min((time for time in map(_first_order, others) if time > last), default=math.inf)
+    follows_other = any(_first_order(window) < first for window in others)
+    before = [wallet for wallet in wallets if wallet.since <= first]
+    during = [wallet for wallet in wallets if first < wallet.since < end]
+    return [*(before[-1:] if follows_other else before), *during]
+
+
+def _first_order(window: OutOfSample) -> int:
+    return int(window.times[0]) + window.step
+
+
 def _read_sharing(known: dict[str, Record], content: bytes) -> OutOfSample:
     """Each pair's file repeats its agent's record, which is most of a window's memory."""
     window = formats.read_traded(content)
     own = window.record
     shared = replace(known.setdefault(own.fingerprint, own), pair=own.pair, costs=own.costs)
+    shared = replace(shared, mode=own.mode)
     return replace(window, record=shared) if shared == own else window
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from freqai_ppo.agent.reasons import Reason
+from freqai_ppo.agent.record import DRY_RUN, LIVE
 from freqai_ppo.errors import DAMAGE
 from freqai_ppo.evaluation.activity import Decision, Fill, Status
 from freqai_ppo.files import write_atomically
@@ -33,14 +34,20 @@ def add_fill(root: Path, fill: Fill) -> None:
         file.write(f"\n{formats.write_json('fill', formats.stored(fill))}")
 
 
-def load_fills(root: Path) -> list[Fill]:
-    """Oldest first. freqtrade can report an order again after a restart."""
-    found: dict[tuple[str, str], Fill] = {}
+def load_fills(root: Path, mode: str | None = None) -> list[Fill]:
+    """Return the fills of one mode, or all, oldest first."""
+    fills: dict[tuple[str, str], Fill] = {}
     for line in formats.readable(root / FILLS, bytes.splitlines) or []:
         with suppress(*DAMAGE):  # a kill can cut a line
             fill = _with_reasons(Fill, formats.read_json("fill", line))
-            found.setdefault((fill.pair, fill.order), fill)
-    return list(found.values())
+            # freqtrade can report an order again after a restart.
+            fills.setdefault((fill.pair, fill.order), fill)
+    return [fill for fill in fills.values() if mode in (None, _mode_of(fill))]
+
+
+def _mode_of(fill: Fill) -> str:
+    """Return its mode. Where none was stored, freqtrade's name for the order shows it."""
+    return fill.mode or (DRY_RUN if fill.order.startswith("dry_run") else LIVE)
 
 
 def _with_reasons(kind: type[T], data: dict[str, Any]) -> T:

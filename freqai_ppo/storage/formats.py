@@ -50,8 +50,8 @@ _KEYS = {
     Origin: "number strategy model source note made settings",
     Status: "mode timeframe trade_when retrain_hours slippage written stopped decisions",
     Decision: "pair candle position held action obstacle trained_until verdict reasons",
-    Fill: "pair order time side buys price kind tag profit candle held reasons",
-    Headline: "start end pairs trades as_traded no_gate proven",
+    Fill: "pair order time side buys price kind tag profit candle held reasons mode",
+    Headline: "start end pairs trades as_traded no_gate proven doubt",
     Relation: "column detail groups correlations horizon score p_value by_year break_even_fee",
     Screen: "start end pairs candle_seconds horizons years fee hurdle detectable_sharpe relations",
 }

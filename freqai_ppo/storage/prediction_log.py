@@ -1,9 +1,10 @@
-"""What the bot predicted on each candle, in FreqAI's own file so that its tools can read it.
+"""What the bot predicted on each candle, in FreqAI's own format so that its tools can read it.
 
 That file can only be written whole. So new rows are appended to a second file, until they are
-enough to pay for it.
+enough to pay for it. Both lie with the bot's record, and FreqAI's folder gets a copy of the first.
 """
 
+import json
 import os
 import pickle
 import threading
@@ -20,8 +21,9 @@ from pandas import DataFrame
 from freqai_ppo.agent.predictions import ACTIONS, prediction_columns, table_of, values_of
 from freqai_ppo.errors import DAMAGE
 from freqai_ppo.files import sweep, write_atomically
+from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.formats import VERSIONS, check_version, read_json, write_json
-from freqai_ppo.storage.repair import BACKUP, PREDICTIONS, repair
+from freqai_ppo.storage.repair import BACKUP, METADATA, PREDICTIONS, repair
 
 RECENT = "historic_predictions.recent.jsonl"
 REWRITE_AT = 0.05  # the share of all rows that may wait in it
@@ -46,15 +48,28 @@ def with_recent(folder: Path, stored: Mapping[str, DataFrame]) -> dict[str, Data
     return frames
 
 
-def bring_up_to_date(folder: Path) -> None:
-    """For FreqAI's own reading. The recent rows stay, since their bot may be running."""
-    if (folder / RECENT).exists():
+def stored_predictions(folders: Folders) -> dict[str, DataFrame]:
+    """Return the bot's frames. Until it has any, they are those that another model left."""
+    for folder in (folders.records, folders.models):
         repair(folder)
-        path = folder / PREDICTIONS
-        frames = with_recent(folder, pickle.loads(path.read_bytes()) if path.exists() else {})
-        for frame in frames.values():
-            frame.attrs[_VERSION_KEY] = VERSIONS[_FORMAT]
-        write_atomically(path, pickle.dumps(frames))
+        if (folder / PREDICTIONS).exists():
+            return pickle.loads((folder / PREDICTIONS).read_bytes())
+    return {}
+
+
+def bring_up_to_date(folders: Folders) -> None:
+    """Write the files that FreqAI replays. The recent rows stay, since their bot may be running."""
+    if not any((folders.records / name).exists() for name in (PREDICTIONS, RECENT)):
+        return
+    frames = with_recent(folders.records, stored_predictions(folders))
+    for frame in frames.values():
+        frame.attrs[_VERSION_KEY] = VERSIONS[_FORMAT]
+    write_atomically(folders.models / PREDICTIONS, pickle.dumps(frames))
+    repair(folders.models)
+    if frames and not (folders.models / METADATA).exists():
+        first = min(frame["date_pred"].min() for frame in frames.values())
+        metadata = {"start_dry_live_date": int(first.timestamp())}
+        write_atomically(folders.models / METADATA, json.dumps(metadata).encode())
 
 
 def _recent_lines(folder: Path) -> list[bytes]:
@@ -62,8 +77,16 @@ def _recent_lines(folder: Path) -> list[bytes]:
 
 
 class PredictionLog:
-    def __init__(self, folder: Path, stored: Mapping[str, DataFrame], levels: int) -> None:
-        self._folder, self._names = folder, prediction_columns(levels)
+    def __init__(
+        self,
+        folder: Path,
+        stored: Mapping[str, DataFrame],
+        levels: int,
+        freqai_folder: Path | None = None,
+    ) -> None:
+        self._folder = folder
+        self._freqai_folder = freqai_folder or folder
+        self._names = prediction_columns(levels)
         # On a candle that the bot missed, every position stayed as it was.
         self._missed = values_of(np.arange(2 * max(levels, 1) + 1)[None], levels, 0, 0, 0)
         self._pairs: dict[str, tuple[NDArray, NDArray]] = {}  # Unix times, and their values
@@ -132,6 +155,7 @@ class PredictionLog:
                     sweep(self._folder / name)
                     write_atomically(self._folder / name, content)
                 (self._folder / RECENT).unlink(missing_ok=True)
+                self._copy_for_freqai(content)
                 waiting = 0
             elif rows:
                 with (self._folder / RECENT).open("a", encoding="utf-8") as file:
@@ -143,6 +167,12 @@ class PredictionLog:
                     os.fsync(file.fileno())
             self._waiting = waiting
             del self._unsaved[: len(rows)]
+
+    def _copy_for_freqai(self, content: bytes) -> None:
+        if self._freqai_folder != self._folder:
+            with suppress(OSError):  # `bring_up_to_date` makes it again before FreqAI reads it
+                sweep(self._freqai_folder / PREDICTIONS)
+                write_atomically(self._freqai_folder / PREDICTIONS, content)
 
     def _load(self, pair: str, frame: DataFrame) -> None:
         times = pd.DatetimeIndex(pd.to_datetime(frame["date_pred"], utc=True)).as_unit("s").asi8

@@ -12,10 +12,11 @@ from freqai_ppo.files import write_atomically
 
 PREDICTIONS = "historic_predictions.pkl"
 BACKUP = "historic_predictions.backup.pkl"
+METADATA = "global_metadata.json"
 
 
 def repair(folder: Path) -> None:
-    for name in ("pair_dictionary.json", "global_metadata.json", "metric_tracker.json"):
+    for name in ("pair_dictionary.json", METADATA, "metric_tracker.json"):
         if _is_damaged(folder / name, json.loads):
             _set_aside(folder / name, "No agent depends on it")
     if _is_damaged(folder / PREDICTIONS, pickle.loads):

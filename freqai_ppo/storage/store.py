@@ -1,6 +1,7 @@
-"""Where agents and records lie under `models/<identifier>`."""
+"""Where agents and the records of their trainings lie."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -20,16 +21,36 @@ _MODEL = "best_model.zip"
 class Store:
     """One mode's files. A backtest and a bot never see each other's agents."""
 
-    def __init__(self, root: Path, *, bot: bool) -> None:
+    def __init__(self, root: Path, *, bot: bool, records_root: Path | None = None) -> None:
+        """`root` and `records_root` are an identifier's `Folders`. By default they are one."""
         self.root = root
+        self.records_root = records_root or root
         self.bot = bot
-        self._agents = root / ("bot" if bot else "backtest")
+        self._agents = self.records_root / "bot" if bot else root / "backtest"
 
     def agent_path(self, pair: str, end: datetime, fingerprint: str) -> Path:
         return self._agents / file_name(pair) / f"{stamp(end)}_{fingerprint}" / _MODEL
 
     def path_of(self, record: Record) -> Path:
         return self.agent_path(record.owner, record.window.end, record.fingerprint)
+
+    def find(self, record: Record) -> Path:
+        """Return the agent's file or, once that is deleted, the copy that its run has kept."""
+        path = self.path_of(record)
+        kept = self._kept_path(record)
+        return kept if kept.exists() and not path.exists() else path
+
+    def keep_last(self, records: Iterable[Record]) -> None:
+        """Copy a run's last agents to its records, for a bot to go on with, and for `export`."""
+        ordered = sorted(records, key=lambda record: record.window.end)
+        for record in {record.owner: record for record in ordered}.values():
+            path = self.path_of(record)
+            kept = self._kept_path(record)
+            if not path.exists():  # a frozen agent is not stored
+                continue
+            content = path.read_bytes()
+            if not kept.exists() or kept.read_bytes() != content:
+                write_atomically(kept, content)
 
     def agent(self, path: Path) -> Agent | None:
         """With its window's record, which is fuller than the one in its file."""
@@ -50,7 +71,7 @@ class Store:
         write_atomically(self.path_of(agent.record), with_agent(stock_model, agent))
 
     def copy(self, record: Record, source: "Store") -> None:
-        write_atomically(self.path_of(record), source.path_of(record).read_bytes())
+        write_atomically(self.path_of(record), source.find(record).read_bytes())
 
     def has_agents(self) -> bool:
         return self._agents.is_dir()
@@ -59,13 +80,17 @@ class Store:
         """The latest that is sound."""
         return next(filter(None, map(self.agent, reversed(self._models(pair)))), None)
 
+    def agents(self) -> list[Agent]:
+        """Return all that are stored and sound."""
+        return list(filter(None, map(self.agent, sorted(self._agents.glob(f"*/*/{_MODEL}")))))
+
     def purge(self, pair: str, keep: int) -> None:
         for path in self._models(pair)[:-keep] if keep else []:
             shutil.rmtree(path.parent, ignore_errors=True)
 
     def sweep(self) -> None:
         """Remove what a kill left half written of this mode's agents and track record."""
-        for path in self.root.glob("traded/bot*/**/.*.partial") if self.bot else ():
+        for path in self.records_root.glob("traded/bot*/**/.*.partial") if self.bot else ():
             path.unlink(missing_ok=True)
         for path in self._agents.glob("*/*/.*.partial"):
             path.unlink(missing_ok=True)
@@ -95,6 +120,10 @@ class Store:
         # A bot's window can end on the same candle as a backtest's.
         name = f"{stamp(end)}{'_bot' if self.bot else ''}.json"
         return self.root / "reports" / file_name(pair) / name
+
+    def _kept_path(self, record: Record) -> Path:
+        inside = self.path_of(record).relative_to(self._agents)
+        return self.records_root / self._agents.name / inside
 
     def _models(self, pair: str) -> list[Path]:
         """Oldest first. After an edit, two can share a window."""

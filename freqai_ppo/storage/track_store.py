@@ -1,4 +1,4 @@
-"""Where a backtest's traded windows lie under `models/<identifier>`, and which made each run."""
+"""Where a backtest's traded windows lie, and which of them made each run."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.origin import Origin
@@ -35,6 +37,11 @@ class TrackStore:
 
     def save_backtest(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
         """Add a run, unless it repeats the last. Earlier runs on its dates add to its trials."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.root / ".runs.lock"):  # two backtests must not take one number
+            return self._add(track, files)
+
+    def _add(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
         run: Run = {
             "trade_when": track.trade_when,
             "checks": list(track.checks),
@@ -79,11 +86,15 @@ class TrackStore:
             )
         if not (run := self._read(paths[-1 - back])):
             raise UserError(f"{paths[-1 - back]} is damaged. Run the backtest again.")
-        return self._track(name, run)
+        return self._track(run)
+
+    def numbers(self) -> list[int]:
+        """Return the runs' numbers, oldest first."""
+        return [int(path.stem) for path in self._runs()]
 
     def steps_back(self, number: int) -> int:
         """From the last backtest to the one with this number."""
-        numbers = [int(path.stem) for path in reversed(self._runs())]
+        numbers = self.numbers()[::-1]
         if number not in numbers:
             raise UserError(f"{self.root.name}@{number} does not exist. See `freqai-ppo runs`.")
         return numbers.index(number)
@@ -92,11 +103,11 @@ class TrackStore:
         """Oldest first. A damaged run has no figures."""
         for path in self._runs():
             run, figures = self._read(path), None
-            if run and "headline" in run:
+            if run and "doubt" in run.get("headline", {}):
                 figures = formats.made(Headline, run["headline"])
             elif run:
                 with suppress(UserError):
-                    figures = headline(self._track("", run))
+                    figures = headline(self._track(run))
             yield formats.made(Origin, run["origin"]) if run else Origin(int(path.stem)), figures
 
     def charted(self, source: str, start: float, end: float) -> TrackRecord:
@@ -117,14 +128,14 @@ class TrackStore:
         runs = filter(None, map(self._read, reversed(self._runs())))
         for run in sorted(runs, key=lambda run: (run["first"], -run["last"])):
             with suppress(UserError):
-                yield self._track(self.root.name, run)
+                yield self._track(run)
 
     def most_trials(self) -> int:
         return max(
             (run["trials"] for run in filter(None, map(self._read, self._runs()))), default=1
         )
 
-    def _track(self, name: str, run: Run) -> TrackRecord:
+    def _track(self, run: Run) -> TrackRecord:
         windows = []
         for path in (self.root / path for path in run["windows"]):
             if not (window := self.traded(path)):  # without it, the rest could look better
@@ -133,7 +144,7 @@ class TrackStore:
                 )
             windows.append(window)
         return TrackRecord(
-            name,
+            self.root.name,
             windows,
             run["trade_when"],
             run["checks"],

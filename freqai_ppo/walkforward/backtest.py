@@ -63,11 +63,15 @@ def origin_of(settings: Settings, others: Mapping[str, Any], **names: str) -> Or
 
 
 class Recording:
-    """Of one backtest."""
+    """Collects a backtest's paper trades, then stores the run and writes its report."""
 
     def __init__(self, loop: WalkForward, progress: Progress) -> None:
         assert loop.store
-        self._loop, self._tracks, self.progress = loop, TrackStore(loop.store.root), progress
+        self._loop = loop
+        self._store = loop.store
+        self._tracks = TrackStore(loop.store.records_root)
+        self.progress = progress
+        self._seconds = 0.0  # that its windows took
         self._traded: dict[Path, OutOfSample] = {}
         self._screener = Screener(loop.features)
 
@@ -99,33 +103,46 @@ class Recording:
 
     def finish(
         self, origin: Origin, wallet: Wallet, firsts: Mapping[str, int], caveats: Sequence[str] = ()
-    ) -> tuple[TrackRecord, Path]:
-        """Store the run, log its summary and write its page. Returns it, with its file."""
-        loop, root, progress = self._loop, self._tracks.root, self.progress
+    ) -> TrackRecord:
+        """End the training, and return the track record. It is not yet a stored run."""
+        loop = self._loop
         loop.trainer.stop_workers()
-        settings, config = loop.settings.rl, loop.settings.training
+        self._seconds = time.monotonic() - self.progress.began
         if not self._traded:
-            raise no_window(progress.too_early)
-        if (tuning := config.trials_at(min(window.start for window in self.windows))) > 1:
+            raise no_window(self.progress.too_early)
+        config = loop.settings.training
+        tuning_trials = config.trials_at(min(window.start for window in self.windows))
+        if tuning_trials > 1:
             logger.warning(
                 "The settings were tuned on candles up to %s, so earlier results flatter them.",
                 config.tuned.until or "an unknown day",
             )
-        track = TrackRecord(
-            *(root.name, self.windows, settings.trade_when, loop.checks or [], tuning),
+        return TrackRecord(
+            name=self._tracks.root.name,
+            windows=self.windows,
+            trade_when=loop.settings.rl.trade_when,
+            checks=loop.checks or [],
+            trials=tuning_trials,
             known_wallets=[wallet],
             firsts=firsts,
             caveats=[*caveats, *loop.lacks.said],
             screen=self._screener.result(),
             origin=origin,
         )
+
+    def publish(self, track: TrackRecord) -> tuple[TrackRecord, Path]:
+        """Store the run, log its summary and write its page. Returns it, with its file."""
+        settings = self._loop.settings.rl
+        self._store.keep_last(window.record for window in track.windows)
         track, run = self._tracks.save_backtest(track, list(self._traded))
         for entry in track.gate.changes if settings.trade_when == RECORD else ():
-            logger.info(change_sentence(track.gate, entry, wallet))
-        work = f"{progress.trained} trained, {len(track.trainings) - progress.trained} reused"
+            logger.info(change_sentence(track.gate, entry, track.wallets[0]))
+        trained = self.progress.trained
+        work = f"{trained} trained, {len(track.trainings) - trained} reused"
         work = "a frozen agent" if settings.frozen else work
-        logger.info("Windows: %s, in %s", work, duration(time.monotonic() - progress.began))
+        logger.info("Windows: %s, in %s", work, duration(self._seconds))
         logger.info(summary(track, settings.importance.top))
-        write_atomically(root / "report.html", track_page(track))
-        logger.info("Report: %s", root / "report.html")
+        page = self._store.root / "report.html"
+        write_atomically(page, track_page(track))
+        logger.info("Report: %s", page)
         return track, run

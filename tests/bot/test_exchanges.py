@@ -109,7 +109,7 @@ def test_on_an_exchange_that_refuses_it_trains_on_what_there_is_stores_it_and_sa
     assert 690 < len(stored) - 19 <= 700
     stored, served = both("1h-funding_rate.feather")
     assert stored["date"].tolist() == served["date"].tolist()
-    assert list(user.models.glob("candles/*/*")) == []
+    assert list(user.kept.glob("candles/*/*")) == []
 
     # As Kraken would after an absence: 100 candles, and nothing to say of the rest
     kraken = {"limits": {"page": 100, "candles": 100}}

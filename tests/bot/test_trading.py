@@ -66,7 +66,7 @@ def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width
     status = json.loads(user.ours("status", "--format", "json"))
     assert status["closed_profit_abs"] == pytest.approx(traded["close_profit_abs"].sum())
     assert status["slippage_to_set"] == 0  # the replay exchange fills at the open
-    backtest = TrackStore(user.models).backtest()
+    backtest = TrackStore(user.kept).backtest()
     expected = {
         (time, held): window.reasons.of(number)
         for window in backtest.windows
@@ -74,7 +74,7 @@ def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width
             zip(window.reasons.times, window.reasons.held, strict=True)
         )
     }
-    for fill in (fill for fill in load_fills(user.models) if fill.candle):
+    for fill in (fill for fill in load_fills(user.kept) if fill.candle):
         for own, other in zip(fill.reasons, expected[fill.candle, fill.held], strict=True):
             assert (own.feature, own.high) == (other.feature, other.high)
             assert own[1:3] == pytest.approx(other[1:3], rel=1e-3)

@@ -87,7 +87,7 @@ def test_the_screen_alone_gives_the_backtests_second_opinion(first):
     text = first.ours("screen", *first.dates(), "--by", "indicator", "--format", "csv")
     rows = {row["feature"]: row for row in csv.DictReader(io.StringIO(text))}
     assert {name for name, row in rows.items() if row["informative"] == "True"} == {BOLD}
-    stored = TrackStore(first.models).backtest().screen.relations
+    stored = TrackStore(first.kept).backtest().screen.relations
     assert [float(row["score"]) for row in rows.values()] == [own.score for own in stored]
     assert f"'{FORMULA}" in rows
 

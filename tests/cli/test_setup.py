@@ -33,7 +33,7 @@ def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_frag
     user.configure({"freqai": {"backtest_period_days": 5}}, agents=1, train_cycles=10)
     command = ("tune", "-c", "config.json", *user.dates())
     assert user.ours(*command, "--trials", 3).count("Trial ") == 3
-    (study,) = user.models.glob("tuning/*.log")
+    (study,) = user.kept.glob("tuning/*.log")
     study.write_bytes(study.read_bytes() + b'{"op_code":4,"wor')  # as a kill leaves it
     text = user.ours(*command, "--trials", 5, "--jobs", 1)
     assert text.count("Trial ") == 2
@@ -61,7 +61,7 @@ def test_replay_runs_the_users_bot_in_a_folder_of_its_own(user):
     user.launcher.terminate()
     assert re.search("It is now 2024-03-(19|20)", user.wait(STOPPED))
     assert {path.name for path in user.user_data.iterdir()} == {"strategies", "replay"}
-    assert len(list(user.user_data.glob("replay/*/models/ppo/bot/*/*/best_model.zip"))) == 1
+    assert len(list(user.user_data.glob("replay/*/ppo-records/ppo/bot/*/*/best_model.zip"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def assert_booked_as_the_ledger(user, pair, fee, funding=None, rounding=1e-6):
     assert len(trades) > 5
 
     # The summary's own ledger, which it builds from the stored windows
-    (stretch,) = (s for s in TrackStore(user.models).backtest().stretches if s.pair == pair)
+    (stretch,) = (s for s in TrackStore(user.kept).backtest().stretches if s.pair == pair)
     np.testing.assert_allclose(trades["profit_ratio"], stretch.ledger.ratios, rtol=0, atol=rounding)
     return trades
 
@@ -189,7 +189,7 @@ def test_a_funding_rate_that_falls_in_a_hole_of_the_mark_prices_is_booked_too(us
     path = user.datadir / "futures/BTC_USDT_USDT-1h-mark.feather"
     pd.read_feather(path)[::24].reset_index(drop=True).to_feather(path)
     user.backtest(user.write_model(FOLLOWER), NO_STOP, agents=1, train_cycles=10)
-    (stretch,) = TrackStore(user.models).backtest().stretches
+    (stretch,) = TrackStore(user.kept).backtest().stretches
     np.testing.assert_allclose(
         user.trades()["profit_ratio"], stretch.ledger.ratios, rtol=0, atol=2e-6
     )

@@ -51,7 +51,7 @@ def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledg
         assert lack in user.ours("report")
     assert f"{SOL} window 2/2: no candles to trade." in log
     assert "Constant, so ignored: %%-volume." in log
-    for stretch in TrackStore(user.models).backtest().stretches:
+    for stretch in TrackStore(user.kept).backtest().stretches:
         booked = user.trades(stretch.pair)["profit_ratio"]
         assert len(booked) > 3
         np.testing.assert_allclose(booked, stretch.ledger.ratios, atol=1e-6)
@@ -63,7 +63,7 @@ def test_a_price_that_triples_against_a_short_costs_what_the_ledger_says(user, f
     write_pair(user.datadir, BTC, "1h", frame)
     short = user.write_model("    def reward(step):\n        return -step.position")
     user.backtest(short, **ONE)
-    (stretch,) = TrackStore(user.models).backtest().stretches
+    (stretch,) = TrackStore(user.kept).backtest().stretches
     assert user.trades()["profit_ratio"].min() < -1.9
     np.testing.assert_allclose(user.trades()["profit_ratio"], stretch.ledger.ratios, atol=1e-6)
 

@@ -47,7 +47,7 @@ def edit_candles(user, pair, change):
 
 
 def assert_booked_as_recorded(user):
-    parts = TrackStore(user.models).backtest().stretches
+    parts = TrackStore(user.kept).backtest().stretches
     assert {part.pair for part in parts} == set(PAIRS)
     for part in parts:
         trades = user.trades(part.pair)
