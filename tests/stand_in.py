@@ -33,7 +33,9 @@ class Bot:
 
     timeframe = "1h"
 
-    def __init__(self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config):
+    def __init__(
+        self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config
+    ):
         self.folder, self.pairs, self.fee = folder, list(pairs), fee
         self.features = lambda pair, candles: {"%-swing": SWING[candles.index]}
         self.fit, self.open_trades, self.told, self.announced = fit_follower, False, [], []

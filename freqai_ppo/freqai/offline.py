@@ -76,7 +76,7 @@ def _refuse_unreadable(config: dict[str, Any]) -> None:
             raise UserError(f"The config's {key} holds a NUL character (\\u0000). Remove it.")
     exchange = config.get("exchange", {})
     if not isinstance(exchange, dict) or not isinstance(exchange.get("name", ""), str):
-        raise UserError("The config's exchange.name must be text, such as \"binance\".")
+        raise UserError('The config\'s exchange.name must be text, such as "binance".')
 
 
 def _read_flags(arguments: Sequence[str]) -> dict[str, Any]:

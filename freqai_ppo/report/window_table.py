@@ -11,7 +11,6 @@ from freqai_ppo.report.ranking import push
 from freqai_ppo.text import count, listed, moment, percent, printable, wrapped
 
 RANKABLE, FEW_TRADES = 5, 30  # trades
-# No honest feature gives positions that follow the coming returns this closely.
 
 
 def window_table(record: Record, trade_when: str, top: int, label: str) -> str:

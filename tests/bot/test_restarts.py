@@ -97,7 +97,7 @@ def test_a_signal_during_saving_leaves_the_last_agent_whole(again, number, statu
     log = run_bot(again, range(17, 21))
     assert "damaged" not in log
     assert_carried_on(again)
-    assert list(again.models.rglob("*.partial")) == []
+    assert list(again.user_data.rglob("*.partial")) == []
 
 
 @pytest.mark.parametrize("share", [0.5, 0])
@@ -108,9 +108,9 @@ def test_cut_files_are_repaired_or_retrained_and_strand_no_trade(again, share):
     cut = [
         *again.model_files("bot"),
         *again.models.glob("*.json"),
-        again.models / "historic_predictions.pkl",
+        *again.user_data.glob("*/ppo/historic_predictions.pkl"),
     ]
-    cut += [] if share else [again.models / "historic_predictions.backup.pkl"]
+    cut += [] if share else [again.kept / "historic_predictions.backup.pkl"]
     for path in cut:
         os.truncate(path, int(share * path.stat().st_size))
     log = run_bot(again, range(11, 21))
@@ -149,6 +149,8 @@ def test_the_stock_learners_history_is_kept_and_gains_our_columns(again):
     path = again.models / "historic_predictions.pkl"
     theirs = stored_predictions(again)[["date_pred", "do_predict"]].assign(**{"&-action": 3.0})
     theirs.attrs = {}
+    for ours in again.kept.glob("historic_predictions.*"):
+        ours.unlink()
     pd.to_pickle({BTC: theirs}, path)
     run_bot(again, range(11, 21))
     assert_carried_on(again)

@@ -19,9 +19,8 @@ HOW = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": 
 
 
 def files(user):
-    return {
-        path: path.is_file() and path.read_bytes() for path in user.user_data.glob("models/**/*")
-    }
+    paths = [*user.user_data.glob("models/**/*"), *user.user_data.glob("ppo-records/**/*")]
+    return {path: path.is_file() and path.read_bytes() for path in paths}
 
 
 def control(user, *arguments):

@@ -217,7 +217,7 @@ def test_an_export_with_a_pickle_or_from_a_later_release_is_refused(first, tmp_p
         load_export(rewritten(source, tmp_path / "b.zip", "export.json", '{"version": 2}'))
 
 
-def test_a_frozen_agent_repeats_its_window_and_warns_of_dates_that_it_has_seen(first, again):
+def test_a_frozen_agent_repeats_its_window_and_is_no_evidence_on_dates_it_has_seen(first, again):
     shutil.rmtree(again.models)
     log = again.backtest(BOTH, frozen="ppo.agent.zip")
     assert log.count("the frozen agent has seen the candles up to 2024-03-20") == 2
@@ -227,6 +227,12 @@ def test_a_frozen_agent_repeats_its_window_and_warns_of_dates_that_it_has_seen(f
         for d in (again, first)
     )
     pd.testing.assert_frame_equal(frozen, trained)
+    figures = json.loads(again.ours("report", "--format", "json"))
+    assert figures["doubts"] == ["seen dates"]
+    assert "SEEN DATES" in again.ours("runs").partition("ppo@2")[2]
+
+    again.backtest(BOTH, frozen="ppo.agent.zip", timerange="20240320-20240330")
+    assert json.loads(again.ours("report", "--format", "json"))["doubts"] == []
 
 
 @pytest.mark.parametrize(

@@ -143,14 +143,19 @@ def test_a_cut_model_is_trained_again(first, again):
     pd.testing.assert_frame_equal(again.trades(), first.trades())
 
 
+def times_written(user):
+    paths = [*user.models.glob("*/**/*"), *user.kept.rglob("*")]
+    return {path: path.stat().st_mtime_ns for path in paths}
+
+
 def test_a_plot_of_two_days_shows_the_backtests_actions_and_trains_nothing(first, again):
     again.configure()
-    before = {path: path.stat().st_mtime_ns for path in again.models.glob("*/**/*")}
+    before = times_written(again)
     again.freqtrade("plot-dataframe", *again.dates("20240319-20240321"))
     plotted, traded = (d.frame().set_index("date").filter(like="&") for d in (again, first))
     days = slice("2024-03-19", "2024-03-20")
     pd.testing.assert_frame_equal(plotted[days], traded[days], atol=1e-5)
-    assert before == {path: path.stat().st_mtime_ns for path in again.models.glob("*/**/*")}
+    assert before == times_written(again)
 
 
 def test_windows_that_fall_short_stay_flat_and_the_log_says_so(user):

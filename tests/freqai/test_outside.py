@@ -20,6 +20,7 @@ from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
 from freqai_ppo.freqai.coverage import exchange_findings
+from freqai_ppo.freqai.deletion import ANALYSES
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
 from freqai_ppo.freqai.market import check_warm_up, spec_of, unknown_rules
 from freqai_ppo.freqai.unconnected import unconnected
@@ -218,14 +219,10 @@ def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
         assert has_history == (limits.refuses or not limits.candles)
 
 
-def test_the_docs_warn_of_each_tool_that_deletes_the_models():
+def test_each_tool_that_deletes_the_models_is_known():
     tools = (Path(freqtrade.__file__).parent / "optimize" / "analysis").glob("*.py")
     deleting = [f"{path.stem}-analysis" for path in tools if "rmtree" in path.read_text("utf-8")]
-    assert len(deleting) >= 2
-    switching, bot = ((DOCS / page).read_text("utf-8") for page in ("switching.md", "bot.md"))
-    for name in deleting:
-        assert re.search(rf"`{name}`.*\*\*deletes\*\*", switching)
-        assert name in bot
+    assert sorted(deleting) == sorted(ANALYSES)
 
 
 def test_only_a_newer_freqtrade_draws_a_line():

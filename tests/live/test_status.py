@@ -34,16 +34,17 @@ def test_status_answers_from_the_first_candle_and_finds_a_rehearsal(
     tmp_path, pool, capsys, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)  # away from any config
-    bot = Bot(folder := tmp_path / "replay" / "binance_7" / "models" / "ppo", pool)
+    bot = Bot(folder := tmp_path / "replay" / "binance_7" / "ppo-records" / "ppo", pool)
     del bot.trader.narrator.save_soon  # the stand-in's, which saves nothing
     assert "It is starting" in status(capsys, tmp_path, 0)
     assert main(["status", "--userdir", str(tmp_path / "other")]) == 2
     assert "No bot has run in" in capsys.readouterr().err
     bot.run([0])
-    wait_for(lambda: (own := load_status(folder)) and own.decisions, "the first status")
+    wait_for(lambda: "is now trained" in status(capsys, tmp_path, 0), "the first agent's status")
     text = status(capsys, tmp_path, 0)
-    for part in ("ppo  REHEARSAL", "no model yet", "no result yet", "no fills to measure"):
+    for part in ("ppo  REHEARSAL", "no result yet", "no fills to measure"):
         assert part in text
+    assert "no model yet" not in text
 
     bot.run(range(1, 8))
     bot.open_trades = True

@@ -12,8 +12,8 @@ import pytest
 
 from freqai_ppo import load_agent
 from freqai_ppo.errors import DamagedError, UserError
-from freqai_ppo.files import run_path
 from freqai_ppo.storage.agent_file import export
+from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.repair import keep_whole_lines
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
@@ -143,10 +143,13 @@ def test_a_journal_goes_on_from_its_whole_lines_and_the_rest_is_kept_aside(tmp_p
     assert found == {"study.log": whole, "study.log.damaged": whole + tail}
 
 
-@pytest.mark.parametrize("identifier", ["../x", "/tmp", "a/../..", "link", "a\0"])
+@pytest.mark.parametrize(
+    "identifier", ["../x", "/tmp", "a/../..", "link", "a\0", ".", "a/..", "", " ", None, 7]
+)
 def test_an_identifier_must_lie_inside_the_models(tmp_path, identifier):
     (models := tmp_path / "models").mkdir()
     (models / "link").symlink_to(tmp_path)
-    assert run_path(models, "runs/a") == models / "runs" / "a"
-    with pytest.raises(UserError, match="leads out of"):
-        run_path(models, identifier)
+    folders = Folders.of(tmp_path, "runs/a")
+    assert folders == Folders(models / "runs/a", tmp_path / "ppo-records/runs/a")
+    with pytest.raises(UserError, match=r"leads out of|names no folder"):
+        Folders.of(tmp_path, identifier)

@@ -4,6 +4,7 @@ import pandas as pd
 from freqai_ppo.agent import predictions
 from freqai_ppo.agent.predictions import values_of
 from freqai_ppo.storage import prediction_log
+from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.prediction_log import RECENT, PredictionLog, bring_up_to_date
 
 PAIR, TIMES = "A/X", 3600 * np.arange(1, 5001)
@@ -34,8 +35,12 @@ def test_a_long_history_is_appended_to_and_rewritten_only_now_and_then(tmp_path)
     assert rewrites == [4210, 4431]  # once the new rows are a 20th of all
     np.testing.assert_array_equal(opened(tmp_path).at(PAIR, TIMES), log.at(PAIR, TIMES))
 
-    bring_up_to_date(tmp_path)  # as --freqai-backtest-live-models does, beside a running bot
-    assert pd.read_pickle(path)[PAIR]["date_pred"].iat[-1].timestamp() == TIMES[4499]
+    # As --freqai-backtest-live-models does, beside a running bot
+    bring_up_to_date(Folders(tmp_path / "models", tmp_path))
+    assert (
+        pd.read_pickle(tmp_path / "models" / path.name)[PAIR]["date_pred"].iat[-1].timestamp()
+        == TIMES[4499]
+    )
     assert (tmp_path / RECENT).exists()
 
     log.save(rewrite_at=0)

@@ -1,0 +1,70 @@
+"""A run is stored when freqtrade has finished its backtest, also under FreqUI's server."""
+
+import json
+import socket
+
+import httpx
+import pytest
+
+from freqai_ppo.storage.track_store import TrackStore
+from harness.user_dir import STRATEGY, TIMERANGE
+from tests.processes import wait_for
+
+BROKEN_EXIT = """
+    def populate_exit_trend(self, dataframe, metadata):
+        raise RuntimeError("a mistake after the training")
+"""
+# It counts what a backtest leaves behind in the server's process.
+WITNESS = """
+    def bot_start(self, **kwargs):
+        import atexit, gc
+        print("Left behind", atexit._ncallbacks(), gc.get_freeze_count(), flush=True)
+"""
+
+
+def test_a_backtest_that_freqtrade_then_fails_leaves_no_result(user):
+    user.write_strategy(source=STRATEGY + BROKEN_EXIT)
+    log = user.backtest(status=1, agents=1)
+    assert len(user.model_files()) == 2
+    assert "Profit" not in log
+    assert not (user.models / "report.html").exists()
+    assert "holds no finished backtest" in user.ours("runs", status=2)
+
+    user.write_strategy()
+    assert "0 trained, 2 reused" in user.backtest(agents=1)
+    assert json.loads(user.ours("report", "--format", "json"))["trials"] == 1
+
+
+@pytest.fixture
+def server(user):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    api = {
+        "enabled": True,
+        "listen_ip_address": "127.0.0.1",
+        "listen_port": port,
+        "username": "user",
+        "password": "password",
+        "jwt_secret_key": "made up for this test, and long enough",
+    }
+    user.write_strategy(source=STRATEGY + WITNESS)
+    user.configure({"api_server": api}, agents=1)
+    user.launch("freqtrade", "webserver", "-c", "config.json", "-d", user.datadir)
+    wait_for(lambda: "Uvicorn running" in user.output.read_text(), "the server")
+    address = f"http://127.0.0.1:{port}/api/v1"
+    with httpx.Client(base_url=address, auth=("user", "password"), trust_env=False) as client:
+        yield client
+    user.launcher.kill()
+
+
+def test_each_backtest_from_the_server_is_compared_at_once_and_leaves_nothing(user, server):
+    tracks = TrackStore(user.kept)
+    for number, timerange in enumerate((TIMERANGE, "20240310-20240320", "20240310-20240315"), 1):
+        request = {"strategy": "Mine", "timerange": timerange, "enable_protections": False}
+        server.post("/backtest", json=request, timeout=120).raise_for_status()
+        wait_for(lambda: not server.get("/backtest", timeout=120).json()["running"], "a backtest")
+        assert tracks.numbers()[-1] == number
+        wait_for(lambda: tracks.backtest().booked, "the comparison with freqtrade")
+        assert tracks.backtest().booked.trades == len(user.trades())
+    *_, second, third = (line for line in user.output.read_text().splitlines() if "Left" in line)
+    assert second == third
