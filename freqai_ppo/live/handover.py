@@ -1,6 +1,8 @@
 """A bot's taking over the paper trades of its backtest, and catching up on the candles since."""
 
+import math
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -15,16 +17,20 @@ from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.live.alerts import LONGEST
+from freqai_ppo.live.backoff import pause_after
 from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.storage.fingerprint import changes, setup_parts
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
-from freqai_ppo.text import listed, moment, wrapped
+from freqai_ppo.text import duration, listed, moment, wrapped
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.paper import paper_traded, unfit
 from freqai_ppo.walkforward.progress import Progress
+
+TRIES_BEFORE_TRAINING = 5  # which span a quarter of an hour
 
 
 class _OtherBacktestError(Exception):
@@ -40,30 +46,68 @@ class Handover:
         self._store = loop.store
         self._backtests = Store(loop.store.root, bot=False, records_root=loop.store.records_root)
         self._period = timedelta(days=loop.settings.freqai.backtest_period_days)
-        self.done = threading.Event()
+        self.done = threading.Event()  # the first try has ended, or none is needed
+        self._failures = 0  # in a row, of a fault that may pass
+        self._next_try = math.inf  # Unix time
+        self._is_announced = False
+        self._is_new = True  # the bot has decided no candle yet
+
+    @property
+    def is_due(self) -> bool:
+        return not self.done.is_set() or time.time() >= self._next_try
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the last try met a fault, so that another is to come."""
+        return self._failures > 0
+
+    @property
+    def holds_up_training(self) -> bool:
+        """Whether a first training must wait: its window would not be one of the backtest's."""
+        return self._is_new and 0 < self._failures < TRIES_BEFORE_TRAINING
 
     def run(self, candle: datetime, progress: Progress) -> dict[str, Agent]:
-        """Up to the candle that is now to be decided. Returns the agents to go on with, by name."""
+        """Catch up to the candle that is now to be decided, and return the agents to go on with."""
         record = self._recorder.record
         starts = [w.start for w in record.windows()]
-        starts += [own[0].since for own in list(record.open.values()) if own]
+        starts += [stretches[0].since for stretches in list(record.open.values()) if stretches]
+        self._is_new = not starts
+        agents: dict[str, Agent] = {}
         try:
-            return self._take_over(min([candle, *starts]), progress, is_new=not starts)
-        except (_OtherBacktestError, UserError, TrainingError, OSError) as error:
+            agents = self._take_over(min([candle, *starts]), progress, is_new=self._is_new)
+        except _OtherBacktestError as error:
             self._say(
                 f"This bot {'keeps' if starts else 'starts'} a track record of its own: "
                 f"{str(error).rstrip('.')}. To continue a backtest's, run one with the same "
                 "strategy, config and identifier, and restart the bot."
             )
-            return {}
+        self._failures = 0
+        self._next_try = math.inf
+        return agents
+
+    def try_later(self, error: Exception) -> None:
+        """Report a fault of `run` that may pass, as in a download, a training or the disk."""
+        self._failures += 1
+        pause = pause_after(self._failures)
+        self._next_try = time.time() + pause
+        text = (
+            "Taking over the backtest's track record failed, and is tried again in "
+            f"{duration(pause)}. The gate is judged without it meanwhile. {error}"
+        )
+        is_expected = isinstance(error, UserError | TrainingError | OSError)
+        logger.error("\n".join(wrapped(text)), exc_info=not is_expected)
+        if self._failures == 1:
+            self._host.tell(text[:LONGEST])
 
     def _take_over(self, until: datetime, progress: Progress, *, is_new: bool) -> dict[str, Agent]:
         windows, lasts = self._matching(until)
-        self._say(
-            f"The track record continues the backtest's, which begins on "
-            f"{moment(min(w.start for w in windows))}. It catches up from "
-            f"{moment(max(w.until for w in windows))} to {moment(until)}."
-        )
+        if not self._is_announced:
+            self._say(
+                f"The track record continues the backtest's, which begins on "
+                f"{moment(min(w.start for w in windows))}. It catches up from "
+                f"{moment(max(w.until for w in windows))} to {moment(until)}."
+            )
+        self._is_announced = True
         # A bot that has its own agents keeps them.
         loop = self._loop if is_new else replace(self._loop, store=None)
         reached = {w.record.pair: w.until for w in sorted(windows, key=lambda w: w.start)}
@@ -89,6 +133,8 @@ class Handover:
         self._recorder.record.save_earlier(
             [replace(w, groups={}, reasons=None) for w in windows], trials
         )
+        if self.has_failed:
+            self._say("The backtest's track record has now been taken over.")
         if not is_new:
             return {}
         for _, panel in lasts:

@@ -15,6 +15,7 @@ from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.live.alerts import LONGEST, Alerts
+from freqai_ppo.live.backoff import pause_after
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
@@ -25,7 +26,6 @@ from freqai_ppo.text import duration, moment
 from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
 
-FIRST_PAUSE, LONGEST_PAUSE = 60, 3600  # seconds after a failure, doubling
 IDLE_WORKERS = 1  # hours between retrains from which workers are not kept waiting
 STRAGGLERS = 60  # seconds that a shared retrain waits for every pair to have met its candle
 OVERDUE = timedelta(days=1)  # that a running bot may be late with a retrain, before it says so
@@ -147,12 +147,17 @@ class Scheduler:
             self.run_due()
 
     def _take_over(self, pairs: list[PairState]) -> None:
-        if self._handover.done.is_set():
+        # After a long outage, the handover gets its turn before the bot's first training does.
+        goes_first = self._handover.has_failed and any(not state.agent for state in self.due())
+        if self.stopping or not (self._handover.is_due or goes_first):
             return
         try:
             candle = max(p.now - timedelta(seconds=p.spec.candle_seconds) for p in pairs)
             for name, agent in self._handover.run(candle, Progress(self._console)).items():
                 self._adopt(self.agents.setdefault(name, AgentState(name)), agent)
+        except Exception as error:
+            if not self.stopping:
+                self._handover.try_later(error)
         finally:
             self._handover.done.set()
 
@@ -171,7 +176,7 @@ class Scheduler:
         if not self._handover.done.is_set():
             return True
         if not state.agent:
-            return not self._frozen
+            return not (self._frozen or self._handover.holds_up_training)
         now = max(pair.now for pair in pairs)
         first = min(pair.moved for pair in pairs if pair.now == now)
         patience = min(STRAGGLERS, pairs[0].spec.candle_seconds / 4)
@@ -191,8 +196,9 @@ class Scheduler:
         except Exception as error:
             if self.stopping:
                 return
-            pause = min(FIRST_PAUSE * 2 ** min(state.failures, 10), LONGEST_PAUSE)
-            state.failures, state.not_before = state.failures + 1, time.time() + pause
+            state.failures += 1
+            pause = pause_after(state.failures)
+            state.not_before = time.time() + pause
             rest = "The last agent goes on trading" if state.agent else "It has no agent meanwhile"
             text = f"{state.name}: retraining failed, and is tried again in {duration(pause)}. "
             text += f"{rest}. {error}"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.errors import StoppedError, TrainingError, UserError
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.store import Store
@@ -65,6 +66,81 @@ def test_it_catches_up_and_has_the_backtests_scores_across_a_restart(gated, tmp_
     assert [text[:16] for text in said[:1]] == ["The gate is open"]
     assert said[1].startswith(closed)
     assert "It opens above 1.3, which takes about +" in said[1]
+
+
+def failing(work, error, is_faulty):
+    def attempt(*arguments):
+        if is_faulty():
+            raise error
+        return work(*arguments)
+
+    return attempt
+
+
+@pytest.mark.parametrize(
+    ("part", "error", "hours"),
+    [
+        ("load", UserError("The exchange does not answer."), 1),
+        ("load", UserError("The exchange does not answer."), 8),
+        ("load", RuntimeError("It is none of ours."), 1),
+        ("fit", TrainingError("A worker was killed."), 2),
+    ],
+)
+def test_after_a_fault_that_passes_it_still_has_the_backtests_scores(
+    gated, tmp_path, part, error, hours
+):
+    backtest(gated(pairs=(A, B)), 100)
+    running = gated(pairs=(A, B))
+    faulty = failing(getattr(running, part), error, lambda: running.now < 230 + hours)
+    setattr(running, part, faulty)
+    running.run(range(230, 300))
+    told = "\n".join(running.told)
+    assert told.count("Taking over the backtest's track record failed, and is tried again") == 1
+    assert told.count("has now been taken over") == 1
+    assert "of its own" not in told
+    expected = backtest(gated(pairs=(A, B)), 299).gate.scores
+    scores = BotRecord(tmp_path).settled().gate.scores
+    assert len(scores) >= 12
+    np.testing.assert_allclose(scores, expected[: len(scores)], atol=1e-9)
+
+
+def test_a_single_failed_download_holds_up_the_bots_own_first_training(gated):
+    backtest(gated(), 100)
+    running = gated()
+    faults = iter([True])
+    running.load = failing(running.load, UserError("No answer."), lambda: next(faults, False))
+    assert running.run([230, 231, 232]) == [0, 0, 1]
+    assert running.trader.scheduler.agents[A].agent.record.window.end == hour(FIRST + 3 * PERIOD)
+
+
+def test_a_fault_that_lasts_lets_the_bot_train_and_the_backtest_goes_in_front_later(
+    gated, tmp_path
+):
+    backtest(gated(), 100)
+    running = gated()
+    record = running.trader._recorder.record
+    full = OSError("No space left on device")
+    record.save_earlier = failing(record.save_earlier, full, lambda: running.now < 240)
+    assert running.run(range(230, 240))[-1] == 1
+    assert not BotRecord(tmp_path).earlier
+    running.run(range(240, 243))
+    track = BotRecord(tmp_path).track()
+    assert min(window.start for window in track.earlier) == hour(FIRST)
+    assert max(window.until for window in track.earlier) == track.windows[0].start
+
+
+def test_a_stop_during_the_handover_is_no_failure(gated):
+    backtest(gated(), 100)
+    running = gated()
+
+    def stop(*_):
+        running.trader.interrupt()
+        raise TrainingError("Training was stopped.")
+
+    running.fit = stop
+    with pytest.raises(StoppedError):
+        running.run([230])
+    assert not any("failed" in text or "of its own" in text for text in running.told)
 
 
 def test_a_late_retrain_keeps_the_backtests_date(gated, tmp_path):
