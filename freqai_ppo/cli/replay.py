@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.text import command_line, moment
+
+_SIGNAL_SPREAD = 1.0  # seconds within which a signal to a whole group has reached all of it
 
 
 def replay(arguments: Namespace) -> int:
@@ -45,7 +48,9 @@ def replay(arguments: Namespace) -> int:
         included = {"add_config_files": [str(Path(path).resolve()) for path in paths]}
         isolated = merged(included, exchange.config, _isolation(config, own, folder))
         write_config(folder / "config.json", isolated)
-        command = ["trade", "--config", str(folder / "config.json"), *arguments.freqtrade]
+        # The flag outranks every config file and variable, so no order can be a real one.
+        command = ["trade", "--config", str(folder / "config.json"), "--dry-run"]
+        command += arguments.freqtrade
         print(
             f"Serving {arguments.datadir} at {exchange.url}. It is now "
             f"{_date(feed.clock() - feed.shift)} there, and the candles end at {_date(last)}.",
@@ -64,17 +69,39 @@ def replay(arguments: Namespace) -> int:
 
 
 def run_module(module: str, arguments: Sequence[str], without: Sequence[str]) -> int:
-    """`without` names variables of the environment."""
+    """Run a Python module as a child, `without` these variables, and return its status."""
     env = {name: value for name, value in os.environ.items() if name not in without}
-    with subprocess.Popen([sys.executable, "-Pm", module, *arguments], env=env) as process:
-        before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    command = [sys.executable, "-Pm", module, *arguments]
+    with subprocess.Popen(command, env=env) as process, _passing_on_sigterm(process):
         try:
             process.wait()
         except KeyboardInterrupt:
             process.wait()  # it got the same Ctrl-C, and needs its exchange to stop cleanly
+    return process.returncode
+
+
+@contextmanager
+def _passing_on_sigterm(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Pass a SIGTERM on to the child, unless it got the same one: a second cuts a bot's stop short.
+
+    `timeout` and service managers signal every process, and `kill` only this one. A signal does
+    not say which, so an idle second child shows it: it ends only if all were signalled.
+    """
+    idle = [sys.executable, "-ISc", "import sys; sys.stdin.read()"]
+    with subprocess.Popen(idle, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as witness:
+
+        def pass_on(*_: object) -> None:
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            try:
+                witness.wait(_SIGNAL_SPREAD)
+            except subprocess.TimeoutExpired:
+                child.terminate()
+
+        before = signal.signal(signal.SIGTERM, pass_on)
+        try:
+            yield
         finally:
             signal.signal(signal.SIGTERM, before)
-    return process.returncode
 
 
 def _isolation(config: dict[str, Any], own: Path, folder: Path) -> dict[str, Any]:

@@ -81,8 +81,23 @@ def answer(feed: CandleFeed, conduct: Conduct, path: str, query: Mapping[str, st
 
 
 def _ticker(feed: CandleFeed, symbol: str, kind: str) -> dict[str, Any]:
-    prices = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), str(feed.price(symbol, kind)))
-    return {"symbol": symbol, "closeTime": int(1000 * feed.clock()), **prices}
+    """Return the price and the last 24 hours' figures, by which pair lists rank and filter."""
+    last = feed.price(symbol, kind)
+    figures = dict.fromkeys(("lastPrice", "bidPrice", "askPrice"), last)
+    day = feed.last_day(symbol, kind)
+    if len(day):  # else the pair's candles have ended
+        _, opens, highs, lows, closes, volumes = day.T
+        figures |= {
+            "openPrice": opens[0],
+            "highPrice": highs.max(),
+            "lowPrice": lows.min(),
+            "priceChange": last - opens[0],
+            "priceChangePercent": 100 * (last / opens[0] - 1),
+            "volume": volumes.sum(),
+            "quoteVolume": volumes @ closes,
+        }
+    texts = {name: str(value) for name, value in figures.items()}
+    return {"symbol": symbol, "closeTime": int(1000 * feed.clock()), **texts}
 
 
 def _market(base: str, quote: str, kind: str) -> dict[str, Any]:

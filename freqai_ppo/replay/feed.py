@@ -75,6 +75,12 @@ class CandleFeed:
             raise NotInFeedError(f"{symbol} has no candles yet")
         return float(_forming(rows[-1], (self.clock() - rows[-1, 0]) / finest.seconds)[4])
 
+    def last_day(self, symbol: str, kind: str) -> NDArray:
+        """Return the shortest candles that reach into the last 24 hours, as (candles, 6)."""
+        seconds = self._finest(symbol, kind).seconds
+        rows = self.candles(symbol, kind, seconds)
+        return rows[rows[:, 0] + seconds > self.clock() - _DAY]
+
     def funding(self, symbol: str) -> NDArray:
         """(payments, 2): Unix time and rate."""
         try:

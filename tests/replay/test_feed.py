@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.replay.binance import answer
+from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import SUMMED
 from harness.user_dir import BTC, FIRST_CANDLE, generate
@@ -56,3 +58,12 @@ def test_a_long_feed_moves_by_whole_weeks(tmp_path):
 def test_a_folder_without_candles_is_refused(tmp_path):
     with pytest.raises(UserError, match="holds no candles"):
         CandleFeed(tmp_path)
+
+
+def test_a_ticker_has_the_last_days_volume_and_change(candles, stored):
+    feed = CandleFeed(candles, clock=lambda: FIRST + 3600 * 30)
+    ticker = answer(feed, Conduct(), "/api/v3/ticker/24hr", {"symbol": "BTCUSDT"})
+    day = stored.iloc[6:30]
+    assert float(ticker["quoteVolume"]) == pytest.approx((day["volume"] * day["close"]).sum())
+    change = day["close"].iat[-1] / day["open"].iat[0] - 1
+    assert float(ticker["priceChangePercent"]) == pytest.approx(100 * change)

@@ -1,0 +1,112 @@
+"""`freqai-ppo replay`: its pair lists, and how it stops."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+
+from harness.bots import STOPPED
+from harness.launcher import environment
+from harness.user_dir import BTC, ETH, SOL, generate
+from tests.processes import wait_for
+
+# It takes a while to stop, as a bot does. Its status is the number of signals that it got.
+COUNTING = """
+import signal, sys, time
+
+signals = []
+for number in (signal.SIGTERM, signal.SIGINT):
+    signal.signal(number, lambda *_: (signals.append(1), print("stopping", flush=True)))
+print("ready", flush=True)
+while not signals:
+    time.sleep(0.01)
+time.sleep(2)
+sys.exit(len(signals))
+"""
+PARENT = """
+import signal, sys
+from freqai_ppo.cli.replay import run_module
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(run_module("counting", [], without=()))
+"""
+
+
+def to_the_parent(parent):
+    parent.terminate()
+
+
+def to_the_group(parent):
+    os.killpg(parent.pid, signal.SIGTERM)
+
+
+def to_both_as_timeout_does(parent):
+    to_the_parent(parent)
+    time.sleep(0.05)  # as on a busy machine. Two signals at the same instant would count as one.
+    to_the_group(parent)
+
+
+def to_the_group_with_the_parent_last(parent):
+    parent.send_signal(signal.SIGSTOP)
+    to_the_group(parent)
+    assert parent.stdout.readline() == "stopping\n"
+    parent.send_signal(signal.SIGCONT)
+
+
+def ctrl_c(parent):
+    os.killpg(parent.pid, signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    "send", [to_the_parent, to_both_as_timeout_does, to_the_group_with_the_parent_last, ctrl_c]
+)
+def test_the_child_gets_one_signal_however_it_is_sent(tmp_path, send):
+    (tmp_path / "counting.py").write_text(COUNTING)
+    env = environment()
+    env["PYTHONPATH"] += f"{os.pathsep}{tmp_path}"
+    command = [sys.executable, "-c", PARENT]
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as parent:
+        assert parent.stdout.readline() == "ready\n"
+        send(parent)
+        assert parent.wait(60) == 1
+
+
+def test_a_volume_pair_list_gets_the_busiest_pairs_and_a_signal_to_all_stops_the_bot(user):
+    user.datadir = generate(user.folder / "candles", (BTC, ETH, SOL))
+    path = user.datadir / "futures" / "BTC_USDT_USDT-1h-futures.feather"
+    pd.read_feather(path).eval("volume = volume / 1000").to_feather(path)
+    busiest = {"method": "VolumePairList", "number_assets": 2, "sort_key": "quoteVolume"}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    # FreqUI's thread outlives a stop that a second signal has cut short.
+    api = {"enabled": True, "listen_ip_address": "127.0.0.1", "listen_port": port}
+    api |= {"username": "me", "password": "secret", "jwt_secret_key": "0" * 40}
+    strategies = str(user.user_data / "strategies")
+    changes = {"pairlists": [busiest], "api_server": api, "strategy_path": strategies}
+    user.configure(changes, agents=1)
+    # freqtrade takes an abbreviated flag as a later config file.
+    (user.folder / "live.json").write_text('{"dry_run": false}')
+    command = [sys.executable, "-m", "freqai_ppo", "replay", user.datadir, "--start", "2024-03-20"]
+    command += ["--conf", "live.json"]
+    with user.output.open("w") as output:
+        options = {"stdout": output, "stderr": output, "cwd": user.folder, "env": environment()}
+        replay = subprocess.Popen(command, start_new_session=True, **options)
+    try:
+        wait_for(lambda: "Feature importance" in user.output.read_text(), "the first training")
+        to_both_as_timeout_does(replay)
+        assert replay.wait(120) == STOPPED
+    finally:
+        if replay.poll() is None:
+            os.killpg(replay.pid, signal.SIGKILL)
+    log = user.output.read_text()
+    assert {pair for pair in (BTC, ETH, SOL) if f"{pair} is idle: no model" in log} == {ETH, SOL}
+    assert "Stopping API Server" in log
+    assert "Runmode set to dry_run" in log
+    assert "Traceback" not in log
