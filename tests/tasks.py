@@ -31,6 +31,13 @@ def lose_patience_with_ray():
     ray_driver.JOINING, ray_driver.PATIENCE = 1, 1
 
 
+def have_the_address(machine, _):
+    import ray
+
+    ray._private.services.get_node_ip_address = lambda *_: machine
+    ray.util.get_node_ip_address = lambda *_: machine
+
+
 def importance_of_a_dataset():
     import numpy as np
     import pandas as pd
@@ -67,9 +74,9 @@ def total(values, _):
     return values.sum()
 
 
-def stored_bytes(address):
+def stored_bytes():
     import ray
 
     from freqai_ppo.workers import ray_driver
 
-    return [ray.get(own).nbytes for own in ray_driver._driver(address)._stored.values()]
+    return [ray.get(rows).nbytes for rows in ray_driver._driver()._stored.values()]

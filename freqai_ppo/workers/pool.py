@@ -97,6 +97,12 @@ class Pool:
             worker.release()
         self._removal()
 
+    def kill_workers(self) -> None:
+        """Fail the tasks that are running. Later ones get new workers."""
+        with self._lock:
+            for worker in self._workers.values():
+                worker.kill()
+
     def _worker(self) -> "_Worker":
         thread = threading.get_ident()
         with self._lock:

@@ -20,6 +20,7 @@ from freqai_ppo.workers.sharing import dumps, loads_apart
 PATIENCE = 5  # seconds, for the cluster's head to answer
 JOINING = 120  # seconds, for a cluster without CPUs to get a worker node
 RETRIES = 3  # of a task whose worker died
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")  # Ray puts the machine's address in their place
 _WAIT = 0.05  # seconds for a result, after which new tasks are taken
 
 
@@ -34,20 +35,20 @@ class News(NamedTuple):
     cores: int
 
 
-def exchange(order: Order, _: object) -> News:
-    return _driver(order.address).exchange(order)
+def exchange(order: Order, joining: Callable[[bool], None]) -> News:
+    connect(order.address, joining)
+    return _driver().exchange(order)
 
 
 @cache
-def _driver(address: str) -> "_Driver":
-    return _Driver(address)
+def _driver() -> "_Driver":
+    return _Driver()
 
 
 class _Driver:
-    def __init__(self, address: str) -> None:
+    def __init__(self) -> None:
         import ray
 
-        connect(address)
         self._remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_runner())
         self._stored: dict[str, Any] = {}  # by file, its object
         self._waiting: dict[Any, int] = {}
@@ -95,16 +96,21 @@ class _Driver:
             )
 
 
-def connect(address: str) -> None:
+def connect(address: str, joining: Callable[[bool], None]) -> None:
+    """Join the cluster, once. `joining` hears when Ray begins and ends that, to limit its time."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
+    if ray.is_initialized():
+        return
     knock(address)
-    if not ray.is_initialized():
-        try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except (RuntimeError, ConnectionError, ValueError) as error:
-            raise TrainingError(f"The Ray cluster at {address} cannot be used: {error}") from None
+    joining(address != "local")  # that one is started first, which takes longer
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (RuntimeError, ConnectionError, ValueError) as error:
+        raise TrainingError(f"The Ray cluster at {address} cannot be used: {error}") from None
+    finally:
+        joining(False)
 
 
 @cache
@@ -143,10 +149,10 @@ def _runner() -> Callable[..., tuple[bytes, Any]]:
 
 
 def knock(address: str) -> None:
-    """Ray itself goes on trying for minutes."""
-    if address in ("auto", "local"):  # Ray finds or starts the cluster, and then knows where it is
-        import ray
+    """Raise if the head takes no connection where Ray looks for it. Ray tries for minutes."""
+    import ray
 
+    if address in ("auto", "local"):  # Ray finds or starts the cluster, and then knows where it is
         if not ray.is_initialized():
             return
         address = ray.get_runtime_context().gcs_address
@@ -159,3 +165,14 @@ def knock(address: str) -> None:
             f"The Ray cluster at {address} does not answer ({error}). Start it, or remove "
             "rl_config.ray_address."
         ) from None
+    if url.hostname in _LOOPBACK and not (url.scheme or ray.is_initialized()):
+        machine = ray.util.get_node_ip_address()
+        try:
+            socket.create_connection((machine, port), PATIENCE).close()
+        except OSError as error:
+            raise TrainingError(
+                f"The Ray cluster at {address} answers only on loopback, and Ray looks for it at "
+                f"this machine's address, {machine} ({error}). Start its head on that address. "
+                "For a cluster that is all on loopback, set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 "
+                "for its nodes and for freqtrade."
+            ) from None

@@ -17,8 +17,10 @@ from typing import Any
 
 from freqai_ppo.errors import TrainingError, UserError
 from freqai_ppo.workers.pool import Pool, Report
-from freqai_ppo.workers.ray_driver import Order, connect, exchange
+from freqai_ppo.workers.ray_driver import Order, connect, exchange, knock
 from freqai_ppo.workers.sharing import File, dumps_apart
+
+TO_JOIN = 30  # seconds, for Ray to join a cluster
 
 
 def require_ray() -> None:
@@ -70,7 +72,36 @@ class RayPool(Pool):
 
     def drive(self, function: Callable[[], Any]) -> Any:
         """Run it in the process that is connected to the cluster."""
-        return self.submit(_driven, (self._address, function)).result()
+        return self._in_driver(_driven, (self._address, function))
+
+    def _in_driver(self, function: Callable[[Any, Report], Any], argument: Any) -> Any:
+        """Run a task that may first join the cluster. Only a kill ends Ray's minutes of trying."""
+        overdue = threading.Event()
+
+        def give_up() -> None:
+            overdue.set()
+            self.kill_workers()
+
+        def joining(has_begun: bool) -> None:
+            if has_begun:
+                deadline.start()
+            else:
+                deadline.cancel()
+
+        deadline = threading.Timer(TO_JOIN, give_up)
+        deadline.daemon = True
+        try:
+            return self.submit(function, argument, joining).result()
+        except TrainingError:
+            if not overdue.is_set():
+                raise
+            raise TrainingError(
+                f"The Ray cluster at {self._address} could not be joined within {TO_JOIN} s. "
+                "Check that this is a running head's address, that this machine is one of its "
+                "nodes, and that all nodes reach each other. Or remove rl_config.ray_address."
+            ) from None
+        finally:
+            deadline.cancel()
 
     def _serve(self) -> None:
         while self._serving_on():
@@ -96,7 +127,7 @@ class RayPool(Pool):
             for number, task in tasks.items()
             if not task.sent
         }
-        news = self.submit(exchange, Order(self._address, new, set(tasks))).result()
+        news = self._in_driver(exchange, Order(self._address, new, set(tasks)))
         self.cores = max(self.cores, news.cores)
         for number in new:
             tasks[number].sent = True
@@ -114,6 +145,8 @@ def _called(function: Callable[[], Any], _: Report) -> Any:
     return function()
 
 
-def _driven(task: tuple[str, Callable[[], Any]], _: Report) -> Any:
-    connect(task[0])
-    return task[1]()
+def _driven(task: tuple[str, Callable[[], Any]], joining: Report) -> Any:
+    address, function = task
+    connect(address, joining)
+    knock(address)  # it may have died since it was joined
+    return function()

@@ -11,6 +11,7 @@ import pytest
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
+from freqai_ppo.workers import ray_pool as ray_pool_module
 from freqai_ppo.workers.ray_pool import RayPool
 from harness.arrays import config_of, data_from, trained, window_from
 from harness.bots import run_bot, stored_predictions
@@ -98,7 +99,7 @@ def test_rows_enter_the_object_store_once_for_all_the_windows_that_are_cut_from_
         for first in (0, 10_000):
             (future,) = pool.submit_all(tasks.total, [rows[first : first + 50_000]], print)
             assert future.result() == 50_000 * first + 49_999 * 25_000
-        assert pool.drive(partial(tasks.stored_bytes, cluster.address)) == [800_000]
+        assert pool.drive(tasks.stored_bytes) == [800_000]
         assert pool.cores == 2
 
 
@@ -128,6 +129,25 @@ def test_a_node_with_another_version_is_named(cluster):
         pool.drive(tasks.claim_another_release)
         with pytest.raises(TrainingError, match=r"this machine has 99\. Install the same version"):
             pool.call(os.getpid)
+
+
+def test_a_head_on_loopback_that_ray_would_seek_at_the_machines_address_is_named(cluster):
+    with socket.socket() as closed, closing(RayPool(cluster.address, 1)) as pool:
+        closed.bind(("127.0.0.2", int(cluster.address.rpartition(":")[2])))
+        pool.submit(tasks.have_the_address, "127.0.0.2").result()
+        with pytest.raises(TrainingError, match=r"answers only on loopback.* 127\.0\.0\.2"):
+            pool.call(os.getpid)
+
+
+def test_a_join_that_hangs_is_given_up_and_a_later_one_succeeds(cluster, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent, closing(RayPool("auto", 1)) as pool:
+        with monkeypatch.context() as patch:
+            patch.setattr(ray_pool_module, "TO_JOIN", 1)
+            patch.setenv("RAY_ADDRESS", f"127.0.0.1:{silent.getsockname()[1]}")
+            with pytest.raises(TrainingError, match="could not be joined within 1 s"):
+                pool.call(os.getpid)
+        monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+        assert pool.call(os.getpid) != os.getpid()
 
 
 def test_a_cluster_that_does_not_answer_stops_a_backtest_but_not_a_bot(user, nobody):
