@@ -201,7 +201,7 @@ class Freqai(FreqaiBlock):
     rl_config: RLConfig = RLConfig()
     model_training_parameters: PPOParameters = PPOParameters()
     enabled: Flag = setting(None, _FREQAI, "required")
-    identifier: Text = setting(None, "The folder under user_data/models.", "required")
+    identifier: Text = setting(None, "Its folders in user_data/models and ppo-records.", "required")
     train_period_days: Count = setting(
         None, "A window's length, validation included, unless history_days is set.", "required"
     )

@@ -46,11 +46,12 @@ def test_each_mode_has_its_own_candles_wallet_and_total_and_the_gate_has_both(tm
     Bot(tmp_path / "dry", pool).run(range(70))
 
     record = BotRecord(both)
-    assert hours_traded(record.track("dry_run")) == list(range(30))
-    assert hours_traded(record.track("live")) == list(range(30, 69))
+    # At each hour the bot decides on the candle before it.
+    assert hours_traded(record.track("dry_run")) == list(range(29))
+    assert hours_traded(record.track("live")) == list(range(29, 69))
     figures = {mode: result_json(record.track(mode)) for mode in ("dry_run", "live")}
     assert [each["starting_balance"] for each in figures.values()] == [1000, 500]
-    assert [each["trades"] for each in figures.values()] == [10, 13]  # one in three candles
+    assert [each["trades"] for each in figures.values()] == [10, 14]  # it turns every third
     assert result_json(record.track()) == figures["live"]
     assert "of its live trading alone" in summary(record.track(), 3)
     unbroken = BotRecord(tmp_path / "dry").settled().gate
@@ -73,7 +74,7 @@ def test_report_and_status_are_of_one_mode(tmp_path, pool, capsys, monkeypatch):
     assert [fill.order for fill in load_fills(folder, "dry_run")] == ["14entry"]
     latest = printed("report", "--bot")
     earlier = printed("report", "--mode", "dry_run")
-    assert (latest["mode"], latest["trades"]) == ("live", 2)
+    assert (latest["mode"], latest["trades"]) == ("live", 3)
     assert (earlier["mode"], earlier["trades"]) == ("dry_run", 5)
     assert printed("status")["mode"] == "live"
 
