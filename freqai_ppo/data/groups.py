@@ -42,7 +42,13 @@ def grouping(columns: Sequence[Column], patterns: Mapping[str, Sequence[str]]) -
 
 
 def sampled(rows: NDArray) -> NDArray:
-    return rows[:: max(len(rows) // _SAMPLE, 1)]
+    """Return a few thousand of these rows, in order. Arrays of one length give the same rows."""
+    stride = len(rows) // _SAMPLE
+    if stride < 2:
+        return rows
+    # Evenly spaced rows could all be those on which a slower timeframe's candle closes.
+    starts = stride * np.arange(len(rows) // stride)
+    return rows[starts + np.random.default_rng(0).integers(stride, size=len(starts))]
 
 
 def correlations(features: NDArray) -> NDArray:
