@@ -134,7 +134,7 @@ class Agent:
         """The features that have other values than they had in training, on the same candle."""
         pairs = self.record.pairs or [pair]
         then = dict(zip(pairs, np.atleast_2d(self.last_row), strict=True)).get(pair, np.nan)
-        moved = np.abs(last_row - then) * self.scaling.gain > DRIFT
+        moved = np.abs(self.scaling.rounded(last_row) - then) * self.scaling.gain > DRIFT
         return [self.features[column] for column in np.flatnonzero(moved)]
 
     def features_of(self, frame: DataFrame) -> NDArray:
@@ -143,7 +143,7 @@ class Agent:
             frame = in_roles(frame, self.features, str(frame["pair"].iat[0]))
         if missing := [name for name in self.features if name not in frame]:
             raise UserError(f"The frame lacks features of this agent: {listed(missing)}.")
-        return feature_array(frame, self.features, self.conv_width)
+        return feature_array(frame, self.features, self.conv_width, self.scaling.precision)
 
     def _by_pair(self, frame: DataFrame, of: Callable[[NDArray], NDArray]) -> NDArray:
         groups = list(self.rows_by_pair(frame).values())

@@ -17,7 +17,7 @@ from scipy.spatial.distance import squareform
 from freqai_ppo.config.fields import suggestion
 from freqai_ppo.config.keys import WHITELIST, RLConfig
 from freqai_ppo.data.columns import Column, Naming
-from freqai_ppo.data.pair import column_names, feature_array
+from freqai_ppo.data.pair import column_names, feature_array, within_range
 from freqai_ppo.errors import UserError
 
 Members = dict[str, list[int]]  # by a group's name, its columns
@@ -153,10 +153,10 @@ class Features:
     def latest(self, pair: str, frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
         """The last rows of `feature_array`, which takes a bot longer than its agent does."""
         rows = frame.iloc[-width:]
-        with suppress(TypeError, ValueError), np.errstate(over="ignore"):  # not plain numbers
+        with suppress(TypeError, ValueError):  # not plain numbers
             if len(rows) == width and not frame.columns.has_duplicates:
                 places = self._places(pair, column_names(frame), names)
-                return rows.to_numpy()[:, places].astype(np.float32)
+                return within_range(rows.to_numpy()[:, places].astype(float))
         return feature_array(self.as_known(pair, rows), names, width)[-width:]
 
     def kept(self, pair: str, frame: DataFrame) -> DataFrame:

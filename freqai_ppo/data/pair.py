@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.data.gaps import Gap, long_runs
+from freqai_ppo.data.precision import needs_float64
 from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Market, seconds_of, usable_candles
@@ -44,7 +45,8 @@ class PairData:
 
     spec: MarketSpec
     names: tuple[str, ...]
-    features: NDArray  # (width - 1 + candles, columns), float32, unscaled, NaN where missing
+    # (width - 1 + candles, columns), unscaled, NaN where missing; float32 where that is enough
+    features: NDArray
     dates: pd.DatetimeIndex  # (candles,), when each opens
     prices: Prices
     columns: Mapping[str, NDArray] = field(default_factory=dict)  # (candles,), for a user's reward
@@ -135,9 +137,9 @@ def pair_data(
             f"reward_columns names {missing[0]}, which the strategy does not make. Add it in "
             "feature_engineering_standard, where names get no suffix."
         )
-    columns = {name: feature_array(frame, (name,), 1)[:, 0] for name in reward_columns}
+    columns = {name: _compact_array(frame, (name,), 1)[:, 0] for name in reward_columns}
     dates = pd.DatetimeIndex(frame["date"]).as_unit("s")
-    features = feature_array(frame, names, width)
+    features = _compact_array(frame, names, width)
     return PairData(spec, names, features, dates, prices_of(frame, funding), columns)
 
 
@@ -165,27 +167,45 @@ def column_names(frame: DataFrame) -> tuple[str, ...]:
     return known[1]
 
 
-def feature_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
-    """The named columns, behind `width - 1` rows of NaN."""
+def feature_array(
+    frame: DataFrame, names: tuple[str, ...], width: int, precision: str = "float64"
+) -> NDArray:
+    """Return the named columns, behind `width - 1` rows of NaN."""
     if frame.columns.has_duplicates:
         for name in frame.columns[frame.columns.duplicated()].intersection(names):
             raise UserError(f"The frame has two columns named {name}. Rename or delete one.")
-    features = np.full((width - 1 + len(frame), len(names)), np.nan, np.float32)
+    features = np.full((width - 1 + len(frame), len(names)), np.nan, precision)
     size = max(_CHUNK // max(len(frame), 1), 1)
     for first in range(0, len(names), size):
-        features[width - 1 :, first : first + size] = _numbers(frame, names[first : first + size])
+        columns = np.s_[first : first + size]
+        features[width - 1 :, columns] = _numbers(frame, names[columns], precision)
     return features
 
 
-def _numbers(frame: DataFrame, names: tuple[str, ...]) -> NDArray:
+def within_range(values: NDArray) -> NDArray:
+    """Make infinite what float32 cannot hold, so that the precision decides on no row's use."""
+    return np.where(np.abs(values) > np.finfo(np.float32).max, np.inf, values)
+
+
+def _compact_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
+    """Return `feature_array` in float32, which halves the memory, unless that blurs a column."""
+    rounded = feature_array(frame, names, width, "float32")
+    if needs_float64(rounded, lambda column: feature_array(frame, (names[column],), 1)):
+        return feature_array(frame, names, width)
+    return rounded
+
+
+def _numbers(frame: DataFrame, names: tuple[str, ...], precision: str) -> NDArray:
     try:
         with np.errstate(over="ignore"):
             if len(names) == 1:
-                return frame[names[0]].to_numpy(np.float32, na_value=np.nan)[:, None]
-            return frame[list(names)].to_numpy(np.float32)
+                values = frame[names[0]].to_numpy(precision, na_value=np.nan)[:, None]
+            else:
+                values = frame[list(names)].to_numpy(precision)
+        return values if precision == "float32" else within_range(values)
     except (TypeError, ValueError) as error:
         if len(names) > 1:
-            return np.hstack([_numbers(frame, (name,)) for name in names])
+            return np.hstack([_numbers(frame, (name,), precision) for name in names])
         raise UserError(
             f"The feature {names[0]} is not one column of numbers ({error}). Encode it as "
             'numbers, or take the "%" out of its name.'

@@ -1,12 +1,13 @@
 """How an agent turns the user's feature columns into its inputs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.data.precision import rounding_noise
 from freqai_ppo.market.candles import Inputs
 
 CLIP = 5.0  # standard deviations
@@ -19,6 +20,11 @@ class Scaling:
     mean: NDArray  # (columns,)
     gain: NDArray  # (columns,), 1 / standard deviation; 0 silences a column that was constant
     components: NDArray | None = None  # (columns, inputs), with PCA
+    precision: str = "float32"  # of the features that it was fitted to; "float64" for large offsets
+
+    def rounded(self, values: NDArray) -> NDArray:
+        """Return the values at the precision that the agent learnt from."""
+        return values.astype(self.precision, copy=False)
 
     def standardise(
         self,
@@ -37,10 +43,13 @@ class Scaling:
         return Inputs(values, complete, width)
 
     def standardised(self, values: NDArray, columns: NDArray | slice) -> NDArray:
-        return np.clip((values - self.mean[columns]) * self.gain[columns], -CLIP, CLIP)
+        deviations = self.rounded(values) - self.mean[columns]
+        return np.clip(deviations * self.gain[columns], -CLIP, CLIP)
 
     def inputs(self, features: NDArray, width: int, complete: NDArray | None = None) -> Inputs:
         """What the network is given. `complete` is `complete_rows`, where that is known."""
+        if self.components is None and self.precision != "float32":  # the kernels read float32
+            return self.standardise(features, width, complete=complete)
         if self.components is None:
             complete = complete_rows(features) if complete is None else complete
             return Deferred(features, self, complete, width)
@@ -91,8 +100,8 @@ def fit_scaling(*features: NDArray, pca: bool) -> Scaling:
         squares += np.einsum("rc,rc->c", part, part)
         count += len(part)
     spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0))
-    gain = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
-    scaling = Scaling(origin + sums / count, gain)
+    gain = np.divide(1, spread, np.zeros_like(spread), where=spread > rounding_noise(origin))
+    scaling = Scaling(origin + sums / count, gain, precision=np.result_type(*features).name)
     if not pca:
         return scaling
     scaled = (scaling.standardise(part, 1).values for part in parts())
@@ -101,7 +110,7 @@ def fit_scaling(*features: NDArray, pca: bool) -> Scaling:
     variances, vectors = variances[::-1], vectors[:, ::-1]
     kept = np.searchsorted(variances.cumsum(), PCA_VARIANCE * variances.sum()) + 1
     components = vectors[:, :kept] / np.sqrt(variances[:kept])
-    return Scaling(scaling.mean, gain, components.astype(np.float32))
+    return replace(scaling, components=components.astype(np.float32))
 
 
 def _chunks(features: NDArray) -> Iterator[slice]:

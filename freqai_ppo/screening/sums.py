@@ -53,21 +53,25 @@ def sums_of(data: PairData) -> Sums:
 
     returns, stakes = map(padded, _scaled_returns(data.prices.opens))
     means = [own * (own @ returns / (own @ own or 1)) for own in (np.sign(stakes), stakes)]
-    ahead = np.append(np.cumsum(returns[::-1], dtype=float)[::-1], np.zeros(HORIZONS[-1]))
-    later = np.stack(
-        [(ahead[: -HORIZONS[-1]] - ahead[h : h + len(returns)]) ** 2 for h in HORIZONS]
-    )
+    # Horizons count candles, so they reach over the rows in which a market is closed.
+    candles = np.arange(len(rows))
+    ahead = np.append(np.cumsum(returns[rows][::-1], dtype=float)[::-1], np.zeros(HORIZONS[-1]))
+    later = np.stack([padded((ahead[candles] - ahead[candles + h]) ** 2) for h in HORIZONS])
+    earlier = {horizon: np.zeros(len(returns), int) for horizon in HORIZONS}  # row 0 has no reading
+    for horizon in HORIZONS:
+        earlier[horizon][rows[horizon:]] = rows[:-horizon]
     later = later.reshape(-1, blocks, length).sum(axis=2).T
 
     features, parts = data.features[data.width - 1 : -UNREWARDED], []
     size = max(_CHUNK // len(returns), 1)
     for first in range(0, features.shape[1], size):
-        readings = _standardised(padded(features[:, first : first + size], np.nan), length)
+        values = padded(_from_first(features[:, first : first + size]), np.nan)
+        readings = _standardised(values, length)
         total, gains, turnover = readings.cumsum(axis=0), [], []
         for horizon in HORIZONS:
-            held = readings if horizon == 1 else _change(total, horizon)
+            held = readings if horizon == 1 else total - total[earlier[horizon]]
             gains.append(by_block(returns / horizon, held))
-            turnover.append(stakes @ np.abs(_change(readings, horizon)) / horizon)
+            turnover.append(stakes @ np.abs(readings - readings[earlier[horizon]]) / horizon)
         squares = by_block(np.ones_like(returns), readings**2)
         drifts = np.stack([by_block(mean, readings) for mean in means], 1)
         parts.append((np.stack(gains, 1), drifts, squares, np.stack(turnover)))
@@ -88,12 +92,16 @@ def _scaled_returns(opens: NDArray) -> tuple[NDArray, NDArray]:
     return returns[1:] * stakes, stakes
 
 
+def _from_first(values: NDArray) -> NDArray:
+    """Measure each column from its first value, so that its sums lose nothing to its level."""
+    with np.errstate(all="ignore"):
+        return values - values[np.isfinite(values).argmax(axis=0), np.arange(values.shape[1])]
+
+
 def _standardised(values: NDArray, length: int) -> NDArray:
     """By the mean and spread of all earlier blocks. Zero where there is no reading."""
     known = np.isfinite(values)
     with np.errstate(all="ignore"):
-        # Measured from one of its own values, a column's sums lose nothing to its level.
-        values -= values[known.argmax(axis=0), np.arange(values.shape[1])]
         values[~known] = 0
         values, known = (each.reshape(-1, length, each.shape[1]) for each in (values, known))
         squares = np.einsum("brc,brc->bc", values, values, dtype=float)
@@ -107,9 +115,3 @@ def _standardised(values: NDArray, length: int) -> NDArray:
         values *= np.where(ready, variance**-0.5, 0).astype(np.float32)[:, None]
     values = np.nan_to_num(values.clip(-_CLIP, _CLIP, out=values), copy=False)
     return (values * known).reshape(-1, values.shape[2])
-
-
-def _change(values: NDArray, rows: int) -> NDArray:
-    change = values.copy()
-    change[rows:] -= values[:-rows]
-    return change

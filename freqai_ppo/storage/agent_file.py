@@ -105,6 +105,8 @@ def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
     if isinstance(policy, SizedMlpPolicy):
         network |= {"shorts": policy.shorts, "squashed": policy.squashed}
     header = {"features": agent.features, "conv_width": agent.conv_width, "layers": len(shapes[0])}
+    if scaling.precision != "float32":
+        header["precision"] = scaling.precision
     archive.writestr(f"{folder}/agent.json", write_json("agent", header | {"network": network}))
     archive.writestr(f"{folder}/record.json", write_record(agent.record))
     archive.writestr(f"{folder}/arrays.npz", packed.getvalue())
@@ -140,10 +142,11 @@ def _read(archive: Archive, folder: str) -> Agent:
         _policies(arrays, prefix, header["network"]) for prefix in ("", "member_", "judged_")
     )
     by_key = {member.key: member for member in members}
+    precision = "float64" if header.get("precision") == "float64" else "float32"
     agent = Agent(
         features=tuple(header["features"]),
         conv_width=header["conv_width"],
-        scaling=Scaling(arrays["mean"], arrays["gain"], arrays.get("components")),
+        scaling=Scaling(arrays["mean"], arrays["gain"], arrays.get("components"), precision),
         policy=first[0],
         record=read_record(archive.read(f"{folder}/record.json")),
         members=members or first,
