@@ -163,6 +163,9 @@ class Handover:
 
         reasons = []
         for track in TrackStore(self._store.records_root).backtests():
+            if track.doubts:  # its paper profit would open the gate, and no bot can repeat it
+                reasons.append(f"the backtest is no evidence, for its {track.doubts[0].name}")
+                continue
             windows = [
                 w.cut(until) if w.until > until else w for w in track.windows if w.start < until
             ]

@@ -17,7 +17,7 @@ from tests.stand_in import FIRST, SWING, A, B, candles_with
 
 PERIOD = 72  # hours
 TURN = FIRST + 24 * 13
-CANDLES = candles_with(np.where(np.arange(len(SWING)) < TURN, 0.01, -0.01))
+CANDLES = candles_with(np.where(np.arange(len(SWING)) < TURN, 0.004, -0.008))
 
 
 @pytest.fixture
@@ -168,6 +168,19 @@ def test_another_setup_starts_a_record_of_its_own_and_says_why(gated, tmp_path, 
     running.run([240, 241])
     assert running.told[0].startswith("This bot starts a track record of its own")
     assert reason in running.told[0]
+    assert not BotRecord(tmp_path).track().gate.opened.any()
+
+
+def test_a_backtest_with_a_leak_alarm_opens_no_gate(gated, tmp_path):
+    def foreseeing():
+        running = gated()
+        running.candles = candles_with(0.02)
+        return running
+
+    assert backtest(foreseeing(), 24 * 10).gate.opened[-1]
+    running = foreseeing()
+    running.run([240, 241])
+    assert "the backtest is no evidence, for its leak alarm" in running.told[0]
     assert not BotRecord(tmp_path).track().gate.opened.any()
 
 
