@@ -27,7 +27,7 @@ def needs_float64(rounded: NDArray, exact_column: Callable[[int], NDArray]) -> b
 def rounding_noise(level: NDArray | np.floating) -> NDArray:
     """Return the deviation that float64 arithmetic can leave on a constant of this level.
 
-    Ratios get more room: a price's rolling correlation with itself misses 1 by up to 1e-8.
+    Ratios get more room: a rolling correlation that should be 1 loses several more digits.
     """
     size = np.abs(level)
     return np.maximum(1e-13 * size, 1e-8 * np.minimum(size, 1))

@@ -56,7 +56,7 @@ def test_other_columns_take_half_the_memory(values):
 
 def test_rounding_errors_on_a_constant_are_not_scaled_up_to_a_feature():
     price = 600 * CANDLES["open"]
-    with_itself = price.rolling(24).corr(price)
+    with_itself = price.rolling(24).corr(price / 600)
     assert with_itself.nunique() > 100
     columns = [1e9 + NOISE, 0.1 + 1e-16 * NOISE, with_itself]
     scaling = fit_scaling(np.column_stack(columns), pca=False)
