@@ -23,6 +23,7 @@ from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.workers.sharing import dumps
 
 _STOCK_WORDS = ("Actions.", "Positions.", "ActionRLEnv")
+_DIGITS = 8  # of the largest trial reward, that count in a fingerprint
 
 
 def reward_of(model: type[Any]) -> RewardSpec:
@@ -41,13 +42,40 @@ def reward_of(model: type[Any]) -> RewardSpec:
     if not reward.is_own:
         return RewardSpec()
     # The text shows any edit to the file. The rewards show edits to what it imports.
-    return replace(reward, source=digest(source_of(function or env), _tried(reward)))
+    return replace(reward, source=digest(source_of(function or env), _rounded(_tried(reward))))
 
 
 def source_of(code: Callable[..., Any]) -> str:
-    """The file that defines it, without its comments and layout."""
+    """Return the file that defines it, without its comments and layout."""
     file = _file_of(code)
-    return ast.dump(ast.parse(file.read_bytes())) if file else ""
+    return syntax_of(ast.parse(file.read_bytes())) if file else ""
+
+
+def syntax_of(node: object) -> str:
+    """Write out a syntax tree in the same way on every Python.
+
+    `ast.dump` and `ast.unparse` both differ between versions. A new version adds fields, which are
+    empty in code that an older one reads, and may cut an f-string's text into other pieces.
+    """
+    match node:
+        case ast.JoinedStr():
+            return f"f({''.join(map(_piece_of, node.values))})"
+        case ast.AST():
+            fields = [
+                f"{name}={syntax_of(value)}"
+                for name, value in sorted(ast.iter_fields(node))
+                if value is not None and value != []
+            ]
+            return f"{type(node).__name__}({', '.join(fields)})"
+        case list():
+            return f"[{', '.join(map(syntax_of, node))}]"
+    return ascii(node)
+
+
+def _piece_of(node: ast.expr) -> str:
+    if isinstance(node, ast.Constant):
+        return str(node.value).encode(errors="surrogatepass").hex()
+    return f"{{{syntax_of(node)}}}"
 
 
 def load_hook(name: str, user_data: Path) -> Hook:
@@ -102,3 +130,10 @@ def _tried(reward: RewardSpec) -> np.ndarray:
         raise UserError(
             f"Your reward fails on a trial run. Nothing has been trained.\n{traceback.format_exc()}"
         ) from error
+
+
+def _rounded(rewards: np.ndarray) -> np.ndarray:
+    """Drop the last digits, which differ between processors and between builds of NumPy."""
+    largest = np.abs(rewards).max(initial=0, where=np.isfinite(rewards)) or 1
+    decimals = _DIGITS - int(np.log10(largest))
+    return np.round(rewards.astype(float), decimals) + 0.0  # the sum turns -0.0 into 0.0

@@ -143,6 +143,23 @@ def test_a_stop_during_the_handover_is_no_failure(gated):
     assert not any("failed" in text or "of its own" in text for text in running.told)
 
 
+def test_a_bot_whose_codes_fingerprint_changes_retrains_and_keeps_its_record_and_gate(
+    gated, tmp_path, caplog
+):
+    backtest(gated(), 240)
+    gated().run(range(240, 270))
+    before = BotRecord(tmp_path).settled().gate
+    upgraded = gated()
+    upgraded.loop.code = "another"
+    with caplog.at_level("INFO"):
+        assert upgraded.run(range(270, 320)) == [1] * 50
+    after = BotRecord(tmp_path).settled().gate
+    assert "retraining, since the model's fit or callbacks changed" in caplog.text
+    assert upgraded.told[0].startswith("The gate is open")
+    assert len(after.scores) > len(before.scores)
+    np.testing.assert_allclose(after.scores[: len(before.scores)], before.scores)
+
+
 def test_a_late_retrain_keeps_the_backtests_date(gated, tmp_path):
     backtest(gated(), 100)
     gated().run([130])
