@@ -6,8 +6,9 @@ standard      <name>
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from pandas import DataFrame, concat
 
@@ -42,15 +43,19 @@ class Column:
         return f"{self.indicator} ({self.detail})" if self.detail else self.indicator
 
 
+def spellings(role: str, pair: str) -> list[str]:
+    """Return the names that a role's column can have for this pair. FreqAI drops the colon."""
+    return [role.replace(ROLE, text) for text in (pair.replace(":", ""), pair)]
+
+
 def in_roles(frame: DataFrame, names: Sequence[str], pair: str) -> DataFrame:
     """One pair's frame, with a shared agent's names for the columns that lack them."""
-    texts = pair.replace(":", ""), pair
     sources = {
-        name: own
+        name: spelt
         for name in names
         if name not in frame
-        for text in texts
-        if (own := name.replace(ROLE, text)) in frame
+        for spelt in spellings(name, pair)
+        if spelt in frame
     }
     added = frame[list(sources.values())].set_axis(list(sources), axis=1)
     return concat([frame, added], axis=1) if sources else frame
@@ -65,16 +70,22 @@ class Naming:
     periods: Sequence[int] = ()
     traded: Sequence[str] = ()
 
-    def roles(self, names: Sequence[str], own: str) -> dict[str, str]:
+    def roles(
+        self, names: Sequence[str], own: str, others_have: Callable[[str], bool]
+    ) -> dict[str, str]:
         """For a shared agent: by the name that a column has for every pair, this pair's own.
 
         FreqAI makes a correlated pair's columns once. If that pair is traded, they fill two roles.
+        `others_have` says whether another pair has a column for a role.
         """
         columns = [self.parse(name, own) for name in names]
         text = own.replace(":", "")
         mine = [column.name for column in columns if column.pair in (OWN, None)]
         found = {name: name for name in set(names).difference(mine)}
-        found |= {name.replace(text, ROLE).replace(own, ROLE): name for name in mine}
+        for column in columns:
+            if column.pair in (OWN, None):
+                *literal, usual = _readings(column, own)
+                found[next(filter(others_have, literal), usual)] = column.name
         if own in self.correlated:
             # FreqAI also expands what came before it, which no other pair's frame has of this one.
             known = set(names)
@@ -105,6 +116,24 @@ class Naming:
                 return Column(name, indicator, key, role, timeframe, period, int(shift or 0))
         text = own.replace(":", "")
         return Column(name, _indicator(name.replace(text, ""), None), name.replace(text, OWN))
+
+
+def _readings(column: Column, pair: str) -> list[str]:
+    """List the roles that one of this pair's columns could fill, the most literal first.
+
+    FreqAI's ending names the traded pair. Where the strategy's part of the name spells that pair,
+    it may instead be the same for every pair, or the tail of a longer pair's name.
+    """
+    text = pair.replace(":", "")
+    stem = column.name
+    ending = ""
+    if column.pair == OWN:
+        stem, _, timeframe = column.name.rpartition(text)
+        ending = ROLE + timeframe
+    pieces = re.split(f"({_either([text, pair])})", stem)
+    choices = [(piece, ROLE) if piece in (text, pair) else (piece,) for piece in pieces]
+    readings = ("".join(chosen) + ending for chosen in product(*choices))
+    return sorted(readings, key=lambda reading: reading.count(ROLE))
 
 
 def _either(choices: Sequence[object]) -> str:

@@ -1,11 +1,11 @@
 """Columns by the names that the tables print: their groups, and those that settings select."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.spatial.distance import squareform
 
 from freqai_ppo.config.fields import suggestion
 from freqai_ppo.config.keys import WHITELIST, RLConfig
-from freqai_ppo.data.columns import Column, Naming
+from freqai_ppo.data.columns import Column, Naming, spellings
 from freqai_ppo.data.pair import column_names, feature_array, within_range
 from freqai_ppo.errors import UserError
 
@@ -131,12 +131,23 @@ class Features:
         self.settings, self._naming, self._shared = settings, naming, shared
         self._nothing = DataFrame()
         self._categorical: dict[str, set[str]] = {}  # by pair
+        self.trained_roles: Collection[str] = ()  # a frozen shared agent's features
+        self._pairs: Sequence[str] = ()
+        self._columns_of: Callable[[str], Collection[str]] = lambda _: ()
         self._chosen = cache(self._choose)
         self._places = cache(self._place)
         self.columns = cache(self._columns)
 
-    def also_traded(self, pairs: Iterable[str]) -> None:
-        """The config's own list may hold patterns."""
+    def also_traded(
+        self, pairs: Sequence[str], columns_of: Callable[[str], Collection[str]]
+    ) -> None:
+        """Note the traded pairs, since the config's own list may hold patterns.
+
+        `columns_of` gives a pair's column names, or none if it has no candles. It is called only
+        for a shared agent, and only if a feature is named after a traded pair.
+        """
+        self._pairs = tuple(pairs)
+        self._columns_of = cache(columns_of)
         self._naming = replace(self._naming, traded=(*self._naming.traded, *pairs))
 
     def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
@@ -177,6 +188,15 @@ class Features:
         renamed = self._chosen(pair, columns).renamed
         return np.array([index[renamed.get(name, name)] for name in names])
 
+    def _others_have(self, pair: str, role: str) -> bool:
+        """Say whether the frozen agent, or else the first other pair with rows, has this role."""
+        if role in self.trained_roles:
+            return True
+        for other in self._pairs:
+            if other != pair and self._columns_of(other):
+                return any(name in self._columns_of(other) for name in spellings(role, other))
+        return False
+
     def _choose(self, pair: str, columns: tuple[str, ...]) -> _Chosen:
         settings, patterns = self.settings, self.settings.importance.patterns
         made = [name for name in columns if "%" in name]
@@ -185,7 +205,9 @@ class Features:
                 'The strategy makes no features. Add a column whose name starts with "%-" in one '
                 "of its feature_engineering_* methods."
             )
-        sources = self._naming.roles(made, pair) if self._shared else {n: n for n in made}
+        sources = {name: name for name in made}
+        if self._shared:
+            sources = self._naming.roles(made, pair, partial(self._others_have, pair))
         known, own = list(sources), WHITELIST if self._shared else pair
 
         def named(setting: str, wanted: Sequence[str]) -> set[str]:

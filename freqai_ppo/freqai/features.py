@@ -54,6 +54,19 @@ def unlabelled_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrat
     return feature_frame(candles, dk, copy, (), Correlated())
 
 
+def columns_made(strategy: IStrategy, pair: str) -> frozenset[str]:
+    """Return the column names of a pair's feature frame, or none if it cannot be made."""
+    copy = with_provider(strategy)
+    dk = FreqaiDataKitchen(strategy.config, True, pair)  # as a bot's, which needs no timerange
+    try:
+        candles = copy.dp.get_pair_dataframe(pair, strategy.timeframe)
+        if candles.empty:
+            return frozenset()
+        return frozenset(unlabelled_frame(until_freqai(candles, pair, copy), dk, copy).columns)
+    except Exception:  # that pair's own turn will show it
+        return frozenset()
+
+
 def frame_since(
     start: datetime,
     candles: Candles,

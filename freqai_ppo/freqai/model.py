@@ -102,6 +102,7 @@ class PPOModel(BaseReinforcementLearningModel):
             setup.device,
         )
         features = Features(settings.rl, naming_of(config), shared=settings.training.shared)
+        features.trained_roles = setup.frozen.roles if setup.frozen else ()
         # What an analysis books is no record, so it goes where the analysis deletes it.
         records = folders.models / "analysis" if is_analysis(config) else self.folders.records
         store = Store(folders.models, bot=self.live, records_root=records)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from freqtrade.strategy import IStrategy
@@ -10,6 +11,7 @@ from pandas import DataFrame, concat
 from freqai_ppo.agent.predictions import prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.features import columns_made
 from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.trial import has_own_signals, stale_reads, try_signals
@@ -30,7 +32,7 @@ class Vetting:
                 f"Make {strategy.get_strategy_name()} a subclass of freqai_ppo.AgentStrategy, "
                 "as `freqai-ppo switch` does."
             )
-        self._loop.features.also_traded(whitelist_of(strategy))
+        self._loop.features.also_traded(whitelist_of(strategy), partial(columns_made, strategy))
         if self._live:
             check_warm_up(strategy)
         for warning in filter(None, (unknown_rules(strategy), stale_reads(strategy))):

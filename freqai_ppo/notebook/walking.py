@@ -78,6 +78,7 @@ def walk_forward(
     loop = _loop(
         settings, parts, model, list(frames), Path(folder or Path(_own_folder().name) / "notebook")
     )
+    loop.features.also_traded(list(frames), lambda pair: frozenset(frames[pair].columns))
     terms = {"fee": fee, "stoploss": stoploss, "can_short": can_short}
     pairs = []
     for pair, own in frames.items():

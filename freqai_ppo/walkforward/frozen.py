@@ -24,6 +24,7 @@ class Frozen:
                 "`freqai-ppo export` has written."
             ) from error
         self.train_on = WHITELIST if WHITELIST in self.agents else "pair"
+        self.roles = self.agents[WHITELIST].features if WHITELIST in self.agents else ()
 
     def check_market(self, timeframe: str, mode: str) -> None:
         """What can be refused before there are any candles."""

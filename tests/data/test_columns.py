@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from freqai_ppo.config.keys import RLConfig
 from freqai_ppo.data.checks import check_features
 from freqai_ppo.data.columns import Naming
-from freqai_ppo.data.groups import by_correlation, grouping, select
+from freqai_ppo.data.groups import Features, by_correlation, grouping, select
 from freqai_ppo.errors import UserError
 
 BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
@@ -40,6 +42,42 @@ def test_freqais_names_are_read_from_the_right(name, parts):
 def test_own_columns_of_different_pairs_share_a_key():
     keys = {NAMING.parse(f"%-a_gen_{pair.replace(':', '')}_1h", pair).key for pair in (BTC, ETH)}
     assert keys == {"%-a_gen_own_1h"}
+
+
+def shared_features(templates, pairs):
+    """Each pair's frame, as FreqAI names it, and the features of an agent that they share."""
+    frames = {
+        pair: pd.DataFrame(columns=[t.format(pair=pair.replace(":", "")) for t in templates])
+        for pair in pairs
+    }
+    features = Features(RLConfig(), Naming(timeframes=["1h"]), shared=True)
+    features.also_traded(pairs, lambda pair: tuple(frames[pair]))
+    return frames, features
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        ["%-vs_BTC/USDTUSDT"],
+        ["%-vs_BTC/USDTUSDT", "%-vs_ETH/USDTUSDT"],
+        ["%-vs_BTC/USDTUSDT_gen_{pair}_1h"],
+        ["%-{pair}_vs_BTC/USDTUSDT"],
+        ["%-RSI{pair}", "%-{pair}rsi_gen_{pair}_1h"],
+    ],
+)
+def test_a_name_has_the_pair_as_a_role_only_where_it_differs_from_pair_to_pair(roles):
+    frames, features = shared_features(roles, [BTC, ETH, "C/USDT:USDT"])
+    assert {features.names(pair, frame) for pair, frame in frames.items()} == {tuple(roles)}
+
+
+def test_a_pair_with_no_rows_is_passed_over_and_a_plain_name_asks_for_no_other_pair():
+    frames, features = shared_features(["%-vs_BTC/USDTUSDT"], [BTC, SOL, ETH])
+    frames[SOL] = pd.DataFrame()
+    assert features.names(BTC, frames[BTC]) == ("%-vs_BTC/USDTUSDT",)
+
+    frames, features = shared_features(["%-a_gen_{pair}_1h", "%-hour"], [BTC, ETH])
+    del frames[ETH]
+    assert features.names(BTC, frames[BTC]) == ("%-a_gen_{pair}_1h", "%-hour")
 
 
 def test_columns_are_grouped_by_each_part_of_their_names():

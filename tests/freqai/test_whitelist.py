@@ -11,6 +11,7 @@ import pytest
 from freqai_ppo import load_agent
 from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.storage.track_store import TrackStore
+from harness.bots import run_bot, stored_predictions
 from harness.user_dir import BTC, ETH, SOL, STRATEGY
 
 PAIRS = [BTC, ETH, SOL]
@@ -90,6 +91,26 @@ def test_columns_are_matched_by_role_also_for_the_pair_that_is_correlated(again)
     rows = json.loads(again.ours("importance", "--format", "json"))["importance"]
     assert {row["feature"] for row in rows if row["kind"] == "pair"} == {"pair own", f"pair {BTC}"}
     assert "drawdown" in {row["feature"] for row in rows if row["kind"] == "indicator"}
+
+
+@pytest.mark.slow
+def test_a_feature_named_after_a_traded_pair_serves_a_backtest_an_export_and_a_bot(user):
+    named = """        dataframe["%-vs_BTC/USDT:USDT"] = close.pct_change()
+        dataframe[f"%-range_{metadata['pair']}"] = dataframe["high"] / close
+"""
+    line = '        dataframe["%-drawdown"]'
+    user.write_strategy(source=EXPANDED.replace(line, named + line))
+    user.backtest(shared([BTC, ETH]), timerange="20240310-20240320", agents=1)
+    roles = {"%-vs_BTC/USDTUSDT_12_{pair}_1h", "%-range_{pair}_12_{pair}_1h"}
+    assert roles < set(load_agent(user.model_files()[0]).features)
+
+    user.ours("export", "-o", "agent.zip")
+    user.backtest(shared([BTC]), timerange="20240310-20240320", frozen="agent.zip")
+    assert len(user.trades()) > 3
+
+    user.configure(shared([BTC, ETH]), agents=1)
+    run_bot(user, [0, 1])
+    assert stored_predictions(user)["do_predict"].iat[-1] == 1
 
 
 def test_no_result_depends_on_the_whitelists_order_or_the_cores(first, user):
