@@ -74,7 +74,7 @@ class RLConfig(Block):
     refit: Flag = setting(
         None,
         "Once it has its verdict, the agent goes on to learn from the validation rows too.",
-        'true with exact rollouts and train_on "whitelist" or history_days, unless fit is your own',
+        'true with exact rollouts and train_on "whitelist" or history_days',
     )
     cpu_count: Count = setting(None, "Worker processes. Changes no result.", "the usable cores")
     learner: f.one_of("numpy", "sb3") = setting(

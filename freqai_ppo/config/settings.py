@@ -95,7 +95,6 @@ class OwnCode:
     """What a user's model brings, where defaults depend on it."""
 
     env: bool = False
-    fit: bool = False
     timed_reward: bool = False  # one that depends on earlier steps
     callbacks: bool = False
 
@@ -124,15 +123,19 @@ def read_settings(written: Mapping[str, Any], own: OwnCode = OwnCode()) -> Setti
     notes = []
     if rollouts == "exact" and (reason := _must_sample(rl, own)):
         rollouts = "batched"
-        if "rollouts" in rl.given():
-            notes.append(f'rl_config.rollouts is "exact", but actions are sampled: {reason}.')
+        notes.append(f'Rollouts are "batched", not "exact", since {reason}.')
     long = rl.train_on == WHITELIST or rl.history_days is not None
+    if long and rollouts != "exact" and "refit" not in rl.given():
+        notes.append(
+            f'There is no refit with "{rollouts}" rollouts, so agents do not learn from the '
+            "validation rows."
+        )
     noise = {key: ppo[key] for key in _NOISE if key in ppo}
     training = TrainConfig(
         train_on=rl.train_on,
         history_days=rl.history_days,
         combine=rl.combine,
-        refit=rl.given().get("refit", long and rollouts == "exact" and not own.fit),
+        refit=rl.given().get("refit", long and rollouts == "exact"),
         agents=rl.value("agents", subprocess_rollouts=rollouts == "subprocess"),
         learner=rl.learner,
         rollouts=rollouts,

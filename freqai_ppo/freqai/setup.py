@@ -106,7 +106,6 @@ class Parts:
         self._kind = kind
         self.own = OwnCode(
             env=self.reward.env is not MarketEnv,
-            fit=bool(_fits(kind)),
             timed_reward=self.reward.is_timed(),
             callbacks=bool(self.callbacks),
         )

@@ -18,6 +18,7 @@ from freqai_ppo.market.table import EXPOSURE
 
 RECENT = 100  # candles: the half-life of the volatility that rewards are measured in
 _FLOOR = 0.3  # of the usual volatility, so that a market that stood still gets no huge weight
+_SINGLES = 7  # steps whose reward is also computed with no other step beside them
 
 
 class _LoneStep(Step):
@@ -30,9 +31,34 @@ class _LoneStep(Step):
         return super().__getattribute__(name)
 
 
-def lone_step(earned: NDArray, side: NDArray, turnover: NDArray, columns: dict) -> Step:
-    """A step that knows nothing of those before it."""
-    return _LoneStep(earned, side, turnover, np.zeros(0), columns, {})
+def lone_rewards(
+    reward: Reward, earned: NDArray, side: NDArray, turnover: NDArray, columns: dict[str, NDArray]
+) -> NDArray:
+    """Return the rewards of steps that know nothing of each other, or of those before them.
+
+    Each array has an entry for each step. Raises `UserError` if a step's reward changes with the
+    steps beside it, or from one call to the next: a table of such rewards would look ahead.
+    """
+
+    def rewards_of(rows: NDArray) -> NDArray:
+        values = {name: column[rows] for name, column in columns.items()}
+        step = _LoneStep(earned[rows], side[rows], turnover[rows], np.zeros(0), values, {})
+        return np.array(reward(step), float)
+
+    rows = np.arange(len(earned))
+    rewards = rewards_of(rows)
+    if rewards.shape != rows.shape:
+        return rewards  # `checked` names that fault
+    # From the worst step to the best, each alone
+    singles = np.argsort(earned)[np.linspace(0, len(rows) - 1, _SINGLES, dtype=int), None]
+    rounding = 1e-9 * np.abs(rewards).max(initial=0, where=np.isfinite(rewards))
+    for part in (rows[::2], *singles):
+        if not np.allclose(rewards_of(part), rewards[part], 1e-6, rounding, equal_nan=True):
+            raise UserError(
+                "The reward compares steps with each other, or keeps a state, which exact "
+                'rollouts cannot do. Set rl_config.rollouts to "batched".'
+            )
+    return rewards
 
 
 def reward_table(market: Market, own: Reward | None = None, drift: NDArray | float = 0) -> NDArray:
@@ -60,8 +86,8 @@ def reward_table(market: Market, own: Reward | None = None, drift: NDArray | flo
         side, turned = (
             np.repeat(a, len(candle)) for a in (sides[action], turnover[before, action])
         )
-        step = lone_step(earned[before, action], side, turned, columns)
-        earned[before, action] = checked(own(step), candle.shape)
+        rewards = lone_rewards(own, earned[before, action], side, turned, columns)
+        earned[before, action] = checked(rewards, candle.shape)
     return earned
 
 

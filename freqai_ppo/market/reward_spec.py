@@ -1,6 +1,7 @@
 """A user's own reward or environment, on its way to the workers."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import cloudpickle
 import numpy as np
@@ -9,9 +10,13 @@ from numpy.typing import NDArray
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.candles import Market
 from freqai_ppo.market.env import MarketEnv
-from freqai_ppo.market.exact import lone_step
+from freqai_ppo.market.exact import lone_rewards
 from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.market.rewards import Reward
+from freqai_ppo.market.table import EXPOSURE
+
+_TRIAL_RETURNS = (0.0001, 0.001, 0.01, 0.1, 1)  # standard deviations of a step's log return
+_TRIAL_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -26,26 +31,24 @@ class RewardSpec:
         return self.function is not None or self.env is not MarketEnv
 
     def is_timed(self) -> bool:
-        """Whether the function needs more than one step alone, so that actions must be sampled."""
+        """Say whether the function needs more than one step, so that actions must be sampled.
+
+        It is tried on steps from the calmest to ruin. `reward_table` checks the real ones too.
+        """
         if self.function is None:
             return False
         rng = np.random.default_rng(0)
-        earned, sides, *values = rng.normal(0, 0.01, (2 + len(self.columns), 16))
-
-        def reward(function: Reward, rows: slice) -> NDArray:
-            side, columns = np.sign(sides[rows]), dict(zip(self.columns, values, strict=True))
-            columns = {name: 1 + own[rows] for name, own in columns.items()}
-            return function(lone_step(earned[rows], side, np.abs(side), columns))
-
         try:
-            # It may keep a state of its own, or compare episodes with each other.
-            function = cloudpickle.loads(cloudpickle.dumps(self.function))
-            first, _, again, few = (reward(function, np.s_[:n]) for n in (16, 8, 16, 4))
-            return not (
-                np.array_equal(first, again, True) and np.allclose(first[:4], few, 1e-9, 0, True)
-            )
-        except Exception:  # sampling shows a fault as it always has
+            function = cloudpickle.loads(cloudpickle.dumps(self.function))  # it may keep a state
+            for size, lean in product(_TRIAL_RETURNS, (0, -2, 2)):
+                earned = size * rng.normal(lean, 1, _TRIAL_STEPS)
+                side, before = rng.choice(EXPOSURE, (2, _TRIAL_STEPS))
+                columns = {name: rng.uniform(0.1, 1, _TRIAL_STEPS) for name in self.columns}
+                with np.errstate(all="ignore"):
+                    lone_rewards(function, earned, side, np.abs(side - before), columns)
+        except Exception:  # if it is a fault of the reward's, sampling shows it
             return True
+        return False
 
     def plain(self, market: Market, reward: str, start: int = 0) -> MarketEnv:
         if self.function is None:

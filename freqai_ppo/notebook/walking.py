@@ -23,7 +23,7 @@ from freqai_ppo.data.columns import Naming
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.data.window import Panel, Split
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.config import check_windows, dates_of
 from freqai_ppo.freqai.model import PPOModel
@@ -72,6 +72,8 @@ def walk_forward(
     first, parts = next(iter(notes.values())), Parts(model)
     settings = read_settings(merged(first.get("freqai", _PLAIN), dict(freqai or {})), parts.own)
     _refuse_unfit(first, settings, model, fee)
+    for note in settings.notes:
+        logger.info(note)
     frames = {pair: dated(frame, pair) for pair, frame in frames.items()}
     timeframe, step = timeframe_of(frames)
     splits = _splits(frames, timerange or first.get("timerange"), settings, step)

@@ -17,7 +17,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy, mean_of
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Panel, Window
-from freqai_ppo.errors import TrainingError
+from freqai_ppo.errors import TrainingError, logger
 from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
@@ -85,6 +85,11 @@ class Trainer:
         """Go on over the validation rows too. A policy that PPO has not trained stays as it is."""
         run = self.runs.get(window, Run())
         if not (parts := parts_of(agent.policy, run.members)):
+            logger.info(
+                "%s %s: no refit, since fit returned a policy that PPO did not train.",
+                window.name,
+                window.split.label,
+            )
             return agent
 
         def jobs(job: Job) -> list[Job]:

@@ -141,25 +141,31 @@ def test_batched_rollouts_keep_the_defaults_that_were_released():
         ({}, OwnCode(timed_reward=True)),
     ],
 )
-def test_what_cannot_be_exact_is_sampled_with_a_line_if_exact_was_asked_for(rl_config, own):
+def test_what_cannot_be_exact_is_sampled_with_a_line_that_says_why(rl_config, own):
     usual, asked = (
         read_settings({"rl_config": rl_config | more}, own) for more in ({}, {"rollouts": "exact"})
     )
-    assert usual.training == asked.training
-    assert (usual.training.rollouts, usual.notes) == ("batched", ())
-    assert "actions are sampled" in asked.notes[0]
+    assert usual == replace(asked, freqai=usual.freqai)
+    assert usual.training.rollouts == "batched"
+    (note,) = usual.notes
+    assert note.startswith('Rollouts are "batched", not "exact", since ')
 
 
-def test_an_agent_is_refitted_by_default_only_on_a_whitelist_or_a_history_and_with_our_own_fit():
-    def refits(own=OwnCode(), **rl_config):  # noqa: B008
-        return read_settings({"rl_config": rl_config}, own).training.refit
+def test_an_agent_is_refitted_by_default_only_on_a_whitelist_or_a_history():
+    def refits(**rl_config):
+        return read_settings({"rl_config": rl_config}).training.refit
 
-    assert [refits(train_on="whitelist"), refits(history_days="all"), refits(refit=True)] == [
-        True
-    ] * 3
-    assert not any(
-        [refits(), refits(OwnCode(fit=True), history_days=9), refits(history_days=9, refit=False)]
-    )
+    assert all([refits(train_on="whitelist"), refits(history_days="all"), refits(refit=True)])
+    assert not any([refits(), refits(history_days=9, refit=False)])
+
+
+@pytest.mark.parametrize("own", [OwnCode(timed_reward=True), OwnCode(env=True)])
+def test_the_log_says_when_a_reward_turns_the_refit_off(own):
+    settings = read_settings({"rl_config": {"train_on": "whitelist"}}, own)
+    assert not settings.training.refit
+    assert settings.notes[-1].startswith("There is no refit with ")
+    chosen = read_settings({"rl_config": {"train_on": "whitelist", "refit": False}}, own)
+    assert "refit" not in str(chosen.notes)
 
 
 @pytest.mark.parametrize(

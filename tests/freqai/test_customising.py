@@ -10,8 +10,9 @@ from stable_baselines3.common.callbacks import CheckpointCallback, StopTrainingO
 
 from freqai_ppo import PPOModel, load_agent
 from freqai_ppo.cli.example import EXAMPLE
+from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.setup import CALLED, callbacks_of, code_digest, refuse_unused
+from freqai_ppo.freqai.setup import CALLED, Parts, callbacks_of, code_digest, refuse_unused
 from harness.bots import run_bot
 from harness.user_dir import BTC, ETH
 from tests.docs import example
@@ -45,6 +46,18 @@ def test_fit_is_called_once_for_each_window_that_a_backtest_a_bot_or_tuning_trai
     assert calls() == [f"{BTC} (900, 3)"] * 2
     user.ours("tune", "-c", "config.json", *user.dates(), "--trials", 1)
     assert len(calls()) == 4  # three folds, and the final period
+
+
+def test_a_fit_that_only_takes_notes_changes_nothing_of_the_learner():
+    class Noting(PPOModel):
+        def fit(self, data_dictionary, dk, **kwargs):
+            print(dk.pair)
+            return super().fit(data_dictionary, dk, **kwargs)
+
+    shared = {"rl_config": {"train_on": "whitelist"}}
+    noting, plain = (read_settings(shared, Parts(model).own) for model in (Noting, PPOModel))
+    assert noting == plain
+    assert noting.training.refit
 
 
 def test_the_agent_that_an_override_returns_is_traded_on_a_rerun_too(user):

@@ -208,7 +208,7 @@ def test_sizing_an_own_reward_the_baseline_and_continual_learning_work_with_it(u
     changes = shared(continual_learning=True)
     changes["freqai"]["rl_config"]["train_cycles"] = 8
     log = user.backtest(changes, model, sizing={}, baseline=True, agents=1, rollouts="exact")
-    assert "actions are sampled: sizing" in log
+    assert '"batched", not "exact", since sizing' in log
     assert log.count("LightGBM on the same rows") == 2
     assert not re.search("starts afresh|ERROR", log)
     assert set(user.trades()["pair"]) == set(PAIRS)

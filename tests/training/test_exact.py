@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.logger import Logger
 
 from freqai_ppo import differential_sharpe, drawdown_penalty, holding_cost
+from freqai_ppo.errors import UserError
 from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.candles import Markets, observe
 from freqai_ppo.market.exact import reward_table
@@ -128,6 +129,16 @@ def remembering():
     return reward
 
 
+def after(loss, penalty):
+    """A reward that looks at `penalty` only when a step has lost this much."""
+
+    def reward(step):
+        lost = step.log_return < loss
+        return step.log_return - lost * penalty(step) if lost.any() else step.log_return
+
+    return reward
+
+
 @pytest.mark.parametrize(
     ("reward", "timed"),
     [
@@ -140,7 +151,28 @@ def remembering():
         (lambda step: replace(step, turnover=0).duration, True),
         (lambda step: step.log_return / step.log_return.std(), True),
         (remembering(), True),
+        (after(-0.05, lambda step: step.log_return.mean()), True),
+        (after(-1, lambda step: step.memory.get("losses", 0)), True),
+        (lambda step: step.log_return - 0.01 * (step.log_return.min() < -0.2), True),
+        (lambda step: step.log_return - step.log_return.max() * (step.turnover == 2), True),
+        (after(-0.05, lambda step: step.turnover), False),
+        (lambda step: np.log1p(step.log_return.astype(np.float32)), False),
+        (lambda step: np.subtract(step.log_return, 0.001, out=step.log_return), False),
     ],
 )
 def test_a_reward_that_needs_more_than_one_step_keeps_sampling(reward, timed):
     assert RewardSpec(reward, columns=("atr",)).is_timed() is timed
+
+
+def test_a_reward_that_compares_steps_only_on_the_real_rows_gets_no_table():
+    def reward(step):
+        return step.log_return - (step.columns["rsi"] > 70) * step.log_return.mean()
+
+    market = random_market(0)
+    calm, hot = (
+        replace(market, columns={"rsi": np.full(len(market.prices.opens), rsi)}) for rsi in (50, 80)
+    )
+    assert not RewardSpec(reward, columns=("rsi",)).is_timed()
+    np.testing.assert_array_equal(reward_table(calm, reward), reward_table(calm))
+    with pytest.raises(UserError, match=r'compares steps .* rl_config\.rollouts to "batched"'):
+        reward_table(hot, reward)

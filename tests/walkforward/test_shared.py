@@ -81,6 +81,13 @@ def test_a_refitted_agent_keeps_its_verdict_and_is_what_sb3_and_load_agent_open(
     np.testing.assert_allclose(theirs.detach(), ours, atol=1e-5)
 
 
+def test_a_policy_that_fit_has_changed_is_traded_as_it_is_and_the_log_says_so(walk, caplog):
+    with caplog.at_level("INFO"):
+        ((agent, _),) = walk(fit=fit_follower)
+    assert not agent.record.refitted
+    assert "no refit, since fit returned a policy that PPO did not train" in caplog.text
+
+
 def test_a_refit_learns_what_only_the_validation_rows_show(walk):
     def late(data):
         features = data.features.copy()
