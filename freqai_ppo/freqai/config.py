@@ -39,6 +39,7 @@ def load_settings(config: Config, code: OwnCode) -> Settings:
     freqai, own = config["freqai"], as_written(config)
     settings = read_settings(own, code)
     check_early(config)
+    _hide_api_secrets(config)
     if settings.rl.ray_address:
         require_ray()
     if warning := untested_release():
@@ -52,6 +53,16 @@ def load_settings(config: Config, code: OwnCode) -> Settings:
     given = freqai.get("rl_config", {}).items()
     freqai["rl_config"] = _NEEDED | {key: value for key, value in given if value is not None}
     return settings
+
+
+def _hide_api_secrets(config: Config) -> None:
+    """Blank them in the copy that freqtrade puts into a result, where it blanks only the password.
+
+    A backtest from FreqUI cannot do without them, so keeping them in another file is not enough.
+    """
+    server = lookup(config, "original_config.api_server") or {}
+    for key in server.keys() & {"jwt_secret_key", "ws_token"}:
+        server[key] = "REDACTED"
 
 
 def check_early(config: Config) -> None:

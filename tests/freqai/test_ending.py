@@ -2,6 +2,7 @@
 
 import json
 import socket
+import zipfile
 
 import httpx
 import pytest
@@ -46,6 +47,7 @@ def server(user):
         "username": "user",
         "password": "password",
         "jwt_secret_key": "made up for this test, and long enough",
+        "ws_token": "made up as well",
     }
     user.write_strategy(source=STRATEGY + WITNESS)
     user.configure({"api_server": api}, agents=1)
@@ -68,3 +70,10 @@ def test_each_backtest_from_the_server_is_compared_at_once_and_leaves_nothing(us
         assert tracks.backtest().booked.trades == len(user.trades())
     *_, second, third = (line for line in user.output.read_text().splitlines() if "Left" in line)
     assert second == third
+
+    results = sorted(user.user_data.glob("backtest_results/*.zip"))
+    assert results
+    for path in results:
+        with zipfile.ZipFile(path) as result:
+            copied = json.loads(result.read(f"{path.stem}_config.json"))["api_server"]
+        assert copied["jwt_secret_key"] == copied["ws_token"] == "REDACTED"
