@@ -14,6 +14,7 @@ from freqai_ppo.freqai.backtest import Backtest
 from freqai_ppo.freqai.config import is_backtest
 from freqai_ppo.freqai.loading import Loader, check_trimming, first_signals, padded, splits_of
 from freqai_ppo.freqai.market import READ_ONLY
+from freqai_ppo.freqai.rows import check_handed
 from freqai_ppo.freqai.series import frozen_informatives
 from freqai_ppo.freqai.vetting import Vetting, idle
 from freqai_ppo.memory import trim_memory
@@ -47,6 +48,9 @@ class Analysis:
             if trains and not shared and self.loop.trainer.takes_all_pairs:
                 with backtest.stopping_workers():
                     self._trade(self._shared(self.untrained(partial(analyse, data))[0]))
+            elif trains and not shared:  # a shared agent's panel has all pairs anyway
+                self._loader = Loader(strategy, self.loop)
+                self._loader.load_ahead(data)
             frames = {pair: backtest.gated(frame) for pair, frame in analyse(data).items()}
         finally:
             self._loader, backtest.last = None, ""
@@ -64,6 +68,7 @@ class Analysis:
         self, candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> tuple[DataFrame, DataFrame]:
         """Its frame with the predictions, and the features that are to stay in it."""
+        check_handed(strategy, dk.pair, candles)
         backtest, frame, kept = self.backtest, candles, DataFrame()
         loader = self._loader = self._loader or Loader(strategy, self.loop)
         if self._gathered is not None:

@@ -17,11 +17,12 @@ from freqai_ppo.data.window import Fold, TooEarlyError, trainable
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.freqai.config import model_class
 from freqai_ppo.freqai.coverage import candle_findings, exchange_findings, funding_findings
-from freqai_ppo.freqai.estimates import Size, memory_findings, size_of, time_finding
+from freqai_ppo.freqai.estimates import Size, memory_finding, size_of, time_finding
 from freqai_ppo.freqai.finding import NOTE, OK, PROBLEM, Finding, Say, log_as_notes
 from freqai_ppo.freqai.model import Frames, PPOModel
 from freqai_ppo.freqai.offline import plain_errors
 from freqai_ppo.freqai.rerun import elsewhere
+from freqai_ppo.freqai.rows import check_started
 from freqai_ppo.freqai.trial import naming_old_columns, place_of
 from freqai_ppo.freqai.unconnected import unconnected
 from freqai_ppo.text import count, listed
@@ -77,13 +78,17 @@ def _strategy(backtesting: Backtesting, strategy: IStrategy) -> Iterator[Finding
     yield from candle_findings(strategy, pairs)
     yield from funding_findings(strategy, settings, pairs, model.loop.lacks)
     data = backtesting.load_bt_data()[0]
-    yield from memory_findings(size := size_of(data, strategy, settings), settings)
+    size = size_of(data, strategy, settings)
     sample = _sample(data, size, config)
     with naming_old_columns(strategy):
         folds, frames = model.untrained(sample, strategy)
         model.loop.lacks.say()
         for pair, frame in frames.items():
+            if not folds:
+                check_started(strategy, pair, frame)
             strategy.ft_advise_signals(frame, {"pair": pair})
+    features = max((len(rows.names) for panel, _ in folds for rows in panel), default=0)
+    yield memory_finding(size, features, settings)
     others = f" The other {len(data) - len(sample)} were not run." * (len(sample) < len(data))
     yield Finding(OK, f"The strategy runs to its signals on {listed(list(sample))}.{others}")
     yield from _windows(model, folds, len(data) / len(sample))

@@ -1,7 +1,6 @@
 """The doctor's estimates of memory and time."""
 
 import math
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -37,8 +36,14 @@ class Size(NamedTuple):
     """Of the largest frame, before it is built."""
 
     candles: int
-    columns: int
+    columns: int  # the features that FreqAI multiplies by period, timeframe, pair and shift
     pairs: int  # that are held at once
+
+    @property
+    def process_bytes(self) -> float:
+        """Estimate the memory of freqtrade's own process."""
+        values = self.candles * self.columns * (self.pairs + 1) / 2  # other pairs only as arrays
+        return PROCESS_BYTES + values * BYTES_A_VALUE
 
 
 def size_of(data: dict[str, DataFrame], strategy: IStrategy, settings: Settings) -> Size:
@@ -60,21 +65,34 @@ def size_of(data: dict[str, DataFrame], strategy: IStrategy, settings: Settings)
             candles, int(dates.between(settings.window_start(span.startdt), span.stopdt).sum())
         )
     refuse_huge(candles, columns, pair)
-    return Size(candles, columns, len(data) if training.shared else 1)
+    frame = Size(candles, columns, len(data) if training.shared else 1)
+    _refuse_oversized(frame)
+    return frame
 
 
-def memory_findings(frame: Size, settings: Settings) -> Iterator[Finding]:
-    values = frame.candles * frame.columns * (frame.pairs + 1) / 2  # the others only as arrays
-    own, machine = PROCESS_BYTES + values * BYTES_A_VALUE, psutil.virtual_memory()
-    memory = own + settings.cpu_count * WORKER_BYTES
+def memory_finding(frame: Size, features: int, settings: Settings) -> Finding:
+    """Say whether the backtest fits in memory. `features` counts those that an agent gets."""
+    frame = frame._replace(columns=max(frame.columns, features))  # excluded ones are made too
+    _refuse_oversized(frame)
+    needed = frame.process_bytes + settings.cpu_count * WORKER_BYTES
+    free = psutil.virtual_memory().available
     text = (
-        f"About {frame.columns:,} features on {frame.candles:,} candles need about {size(memory)}, "
-        f"of {size(machine.available)} free."
+        f"{count(features, 'feature')} on {frame.candles:,} candles will need about "
+        f"{size(needed)}, of {size(free)} free."
     )
-    if own > machine.total + psutil.swap_memory().total:
-        raise UserError(f"{text} Make fewer, or shorten the timerange.")
-    fits = memory < machine.available
-    yield Finding(OK if fits else NOTE, text + " Make fewer, or lower cpu_count." * (not fits))
+    if needed < free:
+        return Finding(OK, text)
+    return Finding(NOTE, f"{text} Make fewer, or lower cpu_count.")
+
+
+def _refuse_oversized(frame: Size) -> None:
+    total = psutil.virtual_memory().total + psutil.swap_memory().total
+    if frame.process_bytes > total:
+        raise UserError(
+            f"At least {frame.columns:,} features on {frame.candles:,} candles need about "
+            f"{size(frame.process_bytes)}, and this machine has {size(total)}. Make fewer, or "
+            "shorten the timerange."
+        )
 
 
 def time_finding(window: Window, windows: int, settings: Settings) -> Finding:

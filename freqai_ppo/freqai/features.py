@@ -14,9 +14,14 @@ from pandas import DataFrame
 from freqai_ppo.data.gaps import Gap, without_stale
 from freqai_ppo.data.pair import refuse_huge
 from freqai_ppo.data.window import TooEarlyError
-from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.copies import Overlay, with_provider
 from freqai_ppo.freqai.correlated import Correlated
+from freqai_ppo.freqai.rows import (
+    check_indicators,
+    never_started,
+    row_dates,
+    with_row_checks,
+)
 from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
 
@@ -41,8 +46,9 @@ def feature_frame(
     gaps: Sequence[Gap],
     correlated: Correlated,
 ) -> DataFrame:
+    """Run the strategy's feature methods as FreqAI does, and check what each returns."""
     frame = correlated.kitchen(dk).use_strategy_to_populate_indicators(
-        strategy, prediction_dataframe=candles, pair=dk.pair
+        with_row_checks(strategy), prediction_dataframe=candles, pair=dk.pair
     )
     return without_stale(dk.remove_special_chars_from_feature_names(frame), gaps)
 
@@ -115,22 +121,23 @@ def frame_since(
 
 
 def until_freqai(candles: DataFrame, pair: str, copy: Any) -> DataFrame:
+    """Run a copy of the strategy up to `freqai.start`, and return the frame that it hands over."""
+
     def start(dataframe: DataFrame, *_: Any, **__: Any) -> NoReturn:
         raise _Reached(dataframe)
 
     copy.freqai = Overlay(copy.freqai, start=start)
+    dates = row_dates(candles)
     try:
         copy.advise_indicators(candles, {"pair": pair})
     except _Reached as reached:
+        check_indicators(copy, pair, dates, reached.args[0])
         return reached.args[0]
-    raise UserError(
-        f"populate_indicators does not call self.freqai.start for {pair}. Call it for every pair, "
-        "or take that one off the whitelist."
-    )
+    raise never_started(copy, pair)
 
 
 def expected_columns(candles: DataFrame, pair: str, strategy: IStrategy) -> int:
-    """How many features FreqAI will make, from one call of each method on a few candles."""
+    """Count the features that FreqAI will expand, from one call of each method on a few candles."""
     parameters = strategy.config["freqai"]["feature_parameters"]
     periods = parameters["indicator_periods_candles"]
     few = candles.tail(2 * max(periods) + 50).reset_index(drop=True)

@@ -16,8 +16,6 @@ from pandas import DataFrame
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Split
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.copies import with_provider
-from freqai_ppo.freqai.features import until_freqai
 from freqai_ppo.freqai.loading import Loader, splits_of
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.offline import plain_errors
@@ -53,11 +51,12 @@ class Source:
         strategy, loop = self.strategy, self.model.loop
         config, loader = loop.settings.training, Loader(strategy, loop)
         for pair in strategy.dp.current_whitelist() if config.shared else self.candles:
-            if config.shared or config.history_days:
-                yield from filter(None, [loader.history(pair, self.splits)])
+            if config.shared:
+                loaded = loader.history(pair, self.splits)
             else:
-                own = until_freqai(self.candles[pair].copy(), pair, with_provider(strategy))
-                yield loader.pair(own, FreqaiDataKitchen(strategy.config, False, pair))
+                loaded = loader.for_training(pair, self.candles[pair], self.splits)
+            if loaded:
+                yield loaded
         loop.lacks.say()
 
 

@@ -14,13 +14,23 @@ from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.copies import with_provider
 from freqai_ppo.freqai.correlated import Correlated
-from freqai_ppo.freqai.features import Featured, check_size, feature_frame, frame_since
+from freqai_ppo.freqai.features import (
+    Featured,
+    check_size,
+    feature_frame,
+    frame_since,
+    until_freqai,
+)
 from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
 from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import moment
 from freqai_ppo.walkforward.loop import WalkForward
+
+HELD_VALUES = 40_000_000  # candles times columns, of the pairs that wait for their turn to train
+Loaded = tuple[DataFrame, PairData]  # a pair's feature frame, and its arrays
 
 
 def splits_of(dk: FreqaiDataKitchen, settings: Settings) -> list[Split]:
@@ -39,10 +49,42 @@ class Loader:
         self._handed, self._stored = Correlated(), Correlated()  # by where the candles come from
         # The pairs whose frames are as they were before, once FreqAI has dropped the features
         self.bare: set[str] = set()
+        self._held: dict[str, Loaded] = {}  # by pair, from `load_ahead`
+        # Feature methods that set attributes must run on the strategy itself, in the pair's turn.
+        self._stateful = False
 
-    def pair(self, candles: DataFrame, dk: FreqaiDataKitchen) -> tuple[DataFrame, PairData]:
-        """From the candles that freqtrade hands over."""
-        strategy, config = self._strategy, self._config
+    def load_ahead(self, data: dict[str, DataFrame]) -> None:
+        """Make every pair's rows now, so that a fault in the last is not found after a training.
+
+        Those that are too many to hold are made again in their turn.
+        """
+        splits = splits_of(FreqaiDataKitchen(self._strategy.config), self._loop.settings)
+        values = 0
+        for pair, candles in data.items():
+            loaded = self.for_training(pair, candles, splits)
+            values += loaded[0].size if loaded else 0
+            if loaded and values <= HELD_VALUES and not self._stateful:
+                self._held[pair] = loaded
+
+    def for_training(self, pair: str, candles: DataFrame, splits: list[Split]) -> Loaded | None:
+        """Make the rows that a pair's own agents get, from the candles that freqtrade loaded."""
+        if self._config.history_days:
+            return self.history(pair, splits)
+        copy = with_provider(self._strategy)
+        given = until_freqai(candles.copy(), pair, copy)
+        before = dict(vars(copy))
+        loaded = self._featured(given, FreqaiDataKitchen(copy.config, False, pair), copy)
+        self._stateful |= any(before.get(name) is not value for name, value in vars(copy).items())
+        return loaded
+
+    def pair(self, candles: DataFrame, dk: FreqaiDataKitchen) -> Loaded:
+        """Make a pair's rows from the frame that the strategy hands to FreqAI."""
+        if dk.pair in self._held and not self._config.history_days:
+            return self._held.pop(dk.pair)
+        return self._featured(candles, dk, self._strategy)
+
+    def _featured(self, candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy) -> Loaded:
+        config = self._config
         check_size(candles, dk.pair, strategy)
         gaps = find_gaps(candles, dk.pair, strategy)
         frame = feature_frame(candles, dk, strategy, gaps, self._handed)
@@ -62,8 +104,10 @@ class Loader:
                 refuse_huge(rows := rows + len(data.dates), len(data.names), "The whitelist")
         return Panel(*pairs, shared=config.shared)
 
-    def history(self, pair: str, splits: list[Split]) -> tuple[DataFrame, PairData] | None:
-        """From the stored candles, if there are any for these splits."""
+    def history(self, pair: str, splits: list[Split]) -> Loaded | None:
+        """Make a pair's rows from the stored candles, if there are any for these splits."""
+        if pair in self._held:
+            return self._held.pop(pair)
         strategy, start = self._strategy, splits[0].start
         stored = cache(partial(stored_candles, strategy))
 

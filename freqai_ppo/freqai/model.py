@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, ClassVar
 
@@ -39,6 +39,7 @@ from freqai_ppo.freqai.early import started_pool
 from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
 from freqai_ppo.freqai.fills import FORCED
 from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
+from freqai_ppo.freqai.rows import check_handed
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.vetting import Vetting, with_kept
@@ -158,10 +159,13 @@ class PPOModel(BaseReinforcementLearningModel):
             host = self._host = self._host or self._new_host(strategy)
             trader = self.trader = self.trader or self._new_trader(host)
             host.read_trades()
-            gaps = host.gaps(candles := with_true_dates(dataframe), dk.pair)
-            unlabelled = partial(unlabelled_frame, candles, dk, strategy)
-            self._vetting.try_signals(unlabelled, dk.pair, strategy)
-            frame = feature_frame(candles, dk, strategy, gaps, self._correlated)
+            with self.running_code(dk.pair, strategy):
+                check_handed(strategy, dk.pair, dataframe)
+                candles = with_true_dates(dataframe)
+                gaps = host.gaps(candles, dk.pair)
+                unlabelled = partial(unlabelled_frame, candles, dk, strategy)
+                self._vetting.try_signals(unlabelled, dk.pair, strategy)
+                frame = feature_frame(candles, dk, strategy, gaps, self._correlated)
             answer = partial(trader.answer, dk.pair, frame, gaps)
             candle = frame["date"].iat[-1]
             dk.return_dataframe, self._kept = self.answers.result(dk.pair, candle, answer)
@@ -187,6 +191,10 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def check_strategy(self, strategy: IStrategy) -> None:
         self._vetting.check(strategy)
+
+    def running_code(self, pair: str, strategy: IStrategy) -> AbstractContextManager[None]:
+        """Return the context in which a bot or a plot runs the strategy's code on a pair."""
+        return self._vetting.running_code(pair, strategy)
 
     def filled(self, fill: Fill) -> None:
         """A bot's order. freqtrade can report one before the first candle."""

@@ -39,6 +39,7 @@ from freqai_ppo.freqai.config import (
 from freqai_ppo.freqai.deletion import before_deletion
 from freqai_ppo.freqai.early import start_workers
 from freqai_ppo.freqai.fills import noting_fills
+from freqai_ppo.freqai.rows import check_indicators, check_started, row_dates
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.freqai.watch import Watch
 from freqai_ppo.live.aside import NotYet
@@ -148,6 +149,19 @@ class AgentStrategy(IStrategy):
         """Only here does a backtest show all of its pairs at once."""
         with stopping_freqtrade():
             return self.freqai.analyse_all(data, self, super().advise_all_indicators)
+
+    def advise_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        """Run `populate_indicators`, and check that it returns the candles with predictions."""
+        dates = row_dates(dataframe)
+        frame = super().advise_indicators(dataframe, metadata)
+        check_indicators(self, metadata["pair"], dates, frame)
+        check_started(self, metadata["pair"], frame)
+        return frame
+
+    def analyze_ticker(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        """Analyse one pair, for a bot or a plot."""
+        with self.freqai.running_code(metadata["pair"], self):
+            return super().analyze_ticker(dataframe, metadata)
 
     def analyze(self, pairs: list[str]) -> None:
         """Once in each of a bot's loops, after its pair list is made and before any exit."""

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from freqtrade.constants import DEFAULT_DATAFRAME_COLUMNS
 from freqtrade.strategy import IStrategy
@@ -14,6 +15,7 @@ from freqai_ppo.agent.predictions import labels
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.copies import Overlay, with_provider
 from freqai_ppo.freqai.old_labels import CALLBACKS, SIGNALS, OldLabels
+from freqai_ppo.freqai.rows import check_indicators, row_dates
 from freqai_ppo.freqai.source import Place, code_of, is_users, is_users_file
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.text import command_line, printable
@@ -24,13 +26,25 @@ def has_own_signals(strategy: IStrategy) -> bool:
 
 
 def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
-    """`idle` is what `freqai.start` returns while there is no agent."""
-    copy, about = with_provider(strategy), {"pair": pair}
-    copy.freqai = Overlay(strategy.freqai, start=lambda *_, **__: idle.copy())
+    """Run the strategy from its candles to its signals, and raise for what would stop it later.
+
+    `idle` is what `freqai.start` returns while there is no agent.
+    """
+    dates = row_dates(idle)
+
+    def start(dataframe: DataFrame, *_: Any, **__: Any) -> DataFrame:
+        check_indicators(strategy, pair, dates, dataframe)
+        return idle.copy()
+
+    about = {"pair": pair}
+    copy = with_provider(strategy)
+    copy.freqai = Overlay(strategy.freqai, start=start)
     try:
         with naming_old_columns(strategy):
             candles = idle[DEFAULT_DATAFRAME_COLUMNS].copy()
-            copy.ft_advise_signals(copy.advise_indicators(candles, about), about)
+            frame = copy.advise_indicators(candles, about)
+            check_indicators(strategy, pair, dates, frame)
+            copy.ft_advise_signals(frame, about)
     except UserError:
         raise
     except Exception:

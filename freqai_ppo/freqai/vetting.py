@@ -1,10 +1,11 @@
 """What the model checks of its strategy, once, before anything is trained."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
+from freqtrade.exceptions import OperationalException
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, concat
 
@@ -12,9 +13,12 @@ from freqai_ppo.agent.predictions import prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.features import columns_made
+from freqai_ppo.freqai.host import stop_bot
 from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
+from freqai_ppo.freqai.rows import StrategyCodeError
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.trial import has_own_signals, stale_reads, try_signals
+from freqai_ppo.freqai.watch import open_trades
 from freqai_ppo.walkforward.loop import WalkForward
 
 
@@ -22,6 +26,7 @@ class Vetting:
     def __init__(self, loop: WalkForward, *, live: bool) -> None:
         self._loop, self._live = loop, live
         self._checked = self._tried = False
+        self._faulty: set[str] = set()  # the pairs on which the strategy's code last failed
 
     def check(self, strategy: IStrategy) -> None:
         if self._checked:
@@ -38,6 +43,23 @@ class Vetting:
         for warning in filter(None, (unknown_rules(strategy), stale_reads(strategy))):
             logger.warning(warning)
         self._checked = True
+
+    @contextmanager
+    def running_code(self, pair: str, strategy: IStrategy) -> Iterator[None]:
+        """Stop freqtrade for a fault of the strategy's code, unless a bot has other work.
+
+        Its other pairs go on, and so do the stop-losses of its open trades.
+        """
+        try:
+            yield
+        except StrategyCodeError as error:
+            if not self._live:
+                raise OperationalException(str(error)) from error
+            self._faulty.add(pair)
+            if self._faulty.issuperset(whitelist_of(strategy)) and not open_trades():
+                stop_bot(error)
+            raise ValueError(str(error)) from None  # freqtrade logs it, and tries again
+        self._faulty.discard(pair)
 
     def try_signals(
         self, features: Callable[[], DataFrame], pair: str, strategy: IStrategy

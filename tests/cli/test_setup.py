@@ -16,7 +16,8 @@ def test_the_doctor_passes_a_sound_setup_and_writes_no_model(user):
     user.configure({"strategy": "PPOStrategy"})
     text = user.ours("doctor", "-c", "config.json", *user.dates())
     assert f"{BTC} 1h covers it all." in text
-    assert "About 10 features on 1,881 candles" in text  # 70 days, the warm-up and the last open
+    # 4 for each of 2 periods, 2 basic and 2 standard; 70 days, the warm-up and the last open
+    assert "12 features on 1,881 candles" in text
     assert re.search(r"2 windows will take about \d+ s", text)
     assert all(line.startswith("ok ") for line in text.splitlines())
     assert list(user.models.parent.iterdir()) == []

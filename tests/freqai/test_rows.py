@@ -1,0 +1,165 @@
+"""Strategy code that changes the rows, or passes FreqAI by, is named before any training."""
+
+import re
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from freqai_ppo.freqai.rows import StrategyCodeError, check_handed, with_row_checks
+from harness.bots import bot_trades, run_bot
+from harness.user_dir import BTC, ETH, STRATEGY
+
+METHODS = (
+    "feature_engineering_expand_all",
+    "feature_engineering_expand_basic",
+    "feature_engineering_standard",
+    "set_freqai_targets",
+)
+HOUR = pd.Timedelta(hours=1)
+BOTH = {"exchange": {"pair_whitelist": [BTC, ETH]}}
+ONE = {"timerange": "20240310-20240320", "agents": 1}
+REPEATS_ETH = """if metadata["pair"].startswith("ETH"):
+            twice = dataframe[["date"]].iloc[[*range(len(dataframe)), 5]]
+            dataframe = dataframe.merge(twice, on="date", how="left")"""
+OWN_RULE = """
+from freqtrade.strategy import IStrategy
+
+class Rule(IStrategy):
+    stoploss = -0.1
+    minimal_roi = {}
+
+    def populate_indicators(self, dataframe, metadata):
+        return dataframe.assign(stretch=dataframe["close"].pct_change(24))
+
+    def populate_entry_trend(self, dataframe, metadata):
+        return dataframe.assign(enter_long=dataframe["stretch"] < -0.02)
+
+    def populate_exit_trend(self, dataframe, metadata):
+        return dataframe.assign(exit_long=dataframe["stretch"] > 0)
+"""
+SWITCHED_RULE = f"""{OWN_RULE}
+from freqai_ppo import AgentStrategy
+
+class Mine(Rule, AgentStrategy):
+    populate_entry_trend = AgentStrategy.populate_entry_trend
+    populate_exit_trend = AgentStrategy.populate_exit_trend
+"""
+
+
+def candles():
+    dates = pd.date_range("2024-01-01", periods=10, freq="h", tz="UTC")
+    return pd.DataFrame({"date": dates, "close": range(10)})
+
+
+def run_checked(name, change, frame):
+    strategy = SimpleNamespace(**dict.fromkeys(METHODS, lambda frame, metadata: change(frame)))
+    return getattr(with_row_checks(strategy), name)(frame, metadata={"pair": "A/B", "tf": "1h"})
+
+
+def shift_in_place(frame):
+    frame.loc[:, "date"] += HOUR
+    return frame
+
+
+CHANGES = {
+    "repeats 1 row, the first at 2024-01-01 03:00": lambda f: f.iloc[sorted([*range(10), 3])],
+    "drops 1 row, the first at 2024-01-01 04:00": lambda f: f[f["close"] != 4],
+    "changes the dates: 2024-01-01 00:00:00+00:00 is missing": shift_in_place,
+    "adds 1 row, the first at 2024-01-01 10:00": lambda f: pd.concat(
+        [f, f.tail(1).assign(date=f["date"] + HOUR)]
+    ),
+    "reorders the rows": lambda f: f[::-1],
+    "changes the dates": lambda f: f.assign(date=f["date"].dt.tz_localize(None)),
+    "returns no DataFrame": lambda f: None,
+    "returns no single `date` column": lambda f: f.set_index("date"),
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("words", CHANGES)
+def test_a_change_of_the_rows_is_named_with_its_method_and_first_date(name, words):
+    with pytest.raises(StrategyCodeError, match=re.escape(f"On A/B 1h, {name} {words}")):
+        run_checked(name, CHANGES[words], candles())
+
+
+@pytest.mark.parametrize("kind", ["datetime64[ms, UTC]", "datetime64[ns, UTC]", object])
+def test_a_merge_that_keeps_the_rows_passes_whatever_type_the_dates_have(kind):
+    def merged(frame):
+        frame["date"] = pd.to_datetime(frame["date"]).dt.as_unit("s")
+        return frame.merge(frame.iloc[::2].rename(columns={"close": "%-x"}), "left", "date")
+
+    frame = run_checked(METHODS[2], merged, candles().astype({"date": kind}))
+    assert frame["%-x"].count() == 5
+
+
+@pytest.mark.parametrize(
+    ("rows", "unchecked", "words"),
+    [
+        ([0, 1, 1, 2], True, "repeats 1 row"),
+        ([1, 0, 2], True, "reorders"),
+        ([0, 1, 3], False, "drops 1 row, the first at 2024-01-01 02:00"),
+    ],
+)
+def test_the_frame_that_freqai_gets_must_have_each_candle_once(rows, unchecked, words):
+    strategy = SimpleNamespace(timeframe="1h", disable_dataframe_checks=unchecked)
+    check_handed(strategy, "A/B", candles())
+    check_handed(strategy, "A/B", candles().astype({"date": object}))
+    with pytest.raises(StrategyCodeError, match=f"populate_indicators {words}"):
+        check_handed(strategy, "A/B", candles().iloc[rows])
+
+
+@pytest.mark.parametrize("train_on", ["pair", "whitelist"])
+def test_repeated_rows_of_the_last_pair_stop_a_backtest_before_the_first_trains(user, train_on):
+    user.write_strategy(REPEATS_ETH)
+    log = user.backtest(BOTH, status=2, train_on=train_on, **ONE)
+    assert f"On {ETH}, feature_engineering_standard repeats 1 row, the first at 2024-01" in log
+    assert not user.model_files()
+    assert not list(user.user_data.rglob("report.html"))
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        "self.freqai.start(dataframe.iloc[3:], metadata, self)",
+        "self.freqai.start(dataframe, metadata, self).iloc[3:]",
+    ],
+)
+def test_rows_that_populate_indicators_drops_stop_a_backtest_before_any_training(user, returned):
+    method = f"\n    def populate_indicators(self, dataframe, metadata):\n        return {returned}"
+    user.write_strategy(source=STRATEGY + method)
+    assert "populate_indicators drops 3 rows" in user.backtest(status=2, **ONE)
+    assert not user.model_files()
+
+
+def test_what_a_feature_method_notes_on_the_strategy_is_of_the_pair_in_hand(user):
+    method = """
+    def populate_indicators(self, dataframe, metadata):
+        return self.freqai.start(dataframe, metadata, self).assign(noted=self.noted)
+    """
+    user.write_strategy('self.noted = metadata["pair"]', STRATEGY + method)
+    user.backtest(BOTH, train_cycles=1, **ONE)
+    assert [user.frame(pair)["noted"].iat[0] for pair in (BTC, ETH)] == [BTC, ETH]
+
+
+def test_a_bot_trades_its_other_pairs_and_stops_when_there_is_none(user):
+    user.write_strategy(REPEATS_ETH)
+    user.configure({"exchange": {"pair_whitelist": [ETH]}}, agents=1)
+    assert "feature_engineering_standard repeats 1 row" in run_bot(user, [0, 1], status=2)
+    assert not user.model_files("bot")
+
+    user.configure(BOTH, agents=1)
+    assert "feature_engineering_standard repeats 1 row" in run_bot(user, range(8))
+    assert set(bot_trades(user)["pair"]) == {BTC}
+    assert len(user.model_files("bot")) == 1
+
+
+def test_a_strategy_that_never_starts_freqai_is_told_what_to_add(user):
+    user.write_strategy(source=SWITCHED_RULE)
+    logs = [user.backtest(status=2), run_bot(user, [0, 1], status=2)]
+    for name in ("Mine", "Rule"):
+        logs.append(user.ours("doctor", "-c", "config.json", "-s", name, *user.dates(), status=2))
+    for log in logs:
+        assert f"never calls self.freqai.start for {BTC}" in log
+        assert "The agent also needs features" in log
+        assert "KeyError" not in log
