@@ -59,6 +59,35 @@ def importance_of_a_dataset():
     return feature_importance(policy, dataset.materialize(), prices="open")
 
 
+def importance_of_shuffled_pairs():
+    """Returns the signal's value: on a shuffled dataset of two pairs, and on the plain frame."""
+    import numpy as np
+    import pandas as pd
+    import ray
+
+    from freqai_ppo import feature_importance
+    from harness.planted import planted_market
+
+    dates = pd.date_range("2024-01-01", periods=4000, freq="h")
+    markets = {
+        pair: planted_market(seed, candles=4000, columns=4) for seed, pair in enumerate("AB")
+    }
+    frame = pd.concat(
+        pd.DataFrame({"date": dates, "pair": pair, "signal": m.signal.path, "open": m.opens})
+        for pair, m in markets.items()
+    )
+
+    def policy(rows):
+        return np.where(rows["signal"] > 0, 1, 2)
+
+    shuffled = frame.sample(frac=1, random_state=0, ignore_index=True)
+    dataset = ray.data.from_pandas([shuffled[:4000], shuffled[4000:]])
+    tables = (
+        feature_importance(policy, rows, prices="open", repeats=20) for rows in (dataset, frame)
+    )
+    return [table.loc["signal", "value"] for table in tables]
+
+
 def total_by_file(values, _):
     import tempfile
 

@@ -1,7 +1,7 @@
 """A trained agent: all that it takes to turn a feature frame into an action table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +14,14 @@ from freqai_ppo.agent.predictions import values_of
 from freqai_ppo.agent.reasons import TOP, Explainer
 from freqai_ppo.agent.record import VERDICTS, Record
 from freqai_ppo.data.columns import in_roles
-from freqai_ppo.data.pair import MarketSpec, feature_array, prices_of
-from freqai_ppo.data.scaling import Scaling
+from freqai_ppo.data.pair import MarketSpec, feature_array
+from freqai_ppo.data.reader import KEYS, PairRows, label_of, read_frame
+from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.table import FLAT, Table, exposures, walk_sized
-from freqai_ppo.text import listed
+from freqai_ppo.text import listed, printable
 
 DRIFT = 0.05  # standard deviations
 
@@ -73,10 +74,14 @@ class Agent:
                 f"position is {position!r}. This agent's are {positions.tolist()}: 0 is flat, 1 "
                 "long and 2 short."
             )
-        if frame.empty:
+        if not len(frame):
             raise UserError("The frame has no rows to explain.")
         found = self._by_pair(frame, lambda features: self._explained(features, position))
-        table: dict[str, Any] = {name: frame[name] for name in ("pair", "date") if name in frame}
+        table: dict[str, Any] = {}
+        for name in reversed(KEYS):
+            label = label_of(name, frame.columns)
+            if label is not None:
+                table[name] = frame[label]
         table |= {"held": found[:, 0].astype(int), "action": found[:, 1].astype(int)}
         names = np.array([*self.features, None], object)
         for rank, (columns, readings, shares) in enumerate(found[:, 2:].reshape(-1, 3, TOP).T, 1):
@@ -89,23 +94,27 @@ class Agent:
         return Explainer(self.policy, self.scaling, self.conv_width)
 
     def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
-        """What it earns after costs on a frame that has prices too, from a flat start.
+        """Return what it earns after costs on a frame that has prices too, from a flat start.
 
-        `funding` is what a long pays for each coin (the rate times the mark price), by date. With
-        a `pair` column, it is the mean over the pairs, each at its own costs.
+        `funding` is what a long pays for each coin (the rate times the mark price), by date. It
+        takes the place of the frame's funding columns. With several pairs, the result is their
+        mean, each at its own costs.
         """
+        pairs = read_frame(frame)
+        if funding is not None and len(pairs) > 1:
+            raise UserError(
+                "funding holds one pair's payments, and the frame has several pairs. Pass one "
+                "pair's rows, or give the frame the funding columns of load_frames."
+            )
         earned = []
-        for pair, rows in self.rows_by_pair(frame).items():
-            own, costs = frame.iloc[rows], self.record.costs_of(pair)
-            table, prices = self.action_table(own), prices_of(own, funding)
+        for rows in pairs:
+            prices = rows.prices()
+            if funding is not None:
+                prices = replace(prices, funding=rows.funding_from(funding))
+            table = self.policy.table(self.inputs(self.tradable_features(rows)))
+            costs = self.record.costs_of(rows.pair or self.record.pair)
             earned.append(simulate(table, prices, costs, self.policy.levels).log_return)
         return float(np.mean(earned))
-
-    def rows_by_pair(self, frame: DataFrame) -> dict[Any, NDArray]:
-        """A shared agent's frame may hold several pairs, named in its `pair` column."""
-        if self.record.pairs and "pair" in frame:
-            return frame.groupby("pair").indices
-        return {self.record.pair: np.arange(len(frame))}
 
     def inputs(self, features: NDArray) -> Inputs:
         return self.scaling.inputs(features, self.conv_width)
@@ -137,18 +146,34 @@ class Agent:
         moved = np.abs(self.scaling.rounded(last_row) - then) * self.scaling.gain > DRIFT
         return [self.features[column] for column in np.flatnonzero(moved)]
 
-    def features_of(self, frame: DataFrame) -> NDArray:
-        """Of one pair's rows."""
-        if self.record.pairs and "pair" in frame and len(frame):
-            frame = in_roles(frame, self.features, str(frame["pair"].iat[0]))
+    def features_of(self, rows: PairRows) -> NDArray:
+        """Return its features for each of a pair's candles, laid out as `feature_array`."""
+        frame = rows.frame
+        if self.record.pairs and rows.pair is not None:
+            frame = in_roles(frame, self.features, rows.pair)
         if missing := [name for name in self.features if name not in frame]:
-            raise UserError(f"The frame lacks features of this agent: {listed(missing)}.")
-        return feature_array(frame, self.features, self.conv_width, self.scaling.precision)
+            raise UserError(f"{rows.name} lacks features of this agent: {listed(missing)}.")
+        by_row = feature_array(frame, self.features, 1, self.scaling.precision)
+        by_candle = rows.schedule.spread(by_row, np.nan)
+        return np.pad(by_candle, ((self.conv_width - 1, 0), (0, 0)), constant_values=np.nan)
+
+    def tradable_features(self, rows: PairRows) -> NDArray:
+        """Return `features_of`, or refuse a pair that would only count as a zero in a mean."""
+        features = self.features_of(rows)
+        if not complete_rows(features).any():
+            rarest = self.features[np.isfinite(features).sum(axis=0).argmin()]
+            raise UserError(
+                f"{rows.name} has no row with all the features of this agent, and lacks "
+                f"{printable(rarest)} most often. Leave those rows out, or fill that column."
+            )
+        return features
 
     def _by_pair(self, frame: DataFrame, of: Callable[[NDArray], NDArray]) -> NDArray:
-        groups = list(self.rows_by_pair(frame).values())
-        found = np.concatenate([of(self.features_of(frame.iloc[rows])) for rows in groups])
-        return found[np.argsort(np.concatenate(groups))]
+        """Apply a function of one pair's features, and return its rows in the frame's order."""
+        pairs = read_frame(frame)
+        results = [of(self.features_of(rows))[rows.schedule.candles] for rows in pairs]
+        places = np.concatenate([rows.places for rows in pairs])
+        return np.concatenate(results)[np.argsort(places)]
 
     def _explained(self, features: NDArray, position: int | None) -> NDArray:
         table = self.policy.table(self.inputs(features))

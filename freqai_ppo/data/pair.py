@@ -14,8 +14,15 @@ from freqai_ppo.data.gaps import Gap, long_runs
 from freqai_ppo.data.precision import needs_float64
 from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import Market, seconds_of, usable_candles
-from freqai_ppo.market.prices import Costs, Prices, funding_by_candle
+from freqai_ppo.market.candles import YEAR, Market, seconds_of, usable_candles
+from freqai_ppo.market.prices import (
+    PRICE_COLUMNS,
+    Costs,
+    Prices,
+    first_bad_price,
+    funding_by_candle,
+)
+from freqai_ppo.text import moment, printable
 
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
@@ -55,6 +62,12 @@ class PairData:
     @property
     def width(self) -> int:
         return len(self.features) - len(self.dates) + 1
+
+    @property
+    def candles_a_year(self) -> float:
+        """How many there are at this rate: fewer in a market that closes."""
+        times = self.dates.asi8
+        return YEAR * len(times) / int(times[-1] - times[0] + self.spec.candle_seconds)
 
     @cached_property
     def complete(self) -> NDArray:
@@ -210,6 +223,19 @@ def _numbers(frame: DataFrame, names: tuple[str, ...], precision: str) -> NDArra
             f"The feature {names[0]} is not one column of numbers ({error}). Encode it as "
             'numbers, or take the "%" out of its name.'
         ) from error
+
+
+def refuse_bad_prices(candles: DataFrame, pair: str) -> None:
+    """Refuse an exchange's candles if any of their prices is not positive and finite."""
+    columns = {name: candles[name].to_numpy(float) for name in PRICE_COLUMNS if name in candles}
+    bad = first_bad_price(columns)
+    if bad:
+        name, row = bad
+        raise UserError(
+            f"{printable(pair)} has the {name} {columns[name][row]:g} at "
+            f"{moment(candles['date'].iloc[row])}. A price must be a number above zero. Download "
+            "its candles again with --erase, or delete that candle from its file."
+        )
 
 
 def refuse_huge(candles: int, columns: int, pair: str) -> None:

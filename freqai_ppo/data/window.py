@@ -84,12 +84,6 @@ class Panel:
         usable = [max((d.usable.sum() for d in part), default=0) for part in (training, validation)]
         if usable[0] < MIN_TRAINING or usable[1] < MIN_VALIDATION:
             raise self._too_few(split, *usable)
-        for data in inside:
-            if not (priced := data.prices.opens > 0).all():
-                raise UserError(
-                    f"{data.spec.pair} has no opening price at {data.dates[priced.argmin()]}. "
-                    "Download its candles again."
-                )
         parts = _rewarded(training), _rewarded(validation)
         pairs = {data.spec.pair for part in parts for data in part}
         whole = Panel(*(d.between(split.start, split.end) for d in begun if d.spec.pair in pairs))

@@ -40,12 +40,22 @@ class OutOfSample:
         return self.times[: len(self.table)]
 
     @property
+    def fills(self) -> NDArray:
+        """When each action fills: at the next candle, which may come after a weekend."""
+        return np.append(self.own_times[1:], self._next_time)
+
+    @property
     def start(self) -> datetime:
         return datetime.fromtimestamp(self.times[0], UTC)
 
     @property
     def until(self) -> datetime:
-        return datetime.fromtimestamp(self.own_times[-1] + self.step, UTC)
+        return datetime.fromtimestamp(self._next_time, UTC)
+
+    @property
+    def _next_time(self) -> int:
+        later = self.times[len(self.table) :]
+        return int(later[0] if len(later) else self.times[-1] + self.step)
 
     def cut(self, until: datetime) -> "OutOfSample":
         """A backtest's window, as far as it had come by then."""

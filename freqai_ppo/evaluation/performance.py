@@ -90,7 +90,8 @@ def luck_of(track: TrackRecord, account: Account) -> Luck:
     starts = np.unique(np.linspace(0, len(gains), BLOCKS, endpoint=False).astype(int))
     blocks = np.add.reduceat(gains.to_numpy(), starts)
     drawn = np.random.default_rng(0).choice(blocks, (DRAWS, len(blocks)))
-    yearly = math.sqrt(len(blocks) * YEAR / (len(gains) * track.windows[-1].step))
+    seconds = gains.index[-1] - gains.index[0] + track.windows[-1].step
+    yearly = math.sqrt(len(blocks) * YEAR / seconds)
     falls = [_drawdown(each / account.balance) for each in (drawn, blocks)]
 
     sizes = [part.ledger.exposure * part.by_row(_stakes(part, account)) for part in parts]

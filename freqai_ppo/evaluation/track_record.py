@@ -107,7 +107,7 @@ class TrackRecord:
     def tradable(self, window: OutOfSample, table: NDArray) -> NDArray:
         """The backtester drops a pair's first candles, and opens no trade on its very last."""
         table = table * (window.own_times >= self.firsts.get(window.record.pair, 0))[:, None]
-        last = window.own_times + window.step >= self._last_candle
+        last = window.fills >= self._last_candle
         table[last] = without_entries(table[last], window.levels)
         return table
 

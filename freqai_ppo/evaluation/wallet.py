@@ -99,7 +99,10 @@ class Booked:
 
 def daily_sharpe(worth: Series) -> float:
     """Yearly, from each day's last balance."""
-    returns = worth.groupby(worth.index // DAY).last().pct_change().dropna()
+    daily = worth.groupby(worth.index // DAY).last()
+    # A day on which the market is closed earns nothing, and is still one of the year's 365.
+    every_day = np.arange(daily.index[0], daily.index[-1] + 1)
+    returns = daily.reindex(every_day, method="ffill").pct_change().dropna()
     spread = returns.std(ddof=0)
     return float(returns.mean() / spread * math.sqrt(365)) if spread > 0 else 0.0
 

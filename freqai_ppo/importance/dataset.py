@@ -3,39 +3,86 @@
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from pandas import DataFrame
 
 from freqai_ppo.agent.record import Importance
-from freqai_ppo.errors import UserError
+from freqai_ppo.data.reader import label_of, read_frame
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.importance.engine import with_value
 
 _LEAST_ROWS = 100
 
 
+class _Block(NamedTuple):
+    rows: int
+    span: tuple[Any, Any] | None  # its first date and its last, if it has dates
+    entries: list[Importance]  # none for a block that is too short
+
+
 def dataset_importance(
     of_block: Callable[..., list[Importance]], dataset: Any, prices: Any, seed: int, fraction: float
 ) -> list[Importance]:
-    """Each block is perturbed within itself, so no process ever holds more than one."""
+    """Measure each block within itself, so that no process holds more than one, and add them up."""
     if not (prices is None or isinstance(prices, str)):
         raise UserError("With a Ray Dataset, prices must be the name of one of its columns.")
 
-    def measure(block: DataFrame) -> dict[str, list[bytes]]:
-        if len(block) * fraction < _LEAST_ROWS:
-            return {"result": [pickle.dumps((0, []))]}
-        own_seed = seed + int(np.frombuffer(pickle.dumps(block.iloc[0].tolist()), np.uint8).sum())
-        return {"result": [pickle.dumps((len(block), of_block(block, prices, own_seed)))]}
+    def measure(frame: DataFrame) -> dict[str, list[bytes]]:
+        result: _Block | UserError
+        try:
+            entries = []
+            if len(frame) * fraction >= _LEAST_ROWS:
+                first_row = np.frombuffer(pickle.dumps(frame.iloc[0].tolist()), np.uint8)
+                entries = of_block(frame, prices, seed + int(first_row.sum()))
+            result = _Block(len(frame), _span(frame), entries)
+        except UserError as error:  # Ray would bury it in a traceback of its own
+            result = error
+        return {"result": [pickle.dumps(result)]}
 
-    rows = dataset.map_batches(measure, batch_size=None, batch_format="pandas").take_all()
-    # Blocks come back in any order, and sums of floats depend on it.
-    results = map(pickle.loads, sorted(row["result"] for row in rows))
-    blocks = [block for block in results if block[0]]
+    blocks = _measured(dataset, measure)
+    if _overlap(blocks):
+        blocks = _measured(dataset.sort(label_of("date", dataset.columns())), measure)
+    if _overlap(blocks):
+        raise UserError("The dataset's dates do not sort in order of time. Make them timestamps.")
+
+    short_rows = sum(block.rows for block in blocks if not block.entries)
+    blocks = [block for block in blocks if block.entries]
     if not blocks:
         raise UserError(f"The dataset's blocks have under {_LEAST_ROWS} rows each. Repartition it.")
-    sizes = np.array([size for size, _ in blocks])
-    return [_joined(parts, sizes) for parts in zip(*(e for _, e in blocks), strict=True)]
+    if short_rows:
+        logger.warning(
+            "%d rows are left out, since their blocks are too short. Repartition the dataset.",
+            short_rows,
+        )
+    sizes = np.array([block.rows for block in blocks])
+    by_feature = zip(*(block.entries for block in blocks), strict=True)
+    return [_joined(parts, sizes) for parts in by_feature]
+
+
+def _measured(dataset: Any, measure: Callable[[DataFrame], dict]) -> list[_Block]:
+    rows = dataset.map_batches(measure, batch_size=None, batch_format="pandas").take_all()
+    # Blocks come back in any order, and sums of floats depend on it.
+    results = [pickle.loads(result) for result in sorted(row["result"] for row in rows)]
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+    return results
+
+
+def _span(frame: DataFrame) -> tuple[Any, Any] | None:
+    dated = [rows.dates for rows in read_frame(frame) if rows.dates is not None and len(rows.dates)]
+    if not dated:
+        return None
+    return min(dates[0] for dates in dated), max(dates[-1] for dates in dated)
+
+
+def _overlap(blocks: list[_Block]) -> bool:
+    """Tell whether some blocks share a stretch of time, as those of shuffled rows do."""
+    spans = sorted(block.span for block in blocks if block.span)
+    return any(later[0] < earlier[1] for earlier, later in pairwise(spans))
 
 
 def _joined(parts: tuple[Importance, ...], sizes: np.ndarray) -> Importance:

@@ -8,13 +8,13 @@ from typing import Any
 import joblib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.config.fields import between, check, number, one_of, whole
 from freqai_ppo.config.limits import MOST_REPEATS
-from freqai_ppo.data.pair import prices_of
+from freqai_ppo.data.reader import KEYS, PairRows, label_of, read_frame
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
 from freqai_ppo.importance.dataset import dataset_importance
@@ -23,7 +23,7 @@ from freqai_ppo.importance.panel import PanelPolicy
 from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
 from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import numbered
-from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.prices import Costs
 from freqai_ppo.text import listed
 
 _MIN_ROWS = 10
@@ -46,9 +46,10 @@ def feature_importance(
     """What a policy relies on, and with prices what each feature is worth to it.
 
     policy: an agent from `load_agent`, an SB3 model, or a function from the frame to an action for
-        each row. Whole numbers are discrete actions, and floats continuous ones.
-    frame: features in order of time, as a DataFrame, an array or a Ray Dataset. For a shared agent
-        it may hold several pairs, with the columns `pair` and `date`.
+        each row. Whole numbers are discrete actions, and floats continuous ones. A function gets
+        one pair's rows at a time, in order of time.
+    frame: features, as a DataFrame, an array or a Ray Dataset. With a `date` column or index, its
+        rows may come in any order, and with a `pair` column it may hold several pairs.
     prices: each row's opening price, the name of the frame's column that holds it, or a frame with
         `open`, `high` and `low`. An action fills at the next row's open.
     fee: by default an agent's own, and otherwise 0.
@@ -94,30 +95,24 @@ class Request:
     perturb: Perturbation
 
     def measure(self, frame: DataFrame, prices: Any, seed: int) -> list[Importance]:
-        if isinstance(prices, str):
-            _require([prices], frame.columns.tolist())
-            frame, prices = frame.drop(columns=prices), frame[prices]
-        each = [np.arange(len(frame))]
+        """Return an entry for each group, with its value if there are prices."""
+        pairs = self._read(frame, prices)
+        columns = pairs[0].frame.columns.tolist()
         if isinstance(self.policy, Agent):
-            each = list(self.policy.rows_by_pair(frame).values())
-        rows = np.concatenate(
-            [own[len(own) - math.ceil(self.fraction * len(own)) :] for own in each]
-        )
-        market = None if prices is None else _prices(prices, len(frame))[rows]
-        frame = frame.iloc[rows]
-        if len(frame) < _MIN_ROWS or frame.columns.has_duplicates:
-            raise UserError(f"The frame needs {_MIN_ROWS} rows or more, and no name twice.")
-
-        names = list(self.policy.features if isinstance(self.policy, Agent) else frame.columns)
-        if not isinstance(self.policy, Agent) or "pair" not in frame:  # else it finds them by role
-            _require(names, frame.columns.tolist())
-        groups = self.groups or {name: [name] for name in names}
+            names = features = list(self.policy.features)
+        else:
+            keys = [label_of(key, columns) for key in KEYS]
+            names = columns
+            features = [name for name in columns if name not in keys]
+        groups = self.groups or {name: [name] for name in features}
+        if not groups:
+            raise UserError("The frame has no features: only dates, pairs or prices.")
         _require([name for members in groups.values() for name in members], names)
         index = {name: column for column, name in enumerate(names)}
         tasks = [(name, [index[m] for m in members]) for name, members in groups.items()]
 
         def work(share: Sequence[tuple[str, list[int]]]) -> list[Importance]:
-            subject, draws = self._subject(frame, market)
+            subject, draws = self._subject(pairs, priced=prices is not None)
             return [
                 replace(measure(subject, members, draws, seed), feature=name, columns=len(members))
                 for name, members in share
@@ -128,37 +123,49 @@ class Request:
         done = joblib.Parallel(self.n_jobs, prefer="threads")(shares)
         return [entry for share in done for entry in share]
 
-    def _subject(self, frame: DataFrame, prices: Prices | None) -> tuple[Subject, list[Any]]:
-        """It comes with its draws."""
-        if not isinstance(agent := self.policy, Agent):
-            black_box = BlackBox(self.policy, frame, prices, Costs(self.fee or 0.0))
+    def _read(self, frame: DataFrame, prices: Any) -> list[PairRows]:
+        """Return each pair's rows that are to be measured, without the column of prices."""
+        if len(frame) * self.fraction <= _MIN_ROWS - 1 or frame.columns.has_duplicates:
+            raise UserError(f"The frame needs {_MIN_ROWS} rows or more, and no name twice.")
+        if isinstance(prices, str):
+            _require([prices], frame.columns.tolist())
+            # The frame's highs, lows and funding belong to its opens, and to no other column.
+            is_open = prices == label_of("open", frame.columns)
+            pairs = read_frame(frame, prices=None if is_open else frame[prices].to_numpy())
+            pairs = [replace(rows, frame=rows.frame.drop(columns=prices)) for rows in pairs]
+        else:
+            pairs = read_frame(frame, prices=prices)
+        if prices is not None:
+            if len(pairs) > 1 and pairs[0].dates is None:
+                raise UserError("The frame has several pairs, so it needs a `date` column too.")
+            for rows in pairs:
+                rows.prices()  # a bad one is refused outside the fraction too
+        return [rows.last(math.ceil(self.fraction * len(rows.frame))) for rows in pairs]
+
+    def _subject(self, pairs: Sequence[PairRows], *, priced: bool) -> tuple[Subject, list[Any]]:
+        """Return the policy on these rows, and a draw for each repeat."""
+        agent = self.policy
+        if not isinstance(agent, Agent):
+            costs = Costs(self.fee or 0.0) if priced else None
+            black_box = BlackBox(self.policy, pairs, pairs[0].frame.columns.tolist(), costs)
             return black_box, [self._draw] * self.repeats
-        pairs, markets, times, groups = [], [], [], agent.rows_by_pair(frame)
-        _require(["date"] * (len(groups) > 1), frame.columns.tolist())
-        for pair, rows in groups.items():
-            own, costs = frame.iloc[rows], agent.record.pairs.get(pair, agent.record.costs)
-            pairs.append(PrunedPolicy(agent, agent.policy, agent.features_of(own)))
-            times.append(own["date"].to_numpy("datetime64[s]") if len(groups) > 1 else rows)
-            if prices:
-                fee = costs.fee if self.fee is None else self.fee
-                markets.append((prices[rows], replace(costs, fee=fee)))
-        panel = PanelPolicy(pairs)
-        panel = panel.priced(markets, numbered(times)) if prices else panel
+        panel = PanelPolicy(
+            [PrunedPolicy(agent, agent.policy, agent.tradable_features(rows)) for rows in pairs]
+        )
+        if priced:
+            markets = [(rows.prices(), self._costs(agent, rows)) for rows in pairs]
+            panel = panel.priced(markets, numbered([rows.schedule.times for rows in pairs]))
         return panel, panel.turned([[self._draw] * len(pairs)] * self.repeats)
+
+    def _costs(self, agent: Agent, rows: PairRows) -> Costs:
+        costs = agent.record.costs_of(rows.pair or agent.record.pair)
+        return costs if self.fee is None else replace(costs, fee=self.fee)
 
     def _draw(self, values: NDArray, rng: np.random.Generator) -> NDArray:
         other = np.asarray(self.perturb(values.copy(), rng))
         if other.shape != values.shape:
             raise UserError(f"The perturbation gave the shape {other.shape}, for {values.shape}.")
         return other
-
-
-def _prices(prices: Any, rows: int) -> Prices:
-    frame = prices if isinstance(prices, DataFrame) else Series(np.ravel(prices)).to_frame("open")
-    _require(["open"], frame.columns.tolist())
-    if len(frame) != rows or not (frame["open"] > 0).all():
-        raise UserError(f"prices must hold a price above zero for each of the {rows} rows.")
-    return prices_of(frame)
 
 
 def _require(wanted: Sequence[Any], present: Sequence[Any]) -> None:

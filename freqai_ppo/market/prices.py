@@ -1,11 +1,14 @@
 """What a position meets: a pair's prices, and the costs of trading it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+
+PRICE_COLUMNS = ("open", "high", "low", "close")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,16 @@ class Prices:
     @cached_property
     def stacked(self) -> NDArray:
         return np.array([*self.arrays[:3], self.paid_through, self.paid_before], float)
+
+
+def first_bad_price(columns: Mapping[str, NDArray]) -> tuple[str, int] | None:
+    """Return the column and the row of the earliest price that is not positive and finite."""
+    bad_rows = {}
+    for name in (name for name in PRICE_COLUMNS if name in columns):
+        is_bad = ~(np.isfinite(columns[name]) & (columns[name] > 0))
+        if is_bad.any():
+            bad_rows[name] = int(is_bad.argmax())
+    return min(bad_rows.items(), key=lambda item: item[1], default=None)
 
 
 def funding_by_candle(candles: NDArray, times: NDArray, payments: NDArray) -> NDArray:

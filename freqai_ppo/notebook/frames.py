@@ -1,95 +1,101 @@
-"""A user's DataFrames, checked, and as freqtrade would hand them over."""
+"""The frames that `walk_forward` is given, checked, and as freqtrade would hand them over."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
-from freqai_ppo.data.pair import refuse_huge
+from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
+from freqai_ppo.data.reader import FUNDING, PairRows, read_frame
 from freqai_ppo.errors import UserError
-from freqai_ppo.market.candles import timeframe_name
 from freqai_ppo.storage.formats import check_version
-from freqai_ppo.text import moment, printable
+from freqai_ppo.text import count
+from freqai_ppo.walkforward.loop import WalkForward
 
 ATTRS = "freqai_ppo"
-# What a long pays for each coin: since the open before, and at this very open
-FUNDING = ["funding_before_open", "funding_at_open"]
-_PRICES = ["open", "high", "low"]
 
 
-def by_pair(frames: Mapping[str, DataFrame] | DataFrame) -> dict[str, DataFrame]:
+def read_frames(frames: Mapping[str, DataFrame] | DataFrame) -> dict[str, PairRows]:
+    """Return each pair's rows, or refuse what no walk-forward can be made of."""
     if isinstance(frames, DataFrame):
-        frames = (
-            dict(iter(frames.groupby("pair", sort=False))) if "pair" in frames else {"pair": frames}
-        )
-    if not (isinstance(frames, Mapping) and frames) or not all(
-        isinstance(frame, DataFrame) for frame in frames.values()
-    ):
+        pairs = _without_others_columns(read_frame(frames))
+    elif isinstance(frames, Mapping) and all(isinstance(f, DataFrame) for f in frames.values()):
+        pairs = [read_frame(frame, str(pair))[0] for pair, frame in frames.items()]
+    else:
+        pairs = []
+    if not pairs:
         raise UserError("frames must be a DataFrame, or a dict that has one for each pair.")
-    return {str(pair): frame for pair, frame in frames.items()}
+    for rows in pairs:
+        _refuse_unfit(rows)
+        if rows.schedule.step > min(other.schedule.step or np.inf for other in pairs):
+            raise UserError(f"{rows.name} has longer candles than another pair. Resample it.")
+    return {rows.pair or "pair": rows for rows in pairs}
 
 
-def about(frames: Mapping[str, DataFrame]) -> dict[str, dict[str, Any]]:
-    """By pair, what `load_frames` has noted. A frame without it takes another's costs."""
-    found = {pair: frame.attrs.get(ATTRS, {}) for pair, frame in frames.items()}
-    first: dict[str, Any] = next(filter(None, found.values()), {})
+def about(pairs: Mapping[str, PairRows]) -> dict[str, dict[str, Any]]:
+    """Return what `load_frames` has noted, by pair. A frame without it takes another's costs."""
+    notes = {pair: rows.frame.attrs.get(ATTRS, {}) for pair, rows in pairs.items()}
+    first: dict[str, Any] = next(filter(None, notes.values()), {})
     check_version("frames", first.get("version", 0))
-    return {pair: own or first for pair, own in found.items()}
-
-
-def dated(frame: DataFrame, pair: str) -> DataFrame:
-    """Indexed by its dates, in UTC and in order."""
-    name = printable(pair)
-    dates = frame.get("date", frame.index)
-    if "open" not in frame or pd.api.types.is_numeric_dtype(dates) or len(frame) < 2:
-        raise UserError(
-            f"{name} needs rows with an `open` column, and with a `date` column or an index of "
-            "dates. Convert numbers with pandas.to_datetime."
-        )
-    if not any("%" in str(column) for column in frame):
-        raise UserError(f'{name} has no features. As in FreqAI, their names begin with "%-".')
-    try:
-        index = pd.DatetimeIndex(pd.to_datetime(dates, utc=True)).as_unit("s")
-        frame = frame.astype({column: float for column in _PRICES if column in frame})
-    except (TypeError, ValueError) as error:
-        raise UserError(f"{name} has dates or prices that cannot be read: {error}") from error
-    if index.hasnans or index.has_duplicates:
-        raise UserError(f"{name} has a date that is missing, or there twice. Drop those rows.")
-    frame = frame.drop(columns="date", errors="ignore").set_axis(index).rename(columns=str)
-    frame.attrs = {}
-    return frame.sort_index()
-
-
-def timeframe_of(frames: Mapping[str, DataFrame]) -> tuple[str, int]:
-    """With its seconds."""
-    steps = {pair: int(Series(np.diff(f.index.asi8)).mode()[0]) for pair, f in frames.items()}
-    step = min(steps.values())
-    for pair, frame in frames.items():
-        if (odd := frame.index[(frame.index.asi8 - frame.index.asi8[0]) % step > 0]).size:
+    for pair, rows in pairs.items():
+        if notes[pair].get("pays_funding") and not has_funding(rows):
             raise UserError(
-                f"{printable(pair)} has a row at {moment(odd[0])}, between candles. Resample it."
+                f"{rows.name} pays funding, and has lost the columns that hold it. Keep "
+                f"{' and '.join(FUNDING)} from load_frames, or set both to 0 to pay none."
             )
-        if steps[pair] != step:
-            raise UserError(f"{printable(pair)} has longer candles than another pair. Resample it.")
-    return timeframe_name(step), step
+    return {pair: noted or first for pair, noted in notes.items()}
 
 
-def unbroken(frame: DataFrame, pair: str, step: int) -> DataFrame:
-    """A missing candle is flat, as in freqtrade, and has no features."""
-    refuse_huge((frame.index.asi8[-1] - frame.index.asi8[0]) // step, frame.shape[1], pair)
-    dates = pd.date_range(frame.index[0], frame.index[-1], freq=f"{step}s", unit="s")
-    if len(dates) > len(frame):
-        missing, frame = ~dates.isin(frame.index), frame.reindex(dates)
-        last = frame["close" if "close" in frame else "open"].ffill()
-        for column in frame.columns.intersection(_PRICES):
-            frame[column] = frame[column].mask(missing, last)
-    return pd.concat([DataFrame({"date": dates}), frame.reset_index(drop=True)], axis=1)
+def has_funding(rows: PairRows) -> bool:
+    """Tell whether both funding columns are there, with any value."""
+    return all(name in rows.quotes and rows.quotes[name].notna().any() for name in FUNDING)
 
 
-def funding_of(frame: DataFrame) -> Series | None:
-    """By the date of each payment."""
-    moments = frame["date"] - pd.Timedelta(seconds=1), frame["date"]
-    own = [frame[n].set_axis(at) for n, at in zip(FUNDING, moments, strict=True) if n in frame]
-    return pd.concat(own).dropna().sort_index() if own else None
+def data_of(rows: PairRows, spec: MarketSpec, loop: WalkForward) -> PairData:
+    """Return a pair's candles as the loop takes them. A missing one has no features."""
+    schedule = rows.schedule
+    prices = rows.prices()
+    refuse_huge(len(schedule.times), rows.frame.shape[1], spec.pair)
+    frame = rows.frame.set_axis(schedule.candles).rename(columns=str)
+    frame.attrs = {}
+    frame = frame.reindex(range(len(schedule.times)))
+    dates = pd.to_datetime(schedule.times, unit="s", utc=True)
+    candles = DataFrame(
+        {"date": dates, "open": prices.opens, "high": prices.highs, "low": prices.lows}
+    )
+    if "close" in rows.quotes:  # for a reward that reads it
+        closes = rows.quotes["close"].to_numpy(float)
+        candles["close"] = pd.Series(schedule.spread(closes, np.nan)).ffill()
+    others = frame.drop(columns=candles.columns, errors="ignore")
+    data = loop.pair_data(pd.concat([candles, others], axis=1), spec, None)
+    return replace(data, prices=prices)
+
+
+def _without_others_columns(pairs: Sequence[PairRows]) -> list[PairRows]:
+    """Undo what `concat` does to FreqAI's frames: each pair gets the others' columns, all NaN."""
+    texts = [(rows.pair or "").replace(":", "") for rows in pairs]
+    cleaned = []
+    for rows, pair_text in zip(pairs, texts, strict=True):
+        others = [f"_{text}_" for text in texts if text != pair_text]
+        empty = rows.frame.columns[rows.frame.isna().all()] if others else []
+        foreign = [name for name in empty if any(text in str(name) for text in others)]
+        cleaned.append(replace(rows, frame=rows.frame.drop(columns=foreign)))
+    return cleaned
+
+
+def _refuse_unfit(rows: PairRows) -> None:
+    if len(rows.frame) < 2:
+        raise UserError(f"{rows.name} has {count(len(rows.frame), 'row')}. Pass more, or drop it.")
+    if "open" not in rows.quotes or not isinstance(rows.dates, pd.DatetimeIndex):
+        raise UserError(
+            f"{rows.name} needs rows with an `open` column, and with a `date` column or an index "
+            "of dates. Convert numbers with pandas.to_datetime."
+        )
+    if not any("%" in str(column) for column in rows.frame):
+        raise UserError(f'{rows.name} has no features. As in FreqAI, their names begin with "%-".')
+    stray = rows.schedule.stray
+    if stray is not None:
+        raise UserError(f"{rows.name} has a row {rows.where(stray)}, between candles. Resample it.")

@@ -5,11 +5,12 @@ from os import PathLike, fspath
 
 from pandas import DataFrame, concat
 
+from freqai_ppo.data.reader import FUNDING
 from freqai_ppo.freqai.frames import frames_of
 from freqai_ppo.freqai.loading import first_signals
 from freqai_ppo.freqai.offline import backtest_config
 from freqai_ppo.freqai.wallet import wallet_of
-from freqai_ppo.notebook.frames import ATTRS, FUNDING
+from freqai_ppo.notebook.frames import ATTRS
 from freqai_ppo.storage.formats import VERSIONS, stored
 from freqai_ppo.walkforward.backtest import written
 
@@ -51,13 +52,18 @@ def load_frames(
         }
         for frame, data in source.frames():
             spec = data.spec
-            added = DataFrame(data.prices.funding, frame.index, FUNDING).assign(pair=spec.pair)
+            added = DataFrame(data.prices.funding, frame.index, list(FUNDING)).assign(
+                pair=spec.pair
+            )
             frame = concat([frame.drop(columns=added.columns, errors="ignore"), added], axis=1)
             frame.attrs[ATTRS] = common | {
                 "trading_mode": spec.trading_mode,
                 "can_short": spec.actions > 2,
                 "costs": stored(spec.costs),
+                "pays_funding": bool(data.prices.funding.any()),
                 "first": firsts.get(spec.pair, 0),
             }
             frames[spec.pair] = frame
+        for frame in frames.values():  # what the candles lack is known once all are read
+            frame.attrs[ATTRS]["caveats"] = list(loop.lacks.said)
     return frames

@@ -27,8 +27,10 @@ from freqai_ppo.report.summary import summary
 class Result:
     """Printed, it is the backtest's summary."""
 
-    def __init__(self, track: TrackRecord, agents: Sequence[Agent]) -> None:
+    def __init__(self, track: TrackRecord, agents: Sequence[Agent], shifts: Series) -> None:
+        """`shifts` are the seconds from each candle's time to the date that the user gave it."""
         self._track = track
+        self._shifts = shifts
         self.agents = list(agents)  # by pair, and then by date
 
     def __repr__(self) -> str:
@@ -84,9 +86,11 @@ class Result:
         times = np.unique(np.concatenate([window.own_times for window in self._track.windows]))
         held = DataFrame(0.0, times, self._track.pairs)
         for part in parts:
-            own = Series(part.ledger.exposure, part.times[1:-1])
-            held[part.pair] += own.reindex(times, fill_value=0.0)
-        return held.set_axis(_dates(times))
+            # A position stays while its own market is closed and another pair's is open.
+            exposure = Series(np.append(part.ledger.exposure, 0.0), part.times[1:])
+            held[part.pair] += exposure.reindex(times, method="ffill").fillna(0.0)
+        shifts = self._shifts.reindex(times, method="nearest").to_numpy()
+        return held.set_axis(_dates(times + shifts))
 
 
 def _dates(times: np.ndarray) -> pd.DatetimeIndex:

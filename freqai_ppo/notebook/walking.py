@@ -1,11 +1,12 @@
 """`walk_forward`."""
 
+import math
 import tempfile
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from itertools import product
 from os import PathLike
@@ -13,28 +14,33 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from pandas import DataFrame
+from pandas import DataFrame, Series
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
-from freqai_ppo.config.fields import Flag, between, check, merged, number
-from freqai_ppo.config.settings import Settings, read_settings
+from freqai_ppo.config.fields import Flag, between, check, lookup, merged, number
+from freqai_ppo.config.keys import notes_on_unused
+from freqai_ppo.config.notes import strangers, strangers_line
+from freqai_ppo.config.settings import BEGINNING, Settings, read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import MarketSpec
+from freqai_ppo.data.schedule import Schedule
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.config import check_windows, dates_of
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.setup import Parts
+from freqai_ppo.market.candles import DAY, timeframe_name
 from freqai_ppo.market.prices import Costs
-from freqai_ppo.notebook.frames import about, by_pair, dated, funding_of, timeframe_of, unbroken
+from freqai_ppo.notebook.frames import about, data_of, has_funding, read_frames
 from freqai_ppo.notebook.result import Result
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.formats import made, read_costs
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
+from freqai_ppo.text import printable
 from freqai_ppo.threads import allow_cores
 from freqai_ppo.training.gpu import device_of
 from freqai_ppo.training.trainer import Trainer
@@ -59,7 +65,8 @@ def walk_forward(
 ) -> Result:
     """Train and judge agents on each window of these frames, as `freqtrade backtesting` does.
 
-    frames: by pair, a frame with `date`, `open` and features, whose names hold a "%".
+    frames: by pair, a frame with `date`, `open` and features, whose names hold a "%". Or one
+        frame, which may have a `pair` column.
     timerange: the dates to trade, such as "20230101-20250101".
     freqai: keys of the config's `freqai` block.
     fee, stoploss, can_short: as in the config and the strategy.
@@ -68,27 +75,29 @@ def walk_forward(
 
     Frames from `load_frames` bring their backtest's values of all but the last two.
     """
-    notes = about(frames := by_pair(frames))
-    first, parts = next(iter(notes.values())), Parts(model)
+    rows_by_pair = read_frames(frames)
+    notes = about(rows_by_pair)
+    first = next(iter(notes.values()))
+    parts = Parts(model)
     settings = read_settings(merged(first.get("freqai", _PLAIN), dict(freqai or {})), parts.own)
+    _check_keys(freqai or {})
     _refuse_unfit(first, settings, model, fee)
     for note in settings.notes:
         logger.info(note)
-    frames = {pair: dated(frame, pair) for pair, frame in frames.items()}
-    timeframe, step = timeframe_of(frames)
-    splits = _splits(frames, timerange or first.get("timerange"), settings, step)
-    loop = _loop(
-        settings, parts, model, list(frames), Path(folder or Path(_own_folder().name) / "notebook")
-    )
-    loop.features.also_traded(list(frames), lambda pair: frozenset(frames[pair].columns))
+    schedules = [rows.schedule for rows in rows_by_pair.values()]
+    timeframe = timeframe_name(schedules[0].step)
+    splits = _splits(schedules, timerange or first.get("timerange"), settings)
+    folder = Path(folder or Path(_own_folder().name) / "notebook")
+    loop = _loop(settings, parts, model, list(rows_by_pair), folder)
+    columns = {pair: frozenset(rows.frame.columns) for pair, rows in rows_by_pair.items()}
+    loop.features.also_traded(list(columns), lambda pair: columns[pair])
     terms = {"fee": fee, "stoploss": stoploss, "can_short": can_short}
     pairs = []
-    for pair, own in frames.items():
-        frame, spec = (
-            unbroken(own, pair, step),
-            _spec(pair, timeframe, notes[pair], settings, **terms),
-        )
-        pairs.append(loop.pair_data(frame, spec, funding_of(frame)))
+    for pair, rows in rows_by_pair.items():
+        data = data_of(rows, _spec(pair, timeframe, notes[pair], settings, **terms), loop)
+        if notes[pair].get("trading_mode") == "futures" and not has_funding(rows):
+            loop.lacks.funding(pair, None, data.dates[0], data.dates[-1])
+        pairs.append(data)
     loop.lacks.say()
     panels = [Panel(*pairs, shared=True)] if settings.training.shared else list(map(Panel, pairs))
 
@@ -106,10 +115,30 @@ def walk_forward(
             recording.screen(panel, splits)
         names = {"strategy": first.get("strategy", "DataFrames"), "model": model.__name__}
         origin = origin_of(settings, {}, **names, note="walk_forward")
-        wallet = made(Wallet, first["wallet"]) if first else Wallet.of_stakes(list(frames))
-        firsts = {} if timerange else {pair: own.get("first", 0) for pair, own in notes.items()}
-        track = recording.finish(origin, wallet, firsts)
-        return Result(recording.publish(track)[0], agents)
+        wallet = made(Wallet, first["wallet"]) if first else Wallet.of_stakes(list(rows_by_pair))
+        firsts = {pair: int(rows.schedule.times[0]) for pair, rows in rows_by_pair.items()}
+        if not timerange:
+            firsts = {pair: notes[pair].get("first", time) for pair, time in firsts.items()}
+        caveats = [line for line in first.get("caveats", ()) if line not in loop.lacks.said]
+        track = recording.finish(origin, wallet, firsts, caveats)
+        leader = next(iter(rows_by_pair.values()))
+        shifts = Series(leader.instants() - leader.schedule.times, leader.schedule.times)
+        return Result(recording.publish(track)[0], agents, shifts)
+
+
+def _check_keys(given: Mapping[str, Any]) -> None:
+    """Refuse a setting that is misplaced or misspelt, and name the keys that do nothing."""
+    mistakes = [
+        f"freqai.{printable(key.path)} is not a setting. Did you mean {key.meant}?"
+        for key in strangers(given)
+        if key.meant
+    ]
+    if mistakes:
+        raise UserError(" ".join(mistakes))
+    for line in filter(None, [strangers_line(given), *notes_on_unused(given)]):
+        logger.warning(line)
+    if lookup(given, "rl_config.hooks"):
+        logger.warning("walk_forward does not run rl_config.hooks. List them in a model's `hooks`.")
 
 
 def _refuse_unfit(
@@ -130,18 +159,31 @@ def _refuse_unfit(
 
 
 def _splits(
-    frames: Mapping[str, DataFrame], timerange: str | None, settings: Settings, step: int
+    schedules: Sequence[Schedule], timerange: str | None, settings: Settings
 ) -> list[Split]:
-    days, (start, end) = settings.freqai.train_period_days, dates_of(timerange)
-    start = start or min(f.index[0] for f in frames.values()).to_pydatetime() + timedelta(days=days)
-    end = end or max(f.index[-1] for f in frames.values()).to_pydatetime() + timedelta(seconds=step)
+    days = settings.freqai.train_period_days
+    start, end = dates_of(timerange)
+    first = min(schedule.times[0] for schedule in schedules)
+    last = max(schedule.times[-1] + schedule.step for schedule in schedules)
+    start = start or datetime.fromtimestamp(first, UTC) + timedelta(days=days)
+    end = end or datetime.fromtimestamp(last, UTC)
     if start >= end:
         raise UserError(
             f"No dates are left to trade after train_period_days ({days}). Pass more rows, or "
             'freqai={"train_period_days": ...} with fewer.'
         )
     check_windows((end - start).total_seconds(), settings.freqai.backtest_period_days)
-    return splits_between(start, end, settings)
+    splits = splits_between(start, end, settings)
+    if first >= BEGINNING.timestamp():
+        return splits
+    # No window reaches back before the first crypto exchange, but a stock's rows do.
+    history = settings.training.history_days or days
+    reach = math.inf if isinstance(history, str) else history * DAY
+    starts = (max(split.end.timestamp() - reach, first) for split in splits)
+    return [
+        replace(split, start=datetime.fromtimestamp(time, UTC))
+        for split, time in zip(splits, starts, strict=True)
+    ]
 
 
 def _spec(

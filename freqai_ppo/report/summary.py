@@ -105,6 +105,6 @@ def _opened_in(windows: Sequence[OutOfSample], account: Account) -> list[float]:
     """The profits of the trades that these windows opened."""
     trades, found = dict(iter(account.trades.groupby("pair"))), []
     for window in (window for window in windows if window.record.pair in trades):
-        own, fills = trades[window.record.pair], window.own_times + window.step
+        own, fills = trades[window.record.pair], window.fills
         found += own["profit"][own["opened"].between(fills[0], fills[-1])].tolist()
     return found

@@ -40,6 +40,9 @@ def sums_of(data: PairData) -> Sums:
     length = max(min(_BLOCK, DAY // step), 1)
     # Blocks begin at the same times for every pair, so rows are padded to whole ones.
     rows = (times - times[0]) // step + (lead := times[0] // step % length)
+    # A session's short last candle would share its row with the next one.
+    candles = np.arange(len(rows))
+    rows = np.maximum.accumulate(rows - candles) + candles
     blocks = rows[-1] // length + 1
 
     def padded(values: NDArray, filler: float = 0) -> NDArray:
@@ -54,7 +57,6 @@ def sums_of(data: PairData) -> Sums:
     returns, stakes = map(padded, _scaled_returns(data.prices.opens))
     means = [own * (own @ returns / (own @ own or 1)) for own in (np.sign(stakes), stakes)]
     # Horizons count candles, so they reach over the rows in which a market is closed.
-    candles = np.arange(len(rows))
     ahead = np.append(np.cumsum(returns[rows][::-1], dtype=float)[::-1], np.zeros(HORIZONS[-1]))
     later = np.stack([padded((ahead[candles] - ahead[candles + h]) ** 2) for h in HORIZONS])
     earlier = {horizon: np.zeros(len(returns), int) for horizon in HORIZONS}  # row 0 has no reading

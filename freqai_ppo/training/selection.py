@@ -12,7 +12,6 @@ from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Window
 from freqai_ppo.evaluation.verdict import judge, score
-from freqai_ppo.market.candles import YEAR
 from freqai_ppo.training.job import Member
 
 # By a member's number, its part of a policy
@@ -54,7 +53,7 @@ def validate(
         tried,
         markets,
         seed=window.seed("verdict"),
-        candles_a_year=YEAR / data.spec.candle_seconds,
+        candles_a_year=data.candles_a_year,
         trials=window.config.trials_at(window.validated_from),
     )
     results = [AgentResult(m.best.score.log_return, m.curve) for m in members if m.best]

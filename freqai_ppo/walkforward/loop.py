@@ -18,7 +18,7 @@ from freqai_ppo.data.checks import check_panel
 from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.lacks import Lacks
-from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_huge
+from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_bad_prices, refuse_huge
 from freqai_ppo.data.window import Fold, Panel, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.hashing import digest
@@ -64,6 +64,7 @@ class WalkForward:
         """What the settings make of a pair's feature frame."""
         names, width = self.features.names(spec.pair, frame), self.settings.training.conv_width
         refuse_huge(len(frame), len(names), spec.pair)
+        refuse_bad_prices(frame, spec.pair)
         known = self.features.as_known(spec.pair, frame)
         data = pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
         self.lacks.holes(data)

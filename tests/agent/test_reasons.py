@@ -36,7 +36,7 @@ SIZED = summing([[1], [-1]], SizedMlpPolicy, 1, levels=1)
 @pytest.mark.parametrize("agent", [THREE, SIZED], ids=["three actions", "sized"])
 def test_shares_are_each_terms_part_of_a_linear_signal(agent):
     frame = pd.DataFrame([[1, -1, 9], [-0.1, 2.7, 9], [1, 1, 9]], list("xyy"), NAMES)
-    why = agent.explain(frame.assign(date=0), position=0)
+    why = agent.explain(frame.assign(date=[1, 2, 3]), position=0)
     assert list(why["action"].items()) == [("x", 1), ("y", 2), ("y", 1)]
     assert why["feature_1"].tolist() == ["%-a", "%-b", "%-a"]
     assert why["reading_1"].tolist() == pytest.approx([1, 2.7, 1])

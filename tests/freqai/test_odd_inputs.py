@@ -30,6 +30,16 @@ def frame(user, candles):
     return pd.read_feather(candles / "futures" / "BTC_USDT_USDT-1h-futures.feather")
 
 
+def test_a_bad_price_after_the_last_training_stops_the_backtest_before_the_first(user, frame):
+    write_pair(user.datadir, BTC, "1h", frame)
+    low = frame["low"].mask(frame["date"] == "2024-03-18 05:00Z", 0.0)
+    write_pair(user.datadir, ETH, "1h", frame.assign(low=low))
+    log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH]}}, status=2, **ONE)
+    assert f"{ETH} has the low 0 at 2024-03-18 05:00" in log
+    assert "Traceback" not in log
+    assert not list(user.user_data.rglob("best_model.zip"))
+
+
 def test_an_outage_no_volume_a_tiny_price_and_a_delisting_are_booked_as_the_ledger(user, frame):
     away = frame["date"].between("2024-03-05", "2024-03-06") | frame["date"].between(
         "2024-03-14", "2024-03-15"

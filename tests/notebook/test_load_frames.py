@@ -23,6 +23,9 @@ for pair, frame in frames.items():
     frames[pair] = pd.read_parquet("frame.parquet")
 result = walk_forward(frames)
 why = result.agents[-1].explain(frames[pair], position=0)
+joined = pd.concat(frames.values()).sample(frac=1, random_state=0)
+joined.attrs = frames[pair].attrs
+pd.testing.assert_frame_equal(walk_forward(joined).paper_positions, result.paper_positions)
 pd.to_pickle((result.positions, result.summary, why), "result.pkl")
 """
 PAIRS = {
@@ -69,6 +72,26 @@ def test_the_positions_are_the_backtests_candle_for_candle(user, changes, rl_con
     actions = user.frame(ETH).set_index("date")["&-action_if_flat"]["2024-03-20":"2024-03-29"]
     np.testing.assert_array_equal(why.set_index("date")["action"][actions.index], actions)
     assert [path.name for path in user.models.parent.iterdir()] == ["ppo"]
+
+
+CUT_DOWN = """
+from freqai_ppo import load_frames, walk_forward
+
+frames = load_frames("config.json", "{timerange}", datadir="candles")
+print("CAVEATS", walk_forward(frames).summary["caveats"])
+walk_forward({{pair: frame.filter(regex="^date|^open|%") for pair, frame in frames.items()}})
+"""
+
+
+def test_funding_is_lost_in_silence_neither_from_its_file_nor_from_the_frame(user):
+    user.datadir = shutil.copytree(user.datadir, user.folder / "candles")
+    for path in user.datadir.glob("futures/*funding_rate.feather"):
+        rates = pd.read_feather(path).query("date >= '2024-02-20 00:00Z'")
+        rates.assign(open=0.0007).reset_index(drop=True).to_feather(path)
+    user.configure(agents=1, train_cycles=2)
+    log = in_a_notebook(user, CUT_DOWN.format(timerange=TIMERANGE), status=1)
+    assert f"CAVEATS ['{BTC}: funding is missing before 2024-02-20" in log
+    assert f"{BTC} pays funding, and has lost the columns that hold it" in log
 
 
 def test_the_documented_idea_runs_and_a_models_own_reward_is_not_dropped(user):

@@ -73,8 +73,8 @@ def test_a_missing_candle_is_flat_and_another_idea_is_another_trial(walk):
         (FRAME, {"freqai": {"rl_config": {"agent": 1}}}, "Did you mean agents?"),
         (FRAME.drop(columns="date"), {}, "a `date` column or an index of dates"),
         (FRAME.filter(regex="^[^%]"), {}, "has no features"),
-        (FRAME.assign(open="n/a"), {}, "prices that cannot be read"),
-        (pd.concat([FRAME, FRAME.tail(1)]), {}, "there twice"),
+        (FRAME.assign(open="n/a"), {}, "has the open n/a at 2024-01-01 UTC"),
+        (pd.concat([FRAME, FRAME.tail(1)]), {}, "the date 2024-02-19 23:00 UTC twice"),
         ({"A": FRAME, "B": FRAME[::4]}, {}, "B has longer candles"),
     ],
 )

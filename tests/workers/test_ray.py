@@ -124,6 +124,12 @@ def test_importance_takes_a_dataset_block_by_block(ray_pool):
     assert table.loc["noise", "reliance"] == 0
 
 
+def test_a_dataset_of_shuffled_pairs_is_put_in_order_of_time(ray_pool):
+    of_dataset, of_frame = ray_pool.drive(tasks.importance_of_shuffled_pairs)
+    assert of_frame > 1
+    assert of_dataset == pytest.approx(of_frame, rel=0.2)  # its shifts stay within each block
+
+
 def test_a_node_with_another_version_is_named(cluster):
     with closing(RayPool(cluster.address, 1)) as pool:
         pool.drive(tasks.claim_another_release)
