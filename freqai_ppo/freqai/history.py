@@ -3,7 +3,6 @@
 import shutil
 import threading
 import time
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -76,7 +75,7 @@ class History:
 
     def store(self) -> None:
         for series in list(self._series.values()):
-            series.store(REWRITE_AT, series.fetcher.completed)
+            series.store(REWRITE_AT, may_ask=True)
 
     def stop(self) -> None:
         self._pages.close()
@@ -84,7 +83,7 @@ class History:
     def close(self) -> None:
         self.keep()
         for series in list(self._series.values()):
-            series.store(0, lambda rows, *_: rows)
+            series.store(0, may_ask=False)
 
     def _get(self, key: PairWithTimeframe) -> "_Series":
         found = self._series.get(key)
@@ -127,25 +126,29 @@ class _Series:
                 self._log.append(rows)
                 self._kept = rows[-1, 0]
 
-    def store(self, share: float, complete: Callable[[NDArray, float, float], NDArray]) -> None:
-        """Move the log into freqtrade's file, if it has this share of the file's size."""
+    def store(self, share: float, *, may_ask: bool) -> None:
+        """Move the log into freqtrade's file, if it has this share of the file's size.
+
+        It stays a log while it would add a hole that is not the exchange's own: freqtrade's
+        download never fills a hole, and its backtest makes up candles there.
+        """
         handler = get_datahandler(self._datadir, self._format)
         path = handler._pair_data_filename(self._datadir, *self._key)
         with self._lock:
             if self._log.size <= share * (path.stat().st_size if path.exists() else 0):
                 return
-            stored, logged = self._stored(), self._log.rows()
-            rows = joined(stored, logged)
-            # freqtrade's download never fills a hole, and its backtest makes up candles there.
-            edges = stored[[0, -1], 0] if len(stored) else rows[[0, 0], 0]
-            for start, end in ((rows[0, 0], edges[0] + 1), (edges[1], rows[-1, 0] + 1)):
-                if self.fetcher.missing(
-                    rows := joined(rows, complete(rows, start, end)), start, end
-                ):
+            stored = self._stored()
+            rows = joined(stored, self._log.rows())
+            first, last = stored[[0, -1], 0] if len(stored) else rows[[0, 0], 0]
+            for start, end in ((rows[0, 0], first), (last, rows[-1, 0])):
+                if may_ask:
+                    rows = self.fetcher.bridged(rows, start, end)
+                if self.fetcher.doubtful(rows, start, end):
                     return
             sweep(path)
             write_atomically(path, self._written(rows))
             self._log.clear()
+            self.fetcher.forget_outages()
 
     def _written(self, rows: NDArray) -> bytes:
         """freqtrade writes in place, where a kill would cost the whole series."""
@@ -167,8 +170,7 @@ class _Series:
         """The bot's own few hundred, without the flat ones that freqtrade fills holes with."""
         pair, timeframe, kind = self._key
         rows = self._rows(self._dp.ohlcv(pair, timeframe, copy=False, candle_type=kind))
-        if len(rows):
-            self.fetcher.answered(rows[0, 0], rows[-1, 0])
+        self.fetcher.served(rows)
         if len(rows) and "volume" in self._columns:
             still = (rows[1:, 1:5] == rows[:-1, 4:5]).all(axis=1) & (rows[1:, 5] == 0)
             rows = rows[np.append(True, ~still)]

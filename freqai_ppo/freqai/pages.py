@@ -5,6 +5,7 @@ freqtrade's has one lock, which the trading loop needs, and is closed under any 
 
 import asyncio
 import logging
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -12,9 +13,9 @@ from typing import Any
 
 import ccxt
 from freqtrade.constants import Config, PairWithTimeframe
+from freqtrade.enums import CandleType
 from freqtrade.exceptions import FreqtradeException
 from freqtrade.exchange import Exchange
-from freqtrade.resolvers import ExchangeResolver
 
 from freqai_ppo.errors import StoppedError, UserError
 from freqai_ppo.live.series import RefusedError
@@ -22,28 +23,51 @@ from freqai_ppo.text import printable
 
 PAUSES = (0, 1, 2, 4, 8, 16)  # seconds before each try, while the exchange is busy or away
 _THREAD = "freqai-ppo-history"
+_LONG_AGO = 1  # Unix time in milliseconds
+# Errors by which the exchange says that the request itself is at fault
+_BAD_REQUESTS = (ccxt.BadRequest, ccxt.NotSupported)
+# Errors that say nothing about the page, however long they last
+_NO_LIMITS = (ccxt.OperationFailed, ccxt.AuthenticationError, ccxt.OperationRejected)
 
 
 class Pages:
     def __init__(self, config: Config, trading: Exchange) -> None:
-        self._config, self._trading = config, trading
-        self._own: Exchange | None = None
-        self._thread, self._stopped = ThreadPoolExecutor(1, _THREAD), threading.Event()
-        logging.getLogger("freqtrade.exchange.common").addFilter(_is_not_ours)
+        self._config = config
+        self._trading = trading
+        self._connection: Exchange | None = None
+        self._thread = ThreadPoolExecutor(1, _THREAD)
+        self._stopped = threading.Event()
+        self._limits: set[str] = set()  # the words of bad requests that have outlasted a pause
+        # They would warn of each failed request, and tell a live bot's log that it is a dry run.
+        for name in ("freqtrade.exchange.common", "freqtrade.exchange.exchange"):
+            logging.getLogger(name).addFilter(_is_not_ours)
 
     def limit(self, series: PairWithTimeframe) -> int:
-        """For old candles, of which some exchanges give fewer."""
-        return self._trading.ohlcv_candle_limit(series[1], series[2], 1)
+        """Return the rows in a page of old candles, of which some exchanges give fewer."""
+        return self._trading.ohlcv_candle_limit(series[1], series[2], _LONG_AGO)
 
     def page(self, series: PairWithTimeframe, since: float) -> list[list]:
-        for pause in PAUSES:
+        """Return the rows from this Unix time on. Faults are waited out, for half a minute.
+
+        Raises `RefusedError` at the limit of the exchange's history, and else `UserError`.
+        """
+        for tries, pause in enumerate(PAUSES, 1):
             if self._stopped.wait(pause):
                 raise StoppedError
+            # ccxt has one class for many server faults and for limits that it does not know.
+            # Such an error is a limit only if it comes back while the newest page is served.
+            is_serving = tries == len(PAUSES) and self._is_serving(series)
             try:
-                return self._thread.submit(self._fetch, series, since).result()
+                return self._ask(series, since)
             except FreqtradeException as error:
-                reason = printable(str(error.__cause__ or error))[:160]
-                if not isinstance(error.__cause__, ccxt.OperationFailed):
+                cause = error.__cause__ or error
+                reason = printable(str(cause))[:160]
+                if isinstance(cause, _BAD_REQUESTS) or cause is error:
+                    words = re.sub(r"\d", "", reason)
+                    if tries > 1 or words in self._limits:
+                        self._limits.add(words)
+                        raise RefusedError(reason) from error
+                elif is_serving and not isinstance(cause, _NO_LIMITS):
                     raise RefusedError(reason) from error
         raise UserError(
             f"The exchange does not answer for the history of {series[0]} ({reason}). The pages "
@@ -51,19 +75,32 @@ class Pages:
         )
 
     def close(self) -> None:
-        """A page in flight is dropped."""
+        """Close the connection. A page in flight is dropped."""
         if not self._stopped.is_set():
             self._stopped.set()
-            self._thread.submit(lambda: self._own and self._own.close())
+            self._thread.submit(lambda: self._connection and self._connection.close())
             self._thread.shutdown()
 
-    def _fetch(self, series: PairWithTimeframe, since: float) -> list[list]:
+    def _is_serving(self, series: PairWithTimeframe) -> bool:
+        try:
+            self._ask(series, None)
+        except FreqtradeException:
+            return False
+        return True
+
+    def _ask(self, series: PairWithTimeframe, since: float | None) -> list[list]:
+        return self._thread.submit(self._fetch, series, since).result()
+
+    def _fetch(self, series: PairWithTimeframe, since: float | None) -> list[list]:
         if self._stopped.is_set():
             raise StoppedError
-        own = self._own = self._own or self._connect()
-        own._api_async.set_markets_from_exchange(self._trading._api_async)
-        request = own._async_get_candle_history(*series, int(1000 * since), count=0)
-        return own.loop.run_until_complete(self._unless_stopped(request))[3]
+        if not self._connection:
+            self._connection = _connect(self._config, self._trading)
+        connection = self._connection
+        connection._api_async.set_markets_from_exchange(self._trading._api_async)
+        since_ms = None if since is None else int(1000 * since)
+        request = connection._async_get_candle_history(*series, since_ms, count=0)
+        return connection.loop.run_until_complete(self._unless_stopped(request))[3]
 
     async def _unless_stopped(self, request: Any) -> Any:
         task = asyncio.ensure_future(request)
@@ -74,14 +111,30 @@ class Pages:
             raise StoppedError
         return task.result()
 
-    def _connect(self) -> Exchange:
-        own = deepcopy(self._config["exchange"]) | {"enable_ws": False}
-        # At half the allowed rate, since trading shares the limit.
-        pace = {"rateLimit": 2 * self._trading._api_async.rateLimit}
-        own["ccxt_async_config"] = own.get("ccxt_async_config", {}) | pace
-        return ExchangeResolver.load_exchange(self._config | {"exchange": own}, validate=False)
+
+def _connect(config: Config, trading: Exchange) -> Exchange:
+    """Return a second connection to the bot's exchange, which never asks about the account."""
+    exchange_class: Any = type(trading)
+
+    class ForHistory(exchange_class):
+        def ohlcv_candle_limit(
+            self, timeframe: str, candle_type: CandleType, since_ms: int | None = None
+        ) -> int:
+            # freqtrade and ccxt differ by a day on when Bitget's candles are old. On that day, a
+            # request for the larger page of recent candles gets only its last rows.
+            return trading.ohlcv_candle_limit(timeframe, candle_type, _LONG_AGO)
+
+    settings = deepcopy(config["exchange"]) | {"enable_ws": False}
+    # At half the allowed rate, since trading shares the limit.
+    pace = {"rateLimit": 2 * trading._api_async.rateLimit}
+    settings["ccxt_async_config"] = settings.get("ccxt_async_config", {}) | pace
+    # freqtrade has blanked the config's keys, and outside a dry run it would ask for the account.
+    connection = ForHistory(config | {"exchange": settings, "dry_run": True}, validate=False)
+    if trading.get_option("always_require_api_keys"):  # even for candles
+        for name in trading._api_async.requiredCredentials:
+            setattr(connection._api_async, name, getattr(trading._api_async, name, None))
+    return connection
 
 
 def _is_not_ours(record: logging.LogRecord) -> bool:
-    """freqtrade warns of each failed request. For these, one line says what came of them all."""
     return not (record.threadName or "").startswith(_THREAD)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from freqai_ppo.market.candles import DAY
 
 Span = tuple[float, float]  # Unix times. The second is outside it.
-REFUSALS = 5  # each halves the page, which finds an exchange's limit to a sixteenth of one
+PRECISION = 1 / 16  # of a page, to which the limit of an exchange's history is found
 
 
 class RefusedError(Exception):
@@ -34,78 +34,170 @@ def within(rows: NDArray, start: float, end: float) -> NDArray:
 
 @dataclass
 class Fetcher:
-    """For one series. It remembers for a day what the exchange lacks, and does not ask again."""
+    """Fetches one series. For a day, it does not ask again for what the exchange lacks."""
 
     page: Callable[[float], NDArray]  # from this time on
-    limit: Callable[[], int]  # candles in a page
+    limit: Callable[[], int]  # rows in a page
     step: int  # seconds of one candle
     spacing: int  # the most seconds between rows where none is missing
     _refused: tuple[float, str] = (-math.inf, "")  # before when, and the exchange's reason
     _forgets: float = 0  # when, in Unix time
-    _answered: list[Span] = field(default_factory=list)
+    _answered: list[Span] = field(default_factory=list)  # asked for, whatever came of it
+    _outages: set[Span] = field(default_factory=set)  # holes that are the exchange's own
 
     def missing(self, rows: NDArray, start: float, end: float) -> list[Span]:
+        """Return the spans that the rows lack, and that have not been asked for."""
         times = within(rows, start, end)[:, 0]
         holes = [(start, end)]
         if len(times):
-            after = np.flatnonzero(np.diff(times) > self.spacing)
-            holes = [(start, times[0])] if times[0] - start >= self.spacing else []
-            holes += zip(times[after] + self.step, times[after + 1], strict=True)
+            begins_late = times[0] - start >= self._usual_gap(times[:2])
+            holes = [(start, times[0])] if begins_late else []
+            holes += self._holes(times)
             holes.append((times[-1] + self.step, end))
         return _without([(a, b) for a, b in holes if a < b], self._remembered())
 
-    def answered(self, start: float, end: float) -> None:
-        """The exchange has given all that it has of this span."""
-        if start < end:
-            touching = [s for s in self._remembered() if s[0] <= end and start <= s[1]]
-            edges = [start, end, *(edge for span in touching for edge in span)]
-            apart = [span for span in self._answered if span not in touching]
-            self._answered = [*apart, (min(edges), max(edges))]
+    def served(self, rows: NDArray) -> None:
+        """Note that the exchange has given these rows, and has no others between them."""
+        if len(rows):
+            self._note_answered(rows[0, 0], rows[-1, 0])
+            self._outages.update(self._holes(rows[:, 0]))
 
     def completed(self, rows: NDArray, start: float, end: float) -> NDArray:
-        """The rows of this span, with all that the exchange will add."""
-        found, todo = [within(rows, start, end)], self.missing(rows, start, end)
-        size, refusals = float(self.limit() * self.step), 0
+        """Return the rows of this span, with all that the exchange will add."""
+        parts = [within(rows, start, end)]
+        todo = self.missing(rows, start, end)
+        shortest = float(self.limit() * self.step)  # seconds of a page whose rows are closest
+        size = shortest
+        largest = math.inf  # each refusal halves it
         settled = time.time() - DAY  # a later candle or payment may yet be published
         while todo:
             first, last = todo[-1]
+            size = min(size, largest)
             since = max(last - size, next(a for a, b in todo if b > last - size))
             try:
-                found.append(page := self.page(since))
+                page = self._page_from(since)
             except RefusedError as error:
-                size, refusals = max((last - since) // 2, self.step), refusals + 1
-                if refusals < REFUSALS:
+                largest = (last - since) // 2
+                if largest >= max(shortest * PRECISION, self.step):
                     continue
                 self._refused = last, str(error)
-                self.answered(-math.inf, min(last, settled))
+                self._note_answered(-math.inf, min(last, settled))
                 break
+            if not len(page) and last - since > shortest:
+                size = shortest  # it may not have looked as far ahead as its later pages did
+                continue
+            parts.append(page)
             if len(within(page, since, last)):
                 done = since, self._reach(page[:, 0], last)
-            elif since > first and not any(len(within(part, start, last)) for part in found):
+            elif since > first and not any(len(within(part, start, last)) for part in parts):
                 # Either its history begins here, or this is a hole of more than a page.
                 with suppress(RefusedError):
-                    found.append(self.page(first))
-                done = since if len(within(found[-1], first, since)) else first, last
+                    parts.append(self._fetched(first))
+                done = since if len(within(parts[-1], first, since)) else first, last
             else:
                 done = since, last
+            if len(page) > 1:
+                size = self.limit() * self._usual_gap(page[:, 0])
             todo = _without(todo, [done])
-            self.answered(done[0], min(done[1], settled))
-        return within(joined(*found), start, end)
+            self._note_answered(done[0], min(done[1], settled))
+        return within(joined(*parts), start, end)
+
+    def doubtful(self, rows: NDArray, start: float, end: float) -> list[Span]:
+        """Return the holes in this span that are not known to be the exchange's own."""
+        holes = [(a, b) for a, b in self._holes(rows[:, 0]) if start < a and b <= end]
+        return [hole for hole in holes if hole not in self._outages]
+
+    def bridged(self, rows: NDArray, start: float, end: float) -> NDArray:
+        """Return the rows, after asking across each doubtful hole of this span.
+
+        A hole is the exchange's own if it serves the row before, and none inside. One stays
+        doubtful if the exchange no longer reaches back that far.
+        """
+        if self.doubtful(rows, start, end):
+            rows = joined(rows, self.completed(rows, start, end + 1))
+        while holes := self.doubtful(rows, start, end):
+            first, last = holes[0]
+            try:
+                page = self._page_from(first - self.step)
+            except RefusedError:
+                break
+            if not len(page) or page[0, 0] >= first:
+                break
+            rows = joined(rows, within(page, start, end))
+            if not len(within(page, first, last)):
+                self._outages.add(holes[0])
+        return rows
+
+    def forget_outages(self) -> None:
+        """Forget the holes that are now stored. A thinly traded pair has many a day."""
+        self._outages.clear()
 
     def refusal_before(self, first: float) -> str:
         """The exchange's reason, if a refusal is why rows begin here. A later listing is none."""
         until, reason = self._refused
         return reason if first <= until + self.spacing else ""
 
+    def _page_from(self, since: float) -> NDArray:
+        """Return a page that begins as near to this time as the exchange has rows.
+
+        Bybit sizes a page of funding by today's spacing. Where payments were closer, it leaves out
+        the first ones. Bisection finds the earlier start whose page has them.
+        """
+        page = self._fetched(since)
+        may_be_cut = self.spacing > self.step and len(page) >= self.limit()
+        if not may_be_cut or page[0, 0] - since < self._usual_gap(page[:, 0]):
+            return page
+        too_late = since
+        too_early = asked = max(since - self.limit() * self.spacing, 0)
+        with suppress(RefusedError):
+            while too_late - too_early >= self.step:
+                earlier = self._fetched(asked)
+                if not len(within(earlier, since, math.inf)):
+                    too_early = asked
+                elif earlier[0, 0] <= since:
+                    return earlier
+                else:
+                    too_late = asked
+                    page = earlier
+                asked = (too_early + too_late) // 2
+        return page
+
+    def _fetched(self, since: float) -> NDArray:
+        page = self.page(since)
+        self._outages.update(self._holes(page[:, 0]))
+        return page
+
+    def _holes(self, times: NDArray) -> list[Span]:
+        """Return the gaps that are too long, or longer than one beside them.
+
+        Funding is paid every one to eight hours, so only its neighbours show a short hole.
+        """
+        gaps = np.diff(times)
+        beside = np.pad(gaps, 1, constant_values=self.spacing)
+        usual = np.minimum(beside[:-2], beside[2:]).clip(self.step, self.spacing)
+        before = np.flatnonzero(gaps > usual)
+        return list(zip(times[before] + self.step, times[before + 1], strict=True))
+
+    def _usual_gap(self, times: NDArray) -> float:
+        return max(np.diff(times).min(initial=self.spacing), self.step)
+
+    def _note_answered(self, start: float, end: float) -> None:
+        if start < end:
+            touching = [s for s in self._remembered() if s[0] <= end and start <= s[1]]
+            edges = [start, end, *(edge for span in touching for edge in span)]
+            apart = [span for span in self._answered if span not in touching]
+            self._answered = [*apart, (min(edges), max(edges))]
+
     def _remembered(self) -> list[Span]:
         if time.time() >= self._forgets:
-            self._answered, self._forgets = [], time.time() + DAY
+            self._answered = []
+            self._forgets = time.time() + DAY
         return self._answered
 
     def _reach(self, times: NDArray, last: float) -> float:
-        """How far a page has answered. It can be shorter than freqtrade expects."""
-        usual = np.diff(times).min(initial=self.spacing)
-        return max(last if last - times[-1] <= usual else 0, times[-1] + self.step)
+        """Return how far a page has answered. It can be shorter than freqtrade expects."""
+        is_complete = last - times[-1] <= self._usual_gap(times)
+        return max(last if is_complete else 0, times[-1] + self.step)
 
 
 def _without(spans: Iterable[Span], taken: Iterable[Span]) -> list[Span]:

@@ -17,10 +17,12 @@ class Limits:
 LIMITS = {
     "binance": Limits(),
     "bitget": Limits(page=200, funding_page=100, funding_days=33),
+    "bybit": Limits(funding_page=200),
     "gate": Limits(candles=10_000, funding_page=90, funding_days=180, refuses=True),
-    "hyperliquid": Limits(page=5000, candles=5000, funding_page=500),
+    # A payment needs a mark price, which there is one of the last 5,000 hourly candles.
+    "hyperliquid": Limits(page=5000, candles=5000, funding_page=500, funding_days=208),
     "kraken": Limits(page=720, candles=720),
-    "okx": Limits(page=100, funding_page=100, funding_days=90),
+    "okx": Limits(page=300, funding_page=100, funding_days=90),
 }
 _ALIASES = {"gateio": "gate", "gateeu": "gate", "myokx": "okx", "okxus": "okx"}
 

@@ -116,7 +116,9 @@ def test_on_an_exchange_that_refuses_it_trains_on_what_there_is_stores_it_and_sa
     log = unwrapped(run_bot(user, [320, 321], conduct=kraken))
     assert "candles are missing from 2024-03-10 to 2024-03-19. Training leaves those" in log
     assert user.records()[-1]["window"]["start"] < "2024-02-12"
-    assert len(both("1h-futures.feather")[0]) < 720 + 101
+    # They do not join the file's, so they stay in the bot's log.
+    assert both("1h-futures.feather")[0]["date"].iat[-1] == START + pd.Timedelta(hours=18)
+    assert list(user.kept.glob("candles/*/BTC*-futures.*"))
 
 
 def test_a_correlated_pair_that_stops_is_awaited_briefly_and_then_closes_the_trade(user):

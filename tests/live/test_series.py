@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import time_machine
 
-from freqai_ppo.live.series import Fetcher, RefusedError, joined
+from freqai_ppo.live.series import Fetcher, RefusedError, joined, within
 from freqai_ppo.replay.conduct import Conduct, RefusedRangeError
 from freqai_ppo.replay.limits import LIMITS, Limits
 from freqai_ppo.storage.candle_log import CandleLog
@@ -113,6 +113,58 @@ def test_a_payment_that_is_published_late_is_asked_for_again():
     held = exchange.fetch(start=NOW - 3 * DAY)
     exchange.rows = ALL[::8]
     assert exchange.fetch(held, NOW - 3 * DAY)[-1, 0] == NOW - 8 * HOUR
+
+
+def test_seven_years_of_funding_take_a_request_for_each_thousand_payments():
+    times = NOW - 8 * HOUR * np.arange(7 * 365 * 3, 0, -1)
+    paid = np.column_stack([times, times]).astype(float)
+    exchange = Exchange(paid, 1000, 8 * HOUR)
+    np.testing.assert_array_equal(exchange.fetch(start=paid[0, 0]), paid)
+    assert len(exchange.asked) == 9  # the first, which shows the spacing, and 7,540 payments more
+
+
+@pytest.mark.parametrize("window", [HOUR, 4 * HOUR, 8 * HOUR])
+@pytest.mark.parametrize("listed", [0, 700, 1300])
+def test_no_payment_is_lost_where_their_spacing_has_changed(window, listed):
+    """As on Bybit, a page is the last rows of a span whose length follows today's spacing."""
+    paid = np.concatenate([ALL[listed:4000:8], ALL[4000:6000], ALL[6000:9000:8], ALL[9000::4]])
+
+    def page(since):
+        return within(paid, since, since + 200 * window)[-200:]
+
+    fetcher = Fetcher(page, lambda: 200, HOUR, 8 * HOUR)
+    np.testing.assert_array_equal(fetcher.completed(ALL[:0], 0, NOW + 1), paid)
+
+
+def test_a_few_missing_hours_of_hourly_funding_are_fetched():
+    exchange = Exchange(spacing=8 * HOUR)
+    held = np.delete(ALL, np.r_[:3, 5000:5003], axis=0)
+    np.testing.assert_array_equal(exchange.fetch(held, ALL[0, 0]), ALL)
+
+
+@pytest.mark.parametrize("windowed", [False, True])
+def test_the_exchanges_own_outage_may_be_stored_once_it_is_confirmed(windowed):
+    real = np.delete(ALL, np.r_[4000:6000, 7000:7002], axis=0)
+    fetcher = Exchange(real, windowed=windowed).fetcher
+    held = np.delete(real, np.r_[4000:4500], axis=0)
+    assert len(fetcher.doubtful(held, 0, NOW)) == 2
+    rows = fetcher.bridged(held, ALL[0, 0], ALL[-1, 0])
+    np.testing.assert_array_equal(rows, real)
+    assert fetcher.doubtful(rows, 0, NOW) == []
+
+
+@pytest.mark.parametrize("name", ["gate", "hyperliquid", "kraken"])
+def test_a_hole_that_the_exchange_no_longer_reaches_stays_doubtful(name):
+    fetcher = Exchange(limit=LIMITS[name].page, limits=LIMITS[name]).fetcher
+    rows = fetcher.bridged(np.delete(ALL, np.r_[100:11_900], axis=0), ALL[0, 0], ALL[-1, 0])
+    assert fetcher.doubtful(rows, 0, NOW) == [(ALL[100, 0], rows[100, 0])]
+
+
+def test_a_page_that_came_empty_by_mistake_leaves_no_hole_to_store():
+    exchange = Exchange(ALL[:0])
+    held = exchange.fetch(np.delete(ALL, np.r_[4000:6000], axis=0), ALL[0, 0])
+    exchange.rows = ALL
+    np.testing.assert_array_equal(exchange.fetcher.bridged(held, ALL[0, 0], ALL[-1, 0]), ALL)
 
 
 def test_a_row_that_a_kill_has_cut_costs_only_itself_and_a_later_copy_stands(tmp_path):
