@@ -24,6 +24,7 @@ from freqai_ppo.replay.conduct import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
+from harness.account import Account, TradingExchange
 from harness.spares import keep_spares
 
 EXTREMES = (0.45, 0.75)  # where in a candle the feed visits its high and its low
@@ -127,6 +128,14 @@ def die_while_saving(name, number):
     Path.replace = interrupted
 
 
+def exchange_of(plan, conduct):
+    """A plan with an `account` is of a live bot."""
+    feed = CandleFeed(Path(plan["datadir"]))
+    if "account" not in plan:
+        return ReplayExchange(feed, conduct=conduct)
+    return TradingExchange(feed, Account(feed, **plan["account"]), conduct)
+
+
 def drive(plan, kind=Driver):
     if plan["die"]:
         die_while_saving(*plan["die"])
@@ -135,7 +144,7 @@ def drive(plan, kind=Driver):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         time_machine.travel(plan["candles"][0] + 1, tick=False) as clock,
-        ReplayExchange(CandleFeed(Path(plan["datadir"])), conduct=conduct) as exchange,
+        exchange_of(plan, conduct) as exchange,
     ):
         driver = kind(plan, clock, exchange.feed)
         Worker._sleep = lambda worker, _: driver.pause(worker)

@@ -103,7 +103,8 @@ def _ticker(feed: CandleFeed, symbol: str, kind: str) -> dict[str, Any]:
 def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
     names = {"symbol": base + quote, "baseAsset": base, "quoteAsset": quote}
     contract = {} if kind == "spot" else {"contractType": "PERPETUAL", "marginAsset": quote}
-    return {**names, "status": "TRADING", "filters": _FILTERS, **contract}
+    orders = {"orderTypes": ["LIMIT", "MARKET"], "filters": _FILTERS}
+    return {**names, "status": "TRADING", **orders, **contract}
 
 
 def _klines(feed: CandleFeed, conduct: Conduct, kind: str, query: Mapping[str, str]) -> list[list]:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -11,6 +12,14 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer, offline_config
 from freqai_ppo.replay.conduct import Conduct, RateLimitError, RefusedRangeError
 from freqai_ppo.replay.feed import CandleFeed
+
+
+class RejectedError(Exception):
+    """A request that is answered with one of Binance's error codes."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class ReplayExchange(ThreadingHTTPServer):
@@ -27,6 +36,12 @@ class ReplayExchange(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.config = offline_config(self.url, self.conduct.limits)
 
+    def answer(self, method: str, path: str, query: Mapping[str, str]) -> Any:
+        """Return the body of the answer to a request."""
+        if method != "GET":
+            raise RejectedError(-2015, "The replay exchange has no accounts.")
+        return answer(self.feed, self.conduct, path, query)
+
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         return self
@@ -41,10 +56,13 @@ class _Handler(BaseHTTPRequestHandler):
     server: ReplayExchange
 
     def do_GET(self) -> None:
-        url, server = urlsplit(self.path), self.server
+        url = urlsplit(self.path)
         try:
-            query = dict(parse_qsl(url.query))
-            status, body = 200, answer(server.feed, server.conduct, url.path, query)
+            form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            query = dict(parse_qsl(url.query or form))
+            status, body = 200, self.server.answer(self.command, url.path, query)
+        except RejectedError as error:
+            status, body = 400, {"code": error.code, "msg": str(error)}
         except RateLimitError as error:
             status, body = 429, {"code": -1003, "msg": str(error)}
         except RefusedRangeError as error:
@@ -58,6 +76,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content)
+
+    def do_POST(self) -> None:
+        self.do_GET()
+
+    def do_DELETE(self) -> None:
+        self.do_GET()
 
     def log_message(self, *_: Any) -> None:
         """A bot asks every few seconds, and logs its own failures."""
