@@ -1,6 +1,7 @@
 """Where a series that features are made from has no candles, though the traded pair has.
 
 FreqAI carries a series' last value forward for ever, and freqtrade fills holes with flat candles.
+Indicators go on looking back at those long after the hole.
 """
 
 import math
@@ -18,27 +19,35 @@ from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import moment, printable
 
 HOLE_CANDLES, HOLE_SECONDS = 12, 6 * 3600  # a still price for as long as both is no market
+# While the traded pair has candles, the exchange is not down, and a shorter hole counts.
+LONE_HOLE_CANDLES = 2
 
 
 @dataclass(frozen=True)
 class Gap:
+    """The traded candles whose features are made from candles that another series lacks."""
+
     pair: str
     timeframe: str
     start: float  # Unix time of the first traded candle that it touches, or minus infinity
     end: float  # of the first that it does not, or infinity
+    warm_up: float = 0  # seconds after `end` for which indicators still look back into it
+
+    @property
+    def recovery(self) -> float:
+        """Return the Unix time of the first traded candle whose features are real again."""
+        return self.end + self.warm_up
 
     def feeds(self, column: str) -> bool:
         return column.endswith(f"_{self.pair.replace(':', '')}_{self.timeframe}")
 
     def covers(self, times: NDArray) -> NDArray:
-        return (self.start <= times) & (times < self.end)
+        return (self.start <= times) & (times < self.recovery)
 
     @property
     def when(self) -> str:
-        start, end = (
-            moment(datetime.fromtimestamp(edge, UTC)) if math.isfinite(edge) else None
-            for edge in (self.start, self.end)
-        )
+        start = _moment(self.start)
+        end = _moment(self.end)
         if start and end:
             return f"from {start} to {end}"
         return f"from {start} on" if start else f"before {end}"
@@ -48,29 +57,51 @@ class Gap:
         return f"{printable(self.pair)} has no {self.timeframe} candles {self.when}"
 
     @property
+    def reach(self) -> str:
+        """Say how long features stay made up, as a clause that follows `lack`."""
+        until = f" until {_moment(self.recovery)}" if self.warm_up else ""
+        return f"features are made from them{until}"
+
+    @property
     def fix(self) -> str:
         how = ", with --prepend" * math.isinf(self.start)
         return f"Download them{how}. If there are none, take it out of feature_parameters."
 
 
-def long_runs(still: NDArray, seconds: int) -> list[tuple[int, int]]:
-    """As slices."""
+def long_runs(still: NDArray, seconds: int, least: int = HOLE_CANDLES) -> list[tuple[int, int]]:
+    """Return, as slices, the runs that last for `least` candles and for HOLE_SECONDS."""
     runs = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
-    return runs[runs[:, 1] - runs[:, 0] >= max(HOLE_CANDLES, HOLE_SECONDS / seconds)].tolist()
+    return runs[runs[:, 1] - runs[:, 0] >= max(least, HOLE_SECONDS / seconds)].tolist()
 
 
-def gaps_of(own: DataFrame, step: int, series: DataFrame, pair: str, timeframe: str) -> list[Gap]:
-    """`own` has the traded pair's candles, of `step` seconds."""
+def gaps_of(
+    traded: DataFrame,
+    step: int,
+    series: DataFrame,
+    pair: str,
+    timeframe: str,
+    *,
+    lookback: int = 0,
+    witness: DataFrame | None = None,
+) -> list[Gap]:
+    """Find where the series of this pair and timeframe fails the traded candles, of `step` seconds.
+
+    lookback: how many candles of the series a feature may look back.
+    witness: the traded pair's candles that show when the exchange was up, if not `traded` itself.
+    """
     if timeframe.endswith("M"):  # months have no one length
         return []
-    length, times, opens = seconds_of(timeframe), _times(own), _times(series)
+    length = seconds_of(timeframe)
+    times = _times(traded)
+    opens = _times(series)
     # Each serves the traded candles that close with it or after it, until the next one closes.
     serves = np.append(opens, opens[-1] + length) + length - step
-    spans = [(-math.inf, serves[0])] if opens[0] > times[0] + length else []
-    spans += [(serves[first], serves[stop]) for first, stop in long_runs(_filled(series), length)]
-    spans.append((serves[-1], math.inf))
-    gaps = (Gap(pair, timeframe, float(start), float(end)) for start, end in spans)
-    return [gap for gap in gaps if _rows(gap, own, times).any()]
+    spans = [(-math.inf, serves[0], 0)] if opens[0] > times[0] + length else []
+    for first, stop in _holes(series, length, traded if witness is None else witness):
+        spans.append((serves[first], serves[stop], lookback * length))
+    spans.append((serves[-1], math.inf, 0))
+    gaps = (Gap(pair, timeframe, *map(float, span)) for span in spans)
+    return [gap for gap in gaps if _rows(gap, traded, times).any()]
 
 
 def feeding(gaps: Sequence[Gap], pair: str, names: Sequence[str]) -> tuple[Gap, ...]:
@@ -88,10 +119,30 @@ def without_stale(frame: DataFrame, gaps: Sequence[Gap]) -> DataFrame:
     return frame
 
 
-def _rows(gap: Gap, own: DataFrame, times: NDArray) -> NDArray:
-    """An outage of the whole exchange is no gap: a trade is carried over it, as in a bot."""
+def _holes(series: DataFrame, length: int, witness: DataFrame) -> list[tuple[int, int]]:
+    """Return, as slices, the runs of filled candles that are more than a short outage."""
+    filled = _filled(series)
+    runs = long_runs(filled, length, LONE_HOLE_CANDLES)
+    if not runs:
+        return []
+    opens = _times(series)
+    trading = _times(witness)[~_filled(witness)]
+    alone = filled & (np.searchsorted(trading, opens + length) > np.searchsorted(trading, opens))
+    return [
+        (first, stop)
+        for first, stop in runs
+        if stop - first >= HOLE_CANDLES or long_runs(alone[first:stop], length, LONE_HOLE_CANDLES)
+    ]
+
+
+def _rows(gap: Gap, traded: DataFrame, times: NDArray) -> NDArray:
+    """Mark the gap's rows from its first real candle. No bot can close a trade before that one."""
     rows = gap.covers(times)
-    return rows & ~_filled(own) if rows.any() and math.isfinite(gap.end) else rows
+    return rows & np.logical_or.accumulate(rows & ~_filled(traded)) if rows.any() else rows
+
+
+def _moment(time: float) -> str | None:
+    return moment(datetime.fromtimestamp(time, UTC)) if math.isfinite(time) else None
 
 
 def _filled(candles: DataFrame) -> NDArray:

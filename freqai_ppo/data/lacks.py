@@ -39,11 +39,11 @@ class Lacks:
             self._unsaid.append((data.spec.pair, text, ""))
 
     def gaps(self, data: PairData, since: datetime) -> None:
-        for gap in (gap for gap in data.gaps if gap.end > since.timestamp()):
+        for gap in (gap for gap in data.gaps if gap.recovery > since.timestamp()):
             if self._new(gap.pair, f"{gap.timeframe} gaps", [(gap.start, gap.end)]):
                 text = (
-                    f"there are no {gap.timeframe} candles {gap.when}. Features are made from "
-                    f"them, so no agent trains or predicts on those dates. {gap.fix}"
+                    f"there are no {gap.timeframe} candles {gap.when}. As {gap.reach}, no agent "
+                    f"trains or predicts in that time. {gap.fix}"
                 )
                 self._unsaid.append((gap.pair, text, ""))
 
@@ -51,7 +51,7 @@ class Lacks:
         if self._new(gap.pair, f"{gap.timeframe} gaps", [(gap.start, gap.end)]):
             text = (
                 f"there are no {gap.timeframe} candles {gap.when}. The strategy asks for them, so "
-                "whatever it makes of them stands still from then. Download them."
+                "whatever it makes of them stands still on those dates. Download them."
             )
             self._unsaid.append((gap.pair, text, ""))
 

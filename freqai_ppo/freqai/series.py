@@ -41,24 +41,46 @@ def download(pair: str, timeframe: str, since: datetime, *more: str) -> str:
 
 
 def series_of(pair: str, strategy: IStrategy) -> list[tuple[str, str]]:
+    """List the pairs and timeframes that FreqAI merges into this pair's frame.
+
+    A correlated pair is held to the same rule when it is itself traded.
+    """
     if all(getattr(type(strategy), name) is getattr(IStrategy, name) for name in _EXPANDING):
         return []
     parameters = strategy.config["freqai"]["feature_parameters"]
+    correlated = parameters["include_corr_pairlist"]
     return [
         (other, timeframe)
-        for other in dict.fromkeys([pair, *parameters["include_corr_pairlist"]])
+        for other in dict.fromkeys([pair, *correlated])
         for timeframe in parameters["include_timeframes"]
-        if (other, timeframe) != (pair, strategy.timeframe)
+        if other in correlated or timeframe != strategy.timeframe
     ]
 
 
+def lookback_of(strategy: IStrategy) -> int:
+    """Return how many candles back a feature may look, by what the strategy and config declare."""
+    parameters = strategy.config["freqai"]["feature_parameters"]
+    warm_up = max(strategy.startup_candle_count, *parameters["indicator_periods_candles"])
+    return warm_up + parameters.get("include_shifted_candles", 0)
+
+
 def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
-    gaps, step = [], seconds_of(strategy.timeframe)
-    for other, timeframe in series_of(pair, strategy):
-        if (series := strategy.dp.get_pair_dataframe(other, timeframe)).empty:
+    """Find where a series that this pair's features are made from lacks candles."""
+    frames = {(pair, strategy.timeframe): candles}
+    gaps = []
+    for other, timeframe in series_of(pair, strategy):  # the pair's own come first
+        if (other, timeframe) not in frames:
+            frames[other, timeframe] = strategy.dp.get_pair_dataframe(other, timeframe)
+        series = frames[other, timeframe]
+        if series.empty:
             warm_up = timedelta(seconds=strategy.startup_candle_count * seconds_of(timeframe))
             raise NoSeriesError(other, timeframe, pair, candles["date"].iat[0] - warm_up)
-        gaps += gaps_of(candles, step, series, other, timeframe)
+        # A bot's frame of a longer timeframe reaches further back than its traded candles.
+        witness = candles if other == pair else frames[pair, timeframe]
+        step = seconds_of(strategy.timeframe)
+        gaps += gaps_of(
+            candles, step, series, other, timeframe, lookback=lookback_of(strategy), witness=witness
+        )
     return gaps
 
 
@@ -70,7 +92,7 @@ def declared_series(strategy: IStrategy) -> list[PairWithTimeframe]:
 
 
 def frozen_informatives(data: dict[str, DataFrame], strategy: IStrategy) -> Iterator[Gap]:
-    """Those of the strategy's own choosing that end early. Which features they feed is unknown."""
+    """Find holes and early ends in the strategy's informative series. What they feed is unknown."""
     parameters = strategy.config["freqai"]["feature_parameters"]
     step = seconds_of(strategy.timeframe)
     pairs = (*strategy.dp.current_whitelist(), *parameters["include_corr_pairlist"])
@@ -79,7 +101,7 @@ def frozen_informatives(data: dict[str, DataFrame], strategy: IStrategy) -> Iter
     for pair, timeframe, kind in sorted(set(declared_series(strategy)).difference(known)):
         if len(series := stored_candles(strategy, pair, timeframe, kind)):
             gaps = gaps_of(data.get(pair, longest), step, series, pair, timeframe)
-            yield from (gap for gap in gaps if gap.end == math.inf)
+            yield from (gap for gap in gaps if math.isfinite(gap.start))
 
 
 def is_awaited(gaps: Sequence[Gap], candles: DataFrame, timeframe: str) -> bool:

@@ -102,7 +102,7 @@ class Trader:
             )
             stale = [gap for gap in feeding(gaps, pair, names) if gap.covers(times[-1])]
             if stale and values[0, -1] != 1:
-                obstacle = f"{stale[0].lack}, and features are made from them."
+                obstacle = f"{stale[0].lack}, and {stale[0].reach}."
             kept = self._loop.features.kept(pair, frame)
             self._mistaken.discard(pair)
         except UserError as error:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from freqtrade.strategy import merge_informative_pair
 from freqai_ppo.data.gaps import Gap, feeding, gaps_of, without_stale
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.series import find_gaps
 from harness.arrays import config_of, data_from, hour, window_from
 
 
@@ -45,14 +47,82 @@ def test_a_row_is_stale_exactly_where_freqtrade_merges_another_candle_than_it_wo
     ("own", "other", "expected"),
     [
         (candles(range(60)), candles(range(30, 60)), [(-math.inf, 30)]),
-        (candles(range(60)), candles(range(60), range(20, 32)), [(20, 32)]),
-        (candles(range(60)), candles(range(60), range(20, 31)), []),  # a quiet market
-        (candles(range(60), range(20, 40)), candles(range(60), range(20, 40)), []),  # an outage
+        (candles(range(60)), candles(range(60), range(20, 26)), [(20, 26)]),
+        (candles(range(60)), candles(range(60), range(20, 25)), []),  # a quiet market
+        (candles(range(60), range(20, 31)), candles(range(60), range(20, 31)), []),  # an outage
+        (candles(range(60), range(21, 30)), candles(range(60), range(20, 31)), []),
+        (candles(range(60), range(20, 32)), candles(range(60), range(20, 32)), [(20, 32)]),
         (candles(range(30, 50)), candles(range(60)), []),
+        (candles(range(30, 50)), candles(range(60), range(10, 22)), [(10, 22)]),
+        (candles(range(32, 50)), candles(range(60), range(10, 22)), []),  # warmed up by then
     ],
 )
-def test_a_late_start_and_a_long_hole_are_gaps(own, other, expected):
-    assert spans(gaps_of(own, 3600, other, "B/X", "1h")) == expected
+def test_a_late_start_and_a_hole_are_gaps_and_a_short_outage_is_none(own, other, expected):
+    assert spans(gaps_of(own, 3600, other, "B/X", "1h", lookback=10)) == expected
+
+
+def strategy_with(series, timeframes, correlated=("B/X",)):
+    """`series` holds the candles by pair and timeframe. Features look 5 candles back, plus 1."""
+    parameters = {
+        "include_corr_pairlist": correlated,
+        "include_timeframes": timeframes,
+        "indicator_periods_candles": [2],
+        "include_shifted_candles": 1,
+    }
+
+    class Strategy:
+        timeframe = "1h"
+        startup_candle_count = 5
+        config = {"freqai": {"feature_parameters": parameters}}  # noqa: RUF012
+        dp = SimpleNamespace(get_pair_dataframe=lambda *key: series[key])
+        feature_engineering_expand_all = None
+
+    return Strategy()
+
+
+@pytest.mark.parametrize(
+    ("timeframe", "length", "missing"), [("1h", 1, 6), ("4h", 4, 2), ("4h", 4, 11), ("1d", 24, 2)]
+)
+def test_a_row_is_masked_exactly_where_its_feature_looks_back_into_a_hole(
+    timeframe, length, missing
+):
+    def merged(series):
+        marked = series.assign(**{"%-x": series["volume"].rolling(6).sum().shift()})
+        suffix = f"B/X_{timeframe}"
+        return merge_informative_pair(traded, marked, "1h", timeframe, True, False, suffix=suffix)
+
+    traded = candles(range(40 * length))
+    hours = range(0, 40 * length, length)
+    holed = candles(hours, hours[10 : 10 + missing])
+    series = {("A/X", timeframe): candles(hours), ("B/X", timeframe): holed}
+    gaps = find_gaps(traded, "A/X", strategy_with(series, [timeframe]))
+    name = f"%-x_B/X_{timeframe}"
+    masked = without_stale(merged(holed), gaps)[name]
+    right = merged(candles(hours))[name]
+    expected = right.where(merged(holed)[name] == right)
+    # This feature is shifted, so it is still right on the hole's first candle.
+    expected[11 * length - 1 : 12 * length - 1] = np.nan
+    pd.testing.assert_series_equal(masked, expected)
+
+
+def test_one_missing_candle_is_a_short_outage_however_long_it_is():
+    days = range(0, 960, 24)
+    assert gaps_of(candles(range(960)), 3600, candles(days, [240]), "B/X", "1d", lookback=5) == []
+
+
+@pytest.mark.parametrize(("outage", "expected"), [((), [(43, 51)]), ((40, 44), [])])
+def test_a_bot_judges_a_hole_that_lies_before_its_traded_candles(outage, expected):
+    traded = candles(range(60, 100))
+    hours = range(0, 100, 4)
+    series = {("A/X", "4h"): candles(hours, outage), ("B/X", "4h"): candles(hours, (40, 44))}
+    assert spans(find_gaps(traded, "A/X", strategy_with(series, ["4h"]))) == expected
+
+
+def test_a_traded_correlated_pair_is_carried_over_its_hole_and_then_warms_up():
+    traded = candles(range(60), range(20, 32)).assign(**{"%-x_B/X_1h": 1.0})
+    gaps = find_gaps(traded, "B/X", strategy_with({}, ["1h"]))
+    masked = without_stale(traded, gaps)["%-x_B/X_1h"].isna()
+    assert list(np.flatnonzero(masked)) == list(range(32, 38))
 
 
 def test_a_gap_counts_only_where_the_agent_gets_a_feature_of_its_series():
