@@ -47,7 +47,7 @@ def to_the_group(parent):
 
 def to_both_as_timeout_does(parent):
     to_the_parent(parent)
-    time.sleep(0.05)  # as on a busy machine. Two signals at the same instant would count as one.
+    time.sleep(0.2)  # as on a busy machine. Two signals at the same instant would count as one.
     to_the_group(parent)
 
 
