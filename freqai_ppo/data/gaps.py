@@ -32,6 +32,7 @@ class Gap:
     start: float  # Unix time of the first traded candle that it touches, or minus infinity
     end: float  # of the first that it does not, or infinity
     warm_up: float = 0  # seconds after `end` for which indicators still look back into it
+    is_informative: bool = False  # the strategy reads the series itself, maybe for any feature
 
     @property
     def recovery(self) -> float:
@@ -39,7 +40,8 @@ class Gap:
         return self.end + self.warm_up
 
     def feeds(self, column: str) -> bool:
-        return column.endswith(f"_{self.pair.replace(':', '')}_{self.timeframe}")
+        ending = f"_{self.pair.replace(':', '')}_{self.timeframe}"
+        return self.is_informative or column.endswith(ending)
 
     def covers(self, times: NDArray) -> NDArray:
         return (self.start <= times) & (times < self.recovery)
@@ -60,12 +62,14 @@ class Gap:
     def reach(self) -> str:
         """Say how long features stay made up, as a clause that follows `lack`."""
         until = f" until {_moment(self.recovery)}" if self.warm_up else ""
-        return f"features are made from them{until}"
+        verb = "may be" if self.is_informative else "are"
+        return f"features {verb} made from them{until}"
 
     @property
     def fix(self) -> str:
         how = ", with --prepend" * math.isinf(self.start)
-        return f"Download them{how}. If there are none, take it out of feature_parameters."
+        place = "the strategy's informative pairs" if self.is_informative else "feature_parameters"
+        return f"Download them{how}. If there are none, take it out of {place}."
 
 
 def long_runs(still: NDArray, seconds: int, least: int = HOLE_CANDLES) -> list[tuple[int, int]]:
@@ -100,7 +104,7 @@ def gaps_of(
     for first, stop in _holes(series, length, traded if witness is None else witness):
         spans.append((serves[first], serves[stop], lookback * length))
     spans.append((serves[-1], math.inf, 0))
-    gaps = (Gap(pair, timeframe, *map(float, span)) for span in spans)
+    gaps = (Gap(pair, timeframe, float(start), float(end), after) for start, end, after in spans)
     return [gap for gap in gaps if _rows(gap, traded, times).any()]
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from pandas import Series
 
-from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.errors import logger
 from freqai_ppo.text import listed, wrapped
@@ -46,14 +45,6 @@ class Lacks:
                     f"trains or predicts in that time. {gap.fix}"
                 )
                 self._unsaid.append((gap.pair, text, ""))
-
-    def frozen(self, gap: Gap) -> None:
-        if self._new(gap.pair, f"{gap.timeframe} gaps", [(gap.start, gap.end)]):
-            text = (
-                f"there are no {gap.timeframe} candles {gap.when}. The strategy asks for them, so "
-                "whatever it makes of them stands still on those dates. Download them."
-            )
-            self._unsaid.append((gap.pair, text, ""))
 
     def funding(self, pair: str, paid: Series | None, start: datetime, end: datetime) -> None:
         first, last = start.timestamp(), end.timestamp()

@@ -15,7 +15,6 @@ from freqai_ppo.freqai.config import is_backtest
 from freqai_ppo.freqai.loading import Loader, check_trimming, first_signals, padded, splits_of
 from freqai_ppo.freqai.market import READ_ONLY
 from freqai_ppo.freqai.rows import check_handed
-from freqai_ppo.freqai.series import frozen_informatives
 from freqai_ppo.freqai.vetting import Vetting, idle
 from freqai_ppo.memory import trim_memory
 from freqai_ppo.walkforward.frozen import Frozen
@@ -39,8 +38,6 @@ class Analysis:
     ) -> Frames:
         """`analyse` is freqtrade's, which comes to `of_pair` for each."""
         check_trimming(data, strategy)
-        for gap in frozen_informatives(data, strategy):
-            self.loop.lacks.frozen(gap)
         backtest, shared = self.backtest, self.loop.settings.training.shared
         backtest.firsts, backtest.last = first_signals(data, strategy, shared=shared), [*data][-1]
         trains = self._gathered is None and not (self.frozen or strategy.dp.runmode in READ_ONLY)

@@ -1,19 +1,22 @@
-"""The other series that FreqAI makes a pair's features from: correlated pairs and timeframes."""
+"""The other series that features are made from: correlated and informative pairs, timeframes."""
 
 import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import product
 
 from freqtrade.constants import PairWithTimeframe
+from freqtrade.exchange import timeframe_to_seconds
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.gaps import Gap, gaps_of
 from freqai_ppo.data.window import TooEarlyError
-from freqai_ppo.freqai.market import TRADED, stored_candles
+from freqai_ppo.freqai.copies import with_provider
+from freqai_ppo.freqai.market import TRADED
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import command_line, printable
 
@@ -81,7 +84,7 @@ def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
         gaps += gaps_of(
             candles, step, series, other, timeframe, lookback=lookback_of(strategy), witness=witness
         )
-    return gaps
+    return [*gaps, *_informative_gaps(candles, pair, strategy)]
 
 
 def declared_series(strategy: IStrategy) -> list[PairWithTimeframe]:
@@ -91,17 +94,23 @@ def declared_series(strategy: IStrategy) -> list[PairWithTimeframe]:
     return []
 
 
-def frozen_informatives(data: dict[str, DataFrame], strategy: IStrategy) -> Iterator[Gap]:
-    """Find holes and early ends in the strategy's informative series. What they feed is unknown."""
+def _informative_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> Iterator[Gap]:
+    """Find holes and early ends in the informative series that the strategy wants for this pair."""
+    alone = with_provider(strategy, current_whitelist=lambda: [pair])
     parameters = strategy.config["freqai"]["feature_parameters"]
+    pairs = [pair, *parameters["include_corr_pairlist"]]
+    freqais = product(pairs, parameters["include_timeframes"], [strategy.config["candle_type_def"]])
     step = seconds_of(strategy.timeframe)
-    pairs = (*strategy.dp.current_whitelist(), *parameters["include_corr_pairlist"])
-    known = product(pairs, parameters["include_timeframes"], [strategy.config["candle_type_def"]])
-    longest = max(data.values(), key=lambda candles: candles["date"].iat[-1])
-    for pair, timeframe, kind in sorted(set(declared_series(strategy)).difference(known)):
-        if len(series := stored_candles(strategy, pair, timeframe, kind)):
-            gaps = gaps_of(data.get(pair, longest), step, series, pair, timeframe)
-            yield from (gap for gap in gaps if math.isfinite(gap.start))
+    for other, timeframe, kind in sorted(set(declared_series(alone)).difference(freqais)):
+        # freqtrade merges no shorter timeframe, and passes over a pair that is not listed.
+        if timeframe_to_seconds(timeframe) < step or not strategy.dp.market(other):
+            continue
+        series = strategy.dp.get_pair_dataframe(other, timeframe, kind)
+        if series.empty:
+            continue
+        for gap in gaps_of(candles, step, series, other, timeframe, lookback=lookback_of(strategy)):
+            if math.isfinite(gap.start):  # before its first candle, its columns are NaN anyway
+                yield replace(gap, is_informative=True)
 
 
 def is_awaited(gaps: Sequence[Gap], candles: DataFrame, timeframe: str) -> bool:

@@ -78,7 +78,7 @@ def test_an_ordinary_config_and_strategy_run_and_each_oddity_gets_a_line(user):
     for line in (
         'price_side is now "other" in entry_pricing and exit_pricing',
         "ignores them: model_training_parameters.n_estimators, rl_config.n_envs.",
-        f"{BTC}: there are no 4h candles from 2024-03-18 03:00 on. The strategy asks for them",
+        f"{BTC}: there are no 4h candles from 2024-03-18 03:00 on. As features may be made from",
     ):
         assert said.count(line) == 1
         assert line in log

@@ -73,7 +73,7 @@ def strategy_with(series, timeframes, correlated=("B/X",)):
     class Strategy:
         timeframe = "1h"
         startup_candle_count = 5
-        config = {"freqai": {"feature_parameters": parameters}}  # noqa: RUF012
+        config = {"freqai": {"feature_parameters": parameters}, "candle_type_def": "spot"}  # noqa: RUF012
         dp = SimpleNamespace(get_pair_dataframe=lambda *key: series[key])
         feature_engineering_expand_all = None
 

@@ -1,4 +1,4 @@
-"""A hole in a correlated pair, in a backtest, a bot and `load_frames`."""
+"""A hole in a correlated or an informative pair, in a backtest, a bot and `load_frames`."""
 
 import re
 
@@ -11,6 +11,11 @@ from harness.user_dir import BTC, ETH, generate
 EXPANDING = """
     def feature_engineering_expand_all(self, dataframe, period, **kwargs):
         return dataframe.assign(**{"%-mean": dataframe["close"].pct_change().rolling(30).mean()})
+"""
+INFORMATIVE = f"""
+    @informative("1h", "{ETH}")
+    def populate_indicators_other(self, dataframe, metadata):
+        return dataframe.assign(**{{"%-mean": dataframe["close"].pct_change().rolling(30).mean()}})
 """
 FEATURES = {"include_corr_pairlist": [ETH], "indicator_periods_candles": [12]}
 TIMERANGE = "20240310-20240320"
@@ -48,6 +53,21 @@ def test_a_backtest_and_a_bot_stay_flat_until_the_features_have_left_the_hole_be
     log = run_bot(holed, [5, 6, 7, 8, 9.02, 10.02, 15.02, 16, 31, 32, 45, 54, 55])
     assert "and features are made from them until 2024-03-11 21:00" in log
     assert hours_of(bot_trades(holed)) == [(7, 10), (55, None)]
+
+
+@pytest.mark.parametrize("history", [{}, {"history_days": 50}], ids=["handed", "stored"])
+def test_an_informative_pairs_hole_counts_as_a_correlated_ones(holed, history):
+    holed.write_strategy(source=f"from freqtrade.strategy import informative{BY_DAY}{INFORMATIVE}")
+    holed.configure(holed.write_model(DAY_TRADER), agents=1, **history)
+    log = re.sub(r"\n +", " ", holed.freqtrade("backtesting", *holed.dates(TIMERANGE)))
+    assert "take it out of the strategy's informative pairs" in log
+    frame = holed.frame().query("date >= @START and date < '2024-03-20 00:00Z'")
+    masked = list(START + pd.to_timedelta(range(9, 15 + 48), "h"))  # its longest period
+    assert list(frame.query("do_predict != 1")["date"]) == masked
+    assert hours_of(holed.trades())[:2] == [(7, 10), (64, 67)]
+    if not history:
+        run_bot(holed, [5, 6, 7, 8, 9.02, 10.02, 15.02, 31, 32, 55, 63, 64])
+        assert hours_of(bot_trades(holed)) == [(7, 10), (64, None)]
 
 
 def test_every_value_that_load_frames_gives_is_that_of_the_whole_candles(holed):
