@@ -217,3 +217,16 @@ def test_a_version_1_frame_brings_its_settings_and_costs(tmp_path):
     (record,) = (agent.record for agent in result.agents)
     assert (record.costs.stoploss, record.settings["history_days"]) == (-0.006, "all")
     assert (result.summary["currency"], result.summary["trade_when"]) == ("USDT", "record")
+
+
+def test_a_version_1_record_of_both_modes_keeps_them_apart():
+    record = BotRecord(V1 / "two_modes")
+    for mode, profit in (("dry_run", -3.229666), ("live", -0.6363026)):
+        assert result_json(record.track(mode))["profit_abs"] == pytest.approx(profit)
+        assert len(load_fills(V1 / "two_modes", mode)) == 1
+
+
+def test_a_version_1_agent_in_float64_still_sees_past_a_large_offset():
+    agent = load_agent(V1 / "float64_export.zip")
+    frame = pd.DataFrame({"%-swing": [1e9 + 1, 1e9 - 1]})
+    assert agent.action_table(frame).tolist() == [[1, 1, 1], [2, 2, 2]]
