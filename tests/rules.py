@@ -17,6 +17,5 @@ def follower(inputs, sign=1):
 
 def fit_follower(data_dictionary):
     window = window_of(data_dictionary)
-    return validate(
-        follower(data_dictionary["train_features"].shape[1]), window.scaling, [], window
-    )
+    inputs = data_dictionary["train_features"].shape[1] * window.config.conv_width
+    return validate(follower(inputs), window.scaling, [], window)

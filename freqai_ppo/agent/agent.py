@@ -36,6 +36,7 @@ class Agent:
     members: tuple[MlpPolicy, ...]  # each PPO run's best checkpoint, best first
     last_row: NDArray  # the features of the window's last candle; if shared, a row for each pair
     before_refit: MlpPolicy | None = None
+    market_closes: bool = False  # a frame of a few rows cannot show that
 
     @property
     def judged(self) -> MlpPolicy:
@@ -100,7 +101,7 @@ class Agent:
         takes the place of the frame's funding columns. With several pairs, the result is their
         mean, each at its own costs.
         """
-        pairs = read_frame(frame)
+        pairs = read_frame(frame, closes=self.market_closes)
         if funding is not None and len(pairs) > 1:
             raise UserError(
                 "funding holds one pair's payments, and the frame has several pairs. Pass one "
@@ -170,7 +171,7 @@ class Agent:
 
     def _by_pair(self, frame: DataFrame, of: Callable[[NDArray], NDArray]) -> NDArray:
         """Apply a function of one pair's features, and return its rows in the frame's order."""
-        pairs = read_frame(frame)
+        pairs = read_frame(frame, closes=self.market_closes)
         results = [of(self.features_of(rows))[rows.schedule.candles] for rows in pairs]
         places = np.concatenate([rows.places for rows in pairs])
         return np.concatenate(results)[np.argsort(places)]

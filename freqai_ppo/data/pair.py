@@ -64,6 +64,11 @@ class PairData:
         return len(self.features) - len(self.dates) + 1
 
     @property
+    def market_closes(self) -> bool:
+        """Whether nights or weekends lie between its candles. Missing ones have rows."""
+        return bool((np.diff(self.dates.asi8) > self.spec.candle_seconds).any())
+
+    @property
     def candles_a_year(self) -> float:
         """How many there are at this rate: fewer in a market that closes."""
         times = self.dates.asi8

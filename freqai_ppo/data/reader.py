@@ -120,18 +120,26 @@ class PairRows:
         )
 
 
-def read_frame(frame: DataFrame, pair: str | None = None, prices: Any = None) -> list[PairRows]:
+def read_frame(
+    frame: DataFrame, pair: str | None = None, prices: Any = None, *, closes: bool = False
+) -> list[PairRows]:
     """Split a frame by pair, and put each pair's rows in order of time. Pairs come by name.
 
     pair: what to call the rows, which must then be of one pair.
-    prices: opening prices, or a frame with `open`, to read in place of the frame's own.
+    prices: opening prices, or a frame with `open`, to read in place of the frame's own. Its dates
+        and pairs serve where the frame has none.
+    closes: the market is known to close, so that its rows are consecutive candles.
     """
     if not isinstance(frame, DataFrame):
         raise UserError(f"The frame is a {type(frame).__name__}. Pass a pandas DataFrame.")
     name = "The frame" if pair is None else printable(pair)
     given_dates = _given_dates(frame)
     dates = None if given_dates is None else _read_dates(given_dates, frame, name)
-    groups = _places_by_pair(frame, name)
+    table = frame if prices is None else _matched_prices(prices, frame, dates)
+    if given_dates is None:
+        given_dates = _given_dates(table)
+        dates = None if given_dates is None else _read_dates(given_dates, table, "prices")
+    groups = _places_by_pair(table if _key("pair", frame) is None else frame, name)
     if pair is not None:
         if len(groups) > 1:
             raise UserError(
@@ -139,7 +147,7 @@ def read_frame(frame: DataFrame, pair: str | None = None, prices: Any = None) ->
                 "frame alone, or a dict with one frame for each pair."
             )
         groups = {pair: np.arange(len(frame))}
-    quotes = _quotes(frame) if prices is None else _given_quotes(prices, frame, dates)
+    quotes = _quotes(table)
 
     pairs = []
     for label, places in groups.items():
@@ -147,7 +155,7 @@ def read_frame(frame: DataFrame, pair: str | None = None, prices: Any = None) ->
         if dates is not None and given_dates is not None:
             places = places[dates[places].argsort()]
             _refuse_repeats(dates[places], label)
-            schedule = _schedule(dates[places], given_dates[places[:1]])
+            schedule = _schedule(dates[places], given_dates[places[:1]], closes)
         in_order = np.array_equal(places, np.arange(len(frame)))
         rows = np.s_[:] if in_order else places  # a slice copies nothing
         pair_dates = None if dates is None else dates[rows]
@@ -190,14 +198,20 @@ def _key(name: str, frame: DataFrame) -> pd.Index | None:
 
 
 def _given_dates(frame: DataFrame) -> pd.Index | None:
-    """Return the `date` column, or else an index of dates, as the user wrote them."""
+    """Return the `date` column, or else an index of dates, or else the only column of dates."""
     dates = _key("date", frame)
     if dates is not None:
         return dates
     for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
         if isinstance(level, pd.DatetimeIndex) or _begins_with_date(level):
             return level
-    return None
+    dated = frame.select_dtypes(["datetime", "datetimetz"])
+    if dated.shape[1] > 1:
+        raise UserError(
+            f"The frame has dates in {listed(list(map(str, dated)))}. Name the column `date` "
+            "that says when each candle opens."
+        )
+    return pd.Index(dated.iloc[:, 0]) if dated.shape[1] else None
 
 
 def _begins_with_date(labels: pd.Index) -> bool:
@@ -257,14 +271,14 @@ def _refuse_repeats(dates: pd.Index, pair: str | None) -> None:
     raise UserError(f"{printable(pair)} has the date {date} twice. Drop one of those rows.")
 
 
-def _schedule(dates: pd.Index, first_as_given: pd.Index) -> Schedule:
+def _schedule(dates: pd.Index, first_as_given: pd.Index, closes: bool) -> Schedule:
     if not (isinstance(dates, pd.DatetimeIndex) and len(dates)):
         return consecutive(dates.to_numpy())
     first = first_as_given[0]
     local = first.start_time if isinstance(first, pd.Period) else pd.Timestamp(first)
     # Alone, a text such as 01/02/2024 may be read in another way than among the rest.
     first_day = local.date() if local.tzinfo else dates[0].date()
-    return schedule_of(dates.as_unit("s").asi8, first_day)
+    return schedule_of(dates.as_unit("s").asi8, first_day, closes=closes)
 
 
 def _quotes(frame: DataFrame) -> DataFrame:
@@ -273,7 +287,7 @@ def _quotes(frame: DataFrame) -> DataFrame:
     return frame[list(present.values())].set_axis(list(present), axis=1)
 
 
-def _given_quotes(prices: Any, frame: DataFrame, dates: pd.Index | None) -> DataFrame:
+def _matched_prices(prices: Any, frame: DataFrame, dates: pd.Index | None) -> DataFrame:
     """Return a row of prices for each of the frame's: by date, by label, or by position."""
     if not isinstance(prices, DataFrame):
         opens = prices if isinstance(prices, Series) else Series(np.ravel(prices))
@@ -299,7 +313,7 @@ def _given_quotes(prices: Any, frame: DataFrame, dates: pd.Index | None) -> Data
                 "prices has another index than the frame, so its rows cannot be matched. Give "
                 "both the same, or pass an array in the frame's order."
             )
-    return _quotes(table)
+    return table
 
 
 def _by_date(
@@ -313,13 +327,13 @@ def _by_date(
         offered = pd.MultiIndex.from_arrays([price_pairs.astype(str), price_dates])
         wanted = pd.MultiIndex.from_arrays([pairs.astype(str), dates])
     if len(offered) == len(wanted) and (offered == wanted).all():
-        return _quotes(table)
+        return table
     if offered.has_duplicates or wanted.has_duplicates:
         raise UserError(
             "prices cannot be matched to the frame's rows, since a date is there twice. Give both "
             "a `pair` column, or put the prices in the frame and pass their column's name."
         )
-    return _quotes(table).set_axis(offered).reindex(wanted)
+    return _quotes(table).set_axis(offered).reindex(wanted).reset_index(drop=True)
 
 
 def _floats(values: Series) -> NDArray:

@@ -48,11 +48,12 @@ def consecutive(times: NDArray, step: int = 0, stray: int | None = None) -> Sche
     return Schedule(times, np.arange(len(times)), step, stray)
 
 
-def schedule_of(times: NDArray, first_day: date) -> Schedule:
+def schedule_of(times: NDArray, first_day: date, *, closes: bool = False) -> Schedule:
     """Return the schedule of rows at these rising Unix times.
 
     `first_day` is the first row's date in its own time zone. Daily rows are put at midnight UTC of
     their own dates, so that neither the zone nor a change of the clocks moves a window's edge.
+    `closes` says that the market is already known to close.
     """
     if len(times) < 2:
         return consecutive(times)
@@ -65,7 +66,7 @@ def schedule_of(times: NDArray, first_day: date) -> Schedule:
         return consecutive(times, step, int(repeated[0]))
 
     candles, rest = np.divmod(times - times[0], step)
-    if step <= DAY and (_closes(times, step, DAY) or _closes(times, step, _WEEK)):
+    if closes or (step <= DAY and (_closes(times, step, DAY) or _closes(times, step, _WEEK))):
         return consecutive(times, step)
     if rest.any():
         return consecutive(times, step, int(np.flatnonzero(rest)[0]))

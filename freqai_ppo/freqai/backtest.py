@@ -23,7 +23,7 @@ from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.freqai.config import is_analysis
+from freqai_ppo.freqai.config import hide_api_secrets, is_analysis
 from freqai_ppo.freqai.ending import publish_at_end
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import READ_ONLY, rules_of, whitelist_of
@@ -154,6 +154,8 @@ class Backtest:
         origin = _origin(strategy, self._loop.settings)
         self._track = recording.finish(origin, wallet_of(strategy), self.firsts, caveats)
         if strategy.dp.runmode == RunMode.BACKTEST:
+            # With --strategy-list, the backtester's config is not the strategy's.
+            hide_api_secrets(strategy.dp._config)
             publish_at_end(recording, self._track, self._store, strategy)
         elif not is_analysis(strategy.config):
             recording.publish(self._track)

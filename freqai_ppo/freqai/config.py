@@ -39,7 +39,7 @@ def load_settings(config: Config, code: OwnCode) -> Settings:
     freqai, own = config["freqai"], as_written(config)
     settings = read_settings(own, code)
     check_early(config)
-    _hide_api_secrets(config)
+    hide_api_secrets(config)
     if settings.rl.ray_address:
         require_ray()
     if warning := untested_release():
@@ -55,7 +55,7 @@ def load_settings(config: Config, code: OwnCode) -> Settings:
     return settings
 
 
-def _hide_api_secrets(config: Config) -> None:
+def hide_api_secrets(config: Config) -> None:
     """Blank them in the copy that freqtrade puts into a result, where it blanks only the password.
 
     A backtest from FreqUI cannot do without them, so keeping them in another file is not enough.

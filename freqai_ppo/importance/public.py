@@ -8,7 +8,7 @@ from typing import Any
 import joblib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Importance
@@ -73,7 +73,7 @@ def feature_importance(
     if type(frame).__module__.startswith("ray.data"):
         entries = dataset_importance(request.measure, frame, prices, seed, fraction)
     else:
-        entries = request.measure(DataFrame(frame), prices, seed)
+        entries = request.measure(_as_frame(frame, prices), prices, seed)
     entries = by_evidence(with_significance(entries))
     table = DataFrame(map(vars, entries)).set_index("feature")
     table = table[["reliance", "direction", *([] if prices is None else _WITH_PRICES)]]
@@ -127,14 +127,19 @@ class Request:
         """Return each pair's rows that are to be measured, without the column of prices."""
         if len(frame) * self.fraction <= _MIN_ROWS - 1 or frame.columns.has_duplicates:
             raise UserError(f"The frame needs {_MIN_ROWS} rows or more, and no name twice.")
+        closes = isinstance(self.policy, Agent) and self.policy.market_closes
         if isinstance(prices, str):
             _require([prices], frame.columns.tolist())
             # The frame's highs, lows and funding belong to its opens, and to no other column.
             is_open = prices == label_of("open", frame.columns)
-            pairs = read_frame(frame, prices=None if is_open else frame[prices].to_numpy())
+            opens = None if is_open else frame[prices].to_numpy()
+            pairs = read_frame(frame, prices=opens, closes=closes)
             pairs = [replace(rows, frame=rows.frame.drop(columns=prices)) for rows in pairs]
         else:
-            pairs = read_frame(frame, prices=prices)
+            pairs = read_frame(frame, prices=prices, closes=closes)
+        for rows in pairs:
+            if len(rows.frame) * self.fraction <= _MIN_ROWS - 1:
+                raise UserError(f"{rows.name} needs {_MIN_ROWS} rows or more. Leave that pair out.")
         if prices is not None:
             if len(pairs) > 1 and pairs[0].dates is None:
                 raise UserError("The frame has several pairs, so it needs a `date` column too.")
@@ -166,6 +171,15 @@ class Request:
         if other.shape != values.shape:
             raise UserError(f"The perturbation gave the shape {other.shape}, for {values.shape}.")
         return other
+
+
+def _as_frame(features: Any, prices: Any) -> DataFrame:
+    """Return the features as a frame. An array's rows are those of the prices, one by one."""
+    frame = DataFrame(features)
+    is_labelled = isinstance(prices, DataFrame | Series) and len(prices) == len(frame)
+    if is_labelled and isinstance(features, np.ndarray):
+        return frame.set_axis(prices.index)
+    return frame
 
 
 def _require(wanted: Sequence[Any], present: Sequence[Any]) -> None:

@@ -133,6 +133,13 @@ def _check_keys(given: Mapping[str, Any]) -> None:
         for key in strangers(given)
         if key.meant
     ]
+    mistakes += [
+        f"{name} is an argument of walk_forward itself. Take it out of freqai."
+        for name in ("fee", "stoploss", "can_short", "timerange")
+        if name in given
+    ]
+    if "freqai" in given:
+        mistakes.append('Pass what the "freqai" block holds, such as freqai=config["freqai"].')
     if mistakes:
         raise UserError(" ".join(mistakes))
     for line in filter(None, [strangers_line(given), *notes_on_unused(given)]):

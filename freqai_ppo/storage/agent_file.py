@@ -107,6 +107,8 @@ def _write(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
     header = {"features": agent.features, "conv_width": agent.conv_width, "layers": len(shapes[0])}
     if scaling.precision != "float32":
         header["precision"] = scaling.precision
+    if agent.market_closes:
+        header["market_closes"] = True
     archive.writestr(f"{folder}/agent.json", write_json("agent", header | {"network": network}))
     archive.writestr(f"{folder}/record.json", write_record(agent.record))
     archive.writestr(f"{folder}/arrays.npz", packed.getvalue())
@@ -152,6 +154,7 @@ def _read(archive: Archive, folder: str) -> Agent:
         members=members or first,
         last_row=arrays["last_row"],
         before_refit=by_key.get(judged[0].key, judged[0]) if judged else None,
+        market_closes=bool(header.get("market_closes")),
     )
     if flaw := next(flaws(agent), None):
         raise ValueError(flaw)

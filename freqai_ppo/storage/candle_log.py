@@ -11,6 +11,13 @@ from freqai_ppo.storage.formats import VERSIONS
 _NUMBER = np.dtype("<f8")
 
 
+def joined_logs(name: str, earlier: bytes, later: bytes) -> bytes:
+    """Return the content of one log with the rows of two files of this name."""
+    columns = 2 if "-funding_rate." in name else 6
+    cut_row = len(earlier) % (columns * _NUMBER.itemsize)
+    return earlier[: len(earlier) - cut_row] + later
+
+
 class CandleLog:
     """Rows of doubles, in the order of their arrival: the Unix time, then freqtrade's columns."""
 

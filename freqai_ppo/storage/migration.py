@@ -14,6 +14,7 @@ from filelock import FileLock
 from freqai_ppo.errors import logger
 from freqai_ppo.files import write_atomically
 from freqai_ppo.storage.bot_status import FILLS, STATUS
+from freqai_ppo.storage.candle_log import joined_logs
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.prediction_log import RECENT
 from freqai_ppo.storage.repair import BACKUP, PREDICTIONS
@@ -83,6 +84,8 @@ def _copy(source: Path, target: Path) -> None:
             return
         if target.suffix == ".jsonl":  # its readers take a repeated line once
             content = present + b"\n" + content
+        elif target.suffix == ".f64":
+            content = joined_logs(target.name, present, content)
         elif target.parent.name == "runs" and target.stem.isdecimal():
             target = _place_of_run(target.parent, content)
         elif written >= target.stat().st_mtime:

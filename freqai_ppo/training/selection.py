@@ -1,6 +1,7 @@
 """Choosing the policy that is to trade, and judging it on the validation rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,7 +71,8 @@ def validate(
         pairs={d.spec.pair: d.spec.costs for d in window.whole if window.name == WHITELIST},
     )
     kept = tuple(parts.values()) if len(parts) > 1 else _ranked(members, window)
-    return Agent(data.names, data.width, scaling, policy, record, kept, _last_rows(window))
+    agent = Agent(data.names, data.width, scaling, policy, record, kept, _last_rows(window))
+    return replace(agent, market_closes=all(pair.market_closes for pair in window.whole))
 
 
 def _ranked(members: Sequence[Member], window: Window) -> tuple[MlpPolicy, ...]:

@@ -55,7 +55,8 @@ class Progress:
         with bars.Progress(*columns, console=self.console, transient=True, expand=True) as bar:
             total = max(self.windows, self.done + 1)
             task = bar.add_task(title, total=total, completed=self.done, figures=self._left(0))
-            while wait([future], _TICK).not_done:
+            while not future.done():
+                wait([future], _TICK)
                 bar.update(task, completed=self.done + _share(run), figures=self._figures(run))
 
     def _lines(self, future: Future, title: str, run: Run) -> None:

@@ -94,10 +94,11 @@ def test_init_from_the_images_wheel_gives_a_folder_that_backtests_and_keeps_its_
     assert files_with_a_secret(user.user_data) == ["ppo-private.json"]
 
 
-def test_a_config_that_includes_the_secrets_as_an_earlier_inits_did_leaks_none(user):
+@pytest.mark.parametrize("flags", [(), ("--strategy-list", "Mine")], ids=["one", "list"])
+def test_a_config_that_includes_the_secrets_as_an_earlier_inits_did_leaks_none(user, flags):
     user.ours("init")
     earlier = {"add_config_files": ["user_data/ppo-private.json"]}
-    user.backtest(earlier, timerange="20240310-20240320", agents=1)
+    user.backtest(earlier, timerange="20240310-20240320", flags=flags, agents=1)
     assert files_with_a_secret(user.user_data) == ["ppo-private.json"]
 
 

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 from stable_baselines3 import PPO
 
-from freqai_ppo import feature_importance, walk_forward
+from freqai_ppo import feature_importance, load_agent, walk_forward
 from freqai_ppo.data.pair import pair_data
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.prices import Costs
+from freqai_ppo.storage.agent_file import export
 from freqai_ppo.walkforward.dictionary import dictionary_of
 from harness.arrays import config_of, spec_for, window_from
 from tests.followers import Follower
@@ -315,6 +316,47 @@ def test_ppo_looks_back_over_a_weekend():
     assert result.agents[0].observations(frame, 0)[5:, :6].all()
 
 
+@pytest.mark.parametrize("dates", [WEEKDAYS, SESSIONS], ids=["days", "hours"])
+def test_an_agent_of_a_market_that_closes_decides_on_its_last_few_rows(walk, tmp_path, dates):
+    frame = A.assign(date=dates)
+    windows = LONG if dates is WEEKDAYS else {"train_period_days": 90} | ALWAYS
+    trained = walk(frame, freqai=SHORT | windows | {"conv_width": 6}).agents[-1]
+    (tmp_path / "agent.zip").write_bytes(export([trained]))
+    agent = load_agent(tmp_path / "agent.zip")
+    latest = [agent.action_table(frame[stop - 6 : stop])[-1] for stop in range(101, 121)]
+    assert np.all(latest)
+    np.testing.assert_array_equal(latest, agent.action_table(frame)[100:120])
+
+
+@pytest.mark.parametrize("policy", [AGENT, rule], ids=["agent", "rule"])
+@pytest.mark.parametrize("frame", [A, BOTH], ids=["one pair", "two"])
+def test_the_dates_and_pairs_of_the_prices_serve_features_that_have_none(policy, frame):
+    mixed = frame.sample(frac=1, random_state=0)
+    value = swing_value(policy, mixed[["%-swing"]], mixed[["date", "pair", "open"]])
+    assert value == pytest.approx(swing_value(policy, frame[["date", "pair", "open", "%-swing"]]))
+
+
+def test_an_arrays_rows_are_those_of_its_prices():
+    def value(frame):
+        features = frame[["%-swing"]].to_numpy()
+        prices = frame[["date", "open"]]
+        table = feature_importance(lambda f: np.where(f[0] > 0, 1, 2), features, prices=prices)
+        return table["value"].item()
+
+    assert value(SHUFFLED) == pytest.approx(value(A))
+
+
+def test_the_only_column_of_dates_is_the_date_whatever_its_name(read):
+    assert read(SHUFFLED.rename(columns={"date": "timestamp"})) == pytest.approx(read(A))
+    with pytest.raises(UserError, match="has dates in opened, closed"):
+        read(A.assign(opened=A["date"], closed=A["date"]).drop(columns="date"))
+
+
+def test_a_pair_with_too_few_rows_to_measure_is_named():
+    with pytest.raises(UserError, match="B/X needs 10 rows"):
+        swing_value(rule, pd.concat([A, B[:1]], ignore_index=True))
+
+
 def test_a_position_stays_on_a_day_when_only_another_pairs_market_is_open(walk):
     stock = A.assign(date=WEEKDAYS)
     coin = B.assign(date=pd.date_range(WEEKDAYS[0], periods=len(B)))
@@ -340,6 +382,8 @@ def test_keys_that_do_nothing_are_named(walk, caplog):
     [
         (A, {"train_period_day": 30}, "Did you mean train_period_days?"),
         (A, {"trade_when": "edge"}, "Did you mean freqai.rl_config.trade_when?"),
+        (A, {"stoploss": -0.1}, "stoploss is an argument of walk_forward itself"),
+        (A, {"freqai": {"conv_width": 2}}, 'Pass what the "freqai" block holds'),
         ({"A/X": BOTH}, {}, "A/X has rows of several pairs: A/X, B/X"),
         (A.assign(date=A["date"].mask(A.index == 9, "2024-01-01 09:20Z")), {}, "09:20 UTC, betw"),
     ],

@@ -6,12 +6,15 @@ import shutil
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
+from freqtrade.candle_columns import get_candle_columns
 
 from freqai_ppo.cli import main
 from freqai_ppo.report.result import result_json
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_fills
+from freqai_ppo.storage.candle_log import CandleLog
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
@@ -121,6 +124,21 @@ def test_what_an_earlier_release_writes_after_the_move_is_added_and_replaces_not
     assert [each.order for each in load_fills(folders.records)] == [fill["order"], "later"]
     listing = TrackStore(folders.records).listing()
     assert [(origin.number, figures.trades) for origin, figures in listing] == [(1, 16), (2, 26)]
+
+
+@pytest.mark.parametrize("kind", ["futures", "mark", "funding_rate"])
+def test_candles_that_an_earlier_releases_bot_goes_on_logging_join_those_that_moved(tmp_path, kind):
+    folders = Folders.of(tmp_path, "ppo")
+    columns = len(get_candle_columns(kind))
+    rows = np.arange(1.0, 3 * columns + 1).reshape(3, columns)
+    for row in rows:
+        log = CandleLog(folders.models / "candles", "A/X", 60, kind, columns)
+        log.append(row[None])
+        with log.path.open("ab") as file:
+            file.write(b"cut")
+        migrated(folders)
+    moved = CandleLog(folders.records / "candles", "A/X", 60, kind, columns)
+    np.testing.assert_array_equal(moved.rows(), rows)
 
 
 @pytest.mark.parametrize("command", [["runs"], ["report"], ["report", "--bot"], ["status"]])
