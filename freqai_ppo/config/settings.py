@@ -72,10 +72,11 @@ class Settings:
     def rl(self) -> RLConfig:
         return self.freqai.rl_config
 
-    def window_start(self, end: datetime) -> datetime:
+    def window_start(self, end: datetime, earliest: datetime = BEGINNING) -> datetime:
+        """Return the start of the window that ends here, which is never before `earliest`."""
         days = self.training.history_days or self.freqai.train_period_days
-        if isinstance(days, str) or days > (end - BEGINNING).days:
-            return BEGINNING
+        if isinstance(days, str) or days > (end - earliest).days:
+            return earliest
         return end - timedelta(days=days)
 
     @property

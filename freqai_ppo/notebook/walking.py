@@ -1,6 +1,5 @@
 """`walk_forward`."""
 
-import math
 import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
@@ -32,7 +31,7 @@ from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.config import check_windows, dates_of
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.setup import Parts
-from freqai_ppo.market.candles import DAY, timeframe_name
+from freqai_ppo.market.candles import timeframe_name
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.notebook.frames import about, data_of, has_funding, read_frames
 from freqai_ppo.notebook.result import Result
@@ -170,9 +169,9 @@ def _splits(
 ) -> list[Split]:
     days = settings.freqai.train_period_days
     start, end = dates_of(timerange)
-    first = min(schedule.times[0] for schedule in schedules)
+    first = datetime.fromtimestamp(min(schedule.times[0] for schedule in schedules), UTC)
     last = max(schedule.times[-1] + schedule.step for schedule in schedules)
-    start = start or datetime.fromtimestamp(first, UTC) + timedelta(days=days)
+    start = start or first + timedelta(days=days)
     end = end or datetime.fromtimestamp(last, UTC)
     if start >= end:
         raise UserError(
@@ -180,17 +179,8 @@ def _splits(
             'freqai={"train_period_days": ...} with fewer.'
         )
     check_windows((end - start).total_seconds(), settings.freqai.backtest_period_days)
-    splits = splits_between(start, end, settings)
-    if first >= BEGINNING.timestamp():
-        return splits
-    # No window reaches back before the first crypto exchange, but a stock's rows do.
-    history = settings.training.history_days or days
-    reach = math.inf if isinstance(history, str) else history * DAY
-    starts = (max(split.end.timestamp() - reach, first) for split in splits)
-    return [
-        replace(split, start=datetime.fromtimestamp(time, UTC))
-        for split, time in zip(splits, starts, strict=True)
-    ]
+    # A stock's rows may begin before the first crypto exchange.
+    return splits_between(start, end, settings, min(first, BEGINNING))
 
 
 def _spec(

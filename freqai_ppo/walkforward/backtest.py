@@ -11,7 +11,7 @@ from typing import Any
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.config.settings import Settings
+from freqai_ppo.config.settings import BEGINNING, Settings
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel, Split, no_window
 from freqai_ppo.errors import logger
@@ -34,12 +34,16 @@ from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
 
 
-def splits_between(start: datetime, end: datetime, settings: Settings) -> list[Split]:
-    """As FreqAI cuts a timerange."""
+def splits_between(
+    start: datetime, end: datetime, settings: Settings, earliest: datetime = BEGINNING
+) -> list[Split]:
+    """Cut a timerange as FreqAI does. No window starts before `earliest`."""
     period = timedelta(seconds=int(settings.freqai.backtest_period_days * DAY))
     firsts = list(takewhile(lambda first: first < end, (start + n * period for n in count())))
     return [
-        Split(settings.window_start(s), s, min(s + period, end), f"window {n}/{len(firsts)}")
+        Split(
+            settings.window_start(s, earliest), s, min(s + period, end), f"window {n}/{len(firsts)}"
+        )
         for n, s in enumerate(firsts, 1)
     ]
 
