@@ -4,7 +4,7 @@ Every public function that takes a frame reads it here, so that all of them read
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -175,6 +175,12 @@ def label_of(name: str, labels: Iterable[Any]) -> Any:
             "delete all but one."
         )
     return matches[0] if matches else None
+
+
+def without_keys(labels: Sequence[Any]) -> list[Any]:
+    """Return the labels but for those of the date and the pair."""
+    keys = [label_of(key, labels) for key in KEYS]
+    return [label for label in labels if label not in keys]
 
 
 def in_order_of(index: pd.Index, values: Series | DataFrame) -> Series | DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame, RangeIndex, Series
 
-from freqai_ppo.data.reader import KEYS, PairRows, in_order_of, label_of
+from freqai_ppo.data.reader import PairRows, in_order_of, without_keys
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.engine import Subject, Trial
 from freqai_ppo.importance.perturbations import Perturbation
@@ -140,8 +140,7 @@ def _take(positions: NDArray, prices: Prices, costs: Costs) -> Ledger:
 
 def _stock(model: Any, names: Sequence[Any]) -> Callable[[DataFrame], NDArray]:
     """Return an SB3 model as a function of the frame. A date or a pair is not among its inputs."""
-    keys = [label_of(key, names) for key in KEYS]
-    inputs = [name for name in names if name not in keys]
+    inputs = without_keys(names)
     shape = model.observation_space.shape
     if shape is None or np.prod(shape) != len(inputs):
         raise UserError(

@@ -14,7 +14,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.config.fields import between, check, number, one_of, whole
 from freqai_ppo.config.limits import MOST_REPEATS
-from freqai_ppo.data.reader import KEYS, PairRows, label_of, read_frame
+from freqai_ppo.data.reader import PairRows, label_of, read_frame, without_keys
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
 from freqai_ppo.importance.dataset import dataset_importance
@@ -101,9 +101,8 @@ class Request:
         if isinstance(self.policy, Agent):
             names = features = list(self.policy.features)
         else:
-            keys = [label_of(key, columns) for key in KEYS]
             names = columns
-            features = [name for name in columns if name not in keys]
+            features = without_keys(columns)
         groups = self.groups or {name: [name] for name in features}
         if not groups:
             raise UserError("The frame has no features: only dates, pairs or prices.")

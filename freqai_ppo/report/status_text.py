@@ -15,6 +15,7 @@ from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.report.gate_text import lost_sentence, state_sentence
 from freqai_ppo.report.reason_text import SIDES, reason_lines
+from freqai_ppo.report.result import mode_name
 from freqai_ppo.text import Rows, block, columns, count, duration, money, printable, when, wrapped
 
 _NAMES = {"as_traded": "as traded", "no_gate": "with no gate"}
@@ -55,7 +56,7 @@ def state_of(status: Status, now: float) -> str:
 
 def status_text(bot: Standing) -> str:
     status, state = bot.status, state_of(bot.status, bot.now)
-    kind = "REHEARSAL" if bot.rehearsal else status.mode.replace("_", "-")
+    kind = "REHEARSAL" if bot.rehearsal else mode_name(status.mode)
     ago = duration(max(bot.now - status.written, 0))
     health = {
         "running": f"It is running, and was last heard from {ago} ago.",
@@ -156,7 +157,7 @@ def _result_lines(bot: Standing) -> list[str]:
     def cash(amount: float) -> str:
         return money(amount, wallet.balance)
 
-    since = when(min(int(window.times[0]) + window.step for window in bot.track.windows))
+    since = when(min(int(window.fills[0]) for window in bot.track.windows))
     rows: Rows = [(f"since {since}", "trades", f"profit, {wallet.currency}", "expected, 95%", "")]
     for name, own in bot.courses.items():
         span = reading = ""

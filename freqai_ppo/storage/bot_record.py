@@ -208,7 +208,7 @@ def _wallets_during(
 
 
 def _first_order(window: OutOfSample) -> int:
-    return int(window.times[0]) + window.step
+    return int(window.fills[0])
 
 
 def _read_sharing(known: dict[str, Record], content: bytes) -> OutOfSample:
