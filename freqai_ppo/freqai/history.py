@@ -139,8 +139,9 @@ class _Series:
                 return
             stored = self._stored()
             rows = joined(stored, self._log.rows())
-            first, last = stored[[0, -1], 0] if len(stored) else rows[[0, 0], 0]
-            for start, end in ((rows[0, 0], first), (last, rows[-1, 0])):
+            # Only what the log adds before and after the file is checked. With no file, all is.
+            old_times = stored[:, 0] if len(stored) else rows[:1, 0]
+            for start, end in ((rows[0, 0], old_times[0]), (old_times[-1], rows[-1, 0])):
                 if may_ask:
                     rows = self.fetcher.bridged(rows, start, end)
                 if self.fetcher.doubtful(rows, start, end):

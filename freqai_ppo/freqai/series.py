@@ -70,6 +70,8 @@ def lookback_of(strategy: IStrategy) -> int:
 def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
     """Find where a series that this pair's features are made from lacks candles."""
     frames = {(pair, strategy.timeframe): candles}
+    step = seconds_of(strategy.timeframe)
+    lookback = lookback_of(strategy)
     gaps = []
     for other, timeframe in series_of(pair, strategy):  # the pair's own come first
         if (other, timeframe) not in frames:
@@ -80,10 +82,7 @@ def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
             raise NoSeriesError(other, timeframe, pair, candles["date"].iat[0] - warm_up)
         # A bot's frame of a longer timeframe reaches further back than its traded candles.
         witness = candles if other == pair else frames[pair, timeframe]
-        step = seconds_of(strategy.timeframe)
-        gaps += gaps_of(
-            candles, step, series, other, timeframe, lookback=lookback_of(strategy), witness=witness
-        )
+        gaps += gaps_of(candles, step, series, other, timeframe, lookback=lookback, witness=witness)
     return [*gaps, *_informative_gaps(candles, pair, strategy)]
 
 

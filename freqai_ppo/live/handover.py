@@ -74,7 +74,7 @@ class Handover:
         self._is_new = not starts
         agents: dict[str, Agent] = {}
         try:
-            agents = self._take_over(min([candle, *starts]), progress, is_new=self._is_new)
+            agents = self._take_over(min([candle, *starts]), progress)
         except _OtherBacktestError as error:
             self._say(
                 f"This bot {'keeps' if starts else 'starts'} a track record of its own: "
@@ -99,7 +99,7 @@ class Handover:
         if self._failures == 1:
             self._host.tell(text[:LONGEST])
 
-    def _take_over(self, until: datetime, progress: Progress, *, is_new: bool) -> dict[str, Agent]:
+    def _take_over(self, until: datetime, progress: Progress) -> dict[str, Agent]:
         windows, lasts = self._matching(until)
         if not self._is_announced:
             self._say(
@@ -109,7 +109,7 @@ class Handover:
             )
         self._is_announced = True
         # A bot that has its own agents keeps them.
-        loop = self._loop if is_new else replace(self._loop, store=None)
+        loop = self._loop if self._is_new else replace(self._loop, store=None)
         reached = {w.record.pair: w.until for w in sorted(windows, key=lambda w: w.start)}
         agents, progress.windows = {}, sum(len(self._splits(a, until)) for a, _ in lasts)
         for agent, panel in lasts:
@@ -117,14 +117,16 @@ class Handover:
             for data in panel:
                 rest = Split(until, reached[data.spec.pair], splits[0].end if splits else until)
                 windows += paper_traded(agent, Panel(data), rest)
-            if is_new and not self._frozen:
+            if self._is_new and not self._frozen:
                 self._store.copy(agent.record, self._backtests)
                 self._store.save_record(agent.record)
             agents[panel.name] = agent
             folds = [
                 (panel, replace(s, until=min(s.until, until))) for s in splits if s.end < until
             ]
-            folds += [(panel, Split(s.start, s.end)) for s in splits if s.end == until and is_new]
+            folds += [
+                (panel, Split(s.start, s.end)) for s in splits if s.end == until and self._is_new
+            ]
             with closing(loop.walk(folds, self._host.fit, progress, agents)) as trained:
                 for later, split in trained:
                     agents[panel.name] = later
@@ -135,7 +137,7 @@ class Handover:
         )
         if self.has_failed:
             self._say("The backtest's track record has now been taken over.")
-        if not is_new:
+        if not self._is_new:
             return {}
         for _, panel in lasts:
             for data in panel:

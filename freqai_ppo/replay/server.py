@@ -60,15 +60,17 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
             query = dict(parse_qsl(url.query or form))
-            status, body = 200, self.server.answer(self.command, url.path, query)
+            self._send(200, self.server.answer(self.command, url.path, query))
         except RejectedError as error:
-            status, body = 400, {"code": error.code, "msg": str(error)}
+            self._send(400, {"code": error.code, "msg": str(error)})
         except RateLimitError as error:
-            status, body = 429, {"code": -1003, "msg": str(error)}
+            self._send(429, {"code": -1003, "msg": str(error)})
         except RefusedRangeError as error:
-            status, body = 400, {"code": -1130, "msg": str(error)}
+            self._send(400, {"code": -1130, "msg": str(error)})
         except (LookupError, ValueError) as error:
-            status, body = 400, {"code": -1121, "msg": str(error)}
+            self._send(400, {"code": -1121, "msg": str(error)})
+
+    def _send(self, status: int, body: Any) -> None:
         content = json.dumps(body).encode()
         with suppress(ConnectionError):
             self.send_response(status)

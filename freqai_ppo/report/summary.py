@@ -103,8 +103,11 @@ def pair_rows(track: TrackRecord, result: Performance) -> Rows:
 
 def _opened_in(windows: Sequence[OutOfSample], account: Account) -> list[float]:
     """The profits of the trades that these windows opened."""
-    trades, found = dict(iter(account.trades.groupby("pair"))), []
+    trades = dict(iter(account.trades.groupby("pair")))
+    profits = []
     for window in (window for window in windows if window.record.pair in trades):
-        own, fills = trades[window.record.pair], window.fills
-        found += own["profit"][own["opened"].between(fills[0], fills[-1])].tolist()
-    return found
+        pair_trades = trades[window.record.pair]
+        fills = window.fills
+        is_opened = pair_trades["opened"].between(fills[0], fills[-1])
+        profits += pair_trades["profit"][is_opened].tolist()
+    return profits
