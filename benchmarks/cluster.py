@@ -57,7 +57,7 @@ def projection(_):
         ("100, on 64 cores", 1200, f"{here + there / 64:.0f}", f"{here:.0f}", f"{there:.0f}")
     )
     header = ("pairs", "windows", "command, s", "core-s beside freqtrade", "core-s on the cluster")
-    show("PPOStrategy at 1h", header, rows[1:])
+    show("HourlyStrategy at 1h", header, rows[1:])
 
 
 if __name__ == "__main__":

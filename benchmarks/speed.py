@@ -76,7 +76,7 @@ def one_window():
 def walk_forward(stock_wide):
     stock_example = backtest(NARROW_DATES, EXAMPLE, ONE_PAIR, stock("StockExample", cycles=BRIEF))
     runs = {
-        "PPOStrategy, 1h, a year": (backtest("20230101-20231227", EXAMPLE, OURS), stock_example),
+        "HourlyStrategy, 1h, a year": (backtest("20230101-20231227", EXAMPLE, OURS), stock_example),
         "375 columns, 5m, 20 weeks": (backtest("20250210-20250630", WIDE, OURS), stock_wide),
     }
     rows = []

@@ -17,8 +17,8 @@ from freqai_ppo.cli.example import example_config, write_config
 from freqai_ppo.config.fields import merged
 from freqai_ppo.evaluation.out_of_sample import out_of_sample
 from freqai_ppo.evaluation.performance import performance
-from freqai_ppo.freqai.offline import backtest_config
-from freqai_ppo.freqai.rerun import subject_of
+from freqai_ppo.freqai.tools.offline import backtest_config
+from freqai_ppo.freqai.tools.rerun import subject_of
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.training.baseline import fit_baseline

@@ -19,8 +19,8 @@ from freqtrade.worker import Worker
 
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
-from freqai_ppo.freqai.watch import open_trades
-from freqai_ppo.replay.conduct import Conduct
+from freqai_ppo.freqai.bot.loop_state import open_trades
+from freqai_ppo.replay.faults import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
@@ -58,18 +58,18 @@ class Driver:
     def pause(self, worker):
         strategy, watch = worker.freqtrade.strategy, worker.freqtrade.strategy._watch
         if self.plan["patient"]:
-            while strategy.freqai.answers.busy:
+            while strategy.freqai.bot.answers.busy:
                 time.sleep(0.005)
         elif watch.put_off:
             time.sleep(0.1)
         # The next loop of the same candle carries out a reversal, or a decision that was put off.
         if watch.put_off or watch.held - set(open_trades()):
             return
-        if self.plan.get("looping") and strategy.freqai.trader.scheduler.due():
+        if self.plan.get("looping") and strategy.freqai.bot.trader.scheduler.due():
             time.sleep(0.2)
             return
         if self.plan["patient"]:
-            self.await_training(strategy.freqai.trader)
+            self.await_training(strategy.freqai.bot.trader)
         elif self.plan.get("once_slowed"):
             assert Observed.slowed.wait(120)
         # Its hourly funding sums would double the time. A trade's are still made as it closes.

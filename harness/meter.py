@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from freqai_ppo.freqai.watch import open_trades
+from freqai_ppo.freqai.bot.loop_state import open_trades
 from harness.driver import Driver, drive
 
 

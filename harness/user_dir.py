@@ -17,6 +17,7 @@ from harness.launcher import environment
 
 BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
 FIRST_CANDLE = pd.Timestamp("2024-01-01", tz="UTC")
+STRATEGIES = Path(__file__).parent / "strategies"
 TIMERANGE = "20240310-20240330"  # two windows
 
 
@@ -28,7 +29,8 @@ def hourly_config():
         "indicator_periods_candles": [12, 48],
     }
     changes = {
-        "strategy": "PPOStrategy",
+        "strategy": "HourlyStrategy",
+        "strategy_path": str(STRATEGIES),
         "timeframe": "1h",
         "dry_run_wallet": 10000,
         "exchange": {"pair_whitelist": [BTC, ETH]},

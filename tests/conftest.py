@@ -4,12 +4,17 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.workers.pool import Pool
 from harness.launcher import Launcher
 from harness.user_dir import BTC, ETH, SOL, UserDir, generate
+
+# The same examples on every run, and no time limit, since a first call may compile a kernel.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):

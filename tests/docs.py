@@ -4,7 +4,12 @@ from pathlib import Path
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def example(page, name):
+def manual():
+    """The text of every page."""
+    return "\n".join(page.read_text("utf-8") for page in sorted(DOCS.glob("*.md")))
+
+
+def example(name):
     """The code block that follows the comment `<!-- name -->`."""
-    text = (DOCS / page).read_text("utf-8")
-    return re.search(rf"(?s)<!-- {name} -->\n```\w+\n(.*?)```", text)[1]
+    (code,) = re.findall(rf"(?s)<!-- {name} -->\n```\w+\n(.*?)```", manual())
+    return code

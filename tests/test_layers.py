@@ -13,10 +13,10 @@ from tests.docs import DOCS
 
 ROOT = Path(__file__).parents[1]
 ORDER = [  # each imports only from those before it
-    *("errors", "text", "files", "hashing", "importing", "threads", "memory", "config", "market"),
-    *("data", "screening", "agent", "evaluation", "kernels", "importance", "storage", "workers"),
-    *("training", "report", "walkforward", "live", "tuning", "controls", "replay", "freqai"),
-    *("notebook", "cli", "__main__", "__init__"),
+    *("errors", "text", "files", "hashing", "importing", "threads", "memory", "compiling"),
+    *("config", "market", "data", "screening", "agent", "evaluation", "kernels", "importance"),
+    *("storage", "workers", "training", "report", "walkforward", "live", "tuning", "controls"),
+    *("replay", "freqai", "notebook", "cli", "__main__", "__init__"),
 ]
 
 
@@ -78,8 +78,8 @@ def test_only_the_freqai_part_imports_freqtrade():
     assert importers("freqtrade") == {"freqai"}
 
 
-def test_only_the_kernels_import_numba():
-    assert importers("numba", "llvmlite") == {"kernels"}
+def test_only_the_kernels_and_the_ledger_import_numba():
+    assert importers("numba", "llvmlite") == {"compiling", "kernels", "market"}
 
 
 def test_only_training_imports_torch_and_only_the_model_shares_sb3_with_it():

@@ -8,7 +8,7 @@ import talib.abstract as ta
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo import AgentStrategy
-from freqai_ppo.cli.example import EXAMPLE
+from harness.user_dir import STRATEGIES
 
 
 class WideFeatures:
@@ -118,7 +118,7 @@ class StockWide(WideFeatures, Stock):
         return self.with_prices(super().feature_engineering_standard(dataframe))
 
 
-_EXAMPLE = runpy.run_path(str(EXAMPLE / "strategies" / "PPOStrategy.py"))["PPOStrategy"]
+_EXAMPLE = runpy.run_path(str(STRATEGIES / "HourlyStrategy.py"))["HourlyStrategy"]
 
 
 class StockExample(Stock):

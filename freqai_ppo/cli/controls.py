@@ -11,7 +11,7 @@ from freqai_ppo.controls import placebo as placebos
 from freqai_ppo.controls import power as powers
 from freqai_ppo.controls.subject import Subject
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.offline import backtest_config
+from freqai_ppo.freqai.tools.offline import backtest_config
 
 MOST_RUNS, HIGHEST_SHARPE = 1000, 100
 _say = partial(print, file=sys.stderr, flush=True)
@@ -50,7 +50,7 @@ def _seeds(arguments: Namespace) -> range:
 
 
 def _subject(arguments: Namespace) -> AbstractContextManager[Subject]:
-    from freqai_ppo.freqai.rerun import subject_of
+    from freqai_ppo.freqai.tools.rerun import subject_of
 
     # Each run loads the strategy again, and would repeat all that a backtest says.
     logger.setLevel(logging.ERROR)

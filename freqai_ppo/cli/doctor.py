@@ -3,9 +3,9 @@
 import sys
 from argparse import Namespace
 
-from freqai_ppo.freqai.doctor import examine
-from freqai_ppo.freqai.finding import Finding
-from freqai_ppo.freqai.offline import backtest_config
+from freqai_ppo.freqai.tools.diagnostic import Finding
+from freqai_ppo.freqai.tools.doctor import examine
+from freqai_ppo.freqai.tools.offline import backtest_config
 
 
 def doctor(arguments: Namespace) -> int:

@@ -18,11 +18,7 @@ SCHEMA = "ppo.schema.json"
 
 def init(arguments: Namespace) -> None:
     folder: Path = arguments.userdir
-    for name in (
-        "strategies/PPOSlowStrategy.py",
-        "strategies/PPOStrategy.py",
-        "freqaimodels/PPOMultiproc.py",
-    ):
+    for name in ("strategies/PPOSlowStrategy.py", "freqaimodels/PPOMultiproc.py"):
         _add(folder / name, (EXAMPLE / name).read_bytes())
     _add(folder / SCHEMA, json_schema().encode())
     _add(folder / PRIVATE, _json({"api_server": _api_server()}), mode=0o600)

@@ -12,8 +12,8 @@ from freqai_ppo.cli.replay import run_module
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.deletion import ANALYSES, secure_records
-from freqai_ppo.freqai.offline import parsed, read_config
-from freqai_ppo.freqai.unconnected import terms_of
+from freqai_ppo.freqai.tools.offline import parsed, read_config
+from freqai_ppo.freqai.tools.unconnected import terms_of
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 

@@ -33,7 +33,7 @@ def user_config(arguments: Namespace) -> dict[str, Any]:
     paths = config_paths(arguments)
     if not (paths or variables()):
         return {}  # without the slow import
-    from freqai_ppo.freqai.offline import read_config
+    from freqai_ppo.freqai.tools.offline import read_config
 
     return read_config(paths)
 

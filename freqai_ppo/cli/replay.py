@@ -17,7 +17,7 @@ from freqai_ppo.cli.places import config_paths, moment_of, overriding, user_conf
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
-from freqai_ppo.replay.conduct import Conduct
+from freqai_ppo.replay.faults import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange

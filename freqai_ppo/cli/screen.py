@@ -7,8 +7,8 @@ from functools import partial
 
 from freqai_ppo.cli.output import print_csv, print_result
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.frames import frames_of
-from freqai_ppo.freqai.offline import backtest_config
+from freqai_ppo.freqai.tools.frames import frames_of
+from freqai_ppo.freqai.tools.offline import backtest_config
 from freqai_ppo.report.screen_text import screen_entries, screen_json, screen_text
 from freqai_ppo.screening.screener import LEAST_CANDLES, screen_of
 from freqai_ppo.walkforward.backtest import screened_rows

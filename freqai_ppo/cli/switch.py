@@ -11,9 +11,9 @@ from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import overriding
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.finding import log_as_notes
-from freqai_ppo.freqai.offline import parsed, undated_config
-from freqai_ppo.freqai.switch import (
+from freqai_ppo.freqai.tools.diagnostic import log_as_notes
+from freqai_ppo.freqai.tools.offline import parsed, undated_config
+from freqai_ppo.freqai.tools.switch import (
     MODEL,
     Switch,
     dates_for,

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from freqai_ppo.config.fields import Positive, check, whole
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.offline import backtest_config
+from freqai_ppo.freqai.tools.offline import backtest_config
 
 MOST_TRIALS, MOST_JOBS = 1_000_000, 1024
 
@@ -15,7 +15,7 @@ MOST_TRIALS, MOST_JOBS = 1_000_000, 1024
 def tune(arguments: Namespace) -> None:
     if not find_spec("optuna"):
         raise UserError("Tuning needs Optuna. Install this package with its extra: '.[tune]'.")
-    from freqai_ppo.freqai.rerun import loaded
+    from freqai_ppo.freqai.tools.rerun import loaded
     from freqai_ppo.tuning.search import Budget, Search, result_text
 
     budget = Budget(

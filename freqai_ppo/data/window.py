@@ -15,7 +15,7 @@ from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.groups import sampled
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.scaling import Scaling, fit_scaling
-from freqai_ppo.data.shortage import cause_of
+from freqai_ppo.data.too_few_rows import cause_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.candles import Markets, numbered

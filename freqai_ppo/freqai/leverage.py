@@ -9,7 +9,7 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.copies import with_provider
+from freqai_ppo.freqai.features.strategy_copy import with_provider
 
 _USUAL = {"current_time": datetime(2024, 1, 1, tzinfo=UTC), "current_rate": 1.0, "entry_tag": None}
 _OTHERS = (

@@ -16,8 +16,8 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.checks.source import is_users
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
-from freqai_ppo.freqai.source import is_users
 from freqai_ppo.market.prices import Costs
 
 # These must not train, and have neither a pair list nor leverage tiers.

@@ -2,10 +2,8 @@
 
 import gc
 import json
-import threading
-import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -21,11 +19,11 @@ from threadpoolctl import threadpool_limits
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Fold
-from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.analysis import Analysis, Frames
-from freqai_ppo.freqai.backtest import Backtest
+from freqai_ppo.freqai.backtest.analysis import Analysis, Frames
+from freqai_ppo.freqai.backtest.run import Backtest
+from freqai_ppo.freqai.bot.bot import Bot
+from freqai_ppo.freqai.checks.strategy import Vetting, with_kept
 from freqai_ppo.freqai.config import (
     ends_with_process,
     folders_of,
@@ -34,23 +32,13 @@ from freqai_ppo.freqai.config import (
     naming_of,
     stopping_freqtrade,
 )
-from freqai_ppo.freqai.correlated import Correlated
 from freqai_ppo.freqai.early import started_pool
-from freqai_ppo.freqai.features import feature_frame, unlabelled_frame
-from freqai_ppo.freqai.fills import FORCED
-from freqai_ppo.freqai.host import FreqtradeHost, stop_bot, with_true_dates
-from freqai_ppo.freqai.rows import check_handed
 from freqai_ppo.freqai.setup import Setup
-from freqai_ppo.freqai.strategy import AgentStrategy
-from freqai_ppo.freqai.vetting import Vetting, with_kept
-from freqai_ppo.live.aside import Aside, NotYet
-from freqai_ppo.live.narrator import keep_fill
-from freqai_ppo.live.trader import Trader
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
 from freqai_ppo.storage.bot_lock import locked_for_bot
 from freqai_ppo.storage.migration import migrated
-from freqai_ppo.storage.prediction_log import bring_up_to_date, stored_predictions
+from freqai_ppo.storage.prediction_log import bring_up_to_date
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
 from freqai_ppo.threads import allow_cores
@@ -61,7 +49,6 @@ from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.walkforward.loop import Fit, WalkForward, new_pool
 
 BOT_NICENESS = 10
-GRACE = 3  # seconds for which a bot that is stopping still fetches pages
 
 
 class PPOModel(BaseReinforcementLearningModel):
@@ -108,12 +95,11 @@ class PPOModel(BaseReinforcementLearningModel):
         records = folders.models / "analysis" if is_analysis(config) else self.folders.records
         store = Store(folders.models, bot=self.live, records_root=records)
         self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
-        self.trader: Trader | None = None
-        self._host: FreqtradeHost | None = None
-        self.answers: Aside[tuple[DataFrame, DataFrame]] = Aside()
         self._console = error_console if settings.rl.progress_bar else None
-        self.frozen, self._kept, self._correlated = setup.frozen, DataFrame(), Correlated()
+        self.frozen = setup.frozen
+        self._kept = DataFrame()
         self._vetting = Vetting(self.loop, live=self.live)
+        self.bot = Bot(self, self._vetting, self._console)
         backtest = Backtest(self.loop, store, self._console)
         self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
         if is_backtest(config) and ends_with_process():
@@ -154,28 +140,7 @@ class PPOModel(BaseReinforcementLearningModel):
     def start_live(
         self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
     ) -> FreqaiDataKitchen:
-        try:
-            self.check_strategy(strategy)
-            host = self._host = self._host or self._new_host(strategy)
-            trader = self.trader = self.trader or self._new_trader(host)
-            host.read_trades()
-            with self.running_code(dk.pair, strategy):
-                check_handed(strategy, dk.pair, dataframe)
-                candles = with_true_dates(dataframe)
-                gaps = host.gaps(candles, dk.pair)
-                unlabelled = partial(unlabelled_frame, candles, dk, strategy)
-                self._vetting.try_signals(unlabelled, dk.pair, strategy)
-                frame = feature_frame(candles, dk, strategy, gaps, self._correlated)
-            answer = partial(trader.answer, dk.pair, frame, gaps)
-            candle = frame["date"].iat[-1]
-            dk.return_dataframe, self._kept = self.answers.result(dk.pair, candle, answer)
-        except UserError as error:
-            stop_bot(error)
-        except NotYet:
-            if isinstance(strategy, AgentStrategy):
-                raise
-            raise ValueError("Its decision is not ready. The next loop asks again.") from None
-        trader.scheduler.wake()  # only now, since that thread would compete for the interpreter
+        dk.return_dataframe, self._kept = self.bot.look_up(dataframe, dk, strategy)
         return dk
 
     def fitter(self) -> Fit:
@@ -196,34 +161,13 @@ class PPOModel(BaseReinforcementLearningModel):
         """Return the context in which a bot or a plot runs the strategy's code on a pair."""
         return self._vetting.running_code(pair, strategy)
 
-    def filled(self, fill: Fill) -> None:
-        """A bot's order. freqtrade can report one before the first candle."""
-        if self.trader:
-            self.trader.narrator.filled(fill, forced=fill.tag in FORCED)
-        else:
-            keep_fill(self.folders.records, fill, self.trainer.mode)
-
     def shutdown(self) -> None:
         try:
-            self._stop_work()
+            self.bot.stop()
+            self.trainer.close()
         finally:
             if self._lock:  # /reload_config starts the next bot in this same process
                 self._lock.release()
-
-    def _stop_work(self) -> None:
-        if not (self.trader and self._host):
-            self.trainer.close()
-            return
-        self.trader.interrupt()
-        self.trainer.close()
-        # The track record's last candles may need a page of funding. A download is cut short.
-        (cut := threading.Timer(GRACE, self._host.history.stop)).start()
-        self.answers.close()
-        self.trader.stop()
-        cut.cancel()
-        self._host.history.stop()
-        with suppress(OSError):  # their log keeps them
-            self._host.history.close()
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
         write_atomically(self.dd.global_metadata_path, json.dumps(metadata).encode())
@@ -231,14 +175,3 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def unset_outlier_removal(self) -> None:
         """The settings have already said what does not apply, and why."""
-
-    def _new_host(self, strategy: IStrategy) -> FreqtradeHost:
-        return FreqtradeHost(strategy, self.loop, self.fitter(), self.folders.records)
-
-    def _new_trader(self, host: FreqtradeHost) -> Trader:
-        self.dd.historic_predictions = {}  # FreqAI has read its copy, which may be behind
-        trader = Trader(self.loop, host, stored_predictions(self.folders), self.frozen)
-        if "start_dry_live_date" not in self.metadata:
-            self.update_metadata(self.metadata | {"start_dry_live_date": int(time.time())})
-        trader.scheduler.start(self._console)
-        return trader

@@ -14,8 +14,8 @@ from freqai_ppo.config.settings import OwnCode
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
 from freqai_ppo.freqai.config import check_timerange, load_settings
+from freqai_ppo.freqai.custom_code import load_hook, reward_of, source_of
 from freqai_ppo.freqai.market import READ_ONLY
-from freqai_ppo.freqai.own_code import load_hook, reward_of, source_of
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.training.gpu import device_of

@@ -29,6 +29,9 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.bot.fills import noting_fills
+from freqai_ppo.freqai.bot.loop_state import Watch
+from freqai_ppo.freqai.checks.rows import check_indicators, check_started, row_dates
 from freqai_ppo.freqai.config import (
     as_written,
     check_early,
@@ -38,11 +41,8 @@ from freqai_ppo.freqai.config import (
 )
 from freqai_ppo.freqai.deletion import before_deletion
 from freqai_ppo.freqai.early import start_workers
-from freqai_ppo.freqai.fills import noting_fills
-from freqai_ppo.freqai.rows import check_indicators, check_started, row_dates
 from freqai_ppo.freqai.sizing import Stakes
-from freqai_ppo.freqai.watch import Watch
-from freqai_ppo.live.aside import NotYet
+from freqai_ppo.live.background import NotYet
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 from freqai_ppo.storage.migration import migrated
@@ -143,7 +143,9 @@ class AgentStrategy(IStrategy):
             self.freqai.check_strategy(self)
         self._follow(self.freqai.loop.settings.rl)  # a subclass may have changed the config since
         if self.config.get("runmode") in TRADE_MODES:
-            self._set("order_filled", lambda: noting_fills(self.order_filled, self.freqai.filled))
+            self._set(
+                "order_filled", lambda: noting_fills(self.order_filled, self.freqai.bot.filled)
+            )
 
     def advise_all_indicators(self, data: dict[str, DataFrame]) -> dict[str, DataFrame]:
         """Only here does a backtest show all of its pairs at once."""

@@ -48,7 +48,7 @@ class PanelPolicy(Subject[Draw]):
 
     def priced(self, markets: Sequence[tuple[Prices, Costs]], dates: NDArray | None) -> Self:
         """`dates` are as in `Markets`."""
-        from freqai_ppo.kernels.booking import Books
+        from freqai_ppo.market.booking import Books
 
         def sized(table: NDArray) -> NDArray:
             each = [

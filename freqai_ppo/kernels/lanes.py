@@ -7,13 +7,12 @@ whatever its shape, and is not checked.
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, register_model
 
-# Two registers: with four rows at once, that keeps both of a core's multipliers busy.
-WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+from freqai_ppo.compiling import WIDTH
 
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, WIDTH)

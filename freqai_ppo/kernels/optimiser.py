@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from freqai_ppo.kernels.compiling import kernel
+from freqai_ppo.compiling import kernel
 
 BETAS, EPSILON = (0.9, 0.999), 1e-5  # as in SB3's Adam
 _FORGETTING = float32(1 - BETAS[0]), float32(1 - BETAS[1])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from freqai_ppo.kernels.compiling import inner, kernel
+from freqai_ppo.compiling import inner, kernel
 from freqai_ppo.kernels.tiles import (
     BLOCK,
     TILE,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.compiling import kernel
 from freqai_ppo.data.scaling import CLIP, Deferred
-from freqai_ppo.kernels.compiling import kernel
 from freqai_ppo.kernels.lanes import value_at
 from freqai_ppo.kernels.tiles import BLOCK, TILE, aligned, rounded
 from freqai_ppo.market.candles import Inputs

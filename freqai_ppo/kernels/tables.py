@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.kernels.compiling import kernel
+from freqai_ppo.compiling import kernel
 from freqai_ppo.kernels.lanes import WIDTH, add, load, store
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.kernels.tiles import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from freqai_ppo.kernels.compiling import inner, kernel
+from freqai_ppo.compiling import inner, kernel
 from freqai_ppo.kernels.lanes import (
     WIDTH,
     add,

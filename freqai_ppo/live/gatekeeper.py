@@ -9,7 +9,7 @@ import numpy as np
 
 from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.live.aside import in_thread
+from freqai_ppo.live.background import in_thread
 from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
 from freqai_ppo.report.gate_text import (

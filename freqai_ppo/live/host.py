@@ -1,4 +1,4 @@
-"""What a bot needs of the program that it runs in: see `freqai/host.py`."""
+"""What a bot needs of the program that it runs in: see `freqai/bot/host.py`."""
 
 from datetime import datetime
 from typing import Protocol

@@ -23,7 +23,7 @@ from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.live.alerts import Alerts
-from freqai_ppo.live.aside import in_thread
+from freqai_ppo.live.background import in_thread
 from freqai_ppo.live.decisions import Decisions
 from freqai_ppo.live.gatekeeper import Gatekeeper
 from freqai_ppo.live.handover import Handover

@@ -6,9 +6,9 @@ from os import PathLike, fspath
 from pandas import DataFrame, concat
 
 from freqai_ppo.data.reader import FUNDING
-from freqai_ppo.freqai.frames import frames_of
-from freqai_ppo.freqai.loading import first_signals
-from freqai_ppo.freqai.offline import backtest_config
+from freqai_ppo.freqai.backtest.loader import first_signals
+from freqai_ppo.freqai.tools.frames import frames_of
+from freqai_ppo.freqai.tools.offline import backtest_config
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.notebook.frames import ATTRS
 from freqai_ppo.storage.formats import VERSIONS, stored

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.replay.conduct import Conduct
+from freqai_ppo.replay.faults import Conduct
 from freqai_ppo.replay.feed import CandleFeed, NotInFeedError
 from freqai_ppo.replay.limits import Limits
 

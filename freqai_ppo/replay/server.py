@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer, offline_config
-from freqai_ppo.replay.conduct import Conduct, RateLimitError, RefusedRangeError
+from freqai_ppo.replay.faults import Conduct, RateLimitError, RefusedRangeError
 from freqai_ppo.replay.feed import CandleFeed
 
 

@@ -9,7 +9,13 @@ from typing import Any
 
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.activity import Decision, Fill, Status
-from freqai_ppo.evaluation.course import LEAST_FILLS, Course, Slippage, courses, slippage_of
+from freqai_ppo.evaluation.drift_from_backtest import (
+    LEAST_FILLS,
+    Course,
+    Slippage,
+    courses,
+    slippage_of,
+)
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT

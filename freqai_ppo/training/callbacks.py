@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
 from freqai_ppo.evaluation.verdict import score
-from freqai_ppo.kernels.booking import simulate_settled
 from freqai_ppo.kernels.tables import CompiledPolicy
+from freqai_ppo.market.booking import simulate_settled
 from freqai_ppo.market.candles import Market, Markets
 from freqai_ppo.market.ledger import Ledger, joined
 from freqai_ppo.training.job import Checkpoint, Status

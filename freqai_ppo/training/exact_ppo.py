@@ -16,7 +16,7 @@ from freqai_ppo.market.table import FLAT
 from freqai_ppo.training.job import Stage
 from freqai_ppo.training.lasso import ShrinkingPPO
 from freqai_ppo.training.packed import Packed
-from freqai_ppo.training.stretches import Stretches
+from freqai_ppo.training.segments import Stretches
 
 # By member: the standard errors that an input's gradient needs to keep its weights, and the share
 # of a run over which the lasso grows to that. Two inputs that only work together need a slow start.

@@ -25,7 +25,7 @@ from freqai_ppo.training.exact_ppo import ExactPPO, ReplayedPPO
 from freqai_ppo.training.job import Job, Member, Status
 from freqai_ppo.training.lasso import ShrinkingPPO, SizedPPO
 from freqai_ppo.training.plan import EXACT_WARM_UP, WARM_UP, Plan
-from freqai_ppo.training.stretches import Stretches
+from freqai_ppo.training.segments import Stretches
 from freqai_ppo.training.vec_env import make_env
 
 # SB3's own that read an EvalCallback's results, and so must be its children

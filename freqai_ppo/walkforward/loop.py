@@ -15,9 +15,9 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.limits import overrun
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_panel
+from freqai_ppo.data.data_warnings import Lacks
 from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.groups import Features
-from freqai_ppo.data.lacks import Lacks
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_bad_prices, refuse_huge
 from freqai_ppo.data.window import Fold, Panel, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger

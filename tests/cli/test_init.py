@@ -18,7 +18,7 @@ from freqtrade.configuration.load_config import load_from_files
 from freqai_ppo.cli import main
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
-from freqai_ppo.freqai.offline import parsed, read_config
+from freqai_ppo.freqai.tools.offline import parsed, read_config
 from harness.user_dir import QUICK
 
 ROOT = Path(__file__).parents[2]
@@ -104,7 +104,7 @@ def test_a_config_that_includes_the_secrets_as_an_earlier_inits_did_leaks_none(u
 
 def test_init_overwrites_nothing_and_makes_secrets_of_its_own(user):
     (user.user_data / "config.json").write_text("mine")
-    (user.user_data / "strategies" / "PPOStrategy.py").write_text("edited")
+    (user.user_data / "strategies" / "PPOSlowStrategy.py").write_text("edited")
     assert "-c user_data/config-ppo.json" in user.ours("init")
     before = {path: path.read_bytes() for path in user.user_data.rglob("*.*")}
     assert "created" not in user.ours("init")

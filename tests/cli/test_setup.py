@@ -13,7 +13,7 @@ from tests.processes import wait_for
 
 
 def test_the_doctor_passes_a_sound_setup_and_writes_no_model(user):
-    user.configure({"strategy": "PPOStrategy"})
+    user.configure({"strategy": "HourlyStrategy"})
     text = user.ours("doctor", "-c", "config.json", *user.dates())
     assert f"{BTC} 1h covers it all." in text
     # 4 for each of 2 periods, 2 basic and 2 standard; 70 days, the warm-up and the last open
@@ -56,7 +56,7 @@ def test_replay_runs_the_users_bot_in_a_folder_of_its_own(user):
     user.env = {"FREQTRADE__DB_URL": "sqlite:///user_data/real.sqlite"}
     config = json.loads((user.folder / "config.json").read_text())
     config["exchange"]["ccxt_config"]["urls"] = {}  # the command must bring its own exchange
-    write_config(user.folder / "config.json", config | {"strategy": "PPOStrategy"})
+    write_config(user.folder / "config.json", config | {"strategy": "HourlyStrategy"})
     user.launch("freqai_ppo", "replay", user.datadir, "--start", "2024-03-20")
     wait_for(lambda: "Feature importance" in user.output.read_text(), "the first training")
     user.launcher.terminate()

@@ -12,7 +12,7 @@ from freqtrade.strategy import merge_informative_pair
 from freqai_ppo.data.gaps import Gap, feeding, gaps_of, without_stale
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.series import find_gaps
+from freqai_ppo.freqai.features.other_series import find_gaps
 from harness.arrays import config_of, data_from, hour, window_from
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.data.lacks import Lacks
+from freqai_ppo.data.data_warnings import Lacks
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.market.prices import Prices
 from harness.arrays import config_of, data_from, hour, window_from

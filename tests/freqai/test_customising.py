@@ -63,7 +63,7 @@ def test_a_fit_that_only_takes_notes_changes_nothing_of_the_learner():
 def test_the_agent_that_an_override_returns_is_traded_on_a_rerun_too(user):
     user.backtest(agents=1)
     assert user.trades()["is_short"].any()
-    model = user.write_class("freqaimodels", example("customising.md", "fit"))
+    model = user.write_class("freqaimodels", example("fit"))
     assert user.backtest(model, agents=1).count("the model's fit or callbacks changed") == 2
     trades = user.trades()
     assert len(trades) > 5
@@ -74,7 +74,7 @@ def test_the_agent_that_an_override_returns_is_traded_on_a_rerun_too(user):
 
 
 def test_callbacks_stop_and_checkpoint_sb3s_own_ppo(user):
-    model = user.write_class("freqaimodels", example("customising.md", "callbacks"))
+    model = user.write_class("freqaimodels", example("callbacks"))
     user.backtest(model, timerange="20240310-20240320", learner="sb3")
     (record,) = user.records()
     assert (record["steps"], record["settings"]["learner"]) == (2 * 20_096, "sb3")

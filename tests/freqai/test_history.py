@@ -16,11 +16,11 @@ from freqtrade.data.history import get_datahandler
 from freqtrade.enums import CandleType, RunMode
 from freqtrade.resolvers import ExchangeResolver
 
-from freqai_ppo.data.lacks import Lacks
+from freqai_ppo.data.data_warnings import Lacks
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai import pages
-from freqai_ppo.freqai.history import History
-from freqai_ppo.freqai.pages import Pages
+from freqai_ppo.freqai.bot import history_client
+from freqai_ppo.freqai.bot.history import History
+from freqai_ppo.freqai.bot.history_client import Pages
 from freqai_ppo.live.series import RefusedError
 from freqai_ppo.replay.limits import LIMITS
 from harness.user_dir import BTC
@@ -78,7 +78,7 @@ def wire(monkeypatch):
     monkeypatch.setattr(ccxt.async_support.Exchange, "fetch", fetch)
     monkeypatch.setattr(ccxt.async_support.Exchange, "throttle", at_once)
     monkeypatch.setattr(ccxt.Exchange, "fetch", lambda *_: pytest.fail("It asked for the account."))
-    monkeypatch.setattr(pages, "PAUSES", [0] * len(pages.PAUSES))
+    monkeypatch.setattr(history_client, "PAUSES", [0] * len(history_client.PAUSES))
     with time_machine.travel(NOW + 1, tick=False):
         yield wire
 

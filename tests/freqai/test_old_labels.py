@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
-from freqai_ppo.freqai.old_labels import OldLabels
-from freqai_ppo.freqai.trial import stale_reads
+from freqai_ppo.freqai.checks.old_labels import OldLabels
+from freqai_ppo.freqai.checks.signals import stale_reads
 
 SOURCE = """
 import functools

@@ -18,17 +18,17 @@ from freqai_ppo import AgentStrategy
 from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.bot.loop_state import Watch
 from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
-from freqai_ppo.freqai.coverage import exchange_findings
 from freqai_ppo.freqai.deletion import ANALYSES
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
 from freqai_ppo.freqai.market import check_warm_up, spec_of, unknown_rules
-from freqai_ppo.freqai.unconnected import unconnected
-from freqai_ppo.freqai.watch import Watch
+from freqai_ppo.freqai.tools.doctor_data import exchange_findings
+from freqai_ppo.freqai.tools.unconnected import unconnected
 from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.text import command_line
 from harness.user_dir import BTC, ETH
-from tests.docs import DOCS
+from tests.docs import manual
 
 
 def strategy_of(members=None, exchange="binance", periods=(12,), freqai=None, **config):
@@ -208,7 +208,7 @@ def test_only_a_market_order_changes_the_price_side(members, config, sides):
 
 
 def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
-    text = (DOCS / "exchanges.md").read_text("utf-8").lower()
+    text = manual().lower()
     for name, limits in LIMITS.items():
         cells = re.search(rf"^\| {name} \|(.*)", text, re.M)[1].replace(",", "").split("|")[:4]
         numbers = [int(found[0]) if (found := re.search(r"\d+", cell)) else None for cell in cells]

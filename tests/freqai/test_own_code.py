@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo import PPOModel
-from freqai_ppo.freqai.own_code import reward_of, source_of, syntax_of
+from freqai_ppo.freqai.custom_code import reward_of, source_of, syntax_of
 
 CODE = """
 class Mine:

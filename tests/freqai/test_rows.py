@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from freqai_ppo.freqai.rows import StrategyCodeError, check_handed, with_row_checks
+from freqai_ppo.freqai.checks.rows import StrategyCodeError, check_handed, with_row_checks
 from harness.bots import bot_trades, run_bot
 from harness.user_dir import BTC, ETH, STRATEGY
 

@@ -15,7 +15,7 @@ ONE = {"timerange": "20240310-20240320", "agents": 1}
 
 def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     user.write_strategy('dataframe["risk"] = np.log(dataframe["close"]).diff().rolling(24).std()')
-    text = example("rewards.md", "vectorised")
+    text = example("vectorised")
     user.backtest(user.write_class("freqaimodels", text), **ONE)
     (before,), (record,) = user.model_files(), user.records()
     assert record["validation"]["verdict"] == "edge"
@@ -36,14 +36,14 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
 
 def test_a_shipped_reward_is_one_line_and_changes_what_is_learnt(user):
     user.backtest(**ONE)
-    user.backtest(user.write_class("freqaimodels", example("rewards.md", "shipped")), **ONE)
+    user.backtest(user.write_class("freqaimodels", example("shipped")), **ONE)
     plain, careful = sorted(user.model_files(), key=lambda path: path.stat().st_mtime)
     assert load_agent(plain).policy.key != load_agent(careful).policy.key  # from the same seed
     assert user.records()[0]["validation"]["verdict"] == "edge"
 
 
 def test_a_stock_model_is_moved_as_the_guide_says(user):
-    stock_model = example("switching.md", "stock model")
+    stock_model = example("stock model")
     half_moved = stock_model.replace("(ReinforcementLearner)", "(PPOModel)")
     model = user.write_class("freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
     log = user.backtest(model, status=2, **ONE)
@@ -51,7 +51,7 @@ def test_a_stock_model_is_moved_as_the_guide_says(user):
     assert re.search(r"MyModel.py:\d+: class MyRLEnv\(Base5ActionRLEnv\)", log)
     assert not user.model_files()
 
-    model = user.write_class("freqaimodels", example("switching.md", "new model"))
+    model = user.write_class("freqaimodels", example("new model"))
     stock_keys = {"max_trade_duration_candles": 300, "model_reward_parameters": {"rr": 2}}
     outliers = {
         "freqai": {"feature_parameters": {"DI_threshold": 0.9, "use_SVM_to_remove_outliers": True}}
@@ -65,7 +65,7 @@ def test_a_stock_model_is_moved_as_the_guide_says(user):
 
 
 def test_an_entry_filter_a_stop_loss_and_a_stake_on_top(user):
-    log = user.backtest(user.write_class("strategies", example("switching.md", "own rules")), **ONE)
+    log = user.backtest(user.write_class("strategies", example("own rules")), **ONE)
     trades = user.trades()
     assert (trades["open_date"] - pd.Timedelta(hours=1)).dt.day_of_week.max() == 4
     assert set(trades["stop_loss_ratio"]) == {-0.03}
@@ -80,7 +80,7 @@ def test_rules_that_the_agent_cannot_know_get_one_warning(user):
 
 
 def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user):
-    (user.user_data / "my_hooks.py").write_text(example("customising.md", "hook"))
+    (user.user_data / "my_hooks.py").write_text(example("hook"))
     body = """
     def __init__(self, **kwargs):
         self.hooks = [lambda training: 1 / 0, self.tell]

@@ -15,7 +15,7 @@ import pytest
 from numba.core import caching
 
 from freqai_ppo import kernels
-from freqai_ppo.kernels.compiling import COMPILED_IN, kernel
+from freqai_ppo.compiling import COMPILED_IN, kernel
 
 # It stands for another processor, or another release, that shares the cache's folder.
 SCRIPT = """
@@ -24,7 +24,7 @@ from freqai_ppo.kernels import lanes
 from freqai_ppo.market import ledger
 
 lanes.WIDTH, ledger.RUIN = int(sys.argv[1]), float(sys.argv[2])
-from freqai_ppo.kernels.compiling import kernel
+from freqai_ppo.compiling import kernel
 
 @kernel
 def constants():

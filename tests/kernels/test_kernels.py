@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from freqai_ppo.data.scaling import fit_scaling
-from freqai_ppo.kernels.booking import Books, simulate_settled
 from freqai_ppo.kernels.ppo import softmax
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.kernels.tables import CompiledPolicy
+from freqai_ppo.market.booking import Books, simulate_settled
 from freqai_ppo.market.candles import numbered
 from freqai_ppo.market.ledger import joined
 from freqai_ppo.market.table import settle

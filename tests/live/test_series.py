@@ -5,7 +5,7 @@ import pytest
 import time_machine
 
 from freqai_ppo.live.series import Fetcher, RefusedError, joined, within
-from freqai_ppo.replay.conduct import Conduct, RefusedRangeError
+from freqai_ppo.replay.faults import Conduct, RefusedRangeError
 from freqai_ppo.replay.limits import LIMITS, Limits
 from freqai_ppo.storage.candle_log import CandleLog
 

@@ -10,7 +10,7 @@ import time_machine
 
 from freqai_ppo.cli import main
 from freqai_ppo.evaluation.activity import Fill
-from freqai_ppo.evaluation.course import courses, slippage_of
+from freqai_ppo.evaluation.drift_from_backtest import courses, slippage_of
 from freqai_ppo.storage.bot_status import FILLS, load_fills, load_status
 from harness.arrays import hour
 from tests.processes import wait_for

@@ -9,7 +9,7 @@ import pytest
 
 from freqai_ppo.errors import StoppedError, TrainingError, UserError
 from freqai_ppo.live import gatekeeper
-from freqai_ppo.live.aside import Aside, NotYet
+from freqai_ppo.live.background import Aside, NotYet
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.workers.pool import Pool
 from tests import tasks

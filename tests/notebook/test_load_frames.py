@@ -98,7 +98,7 @@ def test_the_documented_idea_runs_and_a_models_own_reward_is_not_dropped(user):
     user.configure(agents=1, train_cycles=2)
     shutil.copy(user.folder / "config.json", user.user_data)
     shutil.copytree(user.datadir, user.user_data / "data" / "binance")
-    code = example("notebooks.md", "idea").replace("20230101-20250101", TIMERANGE)
+    code = example("idea").replace("20230101-20250101", TIMERANGE)
     assert "1 pair, 2 windows" in in_a_notebook(user, code)
     assert "weekend" in (user.folder / "idea.html").read_text("utf-8")
 

@@ -4,7 +4,7 @@ import pytest
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer
-from freqai_ppo.replay.conduct import Conduct
+from freqai_ppo.replay.faults import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import SUMMED
 from harness.user_dir import BTC, FIRST_CANDLE, generate

@@ -16,7 +16,7 @@ from freqai_ppo.market.candles import Markets, observe
 from freqai_ppo.market.exact import reward_table
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.exact_ppo import ExactPPO
-from freqai_ppo.training.stretches import Stretches, unproven_drift
+from freqai_ppo.training.segments import Stretches, unproven_drift
 from freqai_ppo.training.vec_env import VecMarketEnv
 from tests.markets import panel_of, random_market
 

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.config.settings import BEGINNING
-from freqai_ppo.data.lacks import FUNDING_SPACING, Lacks
+from freqai_ppo.data.data_warnings import FUNDING_SPACING, Lacks
 from freqai_ppo.files import sweep, write_atomically
+from freqai_ppo.freqai.bot.history_client import Pages
 from freqai_ppo.freqai.market import TRADED, exchange_of, funding_series, payments
-from freqai_ppo.freqai.pages import Pages
 from freqai_ppo.live.series import Fetcher, joined, within
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.replay.limits import limits_of

@@ -10,12 +10,18 @@ from pandas import DataFrame, DatetimeIndex
 
 from freqai_ppo.agent.predictions import with_predictions
 from freqai_ppo.data.window import Fold, Panel, Split
-from freqai_ppo.freqai.backtest import Backtest
+from freqai_ppo.freqai.backtest.loader import (
+    Loader,
+    check_trimming,
+    first_signals,
+    padded,
+    splits_of,
+)
+from freqai_ppo.freqai.backtest.run import Backtest
+from freqai_ppo.freqai.checks.rows import check_handed
+from freqai_ppo.freqai.checks.strategy import Vetting, idle
 from freqai_ppo.freqai.config import is_backtest
-from freqai_ppo.freqai.loading import Loader, check_trimming, first_signals, padded, splits_of
 from freqai_ppo.freqai.market import READ_ONLY
-from freqai_ppo.freqai.rows import check_handed
-from freqai_ppo.freqai.vetting import Vetting, idle
 from freqai_ppo.memory import trim_memory
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import Fit, WalkForward

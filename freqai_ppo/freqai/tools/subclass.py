@@ -10,9 +10,9 @@ from freqtrade.strategy import IStrategy
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import relative
+from freqai_ppo.freqai.checks.old_labels import CALLBACKS, DECIDING, SIGNALS, TARGETS, OldLabels
+from freqai_ppo.freqai.checks.source import TEMPLATES, code_of, place_of_member
 from freqai_ppo.freqai.market import rules_of
-from freqai_ppo.freqai.old_labels import CALLBACKS, DECIDING, SIGNALS, TARGETS, OldLabels
-from freqai_ppo.freqai.source import TEMPLATES, code_of, place_of_member
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.text import listed
 

@@ -20,11 +20,11 @@ from freqai_ppo.controls.coin import Coin, marked, times_of
 from freqai_ppo.controls.subject import Subject
 from freqai_ppo.data.window import Fold, trainable
 from freqai_ppo.errors import UserError
+from freqai_ppo.freqai.backtest.loader import first_signals
 from freqai_ppo.freqai.config import folders_of
-from freqai_ppo.freqai.loading import first_signals
 from freqai_ppo.freqai.market import TRADED, exchange_of, funding_series, stored_candles
 from freqai_ppo.freqai.model import PPOModel
-from freqai_ppo.freqai.offline import plain_errors
+from freqai_ppo.freqai.tools.offline import plain_errors
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.storage.store import ReadOnlyStore

@@ -6,7 +6,7 @@ from freqai_ppo import AgentStrategy
 BASELINE = 168  # candles that define usual volatility and volume
 
 
-class PPOStrategy(AgentStrategy):
+class HourlyStrategy(AgentStrategy):
     """An example to copy and edit. It is no advice, and has no proven edge.
 
     No feature is a price level, and each looks back a fixed number of candles. So each means the

@@ -19,15 +19,15 @@ from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
-from freqai_ppo.freqai.correlated import Correlated
-from freqai_ppo.freqai.features import frame_since
-from freqai_ppo.freqai.history import History
+from freqai_ppo.freqai.bot.history import History
+from freqai_ppo.freqai.bot.loop_state import Held, open_trades, tell
+from freqai_ppo.freqai.features.correlated import Correlated
+from freqai_ppo.freqai.features.frame import frame_since
+from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.market import spec_of
-from freqai_ppo.freqai.series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.wallet import wallet_of
-from freqai_ppo.freqai.watch import Held, open_trades, tell
 from freqai_ppo.live.alerts import Alerts
-from freqai_ppo.live.aside import NotYet
+from freqai_ppo.live.background import NotYet
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 from freqai_ppo.text import printable
 from freqai_ppo.walkforward.loop import Fit, WalkForward

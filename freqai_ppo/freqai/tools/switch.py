@@ -18,6 +18,7 @@ from freqai_ppo.config.overlay import Change, changes_for, nested
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import relative
+from freqai_ppo.freqai.checks.source import is_users, is_users_file, place_of_member
 from freqai_ppo.freqai.config import (
     as_written,
     check_early,
@@ -27,9 +28,8 @@ from freqai_ppo.freqai.config import (
 )
 from freqai_ppo.freqai.market import rules_of, stored_candles, stored_pairs
 from freqai_ppo.freqai.model import PPOModel
-from freqai_ppo.freqai.offline import plain_errors
-from freqai_ppo.freqai.source import is_users, is_users_file, place_of_member
-from freqai_ppo.freqai.subclass import Subclass, subclass_of
+from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.subclass import Subclass, subclass_of
 from freqai_ppo.market.candles import seconds_of
 
 MODEL = "PPOMultiproc"

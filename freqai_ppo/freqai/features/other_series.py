@@ -15,7 +15,7 @@ from pandas import DataFrame
 
 from freqai_ppo.data.gaps import Gap, gaps_of
 from freqai_ppo.data.window import TooEarlyError
-from freqai_ppo.freqai.copies import with_provider
+from freqai_ppo.freqai.features.strategy_copy import with_provider
 from freqai_ppo.freqai.market import TRADED
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import command_line, printable

@@ -16,11 +16,11 @@ from pandas import DataFrame
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Split
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.loading import Loader, splits_of
+from freqai_ppo.freqai.backtest.loader import Loader, splits_of
 from freqai_ppo.freqai.model import PPOModel
-from freqai_ppo.freqai.offline import plain_errors
-from freqai_ppo.freqai.rerun import elsewhere
-from freqai_ppo.freqai.unconnected import unconnected
+from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.rerun import elsewhere
+from freqai_ppo.freqai.tools.unconnected import unconnected
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import labels
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.copies import Overlay, with_provider
-from freqai_ppo.freqai.old_labels import CALLBACKS, SIGNALS, OldLabels
-from freqai_ppo.freqai.rows import check_indicators, row_dates
-from freqai_ppo.freqai.source import Place, code_of, is_users, is_users_file
+from freqai_ppo.freqai.checks.old_labels import CALLBACKS, SIGNALS, OldLabels
+from freqai_ppo.freqai.checks.rows import check_indicators, row_dates
+from freqai_ppo.freqai.checks.source import Place, code_of, is_users, is_users_file
+from freqai_ppo.freqai.features.strategy_copy import Overlay, with_provider
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.text import command_line, printable
 

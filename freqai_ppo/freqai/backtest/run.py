@@ -23,8 +23,8 @@ from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.freqai.backtest.ending import publish_at_end
 from freqai_ppo.freqai.config import hide_api_secrets, is_analysis
-from freqai_ppo.freqai.ending import publish_at_end
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import READ_ONLY, rules_of, whitelist_of
 from freqai_ppo.freqai.wallet import wallet_of

@@ -21,8 +21,8 @@ from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import booked
 from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.bot.host import stop_bot
 from freqai_ppo.freqai.config import ends_with_process, file_trouble
-from freqai_ppo.freqai.host import stop_bot
 from freqai_ppo.freqai.wallet import booked_trades
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.result import booked_sentence

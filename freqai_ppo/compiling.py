@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba.core import caching, serialize
 
 from freqai_ppo.hashing import digest
-from freqai_ppo.kernels.lanes import WIDTH
-from freqai_ppo.market.ledger import RUIN
-from freqai_ppo.market.table import FLAT, LONG, SHORT
 
-# The constants in the machine code that no file of this folder spells out
-COMPILED_IN = {"WIDTH": WIDTH, "RUIN": RUIN, "FLAT": FLAT, "LONG": LONG, "SHORT": SHORT}
-# Numba notices an edit to a kernel's own file, but not to the file of one that it calls.
-_SOURCES = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-_CACHE_KEY = digest(_SOURCES, COMPILED_IN)
+# Two registers: with four rows at once, that keeps both of a core's multipliers busy.
+WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+# Numba notices an edit to a kernel's own file, but not to a kernel or constant that it imports.
+COMPILED_FOLDERS = ("kernels", "market")
+_SOURCES = [
+    path.read_text("utf-8")
+    for folder in COMPILED_FOLDERS
+    for path in sorted(Path(__file__).parent.glob(f"{folder}/*.py"))
+]
+_CACHE_KEY = digest(_SOURCES, WIDTH)
 # Sums may be reordered. NaN must still spread, since it is how a failed training is noticed.
 _REORDERED = {"reassoc", "contract", "arcp", "nsz"}
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}

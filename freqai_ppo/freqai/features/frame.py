@@ -14,15 +14,15 @@ from pandas import DataFrame
 from freqai_ppo.data.gaps import Gap, without_stale
 from freqai_ppo.data.pair import refuse_huge
 from freqai_ppo.data.window import TooEarlyError
-from freqai_ppo.freqai.copies import Overlay, with_provider
-from freqai_ppo.freqai.correlated import Correlated
-from freqai_ppo.freqai.rows import (
+from freqai_ppo.freqai.checks.rows import (
     check_indicators,
     never_started,
     row_dates,
     with_row_checks,
 )
-from freqai_ppo.freqai.series import find_gaps
+from freqai_ppo.freqai.features.correlated import Correlated
+from freqai_ppo.freqai.features.other_series import find_gaps
+from freqai_ppo.freqai.features.strategy_copy import Overlay, with_provider
 from freqai_ppo.market.candles import seconds_of
 
 # From a pair, a timeframe, a kind and the date that they are wanted from

@@ -8,10 +8,10 @@ from freqtrade.constants import Config
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.lacks import Lacks
-from freqai_ppo.freqai.finding import NOTE, OK, Finding
+from freqai_ppo.data.data_warnings import Lacks
+from freqai_ppo.freqai.features.other_series import declared_series, download
 from freqai_ppo.freqai.market import funding_series, stored_candles, stored_payments
-from freqai_ppo.freqai.series import declared_series, download
+from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, Finding
 from freqai_ppo.market.candles import DAY, seconds_of
 from freqai_ppo.replay.limits import limits_of
 from freqai_ppo.text import count, listed, moment

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.kernels.compiling import exact_kernel
+from freqai_ppo.compiling import exact_kernel
 from freqai_ppo.market.ledger import RUIN, UNREWARDED, Ledger
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import EXPOSURE, FLAT, LONG, Table

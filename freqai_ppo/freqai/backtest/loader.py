@@ -14,17 +14,17 @@ from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.copies import with_provider
-from freqai_ppo.freqai.correlated import Correlated
-from freqai_ppo.freqai.features import (
+from freqai_ppo.freqai.features.correlated import Correlated
+from freqai_ppo.freqai.features.frame import (
     Featured,
     check_size,
     feature_frame,
     frame_since,
     until_freqai,
 )
+from freqai_ppo.freqai.features.other_series import find_gaps
+from freqai_ppo.freqai.features.strategy_copy import with_provider
 from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
-from freqai_ppo.freqai.series import find_gaps
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import moment
 from freqai_ppo.walkforward.loop import WalkForward

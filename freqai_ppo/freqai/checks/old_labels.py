@@ -10,7 +10,7 @@ from freqtrade.strategy import IStrategy
 from freqai_ppo.agent.predictions import labels
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import MOST_LEVELS
-from freqai_ppo.freqai.source import UNKNOWN, Code, Use, code_of
+from freqai_ppo.freqai.checks.source import UNKNOWN, Code, Use, code_of
 
 TARGETS, SIGNALS = "set_freqai_targets", ("populate_entry_trend", "populate_exit_trend")
 FEATURES = tuple(

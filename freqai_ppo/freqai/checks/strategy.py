@@ -12,13 +12,13 @@ from pandas import DataFrame, concat
 from freqai_ppo.agent.predictions import prediction_columns, with_predictions
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.features import columns_made
-from freqai_ppo.freqai.host import stop_bot
+from freqai_ppo.freqai.bot.host import stop_bot
+from freqai_ppo.freqai.bot.loop_state import open_trades
+from freqai_ppo.freqai.checks.rows import StrategyCodeError
+from freqai_ppo.freqai.checks.signals import has_own_signals, stale_reads, try_signals
+from freqai_ppo.freqai.features.frame import columns_made
 from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
-from freqai_ppo.freqai.rows import StrategyCodeError
 from freqai_ppo.freqai.strategy import AgentStrategy
-from freqai_ppo.freqai.trial import has_own_signals, stale_reads, try_signals
-from freqai_ppo.freqai.watch import open_trades
 from freqai_ppo.walkforward.loop import WalkForward
 
 

@@ -15,16 +15,16 @@ from packaging.requirements import Requirement
 from freqai_ppo.config.notes import surprises
 from freqai_ppo.data.window import Fold, TooEarlyError, trainable
 from freqai_ppo.errors import TrainingError, UserError, logger
+from freqai_ppo.freqai.checks.rows import check_started
+from freqai_ppo.freqai.checks.signals import naming_old_columns, place_of
 from freqai_ppo.freqai.config import model_class
-from freqai_ppo.freqai.coverage import candle_findings, exchange_findings, funding_findings
-from freqai_ppo.freqai.estimates import Size, memory_finding, size_of, time_finding
-from freqai_ppo.freqai.finding import NOTE, OK, PROBLEM, Finding, Say, log_as_notes
 from freqai_ppo.freqai.model import Frames, PPOModel
-from freqai_ppo.freqai.offline import plain_errors
-from freqai_ppo.freqai.rerun import elsewhere
-from freqai_ppo.freqai.rows import check_started
-from freqai_ppo.freqai.trial import naming_old_columns, place_of
-from freqai_ppo.freqai.unconnected import unconnected
+from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, PROBLEM, Finding, Say, log_as_notes
+from freqai_ppo.freqai.tools.doctor_data import candle_findings, exchange_findings, funding_findings
+from freqai_ppo.freqai.tools.doctor_memory import Size, memory_finding, size_of, time_finding
+from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.rerun import elsewhere
+from freqai_ppo.freqai.tools.unconnected import unconnected
 from freqai_ppo.text import count, listed
 from freqai_ppo.workers.ray_driver import knock
 

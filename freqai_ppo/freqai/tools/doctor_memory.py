@@ -16,9 +16,9 @@ from freqai_ppo.config.settings import Settings, TrainConfig
 from freqai_ppo.data.pair import BYTES_A_VALUE, refuse_huge
 from freqai_ppo.data.window import Window
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.features import expected_columns
-from freqai_ppo.freqai.finding import NOTE, OK, Finding
+from freqai_ppo.freqai.features.frame import expected_columns
 from freqai_ppo.freqai.market import stored_candles
+from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, Finding
 from freqai_ppo.market.candles import Inputs, Market, Markets
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.text import count, duration, size

@@ -9,7 +9,7 @@ from pandas import DataFrame, Index, Series, Timestamp, date_range
 
 from freqai_ppo.agent.predictions import labels
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.copies import Overlay
+from freqai_ppo.freqai.features.strategy_copy import Overlay
 from freqai_ppo.text import count, moment, printable
 
 FEATURE_METHODS = (

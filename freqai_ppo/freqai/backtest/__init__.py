@@ -1,0 +1,1 @@
+"""A backtest: loading all pairs, walking forward, and storing the run."""

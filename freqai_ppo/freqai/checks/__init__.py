@@ -1,0 +1,1 @@
+"""Checks of a user's strategy, made before anything is trained."""

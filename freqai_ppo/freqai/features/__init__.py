@@ -1,0 +1,1 @@
+"""FreqAI's feature frame, made from a strategy's own methods."""
