@@ -7,8 +7,6 @@ Names load on first use, so that a worker or a notebook does not import freqtrad
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from freqai_ppo.importing import imported
-
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
     from freqai_ppo.freqai.strategy import AgentStrategy
@@ -41,6 +39,6 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return imported(f"{__name__}.{_MODULES[name]}:{name}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     except AttributeError as error:  # Python would report it as this name's absence
         raise ImportError(f"{name} cannot be loaded: {error}") from error

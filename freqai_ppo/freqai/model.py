@@ -1,6 +1,5 @@
 """The FreqAI model."""
 
-import gc
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -25,14 +24,11 @@ from freqai_ppo.freqai.backtest.run import Backtest
 from freqai_ppo.freqai.bot.bot import Bot
 from freqai_ppo.freqai.checks.strategy import Vetting, with_kept
 from freqai_ppo.freqai.config import (
-    ends_with_process,
     folders_of,
     is_analysis,
-    is_backtest,
     naming_of,
     stopping_freqtrade,
 )
-from freqai_ppo.freqai.early import started_pool
 from freqai_ppo.freqai.setup import Setup
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
@@ -82,7 +78,7 @@ class PPOModel(BaseReinforcementLearningModel):
         self.live = is_bot
         allow_cores(1 if self.live else settings.cpu_count)
         self.trainer = Trainer(
-            lambda: started_pool(settings) or new_pool(settings, BOT_NICENESS * self.live),
+            lambda: new_pool(settings, BOT_NICENESS * self.live),
             setup.reward,
             setup.callbacks,
             config["runmode"].value if self.live else "backtest",
@@ -102,8 +98,6 @@ class PPOModel(BaseReinforcementLearningModel):
         self.bot = Bot(self, self._vetting, self._console)
         backtest = Backtest(self.loop, store, self._console)
         self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
-        if is_backtest(config) and ends_with_process():
-            gc.freeze()  # walking all that has been imported would cost it seconds
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""

@@ -40,7 +40,6 @@ from freqai_ppo.freqai.config import (
     stopping_freqtrade,
 )
 from freqai_ppo.freqai.deletion import before_deletion
-from freqai_ppo.freqai.early import start_workers
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.live.background import NotYet
 from freqai_ppo.market.candles import seconds_of
@@ -106,7 +105,6 @@ class AgentStrategy(IStrategy):
             check_early(config)
             if config.get("freqai_backtest_live_models") and lookup(config, "freqai.identifier"):
                 bring_up_to_date(migrated(folders_of(config)))
-        start_workers(config)
 
     def ft_set_special_params_from_file(self) -> None:
         """Between a subclass's `__init__` and freqtrade's check of the config."""

@@ -23,7 +23,6 @@ from freqai_ppo.data.window import Fold, Panel, Split, TooEarlyError, Window
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
-from freqai_ppo.memory import trim_memory
 from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
 from freqai_ppo.storage.store import Store
@@ -187,7 +186,6 @@ class WalkForward:
         if not self.store:
             return agent
         about = (self.settings, self.features, self.store, self.trainer.pool, brief)
-        trim_memory()
         agent = run_hooks(self.hooks, Training(agent, reused, window, *about))
         if last and not brief and (note := change_of_lead(last.record, agent.record)):
             logger.info(note)

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pkgutil
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -14,8 +15,6 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.importing import imported
-
 _SMALL = 4096  # bytes of an array that is as quickly copied
 _LINE = 64  # bytes, on a multiple of which each array begins
 
@@ -27,7 +26,7 @@ class Named:
     name: str  # "module:function"
 
     def __call__(self, *arguments: Any) -> Any:
-        return imported(self.name)(*arguments)
+        return pkgutil.resolve_name(self.name)(*arguments)
 
 
 class File(np.memmap):

@@ -22,7 +22,6 @@ from freqai_ppo.freqai.checks.rows import check_handed
 from freqai_ppo.freqai.checks.strategy import Vetting, idle
 from freqai_ppo.freqai.config import is_backtest
 from freqai_ppo.freqai.market import READ_ONLY
-from freqai_ppo.memory import trim_memory
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
@@ -115,7 +114,6 @@ class Analysis:
         return self.loop.trainer.pool().share(folds)
 
     def _trade(self, folds: list[Fold]) -> None:
-        trim_memory()
         backtest = self.backtest
         backtest.progress.windows = max(backtest.progress.windows, len(folds))
         self.loop.lacks.say()
