@@ -83,7 +83,6 @@ class PPOModel(BaseReinforcementLearningModel):
             setup.callbacks,
             config["runmode"].value if self.live else "backtest",
             self.full_path / "tensorboard" if settings.freqai.activate_tensorboard else None,
-            setup.device,
         )
         features = Features(settings.rl, naming_of(config), shared=settings.training.shared)
         features.trained_roles = setup.frozen.roles if setup.frozen else ()

@@ -12,7 +12,6 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.config.limits import overrun
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_panel
 from freqai_ppo.data.data_warnings import Lacks
@@ -27,7 +26,7 @@ from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import block, moment, wrapped
-from freqai_ppo.training.plan import cost_of, starvation
+from freqai_ppo.training.plan import starvation
 from freqai_ppo.training.selection import validate
 from freqai_ppo.training.trainer import Run, Trainer, starts_of
 from freqai_ppo.walkforward.dictionary import dictionary_of
@@ -142,8 +141,7 @@ class WalkForward:
         fingerprint = digest(parts)
         if store and not store.bot:  # a bot asks only for a window that it lacks
             if agent := store.agent(store.agent_path(name, end, fingerprint)):
-                graded = agent.record.validation.graded()  # an earlier release asked for less
-                return replace(agent, record=replace(agent.record, validation=graded)), True
+                return agent, True
             if (old := store.record(name, end)) and (why := changes(old.fingerprint_parts, parts)):
                 logger.info("%s %s: retraining, since %s changed.", name, window.split.label, why)
         try:
@@ -194,9 +192,6 @@ class WalkForward:
     def check(self, window: Window) -> None:
         """Refuse what is too large, and say, once, what can be seen before any training."""
         data, rows = window.training.pairs[0], int(sum(d.usable.sum() for d in window.training))
-        repeats = self.settings.rl.importance.repeats
-        if problem := overrun(cost_of(window.config, repeats, rows, len(data.names))):
-            raise UserError(problem)
         if self.checks is not None or not self.store:
             return
         if categorical := self.features.categorical(data.spec.pair, data.names):

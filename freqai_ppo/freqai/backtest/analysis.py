@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
@@ -47,10 +46,7 @@ class Analysis:
         backtest.firsts, backtest.last = first_signals(data, strategy, shared=shared), [*data][-1]
         trains = self._gathered is None and not (self.frozen or strategy.dp.runmode in READ_ONLY)
         try:
-            if trains and not shared and self.loop.trainer.takes_all_pairs:
-                with backtest.stopping_workers():
-                    self._trade(self._shared(self.untrained(partial(analyse, data))[0]))
-            elif trains and not shared:  # a shared agent's panel has all pairs anyway
+            if trains and not shared:  # a shared agent's panel has all pairs anyway
                 self._loader = Loader(strategy, self.loop)
                 self._loader.load_ahead(data)
             frames = {pair: backtest.gated(frame) for pair, frame in analyse(data).items()}
