@@ -17,6 +17,7 @@ from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.checks.source import is_users
+from freqai_ppo.freqai.internals import exchange_of
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
 from freqai_ppo.market.prices import Costs
 
@@ -24,12 +25,6 @@ from freqai_ppo.market.prices import Costs
 READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
 TRADED = (CandleType.SPOT, CandleType.FUTURES)
 _NEVER = 1e9  # a price move
-
-
-def exchange_of(strategy: IStrategy) -> Exchange:
-    exchange = strategy.dp._exchange
-    assert exchange
-    return exchange
 
 
 def whitelist_of(strategy: IStrategy) -> list[str]:

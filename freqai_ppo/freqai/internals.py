@@ -1,0 +1,120 @@
+"""Every use of freqtrade's private names, so that a new freqtrade breaks one place.
+
+Each function says why no public call does its job. `tests/freqai/test_internals.py` tries each on
+the installed freqtrade, and fails if another file reaches for a private name.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from freqtrade.configuration import TimeRange
+from freqtrade.constants import Config, PairWithTimeframe
+from freqtrade.data.history.datahandlers import IDataHandler
+from freqtrade.exchange import Exchange
+from freqtrade.resolvers import IResolver
+from freqtrade.strategy import IStrategy
+from pandas import DataFrame
+
+if TYPE_CHECKING:  # a bot has no other need to load the backtester
+    from freqtrade.optimize.backtesting import Backtesting
+
+# Private methods of FreqAI's model that its `__init__` calls, so that an override takes effect.
+CALLED_PRIVATE_METHODS = frozenset({"_set_train_queue"})
+
+
+def exchange_of(strategy: IStrategy) -> Exchange:
+    """Return the exchange that a strategy trades on.
+
+    The data provider passes on only a few of its calls: not fees, leverage tiers or options.
+    """
+    exchange = strategy.dp._exchange
+    assert exchange, "the strategy's data provider has no exchange"
+    return exchange
+
+
+def backtester_config(strategy: IStrategy) -> Config:
+    """Return the config that the backtester copies into its result.
+
+    With `--strategy-list`, `strategy.config` is a copy. Only the data provider has the original.
+    """
+    return strategy.dp._config
+
+
+def detach_caches(strategy_copy: IStrategy) -> None:
+    """Stop a shallow copy of a strategy from sharing the original's cached frames.
+
+    freqtrade caches `@informative` frames and order flow by pair. A copy that runs on other
+    candles would read and overwrite the running bot's, and no setting turns these caches off.
+    """
+    strategy_copy._ft_informative_cache = None
+    strategy_copy._cached_grouped_trades_per_pair = {}
+
+
+def start_strategy(backtesting: "Backtesting", strategy: IStrategy) -> None:
+    """Give a strategy the backtester's data and wallet, then load its model and run `bot_start`.
+
+    The only public call that does this, `backtest_one_strategy`, goes on to the whole backtest.
+    """
+    backtesting._set_strategy(strategy)
+
+
+def find_class(resolver: type[IResolver], folder: Path, name: str) -> type | None:
+    """Return the class of this name that freqtrade would load from a folder, if there is one.
+
+    `load_object` also makes an instance, and a model writes files as it is made.
+    `search_all_objects` imports every file, with torch, LightGBM and XGBoost.
+    """
+    return resolver._search_object(folder, object_name=name)[0]
+
+
+def candle_file(handler: IDataHandler, datadir: Path, series: PairWithTimeframe) -> Path:
+    """Return the path of a series' file. A handler's public calls never reveal it."""
+    return handler._pair_data_filename(datadir, *series)
+
+
+def read_candle_file(
+    handler: IDataHandler, series: PairWithTimeframe, span: TimeRange | None = None
+) -> DataFrame:
+    """Return a series' rows as they are stored: those within `span`, and perhaps others too.
+
+    `ohlcv_load` regroups all rows, and warns whenever the file does not cover the span, as is
+    usual for a bot that fetches the rest.
+    """
+    pair, timeframe, candle_type = series
+    return handler._ohlcv_load(pair, timeframe, span, candle_type)
+
+
+async def fetch_candle_page(
+    exchange: Exchange, series: PairWithTimeframe, since_ms: int | None
+) -> list[list]:
+    """Ask once for one page of a series, and return its rows. `None` asks for the newest page.
+
+    `get_historic_ohlcv` fetches all pages up to now, retries by itself, and skips a page that
+    fails, which would leave a hole without a word.
+    """
+    retries = 0
+    answer = await exchange._async_get_candle_history(*series, since_ms, count=retries)
+    return answer[3]
+
+
+def ccxt_client(exchange: Exchange) -> Any:
+    """Return the ccxt object by which an exchange loads markets and works out fees.
+
+    freqtrade offers no way to set markets without asking the exchange for them.
+    """
+    return exchange._api
+
+
+def async_ccxt_client(exchange: Exchange) -> Any:
+    """Return the ccxt object by which an exchange fetches candles.
+
+    It alone holds the rate limit and, once freqtrade has blanked the config, the API keys.
+    """
+    return exchange._api_async
+
+
+def set_markets(exchange: Exchange, markets: list[dict[str, Any]]) -> None:
+    """Give an exchange these markets, in ccxt's form. `reload_markets` would ask the network."""
+    client = ccxt_client(exchange)
+    client.set_markets(markets)
+    exchange._markets = client.markets
