@@ -1,39 +1,177 @@
-"""The prediction columns that pass from the model to the strategy."""
+"""What an agent predicts for each candle, and the columns in which the strategy reads it."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pandas import DataFrame, Index, RangeIndex, concat
+from numpy.typing import ArrayLike, NDArray
+from pandas import DataFrame, Index, concat
 
 from freqai_ppo.config.keys import RECORD, TRADE_WHEN
-from freqai_ppo.data.pair import column_names
-from freqai_ppo.market.table import exposures, positions_of, sides_of, steps_of
+from freqai_ppo.market.table import FLAT, Table, exposures, positions_of, sides_of, steps_of
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
 CONFIDENCE = "&-confidence"
 VERDICT = "&-verdict"
 GATE = "&-gate"
 DO_PREDICT = "do_predict"
-EXPIRED = 2  # FreqAI's value of `do_predict`
+
+# FreqAI's values of `do_predict`
+REJECTED = 0
+PREDICTED = 1
+EXPIRED = 2
+
+Rows = slice | NDArray  # a slice, a mask or row numbers
+
+
+def may_trade(trade_when: str, verdict: ArrayLike, gate_open: ArrayLike) -> NDArray:
+    """Return whether the rule `trade_when` lets an agent trade, for one candle or for each.
+
+    `verdict` is its rank in `VERDICTS`. Under "record" only the gate counts, and under any other
+    rule only the verdict. The result has the shape of the two, broadcast together.
+    """
+    verdict, gate_open = np.broadcast_arrays(verdict, gate_open)
+    if trade_when == RECORD:
+        return gate_open == 1
+    return verdict >= TRADE_WHEN.index(trade_when)
+
+
+@dataclass(eq=False)
+class Predictions:
+    """One pair's predictions, with a row for each candle.
+
+    `predictions[rows]` picks candles, and `predictions[rows] = others` overwrites them.
+    """
+
+    table: Table  # (candles, positions): the position to take from each position
+    confidence: NDArray  # (candles,)
+    verdict: NDArray  # (candles,): the agent's verdict, as its rank in `VERDICTS`
+    gate_open: NDArray  # (candles,), bool
+    do_predict: NDArray  # (candles,): REJECTED, PREDICTED or EXPIRED
+    levels: int  # of sizing, or 0 without it
+
+    @classmethod
+    def of(
+        cls,
+        table: NDArray,
+        levels: int,
+        *,
+        confidence: ArrayLike = 0.0,
+        verdict: ArrayLike = 0,
+        gate_open: ArrayLike = False,
+        do_predict: ArrayLike = REJECTED,
+    ) -> "Predictions":
+        """Return the predictions of an action table. A number stands for every candle."""
+        candles = len(table)
+        return cls(
+            table=np.array(table, np.int8),
+            confidence=np.full(candles, confidence, float),
+            verdict=np.full(candles, verdict, np.int8),
+            gate_open=np.full(candles, gate_open, bool),
+            do_predict=np.full(candles, do_predict, np.int8),
+            levels=levels,
+        )
+
+    @classmethod
+    def idle(cls, candles: int, levels: int) -> "Predictions":
+        """Return what stands where no agent predicts: zeros, which close any trade."""
+        return cls.of(np.full((candles, len(exposures(levels))), FLAT), levels)
+
+    @classmethod
+    def from_frame(cls, frame: DataFrame, levels: int) -> "Predictions":
+        """Read a frame's prediction columns. A missing column or value counts as zero."""
+        columns = frame.reindex(columns=prediction_columns(levels)).astype(float).fillna(0)
+        table = columns[ACTIONS].to_numpy(np.int8)
+        if levels:
+            steps = np.rint(columns[size_columns(levels)].to_numpy() * levels).astype(int)
+            # A row from before sizing was turned on has sides alone, which mean one step.
+            sides = table[:, sides_of(np.arange(2 * levels + 1))]
+            table = np.where(steps == 0, sides, positions_of(steps))
+        return cls.of(
+            table,
+            levels,
+            confidence=columns[CONFIDENCE].to_numpy(),
+            verdict=columns[VERDICT].to_numpy(),
+            gate_open=columns[GATE].to_numpy(),
+            do_predict=columns[DO_PREDICT].to_numpy(),
+        )
+
+    def to_frame(self, index: Index | NDArray | None = None) -> DataFrame:
+        """Return the `prediction_columns`, all as floats."""
+        sides = sides_of(self.table[:, : len(ACTIONS)])
+        columns = [sides, self.confidence, self.verdict, self.gate_open]
+        if self.levels:
+            columns.append(exposures(self.levels)[self.table])
+        columns.append(self.do_predict)
+        return DataFrame(np.column_stack(columns), index, prediction_columns(self.levels))
+
+    def added_to(self, frame: DataFrame) -> DataFrame:
+        """Return a frame of as many candles as FreqAI would: with these, and without features.
+
+        As in FreqAI, a feature whose name begins with `%%` stays.
+        """
+        predictions = self.to_frame(frame.index)
+        names = frame.columns
+        is_feature = names.str.startswith("%") & ~names.str.startswith("%%")
+        stays = ~is_feature & ~names.isin(predictions.columns)
+        return concat([frame.loc[:, stays], predictions], axis=1)
+
+    @property
+    def usable(self) -> NDArray:
+        """For each candle, whether an agent predicted on it."""
+        return self.do_predict == PREDICTED
+
+    def __len__(self) -> int:
+        """Return the number of candles."""
+        return len(self.table)
+
+    def __getitem__(self, rows: Rows) -> "Predictions":
+        """Return the predictions of some candles."""
+        return Predictions(
+            table=self.table[rows],
+            confidence=self.confidence[rows],
+            verdict=self.verdict[rows],
+            gate_open=self.gate_open[rows],
+            do_predict=self.do_predict[rows],
+            levels=self.levels,
+        )
+
+    def __setitem__(self, rows: Rows, others: "Predictions") -> None:
+        """Overwrite the predictions of some candles."""
+        self.table[rows] = others.table
+        self.confidence[rows] = others.confidence
+        self.verdict[rows] = others.verdict
+        self.gate_open[rows] = others.gate_open
+        self.do_predict[rows] = others.do_predict
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NDArray:
+        """Return the columns as one array."""
+        return self.to_frame().to_numpy(copy=True)
 
 
 def size_column(steps: int) -> str:
-    """With sizing: the target exposure while this many steps are held, below zero if short."""
+    """Return the column of the target exposure while `steps` are held, below zero if short."""
+    if not steps:
+        return "&-size_if_flat"
     side = "long" if steps > 0 else "short"
-    return f"&-size_if_{side}_{abs(steps)}" if steps else "&-size_if_flat"
+    return f"&-size_if_{side}_{abs(steps)}"
 
 
 def size_columns(levels: int) -> list[str]:
-    return [size_column(steps) for steps in steps_of(np.arange(2 * levels + 1))] if levels else []
+    """Return the columns of target exposures, one for each position. Only sizing has any."""
+    if not levels:
+        return []
+    return [size_column(steps) for steps in steps_of(np.arange(2 * levels + 1))]
 
 
 def labels(levels: int) -> list[str]:
+    """Return the prediction columns that FreqAI takes for labels, as they begin with `&`."""
     return [*ACTIONS, CONFIDENCE, VERDICT, GATE, *size_columns(levels)]
 
 
 def prediction_columns(levels: int) -> list[str]:
+    """Return every column that the model adds to the strategy's frame, in their stored order."""
     return [*labels(levels), DO_PREDICT]
 
 
@@ -58,21 +196,10 @@ def table_of(values: NDArray, levels: int) -> NDArray:
 
 def allowed(trade_when: str, column: Callable[[str], NDArray]) -> NDArray:
     """The candles on which this rule lets the agent trade."""
-    if trade_when == RECORD:
-        return column(GATE) == 1
-    return column(VERDICT) >= TRADE_WHEN.index(trade_when)
+    return may_trade(trade_when, column(VERDICT), column(GATE))
 
 
 def with_predictions(frame: DataFrame, values: NDArray, levels: int) -> DataFrame:
     """The frame without its features, as FreqAI would return it."""
-    stays, names = _layout(column_names(frame), levels)
-    unnamed = frame.set_axis(RangeIndex(frame.shape[1]), axis=1)  # whose columns are quick to pick
-    parts = unnamed.take(stays, axis=1), DataFrame(values, frame.index)
-    return concat(parts, axis=1, ignore_index=True).set_axis(names, axis=1)
-
-
-@lru_cache(1024)
-def _layout(columns: tuple[str, ...], levels: int) -> tuple[NDArray, Index]:
-    own = prediction_columns(levels)
-    stays = [at for at, n in enumerate(columns) if (n[0] != "%" or n[:2] == "%%") and n not in own]
-    return np.array(stays, int), Index([*(columns[at] for at in stays), *own])
+    columns = DataFrame(np.array(values), columns=prediction_columns(levels))
+    return Predictions.from_frame(columns, levels).added_to(frame)

@@ -17,7 +17,13 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import EXPIRED, GATE_COLUMN, prediction_columns, with_predictions
+from freqai_ppo.agent.predictions import (
+    EXPIRED,
+    GATE_COLUMN,
+    Predictions,
+    prediction_columns,
+    with_predictions,
+)
 from freqai_ppo.config.keys import RECORD, WHITELIST
 from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
@@ -110,7 +116,8 @@ class Trader:
             if self._mistaken.issuperset(self._host.whitelist()) and not self._host.has_trades():
                 raise
             obstacle, kept = str(error), DataFrame()
-        self._log.add(pair, times, values)
+        columns = DataFrame(values, columns=prediction_columns(self._levels))
+        self._log.add(pair, times, Predictions.from_frame(columns, self._levels))
         self._recorder.saw(pair, frame)
         reason = obstacle or ("the agent chooses flat." if chooses_flat else None)
         self.narrator.decided(pair, int(times[-1]), features, values, agent, obstacle)
@@ -237,7 +244,7 @@ class Trader:
         self, state: PairState, frame: DataFrame, names: tuple[str, ...], times: NDArray
     ) -> _Decision:
         pair = state.spec.pair
-        values = self._log.at(pair, times[-1:])
+        values = np.array(self._log.at(pair, times[-1:]))
         undecided = values[0, -1] != 1  # after a restart, what was decided on this candle stands
         opened = bool(undecided and self._gatekeeper and self._gatekeeper.allows(state.now))
         agent = state.own.agent  # only now, since a retrain may end while the gate waits
@@ -282,7 +289,7 @@ class Trader:
         self._recorder.note(state.spec, agent, datetime.fromtimestamp(candle, UTC), late=late)
         pair, width = state.spec.pair, agent.conv_width
         features = self._loop.features.latest(pair, frame, agent.features, width)
-        values = agent.predict(features)
+        values = np.array(agent.predict(features))
         if values[0, -1] != 1:
             missing = [agent.features[c] for c in np.flatnonzero(~np.isfinite(features).all(0))]
             return values, None, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
