@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
 from freqai_ppo.evaluation.alternatives import holding, trend_rule, ungated
-from freqai_ppo.evaluation.out_of_sample import periods
 from freqai_ppo.evaluation.stretch import Stretch, by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord, once
 from freqai_ppo.evaluation.wallet import Account, account_of
@@ -18,8 +16,6 @@ from freqai_ppo.threads import in_parallel
 
 BLOCKS = 120  # of consecutive candles, which the bootstrap draws
 DRAWS = 2000
-_SHIFTS = np.linspace(0.05, 0.95, 200)  # shares of a stretch, for random timing
-_FEW_PERIODS = 6
 
 Range = tuple[float, float, float]  # a figure, and the ends of its 95% interval
 
@@ -42,9 +38,6 @@ class Luck:
     profit: Range
     sharpe: Range  # a year
     drawdown: Range
-    random_timing: Range  # the profit of the same positions and costs, at other times
-    timing_p: float  # the chance of timing the market this well by luck
-    deflated: float  # the chance that the Sharpe ratio is above what the best trial has by luck
     break_even_fee: float | None
 
 
@@ -95,15 +88,6 @@ def luck_of(track: TrackRecord, account: Account) -> Luck:
     falls = [_drawdown(each / account.balance) for each in (drawn, blocks)]
 
     sizes = [part.ledger.exposure * part.by_row(_stakes(part, account)) for part in parts]
-
-    def timed(own: tuple[NDArray, Stretch]) -> NDArray:
-        size, part = own
-        twice, rows = np.tile(size, 2), len(size)
-        starts = (rows - round(shift * rows) for shift in (0, *_SHIFTS))
-        return np.array([twice[start : start + rows] @ part.market for start in starts])
-
-    gross = np.sum(in_parallel(timed, zip(sizes, parts, strict=True)), axis=0)
-    shifted = account.profit - gross[0] + gross[1:]
     orders = sum(
         part.costs.leverage * np.abs(np.diff(size, prepend=0, append=0)).sum()
         for size, part in zip(sizes, parts, strict=True)
@@ -113,9 +97,6 @@ def luck_of(track: TrackRecord, account: Account) -> Luck:
         profit=_range(account.profit, drawn.sum(axis=1)),
         sharpe=_range(account.sharpe, account.sharpe + yearly * (_sharpe(drawn) - _sharpe(blocks))),
         drawdown=_range(account.drawdown, (account.drawdown + falls[0] - falls[1]).clip(0, 1)),
-        random_timing=_range(shifted.mean(), shifted),
-        timing_p=float(stats.norm.sf(timing_score(parts))),
-        deflated=deflated_sharpe(blocks, track.trials),
         break_even_fee=float(before_fees / orders) if before_fees > 0 else None,
     )
 
@@ -124,36 +105,6 @@ def timing_score(parts: Sequence[Stretch]) -> float:
     """What the exposure earns above its mean, in standard errors of a sign-flip test by date."""
     _, gains = by_candle(parts, lambda p: (p.ledger.exposure - p.ledger.exposure.mean()) * p.market)
     return float(gains.sum() / (np.linalg.norm(gains) or 1))
-
-
-def deflated_sharpe(returns: NDArray, trials: int) -> float:
-    """Bailey and López de Prado's, with the spread that trials have when none has any skill."""
-    if len(returns) < 3 or not returns.std():
-        return 0.0
-    sharpe, root = float(_sharpe(returns)), math.sqrt(len(returns) - 1)
-    hurdle = 0.0
-    if trials > 1:
-        high, higher = stats.norm.isf([1 / trials, 1 / (trials * math.e)])
-        hurdle = ((1 - np.euler_gamma) * high + np.euler_gamma * higher) / root
-    tails = (stats.kurtosis(returns, fisher=False) - 1) / 4 * sharpe**2
-    spread = math.sqrt(max(1 - stats.skew(returns) * sharpe + tails, 1e-6))
-    return float(stats.norm.cdf((sharpe - hurdle) * root / spread))
-
-
-def foretold(track: TrackRecord) -> tuple[float, float] | None:
-    """The rank correlation of validation's lead over luck with the next result, and its p-value.
-
-    Each is the mean over a period's pairs.
-    """
-    leads, results = [], []
-    for period in periods(track.windows):
-        validations = [window.record.validation for window in period]
-        leads.append(np.mean([each.log_return - each.luck for each in validations]))
-        results.append(np.mean([window.log_returns[0] for window in period]))
-    if len(leads) < _FEW_PERIODS or len(set(leads)) < 2 or len(set(results)) < 2:
-        return None
-    test = stats.spearmanr(leads, results, alternative="greater")
-    return float(test.statistic), float(test.pvalue)
 
 
 def _stakes(part: Stretch, account: Account) -> NDArray:

@@ -114,7 +114,7 @@ def _result(track: TrackRecord, result: Performance) -> list[Section]:
         del accounts["With no gate"]
     until = max(window.until for window in track.windows)
     months = [Table(month_rows(own, until), name, toned=True) for name, own in accounts.items()]
-    luck = [Section("Costs, and what luck could give", details, folded=True)] * bool(details)
+    luck = [Section("Costs and intervals", details, folded=True)] * bool(details)
     lines, scores = [proof_sentence(track), _SCORE], [figures.scores(track.gate)]
     return [
         Section("Result", (), [beside], [figures.equity(result, wallet.currency)], parts=luck),

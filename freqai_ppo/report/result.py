@@ -96,10 +96,6 @@ def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
         + (f"Break-even fee {fee:.3%}." if fee else "No fee is low enough to break even."),
         f"95% intervals: profit {between(luck.profit)}, Sharpe {sharpe[1]:.1f} to {sharpe[2]:.1f}, "
         f"drawdown {drawdown[1]:.0%} to {drawdown[2]:.0%}.",
-        f"The same trades at random times make {between(luck.random_timing)}. Timing by luck: "
-        f"p {max(luck.timing_p, 0.001):.2g}.",
-        f"Probability that the true Sharpe ratio is above luck's best in "
-        f"{count(track.trials, 'trial')}: {luck.deflated:.0%}.",
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
-from freqai_ppo.evaluation.performance import Performance, foretold, performance
+from freqai_ppo.evaluation.performance import Performance, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.report.next_step import next_step
@@ -74,12 +74,6 @@ def luck_lines(track: TrackRecord) -> list[str]:
         lines.append(
             f"Of those with no edge, {sum(stayed)} learned nothing, and "
             f"{len(stayed) - sum(stayed)} learned something that failed."
-        )
-    if found := foretold(track):
-        verb = "foretold" if found[1] <= SIGNIFICANCE else "is not shown to foretell"
-        lines.append(
-            f"Validation {verb} the next window (rank correlation {found[0]:+.2f}, "
-            f"p {max(found[1], 0.001):.2g})."
         )
     return lines
 

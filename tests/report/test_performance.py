@@ -6,7 +6,7 @@ import pytest
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.comparison import compare, overfitting
-from freqai_ppo.evaluation.performance import deflated_sharpe, foretold, luck_of, performance
+from freqai_ppo.evaluation.performance import luck_of, performance
 from freqai_ppo.report.comparison_text import comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.text import markdown_escaped
@@ -40,9 +40,7 @@ def test_at_the_break_even_fee_nothing_is_left():
     market = random_market(0, skill=0.15)
     account, luck = judged(*market)
     gross = account.trades["gross"].sum()
-    assert luck.timing_p < 0.01
     assert judged(*market, fee=luck.break_even_fee)[0].profit == pytest.approx(0, abs=0.02 * gross)
-    assert luck.random_timing[1] < account.profit - gross < luck.random_timing[2] < account.profit
 
 
 def test_intervals_cover_the_truth():
@@ -50,30 +48,6 @@ def test_intervals_cover_the_truth():
     for figure in ("profit", "sharpe"):
         ranges = [getattr(result, figure) for result in results]
         assert 52 <= sum(low < 0 < high for _, low, high in ranges) < 60
-
-
-def test_copies_of_a_pair_are_no_further_evidence_that_validation_foretells():
-    rng, track = np.random.default_rng(0), track_of(*random_market(0))
-    windows = [
-        replace(
-            w,
-            record=replace(w.record, validation=replace(w.record.validation, luck=lead)),
-            log_returns=[result],
-        )
-        for w, (lead, result) in zip(track.windows, rng.random((10, 2)), strict=True)
-    ]
-    copies = [replace(w, record=replace(w.record, pair=pair)) for pair in "ABCDE" for w in windows]
-    alone = foretold(replace(track, windows=windows))
-    assert foretold(replace(track, windows=copies)) == pytest.approx(alone)
-
-
-def test_the_best_of_many_trials_deflates_to_a_coin_toss():
-    trials = np.random.default_rng(0).standard_normal((40, 100, 120))
-    best = [each[each.mean(axis=1).argmax()] for each in trials]
-    assert np.mean([deflated_sharpe(returns, 1) for returns in best]) > 0.98
-    assert np.mean([deflated_sharpe(returns, 100) for returns in best]) == pytest.approx(
-        0.5, abs=0.08
-    )
 
 
 def test_choosing_among_noise_overfits_half_the_time_and_a_real_lead_never():
