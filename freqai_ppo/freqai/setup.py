@@ -15,10 +15,8 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
 from freqai_ppo.freqai.config import check_timerange, load_settings
 from freqai_ppo.freqai.custom_code import load_hook, reward_of, source_of
-from freqai_ppo.freqai.market import READ_ONLY
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.env import MarketEnv
-from freqai_ppo.training.gpu import device_of
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.hooks import built_in_hooks
 from freqai_ppo.workers.sharing import dumps
@@ -124,8 +122,6 @@ class Setup(Parts):
         user_data, self.frozen = Path(config["user_data_dir"]), None
         self.hooks = [*built_in_hooks(settings), *model.hooks]
         self.hooks += [load_hook(name, user_data) for name in settings.rl.hooks]
-        trains = not (settings.rl.frozen or config.get("runmode") in READ_ONLY)
-        self.device = device_of(settings) if trains else None
         if settings.rl.frozen:
             self.frozen = Frozen(user_file(settings.rl.frozen, user_data), settings)
             self.frozen.check_market(config["timeframe"], str(config.get("trading_mode", "spot")))

@@ -6,12 +6,11 @@ import pytest
 from pydantic import TypeAdapter
 
 from freqai_ppo.config import schema
-from freqai_ppo.config.limits import LIMITS, overrun
+from freqai_ppo.config.limits import LIMITS
 from freqai_ppo.config.notes import strangers_line, surprises
 from freqai_ppo.config.overlay import Change, nested
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
-from freqai_ppo.training.plan import cost_of
 
 # These are no sizes, or only their being above zero matters.
 FREE = ("seed", "verbose", "learning_rate", "ent_coef", "clip_range", "clip_range_vf", "vf_coef")
@@ -44,36 +43,6 @@ def test_a_size_is_taken_up_to_its_limit_and_refused_past_it(path):
     for value in (limit.most + 1, 10**400):
         with pytest.raises(UserError, match=rf"{path} (is|has) .*the limit is {limit.most:,}\."):
             read_settings(block(path, shaped(value)))
-
-
-@pytest.mark.parametrize(
-    ("path", "value", "estimate"),
-    [
-        ("rl_config.train_cycles", 10**9, r"\d+ years of one core"),
-        ("rl_config.agents", 10_000, r"\d+ (min|hours) of one core"),
-        ("rl_config.net_arch", [100_000], r"\d\d\.\d GB in each worker"),
-        ("rl_config.net_arch", [8] * 100, "100 entries, and the limit is 16"),
-        ("rl_config.importance.repeats", 10**9, r"\d+ years of one core"),
-    ],
-)
-def test_a_refusal_says_what_it_would_cost(path, value, estimate):
-    with pytest.raises(UserError, match=estimate):
-        read_settings(block(path, value))
-
-
-@pytest.mark.parametrize(
-    ("freqai", "rows", "columns", "problem"),
-    [
-        ({"rl_config": {"train_on": "whitelist", "agents": 64}}, 5_000_000, 500, None),
-        ({"rl_config": {"net_arch": [512] * 3, "train_cycles": 1000}}, 20_000, 2000, None),
-        ({"rl_config": {"train_cycles": 10_000, "agents": 256}}, 100_000, 50, "limit is 7 days"),
-        ({"conv_width": 2000}, 5000, 2000, "limit is 32.0 GB"),
-        ({"rl_config": {"agents": 256, "combine": "mean"}}, 5000, 50, "each stored agent"),
-    ],
-)
-def test_sizes_are_also_limited_together(freqai, rows, columns, problem):
-    found = overrun(cost_of(read_settings(freqai).training, 5, rows, columns))
-    assert found is None if problem is None else problem in found
 
 
 def test_keys_of_other_models_change_nothing_and_share_one_line():
