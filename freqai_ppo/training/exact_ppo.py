@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from freqai_ppo.kernels import ppo
 from freqai_ppo.kernels.tiles import outputs_of
 from freqai_ppo.market.table import FLAT
-from freqai_ppo.training.job import Stage
 from freqai_ppo.training.lasso import ShrinkingPPO
 from freqai_ppo.training.packed import Packed
 from freqai_ppo.training.segments import Stretches
@@ -134,27 +133,3 @@ class ExactPPO(ShrinkingPPO):
         )
         packed.hand_over()
         return divergence, -entropy, loss
-
-
-class ReplayedPPO(ShrinkingPPO):
-    """It leaps from one stage of a finished course to the next, so that callbacks see each."""
-
-    stages: list[Stage]
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "stages"]
-
-    def collect_rollouts(
-        self,
-        env: VecEnv,
-        callback: BaseCallback,
-        rollout_buffer: RolloutBuffer,
-        n_rollout_steps: int,
-    ) -> bool:
-        callback.on_rollout_start()
-        self.num_timesteps = self.stages[0].updates * self.n_envs * self.n_steps
-        return True
-
-    def train(self) -> None:
-        updates, self.adam.state[:], self.adam.steps = self.stages.pop(0)
-        self._n_updates = updates * self.n_epochs

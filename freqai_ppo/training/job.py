@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from numpy.typing import NDArray
 from stable_baselines3.common import callbacks as sb3
@@ -19,25 +18,6 @@ from freqai_ppo.workers.sharing import Named
 # The learner loads Numba, which a process that only hands out jobs can do without.
 TRAIN_MEMBER = Named("freqai_ppo.training.member:train_member")
 STOCK_MODEL = Named("freqai_ppo.training.member:stock_model")
-COURSES = Named("freqai_ppo.training.courses:courses")
-
-
-class Device(NamedTuple):
-    name: str  # torch's
-    only_if_faster: bool = False
-
-
-class Stage(NamedTuple):
-    """A member that a GPU has trained, at one of its evaluations."""
-
-    updates: int
-    state: NDArray  # as `Adam`'s
-    adam_steps: int
-
-
-class Course(NamedTuple):
-    stages: Sequence[Stage]
-    started: float  # Unix time
 
 
 @dataclass(frozen=True)
@@ -53,7 +33,6 @@ class Job:
     seed: int = 0
     name: str = ""  # sets its files apart from those of other pairs, windows and members
     chooses: bool = True  # among checkpoints. If not, the last one stands.
-    course: Course | None = None  # with one, nothing is left to do but to evaluate
 
     @property
     def plan(self) -> Plan:

@@ -3,7 +3,7 @@
 import io
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
@@ -21,7 +21,7 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.callbacks import BestModelCallback, actor_layers
-from freqai_ppo.training.exact_ppo import ExactPPO, ReplayedPPO
+from freqai_ppo.training.exact_ppo import ExactPPO
 from freqai_ppo.training.job import Job, Member, Status
 from freqai_ppo.training.lasso import ShrinkingPPO, SizedPPO
 from freqai_ppo.training.plan import EXACT_WARM_UP, WARM_UP, Plan
@@ -33,7 +33,7 @@ _AFTER_EVALUATION = (sb3.StopTrainingOnRewardThreshold, sb3.StopTrainingOnNoMode
 
 
 def train_member(job: Job, report: Callable[[Status], None]) -> Member:
-    started = job.course.started if job.course else time.time()
+    started = time.time()
     config, schedule, own = job.config, job.plan, deepcopy(list(job.callbacks))
     for callback in (each for each in own if isinstance(each, sb3.CheckpointCallback)):
         callback.name_prefix += f"_{job.name}"
@@ -93,28 +93,14 @@ def _env(job: Job, episodes: int) -> VecEnv:
     return make_env(job.training, job.config, job.reward, episodes, job.seed)
 
 
-def exact_learners(jobs: Sequence[Job]) -> list[ExactPPO]:
-    """As each would begin. The members of a window share their rows."""
-    first: dict[int, Stretches] = {}
-    found = []
-    for job in jobs:
-        model = _learner(_env(job, job.plan.episodes), job, job.plan, first.get(id(job.training)))
-        assert isinstance(model, ExactPPO)
-        first.setdefault(id(job.training), model.stretches)
-        found.append(model)
-    return found
-
-
-def _learner(env: VecEnv, job: Job, schedule: Plan, rows: Stretches | None = None) -> PPO:
+def _learner(env: VecEnv, job: Job, schedule: Plan) -> PPO:
     config = job.config
     ours = SizedPPO if config.sizing else ExactPPO if config.rollouts == "exact" else ShrinkingPPO
-    kind = ReplayedPPO if job.course else PPO if config.learner == "sb3" else ours
+    kind = PPO if config.learner == "sb3" else ours
     model = _built(kind, env, schedule, job.seed)
-    if isinstance(model, ReplayedPPO) and job.course:
-        model.stages = list(job.course.stages)
     if isinstance(model, ExactPPO):
-        rows = rows or Stretches(job.training, job.reward, model.n_steps, job.seed)
-        model.use(rows.reseeded(job.seed), job.member, schedule.steps)
+        rows = Stretches(job.training, job.reward, model.n_steps, job.seed)
+        model.use(rows, job.member, schedule.steps)
         model.watched = bool(job.callbacks)
     if config.sizing:
         model.policy.log_std.requires_grad_(config.sizing.learn_noise)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,7 @@ from freqai_ppo.errors import TrainingError, logger
 from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.memory import trim_memory
-from freqai_ppo.training.gpu import MOST_MEMBERS, Batcher
-from freqai_ppo.training.job import STOCK_MODEL, TRAIN_MEMBER, Device, Job, Member, Status
+from freqai_ppo.training.job import STOCK_MODEL, TRAIN_MEMBER, Job, Member, Status
 from freqai_ppo.training.selection import parts_of
 from freqai_ppo.workers.pool import Pool
 
@@ -51,12 +48,11 @@ class Trainer:
     callbacks: Sequence[BaseCallback] = ()
     mode: str = "backtest"
     tensorboard: Path | None = None
-    device: Device | None = None  # without one, the pool's workers train
+    device: None = None
 
     def __post_init__(self) -> None:
         self.runs: WeakKeyDictionary[Window, Run] = WeakKeyDictionary()
         self._pool: Pool | None = None
-        self._batcher: Batcher | None = None
         self._lock, self._queueing = threading.Lock(), threading.Lock()
         self._closed = False
 
@@ -160,10 +156,7 @@ class Trainer:
                 (rows.markets(scaling), window.validation.markets(scaling))
             )
             job = Job(training, validation, window.config, self.reward, self.callbacks, None, logs)
-            batcher = self._batcher
-            trim_memory()  # the workers are about to need it
-            submit = batcher.submit_all if batcher else partial(pool.submit_all, TRAIN_MEMBER)
-            futures = submit(jobs(job), note)
+            futures = pool.submit_all(TRAIN_MEMBER, jobs(job), note)
         try:
             members = _results(futures, self.runs[window])
         finally:
@@ -175,13 +168,8 @@ class Trainer:
             )
         return members
 
-    @property
-    def takes_all_pairs(self) -> bool:
-        """Whether one pair's windows are too few to keep it busy."""
-        return bool(self.device) or self.pool().elastic
-
     def members_at_once(self) -> int:
-        return MOST_MEMBERS if self.device else self.pool().cores
+        return self.pool().cores
 
     def pool(self) -> Pool:
         with self._lock:
@@ -191,7 +179,6 @@ class Trainer:
                 self._stop()
             if not self._pool:
                 self._pool = self.new_pool()
-                self._batcher = self.device and Batcher(self.device, self._pool)
             return self._pool
 
     def stop_workers(self) -> None:
@@ -199,11 +186,9 @@ class Trainer:
             self._stop()
 
     def _stop(self) -> None:
-        if self._batcher:
-            self._batcher.close()
         if self._pool:
             self._pool.close()
-        self._batcher = self._pool = None
+        self._pool = None
 
     def close(self) -> None:
         self._closed = True
