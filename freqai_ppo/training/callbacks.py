@@ -14,9 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
 from freqai_ppo.evaluation.verdict import score
 from freqai_ppo.kernels.tables import CompiledPolicy
-from freqai_ppo.market.booking import simulate_settled
 from freqai_ppo.market.candles import Market, Markets
-from freqai_ppo.market.ledger import Ledger, joined
+from freqai_ppo.market.ledger import Ledger
 from freqai_ppo.training.job import Checkpoint, Status
 
 
@@ -94,11 +93,7 @@ class BestModelCallback(sb3.EvalCallback):
 
 
 def _simulated(policy: MlpPolicy, markets: Markets) -> Ledger:
-    if policy.levels:
-        return markets.simulate(policy.table)
-    table = CompiledPolicy(policy).table
-    each = [simulate_settled(table(m.inputs), m.prices, m.costs) for m in markets.each]
-    return joined(each, markets.dates)
+    return markets.simulate(policy.table if policy.levels else CompiledPolicy(policy).table)
 
 
 def actor_layers(policy: BasePolicy) -> list[torch.nn.Linear]:

@@ -12,7 +12,6 @@ from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.exact import reward_table, turbulence
 from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.memory import trim_memory
 
 DRIFT_Z = 2.0  # standard errors, up to which a window's mean return is taken for luck
 
@@ -42,7 +41,6 @@ class Stretches:
         each_dates = zip(each, markets.dates_of_each, strict=True)
         self._dates = np.concatenate([own[m.steps] for m, own in each_dates], dtype=np.int32)
         self.rewards = _rewards(markets, reward, self._dates)
-        trim_memory()
         self._rng, self._starts = np.random.default_rng(seed), np.zeros(0, int)
 
     def reseeded(self, seed: int) -> Self:

@@ -16,7 +16,6 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.memory import release_memory
 
 
 def main(scratch: str, niceness: int) -> None:
@@ -44,7 +43,7 @@ def main(scratch: str, niceness: int) -> None:
             reply("refused", str(error))
         except Exception:
             reply("failed", traceback.format_exc())
-        release_memory()  # models have reference cycles, and hold their window's rows
+        gc.collect()  # models have reference cycles, and hold their window's rows
         gc.freeze()  # what is left is code, which no later collection need walk
 
 

@@ -9,42 +9,7 @@ from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.kernels.ppo import softmax
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.kernels.tables import CompiledPolicy
-from freqai_ppo.market.booking import Books, simulate_settled
-from freqai_ppo.market.candles import numbered
-from freqai_ppo.market.ledger import joined
-from freqai_ppo.market.table import settle
 from tests.markets import random_market, random_policy
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_the_compiled_ledger_books_stops_liquidations_and_funding_as_numpys(seed):
-    risks = [{}, {"stoploss": -0.02}, {"leverage": 5, "liquidation": (0.02, 0.015)}][seed % 3]
-    market = random_market(seed, funding=0.002, slippage=0.0002, **risks)
-    rng = np.random.default_rng(seed)
-    table = settle(rng.integers(0, 3, (60, 3)).repeat(5, axis=0).astype(np.int8))
-    ours, theirs = simulate_settled(table, market.prices, market.costs), market.simulate(table)
-    assert theirs.forced.any() == bool(risks)
-    for name, expected in vars(theirs).items():
-        np.testing.assert_allclose(getattr(ours, name), expected, atol=1e-13, err_msg=name)
-
-
-def test_markets_in_one_table_are_each_booked_at_their_own_costs_and_joined_by_date():
-    markets = [random_market(0, 300, stoploss=-0.02), random_market(1, 2), random_market(2, 120)]
-    markets.append(random_market(3, 200, funding=0.002, slippage=0.001))
-    firsts, times = np.array([0, 303, 308, 431]), [np.arange(300), np.arange(2)]
-    dates = numbered([*times, 250 + np.arange(120), 20 + np.arange(200)])
-    table = settle(np.random.default_rng(0).integers(0, 3, (127, 3)).repeat(5, axis=0))[:631]
-    parts = zip(markets, firsts, strict=True)
-    each = [m.simulate(table[first : first + len(m.prices.opens)]) for m, first in parts]
-    books = Books([(market.prices, market.costs) for market in markets], firsts, dates)
-    np.testing.assert_allclose(books.earned(table), joined(each, dates).earned, atol=1e-13)
-
-
-@pytest.mark.parametrize("candles", [1, 2, 3])
-def test_too_few_candles_for_a_trade_book_as_in_numpy(candles):
-    market, table = random_market(0, candles), np.ones((candles, 3), np.int8)
-    ours = simulate_settled(table, market.prices, market.costs)
-    assert (ours.trades, len(ours.returns)) == (candles // 3, candles // 3)
 
 
 @pytest.mark.parametrize(
