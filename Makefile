@@ -53,8 +53,10 @@ test-newest:
 	rm -f .venv-newest/.installed
 	$(MAKE) pytest VENV=.venv-newest VERSIONS='--upgrade freqtrade'
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 pytest: $(TOOLS) browser
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m compileall -q freqai_ppo harness
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 20
 
 benchmark: $(TOOLS)
 	$(PIP) '.[benchmark]'
@@ -62,3 +64,4 @@ benchmark: $(TOOLS)
 
 docs: install
 	$(BIN)/python -m freqai_ppo.config.schema docs
+	$(BIN)/python docs/generate.py

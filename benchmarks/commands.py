@@ -93,12 +93,14 @@ class Result:
 @contextmanager
 def peak_memory(pid, every=1.0):
     """A list whose last entry is the peak so far. Shared pages count once."""
-    peaks, ended = [0], threading.Event()
+    peaks = [0]
+    ended = threading.Event()
 
     def watch():
         while not ended.is_set():
             with suppress(psutil.Error):
-                family = [process := psutil.Process(pid), *process.children(recursive=True)]
+                process = psutil.Process(pid)
+                family = [process, *process.children(recursive=True)]
                 peaks.append(max(peaks[-1], sum(p.memory_full_info().pss for p in family)))
             ended.wait(every)
 
@@ -127,12 +129,15 @@ def backtest(timerange, *changes, datadir=CANDLES, base=hourly_config, folder=No
     """In a `folder` of the caller's, it finds what an earlier one has left."""
     if datadir == CANDLES:
         require_candles()
-    with tempfile.TemporaryDirectory() as own, ReplayExchange(CandleFeed(datadir)) as exchange:
-        (user_data := (folder := Path(folder or own)) / "user_data").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as fresh, ReplayExchange(CandleFeed(datadir)) as exchange:
+        folder = Path(folder or fresh)
+        user_data = folder / "user_data"
+        user_data.mkdir(exist_ok=True)
         write_config(folder / "config.json", merged(base(), exchange.config, *changes))
         command = [sys.executable, "-m", "freqtrade", "backtesting", "-c", "config.json"]
         command += ["-d", str(datadir), "--timerange", timerange, "--cache", "none"]
-        began, pipes = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        began = time.perf_counter()
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with (
             subprocess.Popen(command, cwd=folder, text=True, env=env, **pipes) as process,
             peak_memory(process.pid) as peaks,

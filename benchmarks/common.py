@@ -62,7 +62,8 @@ def main(*parts: Callable[[Pool], None]) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(known)}")
     names = parser.parse_args().parts or list(known)
-    if unknown := set(names) - set(known):
+    unknown = set(names) - set(known)
+    if unknown:
         parser.error(f"no such part: {', '.join(unknown)}")
     threadpool_limits(1)
     pool = Pool(joblib.cpu_count())

@@ -1,5 +1,6 @@
-"""Whole commands on a wallet: against the first release, against no model, and larger."""
+"""Whole commands on a wallet: against the latest release, against no model, and larger."""
 
+import compileall
 import io
 import os
 import subprocess
@@ -14,7 +15,10 @@ from benchmarks.common import main, show
 from freqai_ppo.cli.example import EXAMPLE, example_config
 from harness.faint import START
 
-DATES, RELEASE, REPEATS = "20210701-20250630", "dd709eb", 3
+DATES = "20210701-20250630"
+RELEASE = "ebe160c"
+REPEATS = 3
+WARM_UP = "20210701-20210801"
 NO_MODEL = {"freqaimodel": "NoModel", "freqaimodel_path": str(HERE / "freqaimodels")}
 SLOW = (EXAMPLE / "strategies" / "PPOSlowStrategy.py").read_text("utf-8")
 COLUMNS = 50
@@ -52,8 +56,8 @@ class AgentStrategy(IStrategy):
     def signals(self, dataframe, pair, kind, column):
         trades = pd.read_pickle("trades.pkl")
         for side, short in (("long", False), ("short", True)) if len(trades) else ():
-            own = trades[(trades["pair"] == pair) & (trades["is_short"] == short)]
-            fills = dataframe["date"].shift(-1).isin(pd.to_datetime(own[column]))
+            taken = trades[(trades["pair"] == pair) & (trades["is_short"] == short)]
+            fills = dataframe["date"].shift(-1).isin(pd.to_datetime(taken[column]))
             dataframe[f"{kind}_{side}"] = fills.astype(int)
         return dataframe
 """
@@ -65,8 +69,8 @@ def _no_model(dates, trades, *changes, **options):
         source = SLOW.replace("from freqai_ppo import AgentStrategy", REPEATING)
         (Path(folder) / "Plain.py").write_text(source, "utf-8")
         trades.to_pickle(Path(folder) / "trades.pkl")
-        own = NO_MODEL | {"strategy_path": folder}
-        return backtest(dates, *changes, own, base=example_config, folder=folder, **options)
+        plain = NO_MODEL | {"strategy_path": folder}
+        return backtest(dates, *changes, plain, base=example_config, folder=folder, **options)
 
 
 def _seconds(results):
@@ -78,20 +82,23 @@ def _median(results):
 
 
 def release(_):
-    """That release has an agent for each pair, and no gate."""
+    """The example's whole command on both trees, in turns, with today's config and strategy."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
         with tarfile.open(fileobj=io.BytesIO(archive)) as tree:
             tree.extractall(folder, filter="data")
-        config = example_config()
-        config["freqai"] |= {"train_period_days": 540, "rl_config": {"trade_when": "always"}}
-        then = {"base": lambda: config, "env": os.environ | {"PYTHONPATH": folder}}
-        runs = [
-            (backtest(DATES, **then), backtest(DATES, base=example_config)) for _ in range(REPEATS)
-        ]
+        trees = (Path(folder), HERE.parent)
+        for tree in trees:  # neither is timed while it compiles its modules or its kernels
+            compileall.compile_dir(tree / "freqai_ppo", quiet=1)
+            _example_on(tree, WARM_UP)
+        runs = [[_example_on(tree, DATES) for tree in trees] for _ in range(REPEATS)]
     old, new = zip(*runs, strict=True)
-    row = _seconds(old), _seconds(new), f"{_median(old) / _median(new):.2f}"
-    show(f"The example, {DATES}", (f"{RELEASE}, s", "now, s", "times faster"), [row])
+    row = _seconds(old), _seconds(new), f"{_median(new) / _median(old):.2f}"
+    show(f"The example, {DATES}", (f"{RELEASE}, s", "now, s", "now, over that"), [row])
+
+
+def _example_on(tree, dates):
+    return backtest(dates, base=example_config, env=os.environ | {"PYTHONPATH": str(tree)})
 
 
 def rerun(_):
@@ -109,8 +116,8 @@ def rerun(_):
     assert all("Windows: 0 trained" in run[0].log for run in runs)
     ours = _median([run[0] for run in runs])
     rows = [
-        (name, len(own[0].trades), _seconds(own), f"{ours / _median(own):.2f}")
-        for name, own in zip(names, zip(*runs, strict=True), strict=True)
+        (name, len(results[0].trades), _seconds(results), f"{ours / _median(results):.2f}")
+        for name, results in zip(names, zip(*runs, strict=True), strict=True)
     ]
     show(f"The example, {DATES}", ("", "trades", "seconds", "the rerun's, over that"), rows)
 
@@ -146,9 +153,11 @@ def importance(_):
 def _wallet(pairs, years):
     """Seconds and bytes, ours and with no model. One shared agent trades the last quarter."""
     with tempfile.TemporaryDirectory() as folder:
-        names, rows = write_wallet(Path(folder), pairs, years), pairs * round(8760 * years)
+        names = write_wallet(Path(folder), pairs, years)
+        rows = pairs * round(8760 * years)
         first, last = (START + np.timedelta64(round(8760 * years) - n, "h") for n in (2190, 0))
-        dates, options = f"{first:%Y%m%d}-{last:%Y%m%d}", {"datadir": Path(folder)}
+        dates = f"{first:%Y%m%d}-{last:%Y%m%d}"
+        options = {"datadir": Path(folder)}
         changes = FIFTY, {"exchange": {"pair_whitelist": names}}
         ours = backtest(dates, *changes, base=example_config, **options)
         assert _columns(ours) == COLUMNS
@@ -160,7 +169,8 @@ def growth(_):
     _, largest, bare = results[100, 5]
     rows = []
     for size, (count, ours, plain) in results.items():
-        added, size_of_rows = ours.memory - plain.memory, 4 * COLUMNS * count
+        added = ours.memory - plain.memory
+        size_of_rows = 4 * COLUMNS * count
         times = largest.seconds / ours.seconds, (largest.memory - bare.memory) / added
         figures = (ours.memory / 1e9, added / 1e9, added / size_of_rows, *times)
         rows.append((*size, f"{ours.seconds:.0f}", *(f"{figure:.2f}" for figure in figures)))

@@ -1,8 +1,10 @@
+"""The model file that freqtrade loads."""
+
 from freqai_ppo import PPOModel
 
 
 class PPOMultiproc(PPOModel):
-    """What `--freqaimodel PPOMultiproc` loads. Its settings are in `freqai.rl_config`.
+    """The PPO agent, for `--freqaimodel PPOMultiproc`. Its settings are in `freqai.rl_config`.
 
     Below is all that a model can override: remove the `# ` from what you need. FreqAI's other
     methods, such as `train` and `predict`, are never called, so overriding one stops the run.

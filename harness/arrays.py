@@ -1,10 +1,13 @@
-"""Training on arrays, through the product's own loop and with no freqtrade."""
+"""Training on arrays, through the product's own loop with no command and no config."""
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
+import freqai_ppo
 from freqai_ppo.config.keys import Importance
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.columns import Naming
@@ -14,9 +17,7 @@ from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.importance.evaluator import Evaluator
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.screening.screener import screen_of
-from freqai_ppo.training.selection import combine, validate
 from freqai_ppo.training.trainer import Trainer
-from freqai_ppo.walkforward.dictionary import window_of
 from freqai_ppo.walkforward.loop import WalkForward
 
 START = pd.Timestamp("2024-01-01", tz="UTC")
@@ -54,14 +55,8 @@ def window_from(data, stop, config, first=0):
 
 
 def fit_with(trainer):
-    """What `PPOModel.fit` does."""
-
-    def fit(data_dictionary):
-        window = window_of(data_dictionary)
-        members = trainer.train(window, data_dictionary["previous"])
-        return validate(combine(members, window), window.scaling, members, window)
-
-    return fit
+    """Return `PPOModel.fit` itself, for a model that has nothing but this trainer."""
+    return partial(freqai_ppo.PPOModel.fit, SimpleNamespace(trainer=trainer), dk=None)
 
 
 def loop_of(pool, settings, store=None, hooks=(), **trainer):

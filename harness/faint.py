@@ -19,7 +19,8 @@ from harness.planted import WEIGHTS
 
 START = pd.Timestamp("2020-01-01", tz="UTC")
 FEE = 0.0005
-TREND, LOOKBACKS = 120, (42, 120, 300)  # candles
+TREND = 120  # candles
+LOOKBACKS = (42, 120, 300)  # candles
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,12 @@ class FaintMarket:
 
     @cached_property
     def _best(self) -> float:
-        drift, profits = self.drift[self.known : -UNREWARDED], []
+        drift = self.drift[self.known : -UNREWARDED]
+        profits = []
         for enter, leave in product(
             FEE * np.array([0, 0.1, 0.2, 0.3, 0.45, 0.7, 1]), (-1, -0.5, 0)
         ):
-            tables = [dead_band(own, enter, leave * enter) for own in drift.T]
+            tables = [dead_band(of_pair, enter, leave * enter) for of_pair in drift.T]
             profits.append(self._profit(EXPOSURE[np.column_stack([walk(t) for t in tables])]))
         return max(profits)
 
@@ -99,7 +101,8 @@ def faint_market(
     in days. If `opposed`, every second pair drifts the other way, and `%-kind` says which.
     `turn` is a number of years, and the factor by which the drift is multiplied from then on.
     """
-    rng, a_year = np.random.default_rng(seed), YEAR / seconds_of(timeframe)
+    rng = np.random.default_rng(seed)
+    a_year = YEAR / seconds_of(timeframe)
     known, later = (round(a_year * part) for part in years)
     shape = (known + later, pairs)
     days = [*[half_life] * 3, 10, *np.geomspace(0.2, 20, columns - 4)]
@@ -107,7 +110,8 @@ def faint_market(
     names = ["strong", "middle", "weak", "vol", *(f"noise{n}" for n in range(columns - 4))]
     signal = features[..., :3] @ WEIGHTS
     if opposed:
-        features[..., -1], names[-1] = (-1) ** np.arange(pairs), "kind"
+        features[..., -1] = (-1) ** np.arange(pairs)
+        names[-1] = "kind"
         signal *= features[..., -1]
     yearly = np.linspace(0.5, 1, pairs) if pairs > 1 else 0.75
     volatility = yearly / np.sqrt(a_year) * np.exp(0.35 * features[..., 3])
@@ -121,7 +125,9 @@ def faint_market(
 
 def trending_market(seed: int, *, sharpe: float = 2.0) -> FaintMarket:
     """Five independent pairs at 4h, each of which drifts the way that it has lately gone."""
-    rng, a_year, volatility = np.random.default_rng(seed), 6 * 365, 0.012
+    rng = np.random.default_rng(seed)
+    a_year = 6 * 365
+    volatility = 0.012
     lead = max(LOOKBACKS)
     returns = volatility * rng.standard_normal((lead + 5 * a_year, 5))
     drift, level = np.zeros((2, *returns.shape))  # the level is the log of a candle's close
@@ -130,7 +136,8 @@ def trending_market(seed: int, *, sharpe: float = 2.0) -> FaintMarket:
         way = np.sign(level[row] - level[max(row - TREND, 0)])
         drift[row] = sharpe / np.sqrt(a_year) * volatility * way
         returns[row] += drift[row]
-    closes, columns = pd.DataFrame(level), {}
+    closes = pd.DataFrame(level)
+    columns = {}
     for period in LOOKBACKS:
         columns[f"%-momentum{period}"] = closes.diff(period)
         columns[f"%-gap{period}"] = closes - closes.rolling(period).mean()
@@ -152,8 +159,8 @@ def empty_market(seed: int, *, drift: float = 0, **options) -> FaintMarket:
 def priced(market: FaintMarket) -> FaintMarket:
     """With features that are made from each pair's own prices, and from the first pair's."""
     closes = pd.DataFrame(np.cumprod(1 + market.returns, axis=0)).shift()
-    own = [price_features(closes[pair]) for pair in closes]
-    frames = [pd.concat([each, own[0].add_suffix("_first")], axis=1) for each in own]
+    by_pair = [price_features(closes[pair]) for pair in closes]
+    frames = [pd.concat([each, by_pair[0].add_suffix("_first")], axis=1) for each in by_pair]
     return replace(market, features=np.stack(frames, axis=1), names=tuple(frames[0]))
 
 
@@ -172,12 +179,14 @@ def price_features(closes):
 
 
 def _together(rng: np.random.Generator, shape: tuple[int, int], correlation: float) -> NDArray:
-    common, own = rng.standard_normal((shape[0], 1)), rng.standard_normal(shape)
-    return np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own
+    common = rng.standard_normal((shape[0], 1))
+    separate = rng.standard_normal(shape)
+    return np.sqrt(correlation) * common + np.sqrt(1 - correlation) * separate
 
 
 def _lingering(rng: np.random.Generator, shape: tuple[int, int], half_life: float) -> NDArray:
     """Unit AR(1) series, which correlate 0.4 between pairs. `half_life` is in candles."""
-    persistence, shocks = 0.5 ** (1 / half_life), _together(rng, shape, 0.4)
+    persistence = 0.5 ** (1 / half_life)
+    shocks = _together(rng, shape, 0.4)
     shocks[1:] *= np.sqrt(1 - persistence**2)
     return lfilter([1], [1, -persistence], shocks, axis=0)

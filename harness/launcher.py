@@ -26,13 +26,14 @@ _SLOW = (
     "freqai_ppo.freqai.strategy",
     "freqai_ppo.training.member",
 )
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _WITH_SPARES = ("freqtrade", "freqai_ppo")  # for a bot, its plan decides
 
 
 def environment():
     # Under PYTEST_VERSION, freqtrade leaves its logging unconfigured.
-    own = {name: value for name, value in os.environ.items() if name != "PYTEST_VERSION"}
-    return own | {"COLUMNS": "1000", "PYTHONPATH": str(Path(__file__).parents[1])}
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_VERSION"}
+    return inherited | {"COLUMNS": "1000", "PYTHONPATH": str(Path(__file__).parents[1])}
 
 
 class Launcher:
@@ -42,11 +43,11 @@ class Launcher:
         """A command that takes more seconds than that hangs, and is ended."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         # A fork is safe only while there are no threads.
-        alone = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._server = subprocess.Popen(
-            [sys.executable, __file__], env=environment() | alone, **pipes
+            [sys.executable, __file__], env=environment() | ONE_THREAD, **pipes
         )
-        self.pid, self._patience = None, patience
+        self.pid = None
+        self._patience = patience
 
     def start(self, folder, log, module, arguments, env=None):
         self.kill()
@@ -56,7 +57,8 @@ class Launcher:
         self.pid = int(self._server.stdout.readline())
 
     def wait(self):
-        status, self.pid = int(self._server.stdout.readline()), None
+        status = int(self._server.stdout.readline())
+        self.pid = None
         return status
 
     def terminate(self):
@@ -82,7 +84,8 @@ def _run(folder, log, module, arguments, patience, env):
     os.dup2(1, 2)
     if module in _WITH_SPARES:
         keep_spares(2)
-    sys.argv, status = [module, *arguments], 0
+    sys.argv = [module, *arguments]
+    status = 0
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
     except SystemExit as stop:
@@ -96,13 +99,20 @@ def _run(folder, log, module, arguments, patience, env):
     os._exit(status if isinstance(status, int) else 1)
 
 
-if __name__ == "__main__":
+def _serve():
+    """Fork a command for each line of standard input, and print its pid and then its status."""
     del sys.path[0]
     for name in _SLOW:
         import_module(name)
+    import_module("numba").njit(lambda: 0)()  # Numba's set-up takes a quarter of a second
     gc.freeze()  # else each command's collections walk, and so copy, all that was imported
-    while line := sys.stdin.readline():
-        if not (pid := os.fork()):
+    for line in iter(sys.stdin.readline, ""):
+        pid = os.fork()
+        if not pid:
             _run(*json.loads(line))
         print(pid, flush=True)
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

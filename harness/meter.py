@@ -12,7 +12,9 @@ from harness.driver import Driver, drive
 
 
 class Meter(Driver):
-    written, began, loops = None, time.perf_counter(), ()
+    written = None
+    began = time.perf_counter()
+    loops = ()
 
     def pause(self, worker):
         self.loops = [*self.loops, round(time.perf_counter() - self.began, 3)]
@@ -21,12 +23,13 @@ class Meter(Driver):
         self.began = time.perf_counter()
 
     def note_usage(self):
-        own = psutil.Process()
-        before, self.written = self.written or 0, own.io_counters().write_bytes
+        process = psutil.Process()
+        before = self.written or 0
+        self.written = process.io_counters().write_bytes
         report = {
             "time": self.opened,
-            "memory": own.memory_info().rss,
-            "files": own.num_fds(),
+            "memory": process.memory_info().rss,
+            "files": process.num_fds(),
             "written": self.written - before,  # in whole blocks, by ended workers too
             "stranded": sum(self.is_stranded(*each) for each in open_trades().items()),
             "trades": len(open_trades()),

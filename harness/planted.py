@@ -90,9 +90,8 @@ def planted_market(
     if form == "interaction":
         signal, factor = (_gaussian_chain(features[:, column].copy()) for column in planted)
     elif form == "regime":
-        features[:, planted[3]] = regime = np.where(
-            rng.random(candles) < REGIME_FLIPS, -1, 1
-        ).cumprod()
+        regime = np.where(rng.random(candles) < REGIME_FLIPS, -1, 1).cumprod()
+        features[:, planted[3]] = regime
         moves = np.abs(np.eye(2) - REGIME_FLIPS)
         factor = Chain(regime, np.array([-1.0, 1.0]), moves)
     copies = order[len(planted) : len(planted) * (1 + clones)]

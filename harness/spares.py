@@ -4,8 +4,10 @@ Each is a child of the command, and runs the real worker on real pipes. A comman
 of them starts the rest as it always does.
 """
 
+import ctypes
 import json
 import os
+import platform
 import runpy
 import signal
 import subprocess
@@ -18,14 +20,21 @@ from types import SimpleNamespace
 
 from freqai_ppo.workers import pool
 
+_M_TRIM_THRESHOLD = -1  # mallopt's names
+_M_MMAP_THRESHOLD = -3
+
 
 class Spare:
     """As much of a `Popen` as the pool uses."""
 
     def __init__(self, others):
-        requests, replies = os.pipe(), os.pipe()
-        self.stdin, self.stdout = os.fdopen(requests[1], "wb"), os.fdopen(replies[0], "rb")
-        self.pid, self._status, self._lock = os.fork(), None, threading.Lock()
+        requests = os.pipe()
+        replies = os.pipe()
+        self.stdin = os.fdopen(requests[1], "wb")
+        self.stdout = os.fdopen(replies[0], "rb")
+        self.pid = os.fork()
+        self._status = None
+        self._lock = threading.Lock()
         if not self.pid:
             for spare in (*others, self):  # else none would see its pipe close
                 spare.stdin.close()
@@ -45,8 +54,10 @@ class Spare:
 
     def poll(self):
         with self._lock:
-            if self._status is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
-                self._status = os.waitstatus_to_exitcode(ended[1])
+            if self._status is None:
+                has_ended, status = os.waitpid(self.pid, os.WNOHANG)
+                if has_ended:
+                    self._status = os.waitstatus_to_exitcode(status)
             return self._status
 
     def wait(self, timeout=float("inf")):
@@ -70,15 +81,25 @@ def _work():
         if line:
             sys.argv, env = json.loads(line)
             os.environ.update(env)
-            sys.path[:], tempfile.tempdir = env["PYTHONPATH"].split(os.pathsep), None
+            sys.path[:] = env["PYTHONPATH"].split(os.pathsep)
+            tempfile.tempdir = None
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     except BaseException:
         traceback.print_exc()
     os._exit(1)
 
 
+def keep_freed_memory():
+    """Have glibc reuse large blocks, as in a fresh worker. Page faults are a tenth of a command."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
 def keep_spares(count):
-    """Call it while this process has no threads."""
+    """Fork this process's first workers now. Call it while there are no threads."""
+    keep_freed_memory()
     spares = []
     for _ in range(count):
         spares.append(Spare(spares))

@@ -15,7 +15,9 @@ from freqai_ppo.config.fields import merged
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.launcher import environment
 
-BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
+BTC = "BTC/USDT:USDT"
+ETH = "ETH/USDT:USDT"
+SOL = "SOL/USDT:USDT"
 FIRST_CANDLE = pd.Timestamp("2024-01-01", tz="UTC")
 STRATEGIES = Path(__file__).parent / "strategies"
 TIMERANGE = "20240310-20240330"  # two windows
@@ -83,8 +85,11 @@ def generate(folder, pairs=(BTC, ETH), timeframe="1h", candles=2400, seed=0, sta
 
 class UserDir:
     def __init__(self, folder, exchange, datadir, launcher):
-        self.launcher, self.output = launcher, Path(folder) / "output.log"
-        self.folder, self.exchange, self.datadir = Path(folder), exchange, datadir
+        self.launcher = launcher
+        self.output = Path(folder) / "output.log"
+        self.folder = Path(folder)
+        self.exchange = exchange
+        self.datadir = datadir
         self.user_data = self.folder / "user_data"
         self.models = self.user_data / "models" / "ppo"
         self.env = {}
@@ -101,8 +106,8 @@ class UserDir:
         (self.user_data / "strategies" / "Mine.py").write_text(text, "utf-8")
 
     def configure(self, *changes, **rl_config):
-        own = {"strategy": "Mine", "freqai": {"rl_config": rl_config}}
-        config = merged(hourly_config(), self.exchange.config, QUICK, own, *changes)
+        mine = {"strategy": "Mine", "freqai": {"rl_config": rl_config}}
+        config = merged(hourly_config(), self.exchange.config, QUICK, mine, *changes)
         write_config(self.folder / "config.json", config)
 
     def write_model(self, body, imports=""):
@@ -125,8 +130,9 @@ class UserDir:
 
     def wait(self, status=0):
         """Returns the log."""
-        found, log = self.launcher.wait(), self.output.read_text("utf-8")
-        assert found == status, log[-6000:]
+        actual = self.launcher.wait()
+        log = self.output.read_text("utf-8")
+        assert actual == status, log[-6000:]
         assert "Exception ignored in atexit" not in log, log[-6000:]  # it changes no status
         return log
 

@@ -1,3 +1,5 @@
+"""The example strategy: slow features for one agent on many pairs."""
+
 import numpy as np
 from pandas import DataFrame, Series
 
@@ -18,7 +20,7 @@ class PPOSlowStrategy(AgentStrategy):
     def feature_engineering_expand_all(
         self, dataframe: DataFrame, period: int, metadata: dict, **kwargs: object
     ) -> DataFrame:
-        """FreqAI makes these for the traded pair, and for each correlated one."""
+        """Add the features that FreqAI repeats for each period, and for each correlated pair."""
         level = np.log(dataframe["close"])
         usual = level.diff().rolling(BASELINE).std()
         dataframe["%-momentum"] = ratio(level.diff(period), usual * np.sqrt(period))
@@ -27,12 +29,12 @@ class PPOSlowStrategy(AgentStrategy):
     def feature_engineering_standard(
         self, dataframe: DataFrame, metadata: dict, **kwargs: object
     ) -> DataFrame:
-        close, volume = dataframe["close"], dataframe["volume"]
+        """Add the features that are made once, from the traded pair's candles."""
+        close = dataframe["close"]
+        volume = dataframe["volume"]
         for period in (42, 120, 360):
-            low, high = (
-                dataframe["low"].rolling(period).min(),
-                dataframe["high"].rolling(period).max(),
-            )
+            low = dataframe["low"].rolling(period).min()
+            high = dataframe["high"].rolling(period).max()
             dataframe[f"%-range_position_{period}"] = ratio(2 * close - high - low, high - low)
         for name, values in (("volatility", np.log(close).diff().abs()), ("volume", volume)):
             for period in (6, 42):
@@ -42,5 +44,5 @@ class PPOSlowStrategy(AgentStrategy):
 
 
 def ratio(top: Series, bottom: Series) -> Series:
-    """Zero where the market stood still, since a NaN would close the open trade."""
+    """Divide, with zero where the market stood still: a NaN would close the open trade."""
     return (top / bottom).mask(bottom == 0, 0.0)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import closing
@@ -9,12 +10,23 @@ from hypothesis import settings
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.workers.pool import Pool
-from harness.launcher import Launcher
+from harness.launcher import ONE_THREAD, Launcher
+from harness.spares import keep_freed_memory
 from harness.user_dir import BTC, ETH, SOL, UserDir, generate
 
 # The same examples on every run, and no time limit, since a first call may compile a kernel.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # For the processes that xdist starts: each has one core, on which idle BLAS threads would spin.
+    os.environ.update(ONE_THREAD)
+    keep_freed_memory()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks all of torch and freqtrade
 
 
 def pytest_collection_modifyitems(items):

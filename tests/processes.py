@@ -5,18 +5,20 @@ import psutil
 
 def wait_for(condition, what, seconds=180):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        result = condition()
+        if result:
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
-    return result
 
 
 def wait_until_gone(processes, seconds=20):
     """Those that still run after the wait."""
     deadline = time.monotonic() + seconds
-    while (alive := [p for p in processes if _runs(p)]) and time.monotonic() < deadline:
+    while any(map(_runs, processes)) and time.monotonic() < deadline:
         time.sleep(0.05)
-    return alive
+    return list(filter(_runs, processes))
 
 
 def _runs(process):

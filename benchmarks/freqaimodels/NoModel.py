@@ -13,4 +13,5 @@ class NoModel(IFreqaiModel):
     def train(self, *_, **__):
         raise NotImplementedError
 
-    fit = predict = train
+    fit = train
+    predict = train

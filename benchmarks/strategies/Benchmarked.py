@@ -31,8 +31,10 @@ class WideFeatures:
             "tema",
         ):
             dataframe[f"%-{name}-period"] = getattr(ta, name.upper())(dataframe, timeperiod=period)
-        close, volume = dataframe["close"], dataframe["volume"]
-        middle, spread = close.rolling(period).mean(), close.rolling(period).std()
+        close = dataframe["close"]
+        volume = dataframe["volume"]
+        middle = close.rolling(period).mean()
+        spread = close.rolling(period).std()
         dataframe["%-band_width-period"] = 4 * spread / middle
         dataframe["%-above_band-period"] = close / (middle - 2 * spread)
         dataframe["%-relative_volume-period"] = volume / (volume.rolling(period).mean() + 1e-9)

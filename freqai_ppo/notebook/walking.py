@@ -41,7 +41,6 @@ from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import printable
 from freqai_ppo.threads import allow_cores
-from freqai_ppo.training.gpu import device_of
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.backtest import Recording, origin_of, splits_between
 from freqai_ppo.walkforward.hooks import built_in_hooks
@@ -215,8 +214,7 @@ def _loop(
     lists = own.include_corr_pairlist, own.include_timeframes, own.indicator_periods_candles
     naming = Naming(*(each or () for each in lists), traded=pairs)  # type: ignore[misc]
     features = Features(settings.rl, naming, shared=settings.training.shared)
-    pool, device = partial(new_pool, settings), device_of(settings)
-    trainer = Trainer(pool, parts.reward, parts.callbacks, device=device)
+    trainer = Trainer(partial(new_pool, settings), parts.reward, parts.callbacks)
     # Code in a notebook has no file that would show an edit, so its agents are never reused.
     code = uuid.uuid4().hex if parts.code and not parts.has_files() else parts.code
     hooks = [*built_in_hooks(settings), *model.hooks]

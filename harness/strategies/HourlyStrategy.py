@@ -7,7 +7,7 @@ BASELINE = 168  # candles that define usual volatility and volume
 
 
 class HourlyStrategy(AgentStrategy):
-    """An example to copy and edit. It is no advice, and has no proven edge.
+    """The strategy of the tests and benchmarks that run on 1h candles.
 
     No feature is a price level, and each looks back a fixed number of candles. So each means the
     same in any year, and has the same value in a backtest and in a bot.
@@ -18,10 +18,12 @@ class HourlyStrategy(AgentStrategy):
     def feature_engineering_expand_all(
         self, dataframe: DataFrame, period: int, metadata: dict, **kwargs: object
     ) -> DataFrame:
-        close, volume = dataframe["close"], dataframe["volume"]
+        close = dataframe["close"]
+        volume = dataframe["volume"]
         returns = np.log(close).diff()
         usual = returns.rolling(BASELINE).std()
-        low, high = dataframe["low"].rolling(period).min(), dataframe["high"].rolling(period).max()
+        low = dataframe["low"].rolling(period).min()
+        high = dataframe["high"].rolling(period).max()
 
         dataframe["%-momentum"] = ratio(np.log(close).diff(period), usual * np.sqrt(period))
         dataframe["%-range_position"] = ratio(2 * close - high - low, high - low)
@@ -34,7 +36,9 @@ class HourlyStrategy(AgentStrategy):
     def feature_engineering_expand_basic(
         self, dataframe: DataFrame, metadata: dict, **kwargs: object
     ) -> DataFrame:
-        close, low, high = dataframe["close"], dataframe["low"], dataframe["high"]
+        close = dataframe["close"]
+        low = dataframe["low"]
+        high = dataframe["high"]
         returns = np.log(close).diff()
         dataframe["%-return"] = ratio(returns, returns.rolling(BASELINE).std())
         dataframe["%-close_in_candle"] = ratio(2 * close - high - low, high - low)

@@ -32,7 +32,8 @@ def test_fit_is_called_once_for_each_window_that_a_backtest_a_bot_or_tuning_trai
         path.write_text("")
         return lines
 
-    model, quick = user.write_model(COUNTING), {"agents": 1, "train_cycles": 2}
+    model = user.write_model(COUNTING)
+    quick = {"agents": 1, "train_cycles": 2}
     both = {"exchange": {"pair_whitelist": [BTC, ETH]}}
     user.backtest(model, both, **quick)
     assert calls() == [f"{pair} (900, 3)" for pair in (BTC, BTC, ETH, ETH)]

@@ -13,7 +13,8 @@ from harness.user_dir import BTC, ETH, FIRST_CANDLE, STRATEGY
 
 NO_STOP = {"stoploss": -0.99}
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["BTC/USDT"]}}
-START, END = pd.Timestamp("2024-03-10", tz="UTC"), pd.Timestamp("2024-03-30", tz="UTC")
+START = pd.Timestamp("2024-03-10", tz="UTC")
+END = pd.Timestamp("2024-03-30", tz="UTC")
 FORCED = ("stop_loss", "liquidation")
 LEVERAGE = """
     def leverage(self, **kwargs):
@@ -36,7 +37,8 @@ def expected(user, pair, funding=None, start=START, end=END):
     for agent in agents[1:]:
         later = (frame["date"] >= agent.record.window.end).to_numpy()
         table[later] = agent.action_table(frame)[later]
-    traded, costs = frame["date"].between(start, end).to_numpy(), agents[0].record.costs
+    traded = frame["date"].between(start, end).to_numpy()
+    costs = agents[0].record.costs
     ledger = simulate(
         table[traded], prices_of(frame[traded], funding), costs, agents[0].policy.levels
     )
@@ -45,7 +47,8 @@ def expected(user, pair, funding=None, start=START, end=END):
 
 def assert_booked_as_the_ledger(user, pair, fee, funding=None, rounding=1e-6):
     ledger, fills, costs = expected(user, pair, funding)
-    trades, held = user.trades(pair), np.zeros(len(fills), int)
+    trades = user.trades(pair)
+    held = np.zeros(len(fills), int)
     for trade in trades.itertuples():
         # A stop fires within its candle, and a signal at the open.
         inside = "both" if trade.exit_reason in FORCED else "left"
@@ -115,7 +118,8 @@ def test_futures_with_funding_leverage_and_stops(user, request, real, leverage, 
     user.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
     user.backtest(user.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500})
     # freqtrade rounds a stop to the tick of its candles, 0.1 in 65,000.
-    funding, rounding = stored_funding(user.datadir), 1.6e-6 * leverage
+    funding = stored_funding(user.datadir)
+    rounding = 1.6e-6 * leverage
     trades = assert_booked_as_the_ledger(user, BTC, 0.0005, funding, rounding)
     assert (trades["funding_fees"] != 0).sum() > 10
     assert (trades["exit_reason"] == forced).sum() > 3

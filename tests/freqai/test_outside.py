@@ -113,13 +113,16 @@ def test_a_period_that_a_bots_frame_cannot_hold_is_refused():
 
 
 def test_an_open_trade_that_gets_no_decisions_sends_one_message():
-    strategy, watch, told = strategy_of(), Watch(), []
+    strategy = strategy_of()
+    watch = Watch()
+    told = []
     frame = pd.DataFrame({"date": [pd.Timestamp("2024-01-01", tz="UTC")]})
     strategy.dp = SimpleNamespace(
         get_analyzed_dataframe=lambda *_: (frame, None),
         send_msg=lambda text, **_: told.append(text),
     )
-    watch.held, counts = {BTC}, []
+    watch.held = {BTC}
+    counts = []
     for hours in range(1, 6):
         with time_machine.travel(frame["date"][0].timestamp() + 3600 * hours, tick=False):
             watch.end_analysis(strategy)

@@ -17,7 +17,8 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     user.write_strategy('dataframe["risk"] = np.log(dataframe["close"]).diff().rolling(24).std()')
     text = example("vectorised")
     user.backtest(user.write_class("freqaimodels", text), **ONE)
-    (before,), (record,) = user.model_files(), user.records()
+    (before,) = user.model_files()
+    (record,) = user.records()
     assert record["validation"]["verdict"] == "edge"
 
     assert "0 trained, 1 reused" in user.backtest(

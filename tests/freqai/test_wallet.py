@@ -23,7 +23,8 @@ def report(user):
 
 
 def assert_as_freqtrade(user, log):
-    ours, theirs = report(user), user.result()
+    ours = report(user)
+    theirs = user.result()
     assert ours["trades"] == theirs["total_trades"] > 20
     assert ours["profit_abs"] == pytest.approx(theirs["profit_total_abs"], abs=0.02)
     assert ours["profit_total"] == pytest.approx(theirs["profit_total"], abs=1e-5)
@@ -48,7 +49,8 @@ def test_profit_and_trades_are_freqtrades_with_a_pair_that_is_listed_late(user, 
 def test_a_filter_and_full_slots_are_named_with_what_they_come_to(user):
     user.write_strategy(source=STRATEGY + FILTER)
     log = " ".join(user.backtest(THREE, {"max_open_trades": 2}, **QUICK).split())
-    ours, theirs = report(user), user.result()
+    ours = report(user)
+    theirs = user.result()
     gap = re.search(r"differs from the summary by (\S+): .* by entries that it skipped", log)[1]
     assert float(gap) == pytest.approx(theirs["profit_total_abs"] - ours["profit_abs"], abs=0.01)
     assert ours["freqtrade"]["trades"] == theirs["total_trades"] != ours["trades"]
@@ -58,7 +60,8 @@ def test_a_filter_and_full_slots_are_named_with_what_they_come_to(user):
 def test_a_longer_timerange_changes_no_earlier_permission_and_is_no_new_trial(user):
     both = {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": {"train_period_days": 20}}
     user.backtest(both, timerange="20240310-20240323", trade_when="record", **QUICK)
-    before, trades = user.frame()["&-gate"], user.trades()
+    before = user.frame()["&-gate"]
+    trades = user.trades()
     log = user.backtest(both, timerange="20240310-20240405", trade_when="record", **QUICK)
     assert user.frame()["&-gate"][: len(before)].equals(before)
     assert_as_freqtrade(user, log)

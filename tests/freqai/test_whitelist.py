@@ -84,7 +84,8 @@ def test_columns_are_matched_by_role_also_for_the_pair_that_is_correlated(again)
     (again.folder / "keep.py").write_text(hook)
     assert "0 trained, 2 reused" in again.backtest(shared(), hooks=["keep.py:keep"])
     frame = pd.read_pickle(again.folder / "frame.pkl").set_index(["pair", "date"])
-    own, named = frame["%-drawdown_12_{pair}_1h"], frame["%-drawdown_12_BTC/USDTUSDT_1h"]
+    own = frame["%-drawdown_12_{pair}_1h"]
+    named = frame["%-drawdown_12_BTC/USDTUSDT_1h"]
     for pair in PAIRS:
         assert named[pair].equals(own[BTC])
         assert own[pair].equals(own[BTC]) == (pair == BTC)
@@ -165,7 +166,8 @@ def test_later_candles_of_any_pair_change_no_earlier_action(first, user):
     cut = pd.Timestamp("2024-03-15", tz="UTC")
 
     def mirrored(candles):
-        later, prices = candles["date"] >= cut, ["open", "high", "low", "close"]
+        later = candles["date"] >= cut
+        prices = ["open", "high", "low", "close"]
         candles.loc[later, prices] = (
             1e4 / candles.loc[later, ["open", "low", "high", "close"]].to_numpy()
         )

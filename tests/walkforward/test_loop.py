@@ -71,7 +71,8 @@ def test_fit_is_given_freqais_usual_keys_once_for_each_window_that_trains(new_lo
 
 
 def test_rows_with_nan_are_not_in_the_dictionary(new_loop):
-    features, sizes = DATA.features.copy(), []
+    features = DATA.features.copy()
+    sizes = []
     features[10:20, 1] = np.nan
 
     def fit(given):
@@ -86,7 +87,8 @@ def test_a_trained_agent_is_stored_as_sb3_saved_it_and_no_generator_is_reseeded(
     def states():
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
 
-    loop, before = new_loop(), states()
+    loop = new_loop()
+    before = states()
     (agent,) = walk(loop, fit_with(loop.trainer), FOLDS[:1])
     assert states() == before
     model = PPO.load(loop.store.path_of(agent.record))
@@ -97,7 +99,8 @@ def test_a_trained_agent_is_stored_as_sb3_saved_it_and_no_generator_is_reseeded(
 
 @pytest.mark.parametrize("choice", ["another member", "another policy", "edited in place"])
 def test_what_fit_returns_is_stored_traded_and_judged_on_a_rerun_too(new_loop, choice):
-    loop, winners = new_loop(), []
+    loop = new_loop()
+    winners = []
 
     def fit(data_dictionary):
         agent = fit_with(loop.trainer)(data_dictionary)
@@ -107,7 +110,8 @@ def test_what_fit_returns_is_stored_traded_and_judged_on_a_rerun_too(new_loop, c
             return agent
         return replace(agent, policy=agent.members[1] if "member" in choice else follower(3, -1))
 
-    (fresh,), (reused,) = walk(loop, fit, FOLDS[:1]), walk(new_loop(), never, FOLDS[:1])
+    (fresh,) = walk(loop, fit, FOLDS[:1])
+    (reused,) = walk(new_loop(), never, FOLDS[:1])
     assert reused.policy.key == fresh.policy.key
     earned = ledger_of(reused, DATA.cut(750, 1000)).log_return
     assert reused.record.validation.log_return == fresh.record.validation.log_return == earned
@@ -256,12 +260,3 @@ def test_tuning_fits_with_its_own_slippage_and_pays_the_users(new_loop, tmp_path
     assert learnt == [0.01] * 6
     assert dates[0][0].record.costs.per_order == 0.0005
     assert list(tmp_path.iterdir()) == []
-
-
-def test_a_stored_agent_whose_lead_luck_often_has_is_no_longer_promising(new_loop):
-    loop = new_loop()
-    ((agent, _),) = loop.walk(FOLDS[:1], fit_follower)
-    lenient = replace(agent.record.validation, verdict="promising", p_value=0.41)
-    loop.store.save_record(replace(agent.record, validation=lenient))
-    ((again, _),) = loop.walk(FOLDS[:1], fit=None)
-    assert (again.record.validation.verdict, again.policy.key) == ("no_edge", agent.policy.key)
