@@ -1,7 +1,7 @@
 """The FreqAI model."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar
@@ -16,11 +16,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.columns import Naming
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Fold
 from freqai_ppo.files import write_atomically
-from freqai_ppo.freqai.backtest.analysis import Analysis, Frames
-from freqai_ppo.freqai.backtest.run import Backtest
+from freqai_ppo.freqai.backtest.loader import Frames
+from freqai_ppo.freqai.backtest.run import Analyse, Backtest
 from freqai_ppo.freqai.bot.bot import Bot
 from freqai_ppo.freqai.checks.strategy import Vetting, with_kept
 from freqai_ppo.freqai.config import (
@@ -29,12 +31,11 @@ from freqai_ppo.freqai.config import (
     naming_of,
     stopping_freqtrade,
 )
-from freqai_ppo.freqai.setup import Setup
+from freqai_ppo.freqai.setup import Parts, Setup
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
 from freqai_ppo.storage.bot_lock import locked_for_bot
 from freqai_ppo.storage.migration import migrated
-from freqai_ppo.storage.prediction_log import bring_up_to_date
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
 from freqai_ppo.threads import allow_cores
@@ -44,7 +45,7 @@ from freqai_ppo.walkforward.dictionary import window_of
 from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.walkforward.loop import Fit, WalkForward, new_pool
 
-BOT_NICENESS = 10
+BOT_NICENESS = 10  # a bot's workers give way to its trading loop
 
 
 class PPOModel(BaseReinforcementLearningModel):
@@ -62,41 +63,39 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def __init__(self, **kwargs: Any) -> None:
         config = kwargs["config"]
+        is_bot = config.get("runmode") in TRADE_MODES
         with stopping_freqtrade():
             folders = folders_of(config)
             setup = Setup(self, config)
-            is_bot = config.get("runmode") in TRADE_MODES
             self._lock = locked_for_bot(folders) if is_bot else None
             self.folders = migrated(folders)
             repair(folders.models)
-            if config.get("freqai_backtest_live_models"):
-                bring_up_to_date(self.folders)
             super().__init__(**kwargs)
+        self.live = is_bot
+        settings = setup.settings
         # The workers have the cores. Idle BLAS threads of this process would spin on them.
         threadpool_limits(1, "blas")
-        settings = setup.settings
-        self.live = is_bot
-        allow_cores(1 if self.live else settings.cpu_count)
-        self.trainer = Trainer(
-            lambda: new_pool(settings, BOT_NICENESS * self.live),
-            setup.reward,
-            setup.callbacks,
-            config["runmode"].value if self.live else "backtest",
-            self.full_path / "tensorboard" if settings.freqai.activate_tensorboard else None,
-        )
-        features = Features(settings.rl, naming_of(config), shared=settings.training.shared)
-        features.trained_roles = setup.frozen.roles if setup.frozen else ()
+        allow_cores(1 if is_bot else settings.cpu_count)
+
         # What an analysis books is no record, so it goes where the analysis deletes it.
         records = folders.models / "analysis" if is_analysis(config) else self.folders.records
-        store = Store(folders.models, bot=self.live, records_root=records)
-        self.loop = WalkForward(settings, features, self.trainer, store, setup.hooks, setup.code)
-        self._console = error_console if settings.rl.progress_bar else None
+        self.loop = new_loop(
+            settings,
+            setup,
+            naming_of(config),
+            Store(folders.models, bot=is_bot, records_root=records),
+            setup.hooks,
+            mode=config["runmode"].value if is_bot else "backtest",
+        )
+        self.trainer = self.loop.trainer
         self.frozen = setup.frozen
-        self._kept = DataFrame()
-        self._vetting = Vetting(self.loop, live=self.live)
-        self.bot = Bot(self, self._vetting, self._console)
-        backtest = Backtest(self.loop, store, self._console)
-        self._analysis = Analysis(self.loop, self.fitter(), self.frozen, backtest, self._vetting)
+        if self.frozen:
+            self.loop.features.trained_roles = self.frozen.roles
+
+        console = error_console if settings.rl.progress_bar else None
+        self._vetting = Vetting(self.loop, live=is_bot)
+        self.bot = Bot(self, self._vetting, console)
+        self.backtest = Backtest(self.loop, self.fitter(), self.frozen, self._vetting, console)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window. What it returns is stored and traded."""
@@ -105,56 +104,65 @@ class PPOModel(BaseReinforcementLearningModel):
         policy = combine(members, window)
         return validate(policy, window.scaling, members, window)
 
+    def analyse_all(self, candles: Frames, strategy: IStrategy, analyse: Analyse) -> Frames:
+        """Run a backtest's walk-forward on all pairs, and then `analyse`, which is freqtrade's."""
+        if self.config.get("freqai_backtest_live_models") or not candles:
+            return analyse(candles)
+        return self.backtest.run(candles, strategy, analyse)
+
     def start(self, dataframe: DataFrame, metadata: dict, strategy: IStrategy) -> DataFrame:
-        """FreqAI calls one of the next two methods, and then drops every feature."""
-        frame = super().start(dataframe, metadata, strategy)
-        kept, self._kept = self._kept, DataFrame()
-        return with_kept(frame, kept)
-
-    def start_backtesting(
-        self, dataframe: DataFrame, metadata: dict, dk: FreqaiDataKitchen, strategy: IStrategy
-    ) -> FreqaiDataKitchen:
+        """Return a pair's frame with its predictions, which are made by now."""
+        pair = metadata["pair"]
+        if self.live:
+            dk = FreqaiDataKitchen(self.config, self.live, pair)
+            return with_kept(*self.bot.look_up(dataframe, dk, strategy))
         with stopping_freqtrade():
-            dk.return_dataframe, self._kept = self._analysis.of_pair(dataframe, dk, strategy)
-        return dk
+            self.check_strategy(strategy)
+            if self.config.get("freqai_backtest_live_models"):  # FreqAI reads a bot's predictions
+                return super().start(dataframe, metadata, strategy)
+            return self.backtest.look_up(dataframe, pair, strategy)
 
-    def analyse_all(
-        self, data: Frames, strategy: IStrategy, analyse: Callable[[Frames], Frames]
-    ) -> Frames:
-        """Around a backtest's analysis of all its pairs."""
-        if self.config.get("freqai_backtest_live_models") or not data:
-            return analyse(data)
-        return self._analysis.of_all(data, strategy, analyse)
-
-    def untrained(self, data: Frames, strategy: IStrategy) -> tuple[list[Fold], Frames]:
-        """A backtest's folds, each panel's together, and its frames as if no agent predicted."""
-        return self._analysis.untrained(partial(strategy.advise_all_indicators, data))
-
-    def start_live(
-        self, dataframe: DataFrame, metadata: dict, strategy: IStrategy, dk: FreqaiDataKitchen
-    ) -> FreqaiDataKitchen:
-        dk.return_dataframe, self._kept = self.bot.look_up(dataframe, dk, strategy)
-        return dk
+    def untrained(self, candles: Frames, strategy: IStrategy) -> tuple[list[Fold], Frames]:
+        """Return a backtest's folds, and its frames as if no agent predicted."""
+        analyse = partial(IStrategy.advise_all_indicators, strategy)
+        return self.backtest.rehearse(candles, strategy, analyse)
 
     def fitter(self) -> Fit:
-        """`fit` as the loop calls it. Windows overlap, so each gets a data kitchen of its own."""
+        """Return `fit` as the loop calls it, with a data kitchen for each window."""
 
         def fit(data_dictionary: dict[str, Any]) -> Agent:
-            dk = FreqaiDataKitchen(self.config, self.live, data_dictionary["window"].name)
+            window = data_dictionary["window"]
+            dk = FreqaiDataKitchen(self.config, live=True, pair=window.name)  # needs no timerange
+            dk.live = self.live
             dk.data_dictionary = data_dictionary
-            dk.training_features_list = list(data_dictionary["window"].training.pairs[0].names)
+            dk.training_features_list = list(window.training.pairs[0].names)
             return self.fit(data_dictionary, dk)
 
         return fit
 
+    @classmethod
+    def fitter_without_freqtrade(cls, loop: WalkForward) -> Fit:
+        """Return this class's `fit` for a notebook, which has no config for FreqAI's `__init__`."""
+        model = cls.__new__(cls)
+        model.config = {"freqai": {"feature_parameters": {}}, "exchange": {"pair_whitelist": []}}
+        model.live = False
+        model.loop = loop
+        model.trainer = loop.trainer
+        return model.fitter()
+
     def check_strategy(self, strategy: IStrategy) -> None:
+        """Refuse a strategy that cannot trade an agent, before anything is trained."""
         self._vetting.check(strategy)
+        # FreqAI gives every model these, and a user's `fit` may read them.
+        self.data_provider = strategy.dp
+        self.can_short = strategy.can_short
 
     def running_code(self, pair: str, strategy: IStrategy) -> AbstractContextManager[None]:
         """Return the context in which a bot or a plot runs the strategy's code on a pair."""
         return self._vetting.running_code(pair, strategy)
 
     def shutdown(self) -> None:
+        """Stop the bot's background work and the workers, and let another bot have the record."""
         try:
             self.bot.stop()
             self.trainer.close()
@@ -163,8 +171,30 @@ class PPOModel(BaseReinforcementLearningModel):
                 self._lock.release()
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
+        """Store FreqAI's metadata atomically, where FreqAI would write the file in place."""
         write_atomically(self.dd.global_metadata_path, json.dumps(metadata).encode())
         self.metadata = metadata
 
     def unset_outlier_removal(self) -> None:
-        """The settings have already said what does not apply, and why."""
+        """Leave the config as it is: our settings have already said what does not apply."""
+
+
+def new_loop(
+    settings: Settings,
+    parts: Parts,
+    naming: Naming,
+    store: Store,
+    hooks: Sequence[Hook],
+    mode: str = "backtest",
+) -> WalkForward:
+    """Assemble the walk-forward loop of a backtest, a bot or a notebook.
+
+    `mode` is "backtest", "dry_run" or "live".
+    """
+    niceness = BOT_NICENESS if store.bot else 0
+    tensorboard = store.root / "tensorboard" if settings.freqai.activate_tensorboard else None
+    trainer = Trainer(
+        partial(new_pool, settings, niceness), parts.reward, parts.callbacks, mode, tensorboard
+    )
+    features = Features(settings.rl, naming, shared=settings.training.shared)
+    return WalkForward(settings, features, trainer, store, hooks, parts.code)

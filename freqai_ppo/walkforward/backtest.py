@@ -72,7 +72,7 @@ class Recording:
     def __init__(self, loop: WalkForward, progress: Progress) -> None:
         assert loop.store
         self._loop = loop
-        self._store = loop.store
+        self.store = loop.store
         self._tracks = TrackStore(loop.store.records_root)
         self.progress = progress
         self._seconds = 0.0  # that its windows took
@@ -137,7 +137,7 @@ class Recording:
     def publish(self, track: TrackRecord) -> tuple[TrackRecord, Path]:
         """Store the run, log its summary and write its page. Returns it, with its file."""
         settings = self._loop.settings.rl
-        self._store.keep_last(window.record for window in track.windows)
+        self.store.keep_last(window.record for window in track.windows)
         track, run = self._tracks.save_backtest(track, list(self._traded))
         for entry in track.gate.changes if settings.trade_when == RECORD else ():
             logger.info(change_sentence(track.gate, entry, track.wallets[0]))
@@ -146,7 +146,7 @@ class Recording:
         work = "a frozen agent" if settings.frozen else work
         logger.info("Windows: %s, in %s", work, duration(self._seconds))
         logger.info(summary(track, settings.importance.top))
-        page = self._store.root / "report.html"
+        page = self.store.root / "report.html"
         write_atomically(page, track_page(track))
         logger.info("Report: %s", page)
         return track, run

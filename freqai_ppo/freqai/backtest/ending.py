@@ -34,9 +34,7 @@ from freqai_ppo.walkforward.backtest import Recording
 _EXPORT_PATIENCE = 120  # seconds in which FreqUI's server must store its result
 
 
-def publish_at_end(
-    recording: Recording, track: TrackRecord, store: Store, strategy: IStrategy
-) -> None:
+def publish_at_end(recording: Recording, track: TrackRecord, strategy: IStrategy) -> None:
     """Publish the run on the backtester's last candle, which a failed backtest never reaches."""
 
     def publish() -> None:
@@ -46,7 +44,7 @@ def publish_at_end(
             _fail(file_trouble(error))
             return
         if published.stretches and strategy.config.get("export") != "none":
-            _compare_later(partial(_compare, published, run, store), strategy)
+            _compare_later(partial(_compare, published, run, recording.store), strategy)
 
     _call_on_candle(_last_candle(track), publish, strategy)
 

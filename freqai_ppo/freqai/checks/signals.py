@@ -15,13 +15,13 @@ from freqai_ppo.agent.predictions import labels
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.checks.old_labels import CALLBACKS, SIGNALS, OldLabels
 from freqai_ppo.freqai.checks.rows import check_indicators, row_dates
-from freqai_ppo.freqai.checks.source import Place, code_of, is_users, is_users_file
-from freqai_ppo.freqai.features.strategy_copy import Overlay, with_provider
-from freqai_ppo.freqai.strategy import AgentStrategy
+from freqai_ppo.freqai.checks.source import Place, is_users, is_users_file
+from freqai_ppo.freqai.features.strategy_copy import Overlay, detach_containers, with_provider
 from freqai_ppo.text import command_line, printable
 
 
-def has_own_signals(strategy: IStrategy) -> bool:
+def has_custom_signals(strategy: IStrategy) -> bool:
+    """Say whether the user wrote any of the code between the predictions and the signals."""
     return any(is_users(getattr(strategy, name)) for name in ("populate_indicators", *SIGNALS))
 
 
@@ -37,14 +37,15 @@ def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
         return idle.copy()
 
     about = {"pair": pair}
-    copy = with_provider(strategy)
-    copy.freqai = Overlay(strategy.freqai, start=start)
+    strategy_copy = with_provider(strategy)
+    detach_containers(strategy_copy)
+    strategy_copy.freqai = Overlay(strategy.freqai, start=start)
     try:
         with naming_old_columns(strategy):
             candles = idle[DEFAULT_DATAFRAME_COLUMNS].copy()
-            frame = copy.advise_indicators(candles, about)
+            frame = strategy_copy.advise_indicators(candles, about)
             check_indicators(strategy, pair, dates, frame)
-            copy.ft_advise_signals(frame, about)
+            strategy_copy.ft_advise_signals(frame, about)
     except UserError:
         raise
     except Exception:
@@ -53,31 +54,33 @@ def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
 
 @contextmanager
 def naming_old_columns(strategy: IStrategy) -> Iterator[None]:
+    """Turn a failed read of a feature, or of another model's column, into an error with the fix."""
     try:
         yield
     except (KeyError, AttributeError) as error:
-        old = OldLabels(strategy)
-        quoted = re.findall(r"'([^']+)'", str(error))
-        if not (name := next((n for n in quoted if old.is_old(n) or n[0] == "%"), None)):
-            raise
-        raise UserError(_missing(name, strategy, place_of(error))) from error
+        old_labels = OldLabels(strategy)
+        for name in re.findall(r"'([^']+)'", str(error)):
+            if old_labels.is_old(name) or name.startswith("%"):
+                raise UserError(_missing(name, strategy, place_of(error))) from error
+        raise
 
 
 def place_of(error: BaseException) -> Place | None:
-    """The last line of the user's own that led to it."""
-    places = (
-        Place(Path(f.filename), f.lineno or 0) for f in traceback.extract_tb(error.__traceback__)
-    )
-    return next((place for place in reversed(list(places)) if is_users_file(place.file)), None)
+    """Return the last line of the user's code that led to an error."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if is_users_file(Path(frame.filename)):
+            return Place(Path(frame.filename), frame.lineno or 0)
+    return None
 
 
 def stale_reads(strategy: IStrategy) -> str | None:
-    """freqtrade lets a callback fail and goes on, and `get` finds a default."""
-    old, signals = OldLabels(strategy), code_of(strategy, *SIGNALS)
-    read = {use.name for code in signals for use in code.reads()}
-    ours = isinstance(strategy, AgentStrategy) or read.intersection(labels(0))
-    methods = CALLBACKS if ours else (*SIGNALS, *CALLBACKS)
-    if not (lines := [f"\n  {use.place}" for name in methods for use in old.uses(name)]):
+    """Return a warning that names each callback's line that reads another model's column.
+
+    Nothing else would show it: freqtrade lets a callback fail, and goes on.
+    """
+    old_labels = OldLabels(strategy)
+    lines = [f"\n  {use.place}" for name in CALLBACKS for use in old_labels.uses(name)]
+    if not lines:
         return None
     return (
         f"{strategy.get_strategy_name()} reads another model's columns, which hold no prediction "
@@ -85,17 +88,28 @@ def stale_reads(strategy: IStrategy) -> str | None:
     )
 
 
+def not_an_agent_strategy(strategy: IStrategy) -> str:
+    """Return the message for a strategy that was written for another model, with the fix."""
+    name = strategy.get_strategy_name()
+    command = ["freqai-ppo", "switch"]
+    for path in strategy.config.get("config_files", [])[:1]:
+        command += ["-c", path]
+    return (
+        f"{name} is no subclass of freqai_ppo.AgentStrategy, so it cannot carry out an agent's "
+        f"decisions. Make it one, or run: {command_line([*command, '-s', name])}"
+    )
+
+
 def _missing(column: str, strategy: IStrategy, place: Place | None) -> str:
-    name, where = strategy.get_strategy_name(), f"\n  {place}\n" if place else " "
-    reads = f"{name} reads {printable(column)}"
-    if column[0] == "%":
+    """Return the message for a strategy that reads a column which its frame lacks."""
+    reads = f"{strategy.get_strategy_name()} reads {printable(column)}"
+    where = f"\n  {place}\n" if place else " "
+    if column.startswith("%"):
         return (
             f"{reads}, but FreqAI has dropped the features by then.{where}Add it to "
             "rl_config.keep_features."
         )
-    if isinstance(strategy, AgentStrategy):
-        fix = f"Read one of {', '.join(labels(0))}, or add the column before that line."
-    else:
-        configs = [word for path in strategy.config["config_files"][:1] for word in ("-c", path)]
-        fix = f"Run: {command_line(['freqai-ppo', 'switch', *configs, '-s', name])}"
-    return f"{reads}, a column of another FreqAI model, which this one does not make.{where}{fix}"
+    return (
+        f"{reads}, a column of another FreqAI model, which this one does not make.{where}"
+        f"Read one of {', '.join(labels(0))}, or add the column before that line."
+    )

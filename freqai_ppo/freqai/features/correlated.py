@@ -1,9 +1,9 @@
 """A correlated pair's features, which FreqAI would compute again for every traded pair."""
 
 from collections.abc import Callable, Hashable
-from copy import copy
 from typing import Any, TypeVar
 
+from freqtrade.constants import Config
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
@@ -12,27 +12,31 @@ T = TypeVar("T")
 
 
 class Correlated:
-    """It remembers what was last made of each series, for as long as its candles are the same."""
+    """Remember what was last made from each series, for as long as its candles are the same."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[list[DataFrame], Any]] = {}
+        self._candles: dict[Hashable, list[DataFrame]] = {}
+        self._results: dict[Hashable, Any] = {}
 
     def made_of(self, key: Hashable, candles: list[DataFrame], make: Callable[[], T]) -> T:
-        known = self._known.get(key)
-        if not (known and all(map(DataFrame.equals, known[0], candles))):
-            known = self._known[key] = [own.copy() for own in candles], make()
-        return known[1]
-
-    def kitchen(self, dk: FreqaiDataKitchen) -> FreqaiDataKitchen:
-        """A copy that makes the same frames."""
-        own: Any = copy(dk)
-        own.__class__, own.correlated = _Kitchen, self
-        return own
+        """Return what `make` returns, which is not called again for equal candles."""
+        earlier = self._candles.get(key)
+        if not (earlier and all(map(DataFrame.equals, earlier, candles))):
+            copies = [frame.copy() for frame in candles]
+            self._results[key] = make()
+            self._candles[key] = copies
+        return self._results[key]
 
 
-class _Kitchen(FreqaiDataKitchen):
-    correlated: Correlated
-    _merges: list[tuple]  # the arguments of each, but for the frame that is merged into
+class FeatureKitchen(FreqaiDataKitchen):
+    """FreqAI's feature engineering for one pair, which reuses its correlated pairs' features."""
+
+    def __init__(self, config: Config, pair: str, correlated: Correlated) -> None:
+        # A bot's kitchen needs no timerange, but would add the strategy's labels to the frame.
+        super().__init__(config, live=True, pair=pair)
+        self.live = False
+        self._correlated = correlated
+        self._merges: list[tuple] = []  # the arguments of each, but for the frame merged into
 
     def populate_features(
         self,
@@ -43,23 +47,27 @@ class _Kitchen(FreqaiDataKitchen):
         base_dataframes: dict,
         is_corr_pairs: bool = False,
     ) -> DataFrame:
-        populate, self._merges = super().populate_features, []
+        """Return the frame with one pair's features on every timeframe merged in."""
+        populate = super().populate_features
         if not is_corr_pairs:
             return populate(dataframe, pair, strategy, corr_dataframes, base_dataframes)
         timeframes = self.freqai_config["feature_parameters"]["include_timeframes"]
-        candles = {tf: strategy.dp.get_pair_dataframe(pair, tf) for tf in timeframes}
+        candles = {each: strategy.dp.get_pair_dataframe(pair, each) for each in timeframes}
 
-        def merges() -> list[tuple]:
-            populate(dataframe[-1:], pair, strategy, {pair: candles}, {}, True)
+        def noted_merges() -> list[tuple]:
+            # FreqAI makes and merges in one call. Merging into one row costs next to nothing.
+            self._merges = []
+            populate(dataframe[-1:], pair, strategy, {pair: candles}, {}, is_corr_pairs=True)
             return self._merges
 
-        for own, *how in self.correlated.made_of(pair, list(candles.values()), merges):
-            dataframe = super().merge_features(dataframe, own, *how)
+        for merge in self._correlated.made_of(pair, list(candles.values()), noted_merges):
+            dataframe = super().merge_features(dataframe, *merge)
         return dataframe
 
     def merge_features(
         self, df_main: DataFrame, df_to_merge: DataFrame, tf: str, timeframe_inf: str, suffix: str
     ) -> DataFrame:
-        if suffix.endswith(f"_{timeframe_inf}"):  # a whole timeframe's, not one period's
+        """Merge as FreqAI does, and note each merge of a whole timeframe's features."""
+        if suffix.endswith(f"_{timeframe_inf}"):  # one period's features have a plain suffix
             self._merges.append((df_to_merge, tf, timeframe_inf, suffix))
         return super().merge_features(df_main, df_to_merge, tf, timeframe_inf, suffix)

@@ -20,7 +20,7 @@ from freqai_ppo.freqai.checks.rows import (
     row_dates,
     with_row_checks,
 )
-from freqai_ppo.freqai.features.correlated import Correlated
+from freqai_ppo.freqai.features.correlated import Correlated, FeatureKitchen
 from freqai_ppo.freqai.features.other_series import find_gaps
 from freqai_ppo.freqai.features.strategy_copy import Overlay, with_provider
 from freqai_ppo.market.candles import seconds_of
@@ -47,7 +47,7 @@ def feature_frame(
     correlated: Correlated,
 ) -> DataFrame:
     """Run the strategy's feature methods as FreqAI does, and check what each returns."""
-    frame = correlated.kitchen(dk).use_strategy_to_populate_indicators(
+    frame = FeatureKitchen(dk.config, dk.pair, correlated).use_strategy_to_populate_indicators(
         with_row_checks(strategy), prediction_dataframe=candles, pair=dk.pair
     )
     return without_stale(dk.remove_special_chars_from_feature_names(frame), gaps)
@@ -58,19 +58,6 @@ def unlabelled_frame(candles: DataFrame, dk: FreqaiDataKitchen, strategy: IStrat
     copy = with_provider(strategy)
     copy.set_freqai_targets = lambda dataframe, **_: dataframe
     return feature_frame(candles, dk, copy, (), Correlated())
-
-
-def columns_made(strategy: IStrategy, pair: str) -> frozenset[str]:
-    """Return the column names of a pair's feature frame, or none if it cannot be made."""
-    copy = with_provider(strategy)
-    dk = FreqaiDataKitchen(strategy.config, True, pair)  # as a bot's, which needs no timerange
-    try:
-        candles = copy.dp.get_pair_dataframe(pair, strategy.timeframe)
-        if candles.empty:
-            return frozenset()
-        return frozenset(unlabelled_frame(until_freqai(candles, pair, copy), dk, copy).columns)
-    except Exception:  # that pair's own turn will show it
-        return frozenset()
 
 
 def frame_since(

@@ -1,42 +1,60 @@
-"""A backtest's feature frames, with no training and no exchange."""
+"""freqtrade's backtester, set up as far as the strategy's start: no training, and no trading."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from freqtrade.constants import Config
 from freqtrade.data.history import load_data
-from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
+from freqtrade.exchange import Exchange
 from freqtrade.optimize.backtesting import Backtesting
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.pair import PairData
-from freqai_ppo.data.window import Split
+from freqai_ppo.data.window import Fold, Split, trainable
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.backtest.loader import Loader, splits_of
+from freqai_ppo.freqai.backtest.loader import Frames, PanelLoader, splits_of
+from freqai_ppo.freqai.backtest.trimming import check_trimming, first_signals
+from freqai_ppo.freqai.internals import start_strategy
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.tools.offline import plain_errors
-from freqai_ppo.freqai.tools.rerun import elsewhere
 from freqai_ppo.freqai.tools.unconnected import unconnected
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenBacktest:
+    """A started strategy with its model, and the rows that its backtest would load."""
+
     strategy: IStrategy
     model: PPOModel
     backtesting: Backtesting
 
+    @classmethod
+    def start(cls, backtesting: Backtesting, strategy: IStrategy) -> "OpenBacktest":
+        """Start one of a backtester's strategies, and refuse it unless it can trade an agent."""
+        start_strategy(backtesting, strategy)
+        model = strategy.freqai
+        if not isinstance(model, PPOModel):
+            raise UserError("This needs --freqaimodel PPOMultiproc: see `freqai-ppo switch`.")
+        model.check_strategy(strategy)
+        return cls(strategy, model, backtesting)
+
     @cached_property
-    def candles(self) -> dict[str, DataFrame]:
-        """By pair, as `load_bt_data` gives them. Its study of price steps would take seconds."""
-        own, config = self.backtesting, self.backtesting.config
+    def candles(self) -> Frames:
+        """By pair, what `load_bt_data` returns, without the seconds that it spends on prices."""
+        backtesting = self.backtesting
+        config = backtesting.config
         return load_data(
-            *(config["datadir"], own.timeframe, own.pairlists.whitelist),
-            timerange=own.timerange,
-            startup_candles=own.required_startup,
+            datadir=config["datadir"],
+            timeframe=backtesting.timeframe,
+            pairs=backtesting.pairlists.whitelist,
+            timerange=backtesting.timerange,
+            startup_candles=backtesting.required_startup,
             fail_without_data=True,
             data_format=config["dataformat_ohlcv"],
             candle_type=config["candle_type_def"],
@@ -44,31 +62,57 @@ class Source:
 
     @cached_property
     def splits(self) -> list[Split]:
-        return splits_of(FreqaiDataKitchen(self.strategy.config), self.model.loop.settings)
+        """The dates of each window."""
+        return splits_of(self.strategy, self.model.loop.settings)
+
+    @cached_property
+    def firsts(self) -> dict[str, int]:
+        """By pair, the Unix time of the first candle that the backtester keeps."""
+        shared = self.model.loop.settings.training.shared
+        return first_signals(self.candles, self.strategy, shared=shared)
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """Every panel with every split for which it has enough rows to train."""
+        check_trimming(self.candles, self.strategy)
+        loader = self._loader()
+        return trainable(loader.folds(loader.panels()), self.model.loop.settings.training)
 
     def frames(self) -> Iterator[tuple[DataFrame, PairData]]:
-        """One pair at a time, each just as its agents would get it."""
-        strategy, loop = self.strategy, self.model.loop
-        config, loader = loop.settings.training, Loader(strategy, loop)
-        for pair in strategy.dp.current_whitelist() if config.shared else self.candles:
-            if config.shared:
-                loaded = loader.history(pair, self.splits)
-            else:
-                loaded = loader.for_training(pair, self.candles[pair], self.splits)
-            if loaded:
-                yield loaded
-        loop.lacks.say()
+        """Yield each pair's feature frame and arrays, just as its agents would get them."""
+        return self._loader().pairs()
+
+    def _loader(self) -> PanelLoader:
+        return PanelLoader(self.strategy, self.model.loop, self.candles)
+
+
+def start_backtest(config: Config, exchange: Exchange | None = None) -> OpenBacktest:
+    """Start a config's first strategy. Without an `exchange`, freqtrade connects to the user's."""
+    config = deepcopy(config)
+    config["freqai"]["activate_tensorboard"] = False
+    backtesting = Backtesting(config, exchange)
+    return OpenBacktest.start(backtesting, backtesting.strategylist[0])
 
 
 @contextmanager
-def frames_of(config: Config) -> Iterator[Source]:
-    config = deepcopy(config)
-    config["freqai"]["activate_tensorboard"] = False
-    with plain_errors(), elsewhere(config) as config, closing(unconnected(config)) as exchange:
+def open_backtest(config: Config) -> Iterator[OpenBacktest]:
+    """Start a config's first strategy with no network, and leave the user's folders alone."""
+    with (
+        plain_errors(),
+        elsewhere(deepcopy(config)) as config,
+        closing(unconnected(config)) as exchange,
+    ):
         exchange.validate_config(config)
-        backtesting = Backtesting(config, exchange)
-        backtesting._set_strategy(strategy := backtesting.strategylist[0])
-        if not isinstance(model := strategy.freqai, PPOModel):
-            raise UserError("This needs --freqaimodel PPOMultiproc: see `freqai-ppo switch`.")
-        model.check_strategy(strategy)
-        yield Source(strategy, model, backtesting)
+        yield start_backtest(config, exchange)
+
+
+frames_of = open_backtest
+
+
+@contextmanager
+def elsewhere(config: Config) -> Iterator[Config]:
+    """Yield the config with a temporary identifier, since FreqAI writes files as it starts."""
+    models = Path(config["user_data_dir"]) / "models"
+    models.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".control-", dir=models) as folder:
+        yield config | {"freqai": config["freqai"] | {"identifier": Path(folder).name}}

@@ -1,0 +1,50 @@
+"""The predictions of a backtest's agents, kept by pair until freqtrade asks for them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import DataFrame, DatetimeIndex, Index, concat
+
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import Predictions, prediction_columns
+from freqai_ppo.data.window import Panel, Split
+from freqai_ppo.evaluation.gate import Gate
+from freqai_ppo.market.candles import seconds_of
+
+
+@dataclass
+class Predicted:
+    """Every pair's predictions so far. Where no agent has predicted, a pair is idle."""
+
+    timeframe: str
+    levels: int  # of sizing, or 0 without it
+    gate: Gate | None = None  # known only once all pairs have been paper-traded
+    # By pair, each window's Unix times with their predictions
+    _windows: dict[str, list[tuple[NDArray, Predictions]]] = field(default_factory=dict)
+
+    def add(self, agent: Agent, panel: Panel, split: Split) -> None:
+        """Let an agent predict on the candles that it trades, for each pair of its panel."""
+        for data in panel.trading_in(split):
+            first = data.before(split.end)
+            stop = data.before(split.until)
+            features = data.cut(first, stop).in_order(agent.features).features
+            values = DataFrame(
+                np.asarray(agent.predict(features)), None, prediction_columns(self.levels)
+            )
+            window = (data.dates[first:stop].asi8, Predictions.from_frame(values, self.levels))
+            self._windows.setdefault(data.spec.pair, []).append(window)
+
+    def added_to(self, frame: DataFrame, pair: str) -> DataFrame:
+        """Return a pair's frame with the prediction columns of its dates."""
+        times = Index(DatetimeIndex(frame["date"]).as_unit("s").asi8)
+        predictions = Predictions.idle(len(frame), self.levels)
+        for window_times, window in self._windows.get(pair, ()):
+            rows = times.get_indexer(window_times)
+            in_frame = np.flatnonzero(rows >= 0)
+            predictions[rows[in_frame]] = window[in_frame]
+        if self.gate is not None:
+            fills = times.to_numpy() + seconds_of(self.timeframe)
+            predictions.gate_open[:] = self.gate.allows(fills)
+        columns = predictions.to_frame(frame.index)
+        return concat([frame.drop(columns=columns.columns, errors="ignore"), columns], axis=1)
