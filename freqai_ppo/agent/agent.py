@@ -20,7 +20,7 @@ from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
-from freqai_ppo.market.table import FLAT, Table, exposures, walk_sized
+from freqai_ppo.market.table import FLAT, Table, exposures, walk
 from freqai_ppo.text import listed, printable
 
 DRIFT = 0.05  # standard deviations
@@ -179,7 +179,7 @@ class Agent:
     def _explained(self, features: NDArray, position: int | None) -> NDArray:
         table = self.policy.table(self.inputs(features))
         rows = np.arange(len(table))
-        held = np.append(FLAT, walk_sized(table)[:-1])
+        held = np.append(FLAT, walk(table, self.policy.levels)[:-1])
         held = held if position is None else np.full(len(table), position, int)
         reasons = self.explainer.strongest(features, rows, held, actions := table[rows, held])
         return np.column_stack([held, actions, *reasons[:3]])

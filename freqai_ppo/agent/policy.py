@@ -19,7 +19,6 @@ from freqai_ppo.market.table import (
     exposures,
     positions_of,
     settle,
-    settle_sized,
 )
 
 
@@ -185,7 +184,7 @@ class SizedMlpPolicy(MlpPolicy):
             output = np.tanh(output) if self.squashed else output
             target = np.clip(output, -1 if self.shorts else 0, 1)
             table[:, position] = positions_of(np.rint(target * self.levels).astype(int)) * usable
-        return settle_sized(table)
+        return settle(table, self.levels)
 
 
 def mean_of(members: Sequence[MlpPolicy]) -> MlpPolicy:

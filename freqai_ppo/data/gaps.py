@@ -5,7 +5,7 @@ Indicators go on looking back at those long after the hole.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -76,6 +76,17 @@ def long_runs(still: NDArray, seconds: int, least: int = HOLE_CANDLES) -> list[t
     """Return, as slices, the runs that last for `least` candles and for HOLE_SECONDS."""
     runs = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
     return runs[runs[:, 1] - runs[:, 0] >= max(least, HOLE_SECONDS / seconds)].tolist()
+
+
+def merge_spans(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Return the spans in order, with those that touch or overlap joined into one."""
+    merged: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+        else:
+            merged.append((start, end))
+    return merged
 
 
 def gaps_of(

@@ -15,7 +15,7 @@ from freqai_ppo.importance.engine import Subject, Trial
 from freqai_ppo.importance.perturbations import Perturbation, shifts
 from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import Inputs
-from freqai_ppo.market.ledger import joined, simulate
+from freqai_ppo.market.ledger import Books
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT, exposures
 
@@ -48,16 +48,7 @@ class PanelPolicy(Subject[Draw]):
 
     def priced(self, markets: Sequence[tuple[Prices, Costs]], dates: NDArray | None) -> Self:
         """`dates` are as in `Markets`."""
-        from freqai_ppo.market.booking import Books
-
-        def sized(table: NDArray) -> NDArray:
-            each = [
-                simulate(table[first : first + len(p.opens)], p, costs, self._policy.levels)
-                for first, (p, costs) in zip(self._firsts, markets, strict=True)
-            ]
-            return joined(each, dates).earned
-
-        self.earn = sized if self._policy.levels else Books(markets, self._firsts, dates).earned
+        self.earn = Books(markets, self._firsts, dates, self._policy.levels).earned
         return self
 
     def shifts(self, repeats: int, seed: int) -> list[Draw]:

@@ -1,1 +1,1 @@
-"""Positions, prices and what they earn. Imports nothing else of ours."""
+"""Positions, prices and what they earn: the action table, the ledger and the environments."""

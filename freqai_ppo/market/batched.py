@@ -1,121 +1,153 @@
-"""Hundreds of episodes, stepped together in a few NumPy calls."""
+"""Hundreds of episodes on one market, stepped together by the ledger's rules."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.market import ledger
+from freqai_ppo.compiling import exact_kernel
 from freqai_ppo.market.candles import Market, observe
-from freqai_ppo.market.ledger import Trade, candle_returns, hold, log_worth, opened, profit_ratio
 from freqai_ppo.market.rewards import Reward, Step, checked
-from freqai_ppo.market.table import EXPOSURE, FLAT
+from freqai_ppo.market.table import FLAT, exposures, positions_of
+from freqai_ppo.market.trade import TRADE, fill, hold, is_kept, profit_ratio, terms_record, worth_of
 
 
-class Episodes:
-    """One episode for each entry of `starts`. A finished episode restarts by itself."""
+class BatchedEnv:
+    """One episode for each step of the market in `starts`. A finished one restarts by itself.
 
-    def __init__(self, market: Market, starts: NDArray, own_reward: Reward | None) -> None:
-        self.market, self.starts, self._own_reward = market, starts, own_reward
+    Actions are target positions. In a sized market they are target exposures, from -1 to 1.
+
+    reward: "per_candle", or "on_close" to pay a trade's log return only when it ends.
+    function: the user's reward, in place of the log return.
+    risk_aversion: the weight of a penalty on the squared log return.
+    """
+
+    def __init__(
+        self,
+        market: Market,
+        reward: str,
+        starts: NDArray,
+        function: Reward | None = None,
+        risk_aversion: float = 0.0,
+    ) -> None:
+        self.market = market
+        self.starts = starts
+        self._function = function
+        self._per_candle = reward == "per_candle" or market.levels > 0
+        self._penalty = risk_aversion / (market.volatility or 1.0)
+        self._terms = terms_record(market.costs, sized=market.levels > 0)
         self.reset()
 
     def reset(self) -> NDArray:
-        self._step, episodes = self.starts, len(self.starts)
-        self._position = np.full(episodes, FLAT)  # with sizing, signed steps of size
-        self._entered = np.zeros(episodes, int)  # the candles that open trades began on
-        # What those trades would be worth if closed, and what they have been paid so far
-        self._if_closed, self._paid = np.zeros((2, episodes))
+        """Put every episode back at its start, and return the observations."""
+        self._steps = self.starts
         self._memory: dict[str, Any] = {}
-        return self._observe()
+        self.drop_trades()
+        return self.observations()
 
-    def _shaped(self, earned: NDArray, held: NDArray, before: NDArray, candle: NDArray) -> NDArray:
-        """The user's reward for going from one exposure to another."""
-        if not self._own_reward:
-            return earned
-        columns = {name: values[candle] for name, values in self.market.columns.items()}
-        duration = (candle + 2 - self._entered) * (held != 0)
-        step = Step(earned, held, np.abs(held - before), duration, columns, self._memory)
-        return checked(self._own_reward(step), earned.shape)
+    def drop_trades(self) -> None:
+        """Make every episode flat where it stands, without booking anything."""
+        episodes = len(self.starts)
+        self._positions = np.full(episodes, FLAT)
+        self._trades = np.zeros(episodes, TRADE)
+        self._rewarded = np.zeros(episodes)  # the log return that each open trade has been paid
 
-    def _observe(self) -> NDArray:
-        candle = self.market.steps[self._step]
-        return observe(self.market.inputs.seen(candle), self._position, self.market.actions)
-
-
-class BatchedEnv(Episodes):
-    def __init__(
-        self, market: Market, reward: str, starts: NDArray, own_reward: Reward | None = None
-    ) -> None:
-        super().__init__(market, starts, own_reward)
-        self._per_candle = reward == "per_candle"
+    def observations(self) -> NDArray:
+        """Return what each episode sees now: (episodes, observation size)."""
+        market = self.market
+        features = market.inputs.seen(market.steps[self._steps])
+        return observe(features, self._positions, market.actions, market.levels)
 
     def step(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """Return observations, rewards, and which episodes ended."""
-        market, costs = self.market, self.market.costs
-        candle = market.steps[self._step]
-        done = market.episode_ends[self._step]
+        """Carry out the actions, and return observations, rewards, and which episodes ended."""
+        step, done = self.advance(actions)
+        penalty = self._penalty * step.log_return**2
+        rewards = step.log_return
+        if self._function is not None:
+            rewards = checked(self._function(step), done.shape)
+        return self.observations(), rewards - penalty, done
 
-        changed = actions != self._position
-        rewards = (self._if_closed - self._paid) * changed
-        self._entered = np.where(changed, candle + 1, self._entered)
+    def advance(self, actions: NDArray) -> tuple[Step, NDArray]:
+        """Carry out the actions, and return what a reward sees, and which episodes ended."""
+        market = self.market
+        decided = market.steps[self._steps]
+        done = market.episode_ends[self._steps]
+        positions = self._targets(actions).reshape(done.shape)
+        before = exposures(market.levels)[self._positions]
+        exposure = exposures(market.levels)[positions]
 
-        side = EXPOSURE[actions]
-        trade = opened(side, self._entered, market.prices, costs)
-        growth, carried, forced = hold(trade, candle + 1, market.prices, costs)
-        closed = done | forced
-        earned = log_worth(profit_ratio(trade, growth, carried, costs, closed))
-        if not self._per_candle:
-            earned *= closed
-        rewards += earned - self._paid * ~changed
-        rewards = self._shaped(rewards, side, EXPOSURE[self._position], candle)
+        trades = self._trades
+        earned = np.zeros(len(trades))
+        _trade_candle(
+            trades,
+            self._rewarded,
+            exposure,
+            decided,
+            done,
+            market.candles,
+            self._terms,
+            self._per_candle,
+            earned,
+        )
+        self._positions = np.where(trades["side"] == 0, FLAT, positions)
+        self._steps = (self._steps + 1) % len(market.steps)
+        step = Step(
+            log_return=earned,
+            position=exposure,
+            turnover=np.abs(exposure - before),
+            duration=np.where(exposure == 0, 0, trades["age"]),
+            columns={name: values[decided] for name, values in market.columns.items()},
+            memory=self._memory,
+        )
+        return step, done
 
-        self._if_closed = log_worth(profit_ratio(trade, growth, carried, costs, True)) * ~closed
-        self._paid = earned * ~closed
-        self._position = np.where(closed, FLAT, actions)
-        self._step = (self._step + 1) % len(market.steps)
-        return self._observe(), rewards, done
-
-
-class SizedEnv(Episodes):
-    """Its actions are target exposures, and its last input is the exposure."""
-
-    def __init__(
-        self, market: Market, starts: NDArray, aversion: float, own_reward: Reward | None = None
-    ) -> None:
-        super().__init__(market, starts, own_reward)
-        usual = market.costs.leverage * candle_returns(market.prices.opens)[market.steps].std()
-        self._penalty = aversion / (usual or 1.0)
-        self._trades = np.ones((len(Trade._fields), len(starts)))
-
-    def step(self, exposures: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        market, prices, costs = self.market, self.market.prices, self.market.costs
-        candle, done = market.steps[self._step] + 1, market.episode_ends[self._step]
+    def _targets(self, actions: NDArray) -> NDArray:
+        """Return the position that each action asks for."""
+        if not self.market.levels:
+            return actions
         # Spot keeps the whole range, and reads below zero as flat. An untrained agent would else
         # hold half the stake, whose noise drowns the signal.
-        least = -1 if market.actions > 2 else 0
-        target = np.rint(np.maximum(exposures.ravel(), least) * market.levels).astype(int)
-        new, held = target * self._position <= 0, target / market.levels
-        self._entered = np.where(new, candle, self._entered)
-        entries = opened(np.sign(target), candle, prices, costs, np.abs(held))
-        for field, value in zip(self._trades, entries, strict=True):
-            np.copyto(field, value, where=new)
-        more = ~new & (target != self._position)
-        kept = Trade(*self._trades[:, more])
-        self._trades[:, more] = ledger.resized(kept, abs(held[more]), candle[more], prices, costs)
+        least = -1 if self.market.actions > 2 else 0
+        steps = np.rint(np.maximum(actions, least) * self.market.levels)
+        return positions_of(steps.astype(int))
 
-        trade = Trade(*self._trades)
-        growth, carried, forced = hold(trade, candle, prices, costs)
-        closed, ratio = done | forced, partial(ledger.sized_ratio, trade, growth, carried, costs)
-        worth = log_worth(ratio(closed))
-        earned = self._if_closed * new + worth - self._paid
-        rewards = self._shaped(earned, held, self._position / market.levels, candle - 1)
 
-        self._paid, self._position = worth * ~closed, target * ~closed
-        self._if_closed = log_worth(ratio(True)) * ~closed
-        self._step = (self._step + 1) % len(market.steps)
-        return self._observe(), rewards - self._penalty * earned**2, done
+@exact_kernel
+def _trade_candle(
+    trades: NDArray,
+    rewarded: NDArray,
+    exposure: NDArray,
+    decided: NDArray,
+    done: NDArray,
+    candles: NDArray,
+    terms_by_market: NDArray,
+    per_candle: bool,
+    earned: NDArray,
+) -> None:
+    """Take each episode's trade through the candle after `decided`, and add to what it `earned`.
 
-    def _observe(self) -> NDArray:
-        held = (self._position / self.market.levels).astype(np.float32)
-        return np.column_stack([self.market.inputs.seen(self.market.steps[self._step]), held])
+    Unlike the ledger, an episode cannot see the next action. So an exit's fee is paid by the step
+    that exits, and not by the trade's last one.
+    """
+    terms = terms_by_market[0]
+    for episode in range(len(trades)):
+        trade = trades[episode]
+        if trade.side != 0 and not is_kept(trade, exposure[episode]):
+            log_return = np.log(worth_of(profit_ratio(trade, terms, True)))
+            earned[episode] += log_return - rewarded[episode]
+            rewarded[episode] = 0.0
+            trade.side = 0.0
+        if exposure[episode] == 0:
+            continue
+
+        candle = decided[episode] + 1
+        fill(trade, exposure[episode], candles[candle], terms)
+        hold(trade, candles[candle], candles[candle + 1], terms)
+        ends = trade.forced or done[episode]
+        if ends or per_candle:
+            log_return = np.log(worth_of(profit_ratio(trade, terms, ends)))
+            earned[episode] += log_return - rewarded[episode]
+            rewarded[episode] = log_return
+        if ends:
+            rewarded[episode] = 0.0
+            trade.side = 0.0

@@ -1,31 +1,54 @@
-"""What freqtrade books for a run of positions. Rewards, scores and reports all come from here."""
+"""What freqtrade books for an action table. Scores, paper trades and reports all come from here.
+
+One compiled loop, `_book_markets`, follows a table and applies the rules of `market/trade.py`.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.compiling import exact_kernel
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import (
-    FLAT,
-    Positions,
-    exposures,
-    settle,
-    settle_sized,
-    walk_settled,
-    walk_sized,
+from freqai_ppo.market.table import FLAT, Positions, Table, exposures, positions_of, settle
+from freqai_ppo.market.trade import (
+    CANDLE,
+    RUIN,
+    TRADE,
+    candle_records,
+    fill,
+    gross_ratio,
+    hold,
+    is_kept,
+    profit_ratio,
+    terms_record,
+    unfunded_ratio,
+    worth_of,
 )
 
-# A candle's action fills at the next open and earns until the open after that.
+# A candle's action fills at the next open and earns until the open after that. So the last two
+# candles have no row in a ledger.
 UNREWARDED = 2
-# A gap can cost a trade more than its stake, and a log return needs something to be left.
-RUIN = 0.001
+
+# A closed trade, with the meanings that `Ledger` gives
+_CLOSED = np.dtype(
+    [
+        ("entry", np.int64),
+        ("exit", np.int64),
+        ("ratio", float),
+        ("unfunded", float),
+        ("forced", bool),
+    ],
+    align=True,
+)
 
 
 @dataclass(frozen=True)
 class Ledger:
+    """The positions, returns and trades of one action table, from a flat start."""
+
     positions: Positions  # (candles - 2,)
     exposure: NDArray  # (candles - 2,), from -1 to 1
     returns: NDArray  # (candles - 2,), log return after all costs, as it accrues
@@ -39,187 +62,201 @@ class Ledger:
 
     @property
     def log_return(self) -> float:
+        """The total log return, after all costs."""
         return float(self.returns.sum())
 
     @property
-    def earned(self) -> NDArray:  # (2, candles - 2), after costs and before them
+    def earned(self) -> NDArray:
+        """The log returns after costs and before them: (2, candles - 2)."""
         return np.array([self.returns, self.gross])
 
     @property
     def trades(self) -> int:
+        """The number of trades."""
         return len(self.entries)
-
-
-def joined(ledgers: Sequence[Ledger], dates: NDArray | None) -> Ledger:
-    """Several pairs' at equal stakes. Returns are by date, and other arrays each in turn."""
-    if dates is None:
-        (only,) = ledgers
-        return only
-    whole: Any = {
-        name: np.hstack([vars(each)[name] for each in ledgers]) for name in vars(ledgers[0])
-    }
-    whole |= {name: np.bincount(dates, whole[name]) / len(ledgers) for name in ("returns", "gross")}
-    return Ledger(**whole | {"funding": whole["funding"].mean()})
-
-
-class Trade(NamedTuple):
-    """Open trades. Each field is a number, or an array with an entry for each trade."""
-
-    side: Any  # 1, -1 or 0
-    entry: Any  # the mean price
-    stop: Any  # the adverse move from there that fires the stop-loss
-    funded: Any  # `Prices.paid_before` at its last order
-    # A sized trade's share of the full stake, and what its orders have settled, in full stakes
-    stake: Any = 1.0
-    gross: Any = 0.0
-    fees: Any = 0.0
-    funding: Any = 0.0
-
-
-def opened(side: Any, candle: Any, prices: Prices, costs: Costs, stake: Any = 1.0) -> Trade:
-    return Trade(side, prices.opens[candle], costs.stop, prices.paid_before[candle], stake)
-
-
-def resized(trade: Trade, stake: Any, candle: Any, prices: Prices, costs: Costs) -> Trade:
-    """After an order at this candle's open. The stop follows the mean price, but only tightens."""
-    side, price = trade.side, prices.opens[candle]
-    growth = price / trade.entry
-    carried = (prices.paid_through[candle] - trade.funded) / trade.entry
-    sold = (trade.stake - stake) * (trade.stake > stake)
-    kept = trade.stake - sold
-    entry = stake / (kept / trade.entry + (stake - kept) / price)
-    stop = side * (1 - trade.entry * (1 - side * trade.stop) / entry)
-    return Trade(
-        side,
-        entry,
-        np.minimum(stop, costs.stop),
-        prices.paid_before[candle],
-        stake,
-        trade.gross + costs.leverage * sold * side * (growth - 1),
-        trade.fees + costs.leverage * sold * costs.per_order * (1 + growth),
-        trade.funding + costs.leverage * trade.stake * side * carried,
-    )
-
-
-def hold(trade: Trade, candle: Any, prices: Prices, costs: Costs) -> tuple[NDArray, ...]:
-    """Hold trades through one candle each.
-
-    Returns their growth and funding for `profit_ratio`, and which were stopped or liquidated.
-    """
-    side, entry = trade.side, trade.entry
-    growth = prices.opens[candle + 1] / entry
-    paid = prices.paid_through[candle + 1]
-    long = side > 0
-    adverse = side * (1 - np.where(long, prices.lows[candle], prices.highs[candle]) / entry)
-    liquidation = np.where(long, *costs.liquidation)
-    forced = (adverse >= np.minimum(trade.stop, liquidation)) & (side != 0)
-    if forced.any():
-        # The backtester prefers the stop, and fills a candle that lies wholly past it at its open.
-        level = 1 - side * np.where(adverse >= trade.stop, trade.stop, liquidation)
-        best = np.where(long, prices.highs[candle], prices.lows[candle]) / entry
-        level = np.where(side * (level - best) > 0, prices.opens[candle] / entry, level)
-        growth = np.where(forced, level, growth)
-        paid = np.where(forced, prices.paid_through[candle], paid)
-    return growth, (paid - trade.funded) / entry, forced
-
-
-def profit_ratio(trade: Trade, growth: NDArray, carried: Any, costs: Costs, closed: Any) -> NDArray:
-    """Of a trade whose price has grown by this factor, and whose funding is this share of it.
-
-    As in freqtrade, it is over the stake and its fee. An open trade has paid its entry fee only.
-    """
-    fee = trade.side * costs.per_order
-    return costs.leverage * trade.side * ((growth * (1 - fee * closed) - carried) / (1 + fee) - 1)
-
-
-def sized_ratio(trade: Trade, growth: NDArray, carried: Any, costs: Costs, closed: Any) -> NDArray:
-    """As `profit_ratio`, with what earlier orders have settled, and over the full stake."""
-    cost = trade.stake * (1 + trade.side * costs.per_order)
-    settled = trade.gross - trade.fees - trade.funding
-    return settled + cost * profit_ratio(trade, growth, carried, costs, closed)
-
-
-def log_worth(ratio: NDArray) -> NDArray:
-    return np.log(np.maximum(1 + ratio, RUIN))
-
-
-def candle_returns(opens: NDArray) -> NDArray:
-    """The log price change that each candle's action is exposed to: (candles - 2,)."""
-    return np.diff(np.log(opens[1:]))
 
 
 def simulate(table: NDArray, prices: Prices, costs: Costs, levels: int = 0) -> Ledger:
     """Book an action table from a flat start, closing the last trade at the last open."""
-    table = (settle_sized if levels else settle)(table[:-UNREWARDED])
-    restarts = np.arange(len(table)) == 0
-    while True:
-        positions = (walk_sized if levels else walk_settled)(table)
-        held = _Held(exposures(levels)[positions], restarts, prices, costs, sized=levels > 0)
-        cut_short = np.flatnonzero(held.forced & ~held.last)
-        if not len(cut_short):
-            return held.ledger(positions)
-        # After a stop the agent is flat, whatever it chose. A settled table has rejoined its old
-        # course by the time that the trade would have ended, so all trades are cut in one round.
-        after = cut_short[np.unique(held.first.cumsum()[cut_short], return_index=True)[1]] + 1
-        table[after] = table[after, FLAT, None]
-        restarts[after] = True
+    terms = terms_record(costs, sized=levels > 0)
+    return _ledger(settle(table, levels), candle_records(prices), terms, levels)
 
 
 def follow(exposure: NDArray, prices: Prices, fee: float) -> Ledger:
     """Book any target exposure for each candle, with no stop-loss and no liquidation."""
-    exposure, costs = exposure[:-UNREWARDED], Costs(fee, liquidation=(np.inf, np.inf))
-    held = _Held(exposure, np.arange(len(exposure)) == 0, prices, costs, sized=True)
-    return held.ledger(np.sign(exposure).astype(np.int8) % 3)
+    sides = positions_of(np.sign(exposure).astype(int))
+    table = np.column_stack([sides, sides, sides])
+    candles = candle_records(prices)
+    candles["weight"][1:] = np.abs(exposure[:-1])
+    terms = terms_record(Costs(fee, liquidation=(np.inf, np.inf)), sized=True)
+    return _ledger(table, candles, terms, levels=1)
 
 
-class _Held:
-    """The trades that these exposures make, each held through each of its candles."""
+def joined(ledgers: Sequence[Ledger], dates: NDArray | None) -> Ledger:
+    """Combine several pairs' ledgers at equal stakes.
+
+    Returns become the mean by date, and the other arrays hold each pair's in turn. `dates` numbers
+    the date of each row of each ledger, and is None for a single ledger.
+    """
+    if dates is None:
+        (only,) = ledgers
+        return only
+    whole: dict[str, Any] = {
+        field.name: np.hstack([getattr(ledger, field.name) for ledger in ledgers])
+        for field in fields(Ledger)
+    }
+    whole["returns"] = np.bincount(dates, whole["returns"]) / len(ledgers)
+    whole["gross"] = np.bincount(dates, whole["gross"]) / len(ledgers)
+    whole["funding"] = whole["funding"].mean()
+    return Ledger(**whole)
+
+
+def candle_returns(opens: NDArray) -> NDArray:
+    """Return the log price change that each candle's action is exposed to: (candles - 2,)."""
+    return np.diff(np.log(opens[1:]))
+
+
+class Books:
+    """Several markets, laid out once so that many tables can be booked on them.
+
+    A table holds all markets, each from its row in `firsts`. `dates` are as in `joined`.
+    """
 
     def __init__(
-        self, exposure: NDArray, restarts: NDArray, prices: Prices, costs: Costs, *, sized: bool
+        self,
+        markets: Sequence[tuple[Prices, Costs]],
+        firsts: NDArray,
+        dates: NDArray | None,
+        levels: int = 0,
     ) -> None:
-        self.exposure, self.costs = exposure, costs
-        self.ratio = sized_ratio if sized else profit_ratio
-        side, step = np.sign(exposure), np.arange(len(exposure))
-        self.first = first = restarts.copy()  # of its trade, or of its stretch of being flat
-        first[1:] |= side[1:] != side[:-1]
-        self.last = np.append(first[1:], True)[: len(first)]
-        if sized and len(step):
-            ordered = first | (np.diff(exposure, prepend=0) != 0)
-            trades: list[Trade] = []
-            for at, stake in zip(step[ordered].tolist(), np.abs(exposure[ordered]), strict=True):
-                trades.append(
-                    opened(side[at], at + 1, prices, costs, stake)
-                    if first[at]
-                    else resized(trades[-1], stake, at + 1, prices, costs)
-                )
-            self.trade = Trade(*np.array(trades).T[:, ordered.cumsum() - 1])
-        else:
-            self.trade = opened(side, np.maximum.accumulate(step * first) + 1, prices, costs)
-        self.growth, self.carried, self.forced = hold(self.trade, step + 1, prices, costs)
+        rows = [len(prices.opens[:-UNREWARDED]) for prices, _ in markets]
+        self._spans = np.column_stack([firsts, rows])
+        self._terms = np.hstack([terms_record(costs, sized=levels > 0) for _, costs in markets])
+        self._levels = levels
+        self._dates = np.arange(sum(rows)) if dates is None else dates
+        last_prices, _ = markets[-1]
+        self._candles = np.zeros(firsts[-1] + len(last_prices.opens), CANDLE)
+        for first, (prices, _) in zip(firsts, markets, strict=True):
+            self._candles[first : first + len(prices.opens)] = candle_records(prices)
 
-    def ledger(self, positions: Positions) -> Ledger:
-        trade, growth, costs = self.trade, self.growth, self.costs
-        ratios = self.ratio(trade, growth, self.carried, costs, self.last)
-        gross = trade.gross + trade.stake * costs.leverage * trade.side * (growth - 1)
-        worth, ends = log_worth(ratios), np.flatnonzero(self.last & (trade.side != 0))
-        at_exit = Trade(*(field[ends] if np.ndim(field) else field for field in trade))
-        unfunded = self.ratio(at_exit._replace(funding=0.0), growth[ends], 0.0, costs, True)
-        return Ledger(
-            positions=positions,
-            exposure=self.exposure,
-            returns=self._accrued(worth),
-            gross=self._accrued(log_worth(gross)),
-            funding=float((worth[ends] - log_worth(unfunded)).sum()),
-            entries=np.flatnonzero(self.first & (trade.side != 0)),
-            exits=ends + 1,
-            ratios=ratios[ends],
-            unfunded=unfunded,
-            forced=self.forced[ends],
+    def earned(self, table: Table) -> NDArray:
+        """Return `Ledger.earned` for a settled table, as the mean over the markets by date."""
+        _, earned, _ = _book(table, self._candles, self._terms, self._spans, self._levels)
+        by_date = [np.bincount(self._dates, returns) for returns in earned]
+        return np.array(by_date) / len(self._spans)
+
+
+def _ledger(table: Table, candles: NDArray, terms: NDArray, levels: int) -> Ledger:
+    """Book a settled table on one market."""
+    rows = len(table[:-UNREWARDED])
+    positions, earned, closed = _book(table, candles, terms, np.array([[0, rows]]), levels)
+    with_funding = np.maximum(1 + closed["ratio"], RUIN)
+    without_funding = np.maximum(1 + closed["unfunded"], RUIN)
+    return Ledger(
+        positions=positions,
+        exposure=exposures(levels)[positions] * candles["weight"][1 : rows + 1],
+        returns=earned[0],
+        gross=earned[1],
+        funding=float(np.log(with_funding / without_funding).sum()),
+        entries=closed["entry"].copy(),
+        exits=closed["exit"].copy(),
+        ratios=closed["ratio"].copy(),
+        unfunded=closed["unfunded"].copy(),
+        forced=closed["forced"].copy(),
+    )
+
+
+def _book(
+    table: Table, candles: NDArray, terms: NDArray, spans: NDArray, levels: int
+) -> tuple[Positions, NDArray, NDArray]:
+    """Book each market, and return the positions, `Ledger.earned` and the closed trades.
+
+    `spans` has each market's first row in the table and its number of ledger rows. The results
+    hold each market's in turn.
+    """
+    exposure_of = exposures(levels)
+    by_position = np.require(table.T, np.int8, ["C", "W"])
+    # Compiled code checks no index.
+    highest = by_position.view(np.uint8).max(initial=0)
+    has_rows = spans[-1].sum() <= len(table) <= len(candles)
+    has_positions = highest < len(by_position) <= len(exposure_of)
+    if not (has_rows and has_positions):
+        raise ValueError(
+            f"An action table of shape {table.shape}, with positions up to {highest}, does not "
+            f"fit {len(candles)} candles and {len(exposure_of)} positions."
         )
+    rows = spans[:, 1].sum()
+    positions = np.empty(rows, np.int8)
+    gains = np.empty((2, rows))
+    closed = np.empty(rows, _CLOSED)
+    count = _book_markets(by_position, candles, terms, spans, exposure_of, positions, gains, closed)
+    return positions, np.log(gains, out=gains), closed[:count]
 
-    def _accrued(self, worth: NDArray) -> NDArray:
-        """Each candle's part of a trade's running worth."""
-        gains = worth.copy()
-        gains[1:] -= worth[:-1] * ~self.first[1:]
-        return gains
+
+@exact_kernel
+def _book_markets(
+    table: NDArray,
+    candles: NDArray,
+    terms_by_market: NDArray,
+    spans: NDArray,
+    exposure_of: NDArray,
+    positions: NDArray,
+    gains: NDArray,
+    closed: NDArray,
+) -> int:
+    """Fill `positions`, `gains` and `closed`, and return the number of closed trades.
+
+    `table` is (positions, candles). `gains` is (2, rows): the factors by which each row changes
+    the trade's worth, after costs and before them. NumPy is quicker at their logarithms.
+    """
+    trades = np.zeros(len(spans), TRADE)
+    count = 0
+    written = 0  # the rows of earlier markets
+    for market in range(len(spans)):
+        trade = trades[market]
+        terms = terms_by_market[market]
+        first = spans[market, 0]
+        rows = spans[market, 1]
+        held = FLAT
+        net_before = 1.0
+        gross_before = 1.0
+        for row in range(rows):
+            decided = first + row  # the candle whose action this is
+            position = table[held, decided]
+            positions[written + row] = position
+            if position == FLAT:
+                gains[0, written + row] = 1.0
+                gains[1, written + row] = 1.0
+                continue
+
+            fill(trade, exposure_of[position], candles[decided + 1], terms)
+            hold(trade, candles[decided + 1], candles[decided + 2], terms)
+            # The exit fee belongs to a trade's last row, so the next action is read ahead.
+            ends = (
+                trade.forced
+                or row + 1 == rows
+                or not is_kept(trade, exposure_of[table[position, decided + 1]])
+            )
+            ratio = profit_ratio(trade, terms, ends)
+            net = worth_of(ratio)
+            gross = worth_of(gross_ratio(trade, terms))
+            gains[0, written + row] = net / net_before
+            gains[1, written + row] = gross / gross_before
+            net_before = net
+            gross_before = gross
+            held = position
+
+            if ends:
+                closed[count].entry = row + 1 - trade.age
+                closed[count].exit = row + 1
+                closed[count].ratio = ratio
+                closed[count].unfunded = unfunded_ratio(trade, terms)
+                closed[count].forced = trade.forced
+                count += 1
+                # In a settled table, a reversal is also the action from flat.
+                held = FLAT
+                trade.side = 0.0
+                net_before = 1.0
+                gross_before = 1.0
+        written += rows
+    return count

@@ -1,4 +1,4 @@
-"""What a position meets: a pair's prices, and the costs of trading it."""
+"""A pair's prices, and the costs of trading it."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ PRICE_COLUMNS = ("open", "high", "low", "close")
 
 @dataclass(frozen=True)
 class Prices:
+    """The prices and the funding of consecutive candles."""
+
     opens: NDArray  # (candles,), quote currency
     highs: NDArray
     lows: NDArray
@@ -21,7 +23,7 @@ class Prices:
 
     @classmethod
     def from_opens(cls, opens: NDArray) -> "Prices":
-        """Candles without wicks or funding."""
+        """Make candles without wicks or funding, each of which closes at the next open."""
         closes = np.append(opens[1:], opens[-1:])
         funding = np.zeros((len(opens), 2))
         return cls(opens, np.maximum(opens, closes), np.minimum(opens, closes), funding)
@@ -31,44 +33,41 @@ class Prices:
 
     @property
     def arrays(self) -> tuple[NDArray, ...]:
+        """The four fields, in the constructor's order."""
         return self.opens, self.highs, self.lows, self.funding
 
     @cached_property
     def paid_through(self) -> NDArray:
-        return self.funding.sum(axis=1).cumsum()
-
-    @cached_property
-    def paid_before(self) -> NDArray:
-        """freqtrade charges a payment at the moment of entry, as well as one at that of exit."""
-        return self.paid_through - self.funding[:, 1]
-
-    @cached_property
-    def stacked(self) -> NDArray:
-        return np.array([*self.arrays[:3], self.paid_through, self.paid_before], float)
+        """All that a long has paid for each coin, up to and at each open: (candles,)."""
+        return (self.funding[:, 0] + self.funding[:, 1]).cumsum()
 
 
 def first_bad_price(columns: Mapping[str, NDArray]) -> tuple[str, int] | None:
     """Return the column and the row of the earliest price that is not positive and finite."""
     bad_rows = {}
-    for name in (name for name in PRICE_COLUMNS if name in columns):
-        is_bad = ~(np.isfinite(columns[name]) & (columns[name] > 0))
-        if is_bad.any():
-            bad_rows[name] = int(is_bad.argmax())
+    for name in PRICE_COLUMNS:
+        if name in columns:
+            is_bad = ~(np.isfinite(columns[name]) & (columns[name] > 0))
+            if is_bad.any():
+                bad_rows[name] = int(is_bad.argmax())
     return min(bad_rows.items(), key=lambda item: item[1], default=None)
 
 
 def funding_by_candle(candles: NDArray, times: NDArray, payments: NDArray) -> NDArray:
-    """`Prices.funding`, from payments for each coin. Candles and times are in Unix time."""
+    """Return `Prices.funding`, from payments for each coin. Candles and times are in Unix time."""
     funding = np.zeros((len(candles), 2))
     if len(candles):
         inside = (times >= candles[0]) & (times <= candles[-1])
-        row = np.searchsorted(candles, times[inside])
-        np.add.at(funding, (row, (candles[row] == times[inside]).astype(int)), payments[inside])
+        rows = np.searchsorted(candles, times[inside])
+        is_at_open = candles[rows] == times[inside]
+        np.add.at(funding, (rows, is_at_open.astype(int)), payments[inside])
     return funding
 
 
 @dataclass(frozen=True)
 class Costs:
+    """What an order costs, and the limits at which a trade is forced out."""
+
     fee: float  # share of an order's value
     slippage: float = 0.0  # likewise. It is learnt and judged with, but freqtrade books none.
     leverage: float = 1.0
@@ -78,6 +77,7 @@ class Costs:
 
     @property
     def per_order(self) -> float:
+        """The share of an order's value that is lost to the fee and the slippage."""
         return self.fee + self.slippage
 
     @property
@@ -87,4 +87,5 @@ class Costs:
 
     @property
     def booked(self) -> "Costs":
+        """The costs that freqtrade's backtester books, which leave out the slippage."""
         return replace(self, slippage=0.0)

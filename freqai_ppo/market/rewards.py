@@ -24,6 +24,7 @@ Reward = Callable[[Step], NDArray]
 
 
 def checked(rewards: Any, shape: tuple[int, ...]) -> NDArray:
+    """Return a user's rewards as floats, or refuse them if they are misshapen or not finite."""
     values = np.asarray(rewards, float)
     if values.shape != shape:
         raise ValueError(
@@ -37,7 +38,7 @@ def checked(rewards: Any, shape: tuple[int, ...]) -> NDArray:
 
 
 def holding_cost(per_candle: float = 0.00005) -> Reward:
-    """Rent on an open position, so that only a clear signal keeps one."""
+    """Return a reward that charges rent on an open position, for each candle."""
 
     def reward(step: Step) -> NDArray:
         return step.log_return - per_candle * np.abs(step.position)
@@ -46,11 +47,11 @@ def holding_cost(per_candle: float = 0.00005) -> Reward:
 
 
 def drawdown_penalty(weight: float = 0.2) -> Reward:
-    """A loss that deepens a drawdown counts `1 + weight` times."""
+    """Return a reward in which a loss that deepens a drawdown counts `1 + weight` times."""
 
     def reward(step: Step) -> NDArray:
         depth = np.maximum(step.memory.get("depth", 0.0) - step.log_return, 0)
-        deepest = step.memory.get("deepest", 0.0) * (depth > 0)
+        deepest = np.where(depth > 0, step.memory.get("deepest", 0.0), 0.0)
         step.memory.update(depth=depth, deepest=np.maximum(deepest, depth))
         return step.log_return - weight * np.maximum(depth - deepest, 0)
 
@@ -58,7 +59,10 @@ def drawdown_penalty(weight: float = 0.2) -> Reward:
 
 
 def differential_sharpe(rate: float = 0.01) -> Reward:
-    """What the step adds to a moving Sharpe ratio (Moody and Saffell, 1998)."""
+    """Return a reward of what each step adds to a moving Sharpe ratio.
+
+    `rate` is how quickly that ratio forgets. The formula is by Moody and Saffell (1998).
+    """
 
     def reward(step: Step) -> NDArray:
         earned = step.log_return
@@ -66,7 +70,7 @@ def differential_sharpe(rate: float = 0.01) -> Reward:
         square = step.memory.get("square", np.square(earned).mean())
         step.memory["mean"] = mean + rate * (earned - mean)
         step.memory["square"] = square + rate * (earned**2 - square)
-        # The floor keeps a long flat stretch from making the next step's reward enormous.
+        # The floor keeps a long time flat from making the next step's reward enormous.
         variance = np.maximum(square - mean**2, 1e-6)
         return (variance * (earned - mean) - 0.5 * mean * (earned**2 - square)) / variance**1.5
 

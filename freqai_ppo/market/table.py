@@ -1,6 +1,7 @@
 """The action table: a policy's target position on each candle, for each position it may hold.
 
-With sizing, position 2k - 1 is long k steps, and 2k is short k. One step gives the three actions.
+Without sizing, `levels` is 0, and the positions are flat, long and short. With sizing, position
+2k - 1 is long k steps, and 2k is short k steps, up to `levels` steps for the full stake.
 """
 
 from functools import cache
@@ -8,15 +9,82 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-FLAT, LONG, SHORT = 0, 1, 2
-EXPOSURE = np.array([0.0, 1.0, -1.0])  # by position
+from freqai_ppo.compiling import exact_kernel
 
-Table = NDArray[np.int8]  # (candles, 3): the action if flat, if long, if short
+FLAT = 0
+LONG = 1
+SHORT = 2
+EXPOSURE = np.array([0.0, 1.0, -1.0])  # by position, without sizing
+
+Table = NDArray[np.int8]  # (candles, positions): the action if flat, if long, if short, and so on
 Positions = NDArray[np.int8]  # (candles,): the position after each candle's action
 
 
-def settle(table: NDArray) -> Table:
-    """Return the nearest table that freqtrade's four signals can carry out.
+def steps_of(positions: NDArray) -> NDArray:
+    """Return each position's steps of size: above zero for a long, and below for a short."""
+    positions = np.asarray(positions, int)
+    return (positions + 1) // 2 * np.where(positions % 2, 1, -1)
+
+
+def positions_of(steps: NDArray) -> NDArray:
+    """Return the positions that hold these signed steps of size."""
+    return (2 * np.abs(steps) - (steps > 0)).astype(np.int8)
+
+
+def sides_of(positions: NDArray) -> NDArray:
+    """Return FLAT, LONG or SHORT for each position, whatever its size."""
+    return positions_of(np.sign(steps_of(positions)))
+
+
+@cache
+def exposures(levels: int) -> NDArray:
+    """Return the share of the stake that each position holds, below zero for a short."""
+    full_stake = max(levels, 1)
+    return steps_of(np.arange(2 * full_stake + 1)) / full_stake
+
+
+def holdable(levels: int, actions: int) -> NDArray:
+    """Return the positions that can be held. With two actions, there are no shorts."""
+    return np.flatnonzero((exposures(levels) >= 0) | (actions > SHORT))
+
+
+def settle(table: NDArray, levels: int = 0) -> Table:
+    """Return the nearest table that freqtrade's four signals can carry out."""
+    return _settle_sizes(table) if levels else _settle_sides(table)
+
+
+def walk(table: NDArray, levels: int = 0) -> Positions:
+    """Return the positions of following a table from a flat start, with no stop-loss."""
+    positions = np.empty(len(table), np.int8)
+    _walk(np.ascontiguousarray(settle(table, levels)), positions)
+    return positions
+
+
+def without_entries(table: NDArray, levels: int) -> Table:
+    """Return a table that keeps or closes a trade as this one does, and opens none."""
+    table = settle(table, levels)
+    stays_on_side = sides_of(table) == sides_of(np.arange(table.shape[1]))
+    return np.where(stays_on_side, table, FLAT).astype(np.int8)
+
+
+def dead_band(signal: NDArray, enter: float, leave: float, actions: int = 3) -> Table:
+    """Return a table that enters past `enter`, and stays while the signal is past `leave`."""
+    if_flat = np.select([signal > enter, (signal < -enter) & (actions > 2)], [LONG, SHORT], FLAT)
+    if_long = np.where(signal > leave, LONG, if_flat)
+    if_short = np.where(signal < -leave, SHORT, if_flat)
+    return np.column_stack([if_flat, if_long, if_short]).astype(np.int8)
+
+
+@exact_kernel
+def _walk(table: Table, positions: Positions) -> None:
+    position = FLAT
+    for candle in range(len(table)):
+        position = table[candle, position]
+        positions[candle] = position
+
+
+def _settle_sides(table: NDArray) -> Table:
+    """Settle a table of flat, long and short.
 
     freqtrade ignores an entry beside an exit on the same side. And an entry without the opposite
     exit lets its backtester follow a stop-loss with a reversal at that candle's open.
@@ -26,79 +94,25 @@ def settle(table: NDArray) -> Table:
     enter_short = (if_flat == SHORT) & (if_short == SHORT)
     keep_long = (if_long == LONG) | (if_flat == LONG)
     keep_short = (if_short == SHORT) | (if_flat == SHORT)
+
+    def position(is_long: NDArray, is_short: NDArray) -> NDArray:
+        return is_long * np.int8(LONG) + is_short * np.int8(SHORT)  # far quicker than `np.select`
+
     settled = np.empty((len(table), 3), np.int8, order="F")
-    long, short = np.int8(LONG), np.int8(SHORT)
-    settled[:, FLAT] = enter_long * long + enter_short * short
-    settled[:, LONG] = enter_short * short + (keep_long & ~enter_short) * long
-    settled[:, SHORT] = enter_long * long + (keep_short & ~enter_long) * short
+    settled[:, FLAT] = position(enter_long, enter_short)
+    settled[:, LONG] = position(keep_long & ~enter_short, enter_short)
+    settled[:, SHORT] = position(enter_long, keep_short & ~enter_long)
     return settled
 
 
-def walk(table: NDArray) -> Positions:
-    """Follow a table from a flat start."""
-    return walk_settled(settle(table))
+def _settle_sizes(table: NDArray) -> Table:
+    """Settle a sized table, so that all sizes of a side make the smallest size's choice of side.
 
-
-def walk_settled(table: Table) -> Positions:
-    candle = np.arange(1, len(table) + 1, dtype=np.int32)
-    positions = np.zeros(len(table), np.int8)
-    for side in (LONG, SHORT):
-        # In a settled table a side is held while its last entry is later than its last exit.
-        last_entry = np.maximum.accumulate(candle * (table[:, FLAT] == side))
-        last_exit = np.maximum.accumulate(candle * (table[:, side] != side))
-        positions[last_entry > last_exit] = side
-    return positions
-
-
-def steps_of(positions: NDArray) -> NDArray:
-    """Signed steps of size: above zero for a long."""
-    positions = np.asarray(positions, int)
-    return (positions + 1) // 2 * np.where(positions % 2, 1, -1)
-
-
-def positions_of(steps: NDArray) -> NDArray:
-    return (2 * np.abs(steps) - (steps > 0)).astype(np.int8)
-
-
-def sides_of(positions: NDArray) -> NDArray:
-    return positions_of(np.sign(steps_of(positions)))
-
-
-@cache
-def exposures(levels: int) -> NDArray:
-    """By position: the share of the stake that it holds, below zero for a short."""
-    return steps_of(np.arange(2 * max(levels, 1) + 1)) / max(levels, 1)
-
-
-def walk_sized(table: Table) -> Positions:
-    """Follow a settled table from a flat start."""
-    position = FLAT
-    return np.array([position := row[position] for row in table.tolist()], np.int8)
-
-
-def settle_sized(table: NDArray) -> Table:
-    """freqtrade's signals know a trade's side but not its size, so all sizes share one decision.
-
-    The smallest size makes it. A trade that is kept has at least one step, and a reversal takes the
-    size of an entry.
+    freqtrade's signals know a trade's side but not its size. A trade that is kept has at least one
+    step, and a reversal takes the size of an entry.
     """
-    sides = settle(sides_of(table[:, :3]))
-    held = sides_of(np.arange(table.shape[1]))
-    side = sides[:, held]
-    wanted = np.where(side == held, table, table[:, [FLAT]])
-    smallest = np.array([FLAT, LONG, SHORT], np.int8)[side]
-    return np.where(sides_of(wanted) == side, wanted, smallest).astype(np.int8)
-
-
-def without_entries(table: NDArray, levels: int) -> Table:
-    """A trade is kept or closed as the table says, and none is opened."""
-    table = (settle_sized if levels else settle)(table)
-    return table * (sides_of(table) == sides_of(np.arange(table.shape[1])))
-
-
-def dead_band(signal: NDArray, enter: float, leave: float, actions: int = 3) -> Table:
-    """Enter where the signal passes `enter`, and stay while it is above `leave` in one's favour."""
-    if_flat = np.select([signal > enter, (signal < -enter) & (actions > 2)], [LONG, SHORT], FLAT)
-    if_long = np.where(signal > leave, LONG, if_flat)
-    if_short = np.where(signal < -leave, SHORT, if_flat)
-    return np.column_stack([if_flat, if_long, if_short]).astype(np.int8)
+    held_side = sides_of(np.arange(table.shape[1]))
+    side = _settle_sides(sides_of(table[:, :3]))[:, held_side]
+    wanted = np.where(side == held_side, table, table[:, [FLAT]])
+    # A side's number is also that of its smallest position.
+    return np.where(sides_of(wanted) == side, wanted, side).astype(np.int8)

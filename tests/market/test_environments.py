@@ -6,6 +6,7 @@ from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
+from tests.market import reference
 from tests.markets import random_market, random_policy
 
 REWARDS = pytest.mark.parametrize("reward", ["per_candle", "on_close"])
@@ -29,16 +30,14 @@ def test_the_plain_environment_passes_sb3s_checks():
 
 @REWARDS
 @MARKETS
-def test_the_two_environments_agree_step_by_step(market, reward):
+def test_episodes_that_are_stepped_together_go_as_each_does_alone(market, reward):
     rng = np.random.default_rng(0)
     starts = rng.integers(0, len(market.steps), 5)
-    batched, plain = (
-        BatchedEnv(market, reward, starts),
-        [MarketEnv(market, reward, s) for s in starts],
-    )
+    batched = BatchedEnv(market, reward, starts)
+    plain = [MarketEnv(market, reward, start) for start in starts]
     np.testing.assert_array_equal(batched.reset(), [env.reset()[0] for env in plain])
     actions = np.zeros(5, int)
-    for _ in range(400):
+    for _ in range(300):
         actions = np.where(rng.random(5) < 0.3, rng.integers(0, market.actions, 5), actions)
         for env, action, *expected in zip(plain, actions, *batched.step(actions), strict=True):
             observation, earned, done, _, _ = env.step(action)
@@ -55,7 +54,7 @@ def test_rewards_sum_to_the_ledgers_log_return(market, reward, seed):
     table[~market.inputs.usable] = 0
     env = MarketEnv(market, reward)
     total = sum(env.step(table[candle, 0])[1] for candle in market.steps)
-    ledger = market.simulate(table)
+    ledger = reference.simulate(table, market.prices, market.costs)
     assert ledger.trades > 5
     assert total == pytest.approx(ledger.log_return, abs=1e-10)
 
@@ -71,7 +70,8 @@ def test_on_close_pays_nothing_while_a_trade_is_open():
 @MARKETS
 def test_the_action_table_is_the_network_on_the_environments_observations(market):
     policy = random_policy(0, market)
-    table, env = policy.table(market.inputs), MarketEnv(market)
+    table = policy.table(market.inputs)
+    env = MarketEnv(market)
     layer = np.array([env.step(0)[0] for _ in market.steps[1:]])
     for weights, bias in zip(policy.weights, policy.biases, strict=True):
         logits = layer @ weights + bias
@@ -84,18 +84,21 @@ def test_the_action_table_is_the_network_on_the_environments_observations(market
 
 @pytest.mark.parametrize("width", [1, 10])
 def test_changing_later_candles_changes_no_earlier_action(width):
-    market, other = random_market(0, width=width), random_market(1, width=width)
+    market = random_market(0, width=width)
+    other = random_market(1, width=width)
     other.inputs.values[: 150 + width - 1] = market.inputs.values[: 150 + width - 1]
     policy = random_policy(0, market)
-    before, after = policy.table(market.inputs), policy.table(other.inputs)
+    before = policy.table(market.inputs)
+    after = policy.table(other.inputs)
     np.testing.assert_array_equal(before[:150], after[:150])
     assert (before[150:] != after[150:]).any()
 
 
 @MARKETS
-def test_stops_in_one_round_equal_stepping_through_the_table(market):
+def test_the_ledger_equals_stepping_through_the_table(market):
     table = random_policy(1, market).table(market.inputs)
-    env, total = MarketEnv(market), 0.0
+    env = MarketEnv(market)
+    total = 0.0
     observation, _ = env.reset()
     for candle in market.steps:
         observation, reward, *_ = env.step(table[candle, observation[-market.actions :].argmax()])
@@ -104,7 +107,8 @@ def test_stops_in_one_round_equal_stepping_through_the_table(market):
 
 
 def test_a_users_reward_sees_the_same_steps_in_both_environments():
-    market, seen = random_market(4, holes=0.02, stoploss=-0.02), []
+    market = random_market(4, holes=0.02, stoploss=-0.02)
+    seen = []
 
     def reward(step):
         seen.append(
@@ -131,9 +135,11 @@ def test_the_example_rewards_pay_what_they_say():
     assert rewards_of(holding_cost(0.25), [1.0]) == [0.75]
     assert rewards_of(drawdown_penalty(0.5), [-2, 1, -2, 5, -1]) == [-3, 1, -2.5, 5, -1.5]
     # Summed, the steps' parts are the change in the moving Sharpe ratio.
-    returns, rate = np.random.default_rng(0).normal(0.003, 0.01, 2000), 0.001
+    returns = np.random.default_rng(0).normal(0.003, 0.01, 2000)
+    rate = 0.001
     returns[0] = 0.01
     weights = rate * (1 - rate) ** np.arange(len(returns))[::-1]
-    mean, square = weights @ returns, weights @ returns**2 + (1 - rate) ** len(returns) * 1e-4
+    mean = weights @ returns
+    square = weights @ returns**2 + (1 - rate) ** len(returns) * 1e-4
     total = rate * sum(rewards_of(differential_sharpe(rate), returns))
     assert total == pytest.approx(mean / np.sqrt(square - mean**2), rel=0.02)

@@ -8,7 +8,8 @@ from harness.planted import planted_market
 
 def test_the_64_feature_market_has_the_stated_statistics():
     market = planted_market(0)
-    returns, features = candle_returns(market.opens), market.features[:-2]
+    returns = candle_returns(market.opens)
+    features = market.features[:-2]
     signal = features[:, market.planted] @ [3, 2, 1]
     assert market.features.shape == (20_000, 64)
     assert returns.std() == pytest.approx(0.003, rel=0.02)

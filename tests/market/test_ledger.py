@@ -57,7 +57,8 @@ def test_a_gap_past_the_stop_fills_at_the_open():
 
 
 def test_funding_is_paid_at_both_ends_of_a_trade_and_between_candles():
-    times, payments = np.array([0, 10, 15, 30, 40]), np.array([50.0, 1, 2, 4, 50])
+    times = np.array([0, 10, 15, 30, 40])
+    payments = np.array([50.0, 1, 2, 4, 50])
     flat = np.full(5, 100.0)
     prices = Prices(flat, flat, flat, funding_by_candle(np.arange(5) * 10, times, payments))
     for side, ratio in ((1, -0.07), (2, 0.07)):

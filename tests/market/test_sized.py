@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from freqai_ppo.market.batched import SizedEnv
+from freqai_ppo.market.batched import BatchedEnv
 from freqai_ppo.market.ledger import follow, simulate
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import exposures, positions_of, settle, settle_sized, sides_of
+from freqai_ppo.market.table import exposures, positions_of, settle, sides_of
 from tests.markets import random_market
 
 
@@ -35,10 +35,10 @@ def test_any_exposure_is_booked_as_a_sized_trade():
 
 
 def test_every_size_of_a_side_shares_that_sides_signals():
-    table = settle_sized(np.random.default_rng(0).integers(0, 9, (500, 9)))
+    table = settle(np.random.default_rng(0).integers(0, 9, (500, 9)), 4)
     sides = sides_of(table)
     np.testing.assert_array_equal(sides, settle(sides[:, :3])[:, sides_of(np.arange(9))])
-    np.testing.assert_array_equal(settle_sized(table), table)
+    np.testing.assert_array_equal(settle(table, 4), table)
 
 
 @pytest.mark.parametrize("costs", [{}, {"leverage": 3, "stoploss": -0.06, "funding": 0.002}])
@@ -47,6 +47,6 @@ def test_rewards_sum_to_the_ledgers_log_return(costs):
     rng = np.random.default_rng(0)
     steps = rng.choice([-1, 1], 30).repeat(10) * rng.integers(0, 5, 150).repeat(2)
     table = (positions_of(steps) * market.inputs.usable)[:, None].repeat(9, axis=1)
-    env = SizedEnv(market, np.zeros(1, int), aversion=0)
+    env = BatchedEnv(market, "per_candle", np.zeros(1, int))
     total = sum(env.step(exposures(4)[table[candle, :1]])[1].item() for candle in market.steps)
     assert total == pytest.approx(market.simulate(table).log_return, abs=1e-10)

@@ -20,8 +20,10 @@ def test_settling_twice_changes_nothing():
 
 def test_walk_equals_reading_the_table_candle_by_candle():
     table = np.random.default_rng(0).integers(0, 3, (2000, 3))
-    position, expected = FLAT, []
+    position = FLAT
+    expected = []
     for row in settle(table):
-        expected.append(position := row[position])
+        position = row[position]
+        expected.append(position)
     assert {FLAT, LONG, SHORT} == set(expected)
     np.testing.assert_array_equal(walk(table), expected)
