@@ -49,16 +49,20 @@ BOT_NICENESS = 10  # a bot's workers give way to its trading loop
 
 
 class PPOModel(BaseReinforcementLearningModel):
-    """Trains several PPO members on each window, and trades them if `trade_when` allows.
+    """The FreqAI model, which trains several PPO members on each window and trades the best.
 
-    docs/architecture.md says which of FreqAI's methods it replaces, and why.
+    A subclass may set the attributes below, and override `fit`.
     """
 
-    # For a subclass to set, as is `fit`: see docs/customising.md.
+    # A function from a `Step` to its rewards. Without one, the reward is log return after costs.
     reward: ClassVar[Reward | None] = None
+    # The columns of the strategy's frame that the reward reads from `step.columns`.
     reward_columns: ClassVar[Sequence[str]] = ()
+    # A subclass of `MarketEnv` with its own `calculate_reward`, in place of `reward`.
     MyRLEnv = MarketEnv  # type: ignore[assignment]
+    # SB3 callbacks. Each PPO run gets copies of its own, in its worker process.
     callbacks: ClassVar[Sequence[BaseCallback]] = ()
+    # Functions that are called with each window's `Training`, once its agent is stored.
     hooks: ClassVar[Sequence[Hook]] = ()
 
     def __init__(self, **kwargs: Any) -> None:
@@ -98,7 +102,11 @@ class PPOModel(BaseReinforcementLearningModel):
         self.backtest = Backtest(self.loop, self.fitter(), self.frozen, self._vetting, console)
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
-        """Train one window. What it returns is stored and traded."""
+        """Train one window, and return the agent that is then stored and traded.
+
+        `data_dictionary` has FreqAI's usual keys, to be read but not changed. An override calls
+        `super().fit`, and returns that agent or a copy of it.
+        """
         window = window_of(data_dictionary)
         members = self.trainer.train(window, data_dictionary["previous"])
         policy = combine(members, window)

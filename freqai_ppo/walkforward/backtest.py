@@ -1,11 +1,11 @@
 """A backtest's track record and screen, and the summary that ends it."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -39,35 +39,36 @@ def splits_between(
 ) -> list[Split]:
     """Cut a timerange as FreqAI does. No window starts before `earliest`."""
     period = timedelta(seconds=int(settings.freqai.backtest_period_days * DAY))
-    firsts = list(takewhile(lambda first: first < end, (start + n * period for n in count())))
-    return [
-        Split(
-            settings.window_start(s, earliest), s, min(s + period, end), f"window {n}/{len(firsts)}"
-        )
-        for n, s in enumerate(firsts, 1)
-    ]
+    periods = math.ceil((end - start) / period)
+    splits = []
+    for number in range(periods):
+        first = start + number * period
+        window_start = settings.window_start(first, earliest)
+        label = f"window {number + 1}/{periods}"
+        splits.append(Split(window_start, first, min(first + period, end), label))
+    return splits
 
 
 def screened_rows(data: PairData, splits: Sequence[Split]) -> PairData:
-    """All that an agent learns from or trades."""
+    """Return the rows that some agent of these splits learns from or trades."""
     return data.between(splits[0].start, splits[-1].until)
 
 
 def written(settings: Settings) -> dict[str, Any]:
-    """The keys of the `freqai` block that the user gave, and that have an effect."""
+    """Return the keys of the `freqai` block that the user gave, and that have an effect."""
     return settings.freqai.model_dump(
         mode="json", exclude={"enabled", "identifier"}, exclude_unset=True, warnings=False
     )
 
 
 def origin_of(settings: Settings, others: Mapping[str, Any], **names: str) -> Origin:
-    """`others` are settings from outside the `freqai` block."""
-    own = dict(flattened(written(settings))) | dict(others)
-    return Origin(0, **names, made=int(time.time()), settings=own)
+    """Return what made a run. `others` are settings from outside the `freqai` block."""
+    all_settings = dict(flattened(written(settings))) | dict(others)
+    return Origin(0, **names, made=int(time.time()), settings=all_settings)
 
 
 class Recording:
-    """Collects a backtest's paper trades, then stores the run and writes its report."""
+    """Collect a backtest's paper trades, then store the run and write its report."""
 
     def __init__(self, loop: WalkForward, progress: Progress) -> None:
         assert loop.store
@@ -81,27 +82,32 @@ class Recording:
 
     @property
     def windows(self) -> list[OutOfSample]:
+        """What each agent did on each pair so far."""
         return list(self._traded.values())
 
     def add(self, agent: Agent, panel: Panel, split: Split) -> None:
-        """What the agent does on the candles that it trades."""
-        loop, tracks = self._loop, self._tracks
-        panel = panel.trading_in(split).each(
-            lambda d: d.cut(d.before(split.start), d.before(split.until) + UNREWARDED)
-        )
-        ordered = panel.each(lambda data: data.in_order(agent.features))
-        about, evaluator = (ordered, split.end, split.until), evaluator_of(loop.features, agent)
-        key = traded_key(agent.record, evaluator.method, *about)
-        paths = [tracks.traded_path(data.spec.pair, split.end, key) for data in panel]
-        if len(traded := list(filter(None, map(tracks.traded, paths)))) < len(paths):
-            traded = loop.trainer.pool().call(partial(evaluator.traded, agent, *about))
-        for path, window, data in zip(paths, traded, ordered, strict=True):
-            if not window.reasons:  # it is new, or from a release that stored none
+        """Paper-trade an agent on the candles after its window, and measure importance there."""
+
+        def needed_rows(data: PairData) -> PairData:
+            rows = data.cut(data.before(split.start), data.before(split.until) + UNREWARDED)
+            return rows.in_order(agent.features)
+
+        panel = panel.trading_in(split).each(needed_rows)
+        evaluator = evaluator_of(self._loop.features, agent)
+        key = traded_key(agent.record, evaluator.method, panel, split.end, split.until)
+        paths = [self._tracks.traded_path(data.spec.pair, split.end, key) for data in panel]
+        traded = list(filter(None, map(self._tracks.traded, paths)))
+        if len(traded) < len(paths):  # else an earlier run has stored them all
+            trade = partial(evaluator.traded, agent, panel, split.end, split.until)
+            traded = self._loop.trainer.pool().call(trade)
+        for path, window, data in zip(paths, traded, panel, strict=True):
+            if not window.reasons:
                 window = replace(window, reasons=evaluator.reasons(agent, data, window))
-                tracks.save_traded(path, window)
+                self._tracks.save_traded(path, window)
             self._traded[path] = window
 
     def screen(self, panel: Panel, splits: Sequence[Split]) -> None:
+        """Add a panel's rows to the screen of the features."""
         for data in panel:
             self._screener.add(screened_rows(data, splits))
 
@@ -135,12 +141,13 @@ class Recording:
         )
 
     def publish(self, track: TrackRecord) -> tuple[TrackRecord, Path]:
-        """Store the run, log its summary and write its page. Returns it, with its file."""
+        """Store the run, log its summary and write its page. Return the run, and its file."""
         settings = self._loop.settings.rl
         self.store.keep_last(window.record for window in track.windows)
         track, run = self._tracks.save_backtest(track, list(self._traded))
-        for entry in track.gate.changes if settings.trade_when == RECORD else ():
-            logger.info(change_sentence(track.gate, entry, track.wallets[0]))
+        if settings.trade_when == RECORD:
+            for entry in track.gate.changes:
+                logger.info(change_sentence(track.gate, entry, track.wallets[0]))
         trained = self.progress.trained
         work = f"{trained} trained, {len(track.trainings) - trained} reused"
         work = "a frozen agent" if settings.frozen else work

@@ -13,28 +13,30 @@ from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.errors import UserError
 
 
-class _Later(partial):
-    """An entry that has not been read."""
+class _Unread(partial):
+    """An entry that is made when it is first read."""
 
 
-class _Dictionary(UserDict):
-    """Its frames are made when they are read: for a shared agent, they copy every pair's rows."""
+class _LazyDictionary(UserDict):
+    """A dictionary whose frames are made when read: a shared agent's copy every pair's rows."""
 
     def __getitem__(self, key: str) -> Any:
-        if isinstance(self.data[key], _Later):
+        if isinstance(self.data[key], _Unread):
             self.data[key] = self.data[key]()
         return self.data[key]
 
 
 def dictionary_of(window: Window, previous: Agent | None = None) -> dict[str, Any]:
-    found = _Dictionary(window=window, previous=previous)
+    """Return the `data_dictionary` of a window. `previous` is the agent to go on from."""
+    dictionary = _LazyDictionary(window=window, previous=previous)
     for part, panel in (("train", window.training), ("test", window.validation)):
         for kind in ("features", "labels", "weights", "dates", "pairs"):
-            found[f"{part}_{kind}"] = _Later(_entry, kind, panel, window.config.levels)
-    return cast(dict[str, Any], found)
+            dictionary[f"{part}_{kind}"] = _Unread(_entry, kind, panel, window.config.levels)
+    return cast(dict[str, Any], dictionary)
 
 
 def _entry(kind: str, panel: Panel, levels: int) -> Any:
+    """Return one kind of entry, with a row for each of a panel's usable candles."""
     counts = [int(data.usable.sum()) for data in panel]
     match kind:
         case "features":
@@ -46,15 +48,20 @@ def _entry(kind: str, panel: Panel, levels: int) -> Any:
         case "dates":
             dates = [pd.Series(data.dates[data.usable], name="date") for data in panel]
             return pd.concat(dates, ignore_index=True)
-    pairs = pd.Series([data.spec.pair for data in panel], name="pair")
-    return pairs.repeat(counts).reset_index(drop=True)
+        case _:
+            pairs = pd.Series([data.spec.pair for data in panel], name="pair")
+            return pairs.repeat(counts).reset_index(drop=True)
 
 
 def window_of(data_dictionary: dict[str, Any]) -> Window:
-    """An agent learns from the window's candles, so an edit to a frame must not pass unseen."""
-    window, entries = data_dictionary["window"], getattr(data_dictionary, "data", data_dictionary)
+    """Return the window of a `data_dictionary`, and refuse one whose features were edited.
+
+    An agent learns from the window's candles, so such an edit would have no effect.
+    """
+    window = data_dictionary["window"]
+    entries = getattr(data_dictionary, "data", data_dictionary)  # so that nothing is made
     for key, panel in (("train_features", window.training), ("test_features", window.validation)):
-        if not (isinstance(entries[key], _Later) or panel.usable_features.equals(entries[key])):
+        if not (isinstance(entries[key], _Unread) or panel.usable_features.equals(entries[key])):
             raise UserError(
                 f'fit has changed data_dictionary["{key}"], which is there to be read. Change '
                 "features in the strategy, or list them in rl_config.exclude_features."

@@ -1,6 +1,5 @@
 """What runs after each training, once its agent is safely stored."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,10 +25,13 @@ from freqai_ppo.workers.ray_pool import RayPool
 
 @dataclass(frozen=True)
 class Training:
-    """What a hook is given. Names that begin with an underscore may change in any release."""
+    """One window's finished training, which is what a hook is given.
 
-    agent: Agent
-    reused: bool  # whether a backtest found the agent stored
+    Names that begin with an underscore may change in any release.
+    """
+
+    agent: Agent  # The agent that will trade.
+    reused: bool  # Whether a backtest found the agent stored, and so did not train it.
     _window: Window
     _settings: Settings
     _features: Features
@@ -39,85 +41,113 @@ class Training:
 
     @property
     def record(self) -> Record:
+        """The pair, dates and verdict of this training, and its feature importance."""
         return self.agent.record
 
     @property
     def folder(self) -> Path:
-        """The agent's own, which holds `best_model.zip`."""
+        """The agent's folder, which holds `best_model.zip`."""
         return self._store.path_of(self.record).parent
 
     @cached_property
     def training_frame(self) -> DataFrame:
-        """`date`, `open`, `high`, `low`, the unscaled features, and for a shared agent `pair`."""
+        """The rows that PPO learnt from.
+
+        The columns are `date`, `open`, `high`, `low`, the unscaled features, and for a shared
+        agent `pair`.
+        """
         return self._frame(self._window.training)
 
     @cached_property
     def validation_frame(self) -> DataFrame:
+        """The rows that chose the checkpoint and gave the verdict, with the same columns."""
         return self._frame(self._window.validation)
 
     def _frame(self, panel: Panel) -> DataFrame:
         if not self.record.pairs:
             return panel.pairs[0].frame()
-        return concat([d.frame().assign(pair=d.spec.pair) for d in panel], ignore_index=True)
+        frames = [data.frame().assign(pair=data.spec.pair) for data in panel]
+        return concat(frames, ignore_index=True)
 
 
 Hook = Callable[[Training], object]  # a built-in one may return a fuller record
 
 
 def run_hooks(hooks: Sequence[Hook], training: Training) -> Agent:
+    """Call each hook, and return the agent with its fullest record. A failure is only logged."""
     for hook in hooks:
         try:
-            if isinstance(record := hook(training), Record):
-                training = replace(training, agent=replace(training.agent, record=record))
+            result = hook(training)
         except Exception:
             name = getattr(hook, "__name__", type(hook).__name__)
             pair = training.record.pair
             logger.exception("%s: the hook %s failed. The agent is kept.", pair, name)
+            continue
+        if isinstance(result, Record):
+            training = replace(training, agent=replace(training.agent, record=result))
     return training.agent
 
 
 def built_in_hooks(settings: Settings) -> list[Hook]:
-    baseline = [train_baseline] if settings.rl.baseline else []
-    page = [plot_importance] if settings.freqai.feature_parameters.plot_feature_importances else []
-    return [*baseline, report_importance, write_record, *page]
+    """Return the hooks that these settings ask for, which run before any of the user's."""
+    hooks: list[Hook] = [report_importance, write_record]
+    if settings.rl.baseline:
+        hooks.insert(0, train_baseline)
+    if settings.freqai.feature_parameters.plot_feature_importances:
+        hooks.append(plot_importance)
+    return hooks
 
 
 def report_importance(training: Training) -> Record:
-    record, settings, window = training.record, training._settings.rl, training._window
-    panel, evaluator = window.validation, evaluator_of(training._features, training.agent)
-    if record.importance_method != evaluator.method:
+    """Log the verdict and which features the agent relies on, and return the record with them."""
+    record = training.record
+    settings = training._settings.rl
+    window = training._window
+    evaluator = evaluator_of(training._features, training.agent)
+    if record.importance_method != evaluator.method:  # else a stored agent has brought it along
         earlier = window.training.sample()
-        record = training._pool().call(partial(evaluator.validated, training.agent, panel, earlier))
-    label = window.split.label + " (reused)" * training.reused
+        measure = partial(evaluator.validated, training.agent, window.validation, earlier)
+        record = training._pool().call(measure)
+    label = window.split.label
+    if training.reused:
+        label += " (reused)"
+    table = window_table(record, settings.trade_when, settings.importance.top, label)
     if training._brief:
         logger.info(window_line(record, label))
-    table = window_table(record, settings.trade_when, settings.importance.top, label)
-    logger.log(logging.DEBUG if training._brief else logging.INFO, table)
-    if warning := leak_warning(record):
+        logger.debug(table)
+    else:
+        logger.info(table)
+    warning = leak_warning(record)
+    if warning:
         logger.warning(warning)
     return record
 
 
 def write_record(training: Training) -> None:
+    """Store the training's record as JSON."""
     training._store.save_record(training.record)
 
 
 def plot_importance(training: Training) -> None:
+    """Write a page with the window's feature importance, beside its record."""
     from freqai_ppo.report.html import plotly_script
     from freqai_ppo.report.page import window_page
 
     record = training.record
     path = training._store.record_path(record.pair, record.window.end).with_suffix(".html")
-    if not (script := path.with_name("plotly.min.js")).exists():
+    script = path.with_name("plotly.min.js")
+    if not script.exists():
         write_atomically(script, plotly_script())
     top = training._settings.freqai.feature_parameters.plot_feature_importances
     write_atomically(path, window_page(record, top))
 
 
 def train_baseline(training: Training) -> Record:
+    """Train LightGBM on the same rows, and return the record with its validation result."""
     from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
 
-    record, window = training.record, training._window
+    record = training.record
+    window = training._window
     data = window.training.pairs[0]
     columns = training._features.columns(data.spec.pair, data.names)
     categorical = training._features.categorical(data.spec.pair, data.names)

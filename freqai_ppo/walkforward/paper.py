@@ -12,8 +12,9 @@ from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 
 def unfit(agent: Agent, data: PairData) -> str:
-    """Why these are not the features that it learnt from, as far as they reach back to show it."""
-    if misfit := agent.misfit(data.spec, data.names, data.width):
+    """Say how these rows differ from those that an agent learnt from, or return "" if they fit."""
+    misfit = agent.misfit(data.spec, data.names, data.width)
+    if misfit:
         return misfit
     seen = data.in_order(agent.features).cut(0, data.before(agent.record.window.end))
     moved = agent.drifted(data.spec.pair, seen.features[-1]) if len(seen.dates) else []
@@ -21,14 +22,19 @@ def unfit(agent: Agent, data: PairData) -> str:
 
 
 def paper_traded(agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:
-    found = []
+    """Return what an agent does on each pair's candles after its training."""
+    traded = []
     for data in panel.trading_in(split):
         features = data.between(split.end, split.until).in_order(agent.features).features
         table = agent.policy.table(agent.inputs(features))
-        found.append(out_of_sample(agent.record, data, split.end, table, data.spec.levels))
-    return found
+        traded.append(out_of_sample(agent.record, data, split.end, table, data.spec.levels))
+    return traded
 
 
 def walked(loop: WalkForward, fit: Fit, folds: Iterable[Fold]) -> list[OutOfSample]:
+    """Train an agent on each fold, and return what they all did afterwards."""
+    traded = []
     with closing(loop.agents(folds, fit)) as agents:
-        return [window for each in agents for window in paper_traded(*each)]
+        for agent, panel, split in agents:
+            traded += paper_traded(agent, panel, split)
+    return traded

@@ -56,7 +56,7 @@ def _last_candle(track: TrackRecord) -> int:
 
 
 def _call_on_candle(candle: int, action: Callable[[], None], strategy: IStrategy) -> None:
-    """Call it once, when the backtester comes to this Unix time."""
+    """Call `action` once, when the backtester comes to this Unix time."""
     callback = strategy.bot_loop_start
 
     def bot_loop_start(current_time: datetime, **others: Any) -> None:
@@ -69,6 +69,7 @@ def _call_on_candle(candle: int, action: Callable[[], None], strategy: IStrategy
 
 
 def _fail(error: UserError) -> None:
+    """End a command with an error. Under FreqUI's server, only log it."""
     if ends_with_process():
         stop_bot(error)
     logger.error(error)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, partial
+from typing import Any
 
 from freqtrade.enums import CandleType
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
@@ -43,6 +44,7 @@ class PanelLoader:
         self._maker = FeatureMaker(strategy)
         # By pair and date, the columns that its feature methods leave in the strategy's frame
         self._left_columns: Frames = {}
+        self._assigned: dict[str, dict[str, Any]] = {}  # by pair, what those set on the strategy
         self.splits = splits_of(strategy, loop.settings)
 
     def pairs(self) -> Iterator[tuple[DataFrame, PairData]]:
@@ -56,6 +58,7 @@ class PanelLoader:
             if features:
                 data = self._arrays(pair, features)
                 self._left_columns[pair] = self._left_by(features, pair)
+                self._assigned[pair] = features.assigned
                 self._on_frame(pair, features.frame)
                 yield features.frame, data
         self._loop.lacks.say()
@@ -81,19 +84,16 @@ class PanelLoader:
     def returned_frame(self, given: DataFrame, pair: str) -> DataFrame:
         """Return what `freqai.start` gives back for this frame, but for the predictions."""
         left = self._left_columns.get(pair)
-        if left is None or not self._is_enough(left, given):
+        # With a short `history_days`, the loaded rows begin later than freqtrade's.
+        if left is None or not (left.empty or given["date"].isin(left.index).all()):
             frame = self._maker.in_turn(given, pair, find_gaps(given, pair, self._strategy))
             return returned_frame(frame, pair, self._loop)
+        vars(self._strategy).update(self._assigned[pair])
         frame = given[[name for name in given.columns if _stays(name)]]
         if left.empty:
             return frame
         rows = left.loc[given["date"]].set_axis(given.index)
         return concat([frame.drop(columns=rows.columns, errors="ignore"), rows], axis=1)
-
-    def _is_enough(self, left: DataFrame, given: DataFrame) -> bool:
-        """Say whether these columns can stand in for running the feature methods again."""
-        covers_dates = left.empty or given["date"].isin(left.index).all()
-        return covers_dates and not self._maker.assigns_attributes
 
     def _features(self, pair: str) -> PairFeatures | None:
         """Make a pair's features, unless it has no candles for these splits."""

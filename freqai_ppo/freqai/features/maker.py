@@ -37,6 +37,7 @@ class PairFeatures(NamedTuple):
     given: DataFrame  # what the strategy hands to `freqai.start`
     frame: DataFrame  # the same rows, with the features
     gaps: Sequence[Gap]  # in the other series that the features are made from
+    assigned: dict[str, Any]  # the attributes that the feature methods set on the strategy's copy
 
 
 class FeatureMaker:
@@ -52,8 +53,6 @@ class FeatureMaker:
         self._correlated = Correlated()
         # What earlier pairs have assigned to the strategy's attributes, for later ones to read
         self._assigned: dict[str, Any] = {}
-        # Whether the feature methods assign attributes, which the running strategy then lacks
-        self.assigns_attributes = False
 
     def from_candles(self, candles: DataFrame, pair: str, gaps: Sequence[Gap]) -> PairFeatures:
         """Make a pair's features from the candles that freqtrade holds."""
@@ -97,8 +96,8 @@ class FeatureMaker:
             check_handed(strategy_copy, pair, dataframe)
             before_features = dict(vars(strategy_copy))
             frame = self._feature_frame(strategy_copy, dataframe, pair, gaps)
-            made.append(PairFeatures(dataframe.copy(), frame, gaps))
-            self.assigns_attributes |= bool(_assigned_since(before_features, strategy_copy))
+            assigned = _assigned_since(before_features, strategy_copy)
+            made.append(PairFeatures(dataframe.copy(), frame, gaps, assigned))
             self._assigned |= _assigned_since(untouched, strategy_copy)
             # Nothing is predicted yet. So the rest of the method gets no rows, and leaves no trace.
             detach_containers(strategy_copy)

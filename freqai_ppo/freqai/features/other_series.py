@@ -25,13 +25,13 @@ _EXPANDING = ("feature_engineering_expand_all", "feature_engineering_expand_basi
 
 
 class NoSeriesError(TooEarlyError):
-    """A bot's training goes on without the pair, and tries again."""
+    """A series that features are made from has no candles. A bot's training tries again later."""
 
-    def __init__(self, pair: str, timeframe: str, own: str, since: datetime) -> None:
+    def __init__(self, pair: str, timeframe: str, traded_pair: str, since: datetime) -> None:
         self.pair = pair
-        entry = (
-            f"{timeframe} off include_timeframes" if pair == own else "it off include_corr_pairlist"
-        )
+        entry = "it off include_corr_pairlist"
+        if pair == traded_pair:
+            entry = f"{timeframe} off include_timeframes"
         super().__init__(
             f"{printable(pair)} has no {timeframe} candles for these dates, and features are made "
             f"from them. Take {entry}, or run: {download(pair, timeframe, since)}"
@@ -39,6 +39,7 @@ class NoSeriesError(TooEarlyError):
 
 
 def download(pair: str, timeframe: str, since: datetime, *more: str) -> str:
+    """Return the command that downloads a series from a date on."""
     dates = ("--timerange", f"{since:%Y%m%d}-")
     return command_line(["freqtrade", "download-data", "-p", pair, "-t", timeframe, *dates, *more])
 
@@ -87,7 +88,10 @@ def find_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> list[Gap]:
 
 
 def declared_series(strategy: IStrategy) -> list[PairWithTimeframe]:
-    """Of prices. A backtest never asks for these, so the strategy may well fail to say."""
+    """Return the series of prices that a strategy declares, or none if it fails to say.
+
+    A backtest never asks for them, so that code may never have run.
+    """
     with suppress(Exception):
         return sorted(each for each in strategy.gather_informative_pairs() if each[2] in TRADED)
     return []
@@ -98,9 +102,11 @@ def _informative_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> Ite
     alone = with_provider(strategy, current_whitelist=lambda: [pair])
     parameters = strategy.config["freqai"]["feature_parameters"]
     pairs = [pair, *parameters["include_corr_pairlist"]]
-    freqais = product(pairs, parameters["include_timeframes"], [strategy.config["candle_type_def"]])
+    merged_by_freqai = product(
+        pairs, parameters["include_timeframes"], [strategy.config["candle_type_def"]]
+    )
     step = seconds_of(strategy.timeframe)
-    for other, timeframe, kind in sorted(set(declared_series(alone)).difference(freqais)):
+    for other, timeframe, kind in sorted(set(declared_series(alone)).difference(merged_by_freqai)):
         # freqtrade merges no shorter timeframe, and passes over a pair that is not listed.
         if timeframe_to_seconds(timeframe) < step or not strategy.dp.market(other):
             continue
@@ -113,7 +119,8 @@ def _informative_gaps(candles: DataFrame, pair: str, strategy: IStrategy) -> Ite
 
 
 def is_awaited(gaps: Sequence[Gap], candles: DataFrame, timeframe: str) -> bool:
-    """Whether a series lacks only a candle that has just closed, and may come in the next loop."""
-    last, step = candles["date"].iat[-1].timestamp(), seconds_of(timeframe)
+    """Say whether a series lacks only a candle that has just closed, and may yet come."""
+    last = candles["date"].iat[-1].timestamp()
+    step = seconds_of(timeframe)
     patient = time.time() < last + step + min(LATE_CANDLE, step / 3)
     return patient and any(gap.start == last for gap in gaps)
