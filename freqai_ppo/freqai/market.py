@@ -1,7 +1,6 @@
-"""How freqtrade will trade a pair: what the agent is told, and what it cannot be."""
+"""How freqtrade will trade a pair: the costs that the agent is told, and the rules it is not."""
 
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 from freqtrade.constants import Config
 from freqtrade.data.converter import clean_ohlcv_dataframe
@@ -21,100 +20,175 @@ from freqai_ppo.freqai.internals import exchange_of
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
 from freqai_ppo.market.prices import Costs
 
-# These must not train, and have neither a pair list nor leverage tiers.
+# These modes must not train, and have neither a pair list nor leverage tiers.
 READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
-TRADED = (CandleType.SPOT, CandleType.FUTURES)
-_NEVER = 1e9  # a price move
+TRADED = (CandleType.SPOT, CandleType.FUTURES)  # as opposed to mark prices, funding rates and such
+
+_NEVER = 1e9  # a price move that never comes
+_ANY_LEVERAGE = 1e9
+_TYPICAL_STAKE = 1000.0  # picks the leverage tier where the stake is "unlimited"
+_UNREACHABLE_ROI = 10  # a profit of 1,000%, by which strategies turn `minimal_roi` off
+
+
+def trading_mode(config: Config) -> str:
+    """Return "spot", "margin" or "futures"."""
+    return str(config.get("trading_mode", "spot"))
 
 
 def whitelist_of(strategy: IStrategy) -> list[str]:
-    """With its patterns expanded, where freqtrade has a pair list."""
+    """Return the traded pairs, with patterns expanded wherever freqtrade has a pair list."""
     if hasattr(strategy, "dp") and strategy.dp.runmode not in READ_ONLY:
         return strategy.dp.current_whitelist()
     return strategy.config["exchange"].get("pair_whitelist", [])
 
 
-def option_of(strategy: IStrategy, name: str) -> Any:
-    return exchange_of(strategy).get_option(name)
-
-
 def spec_of(pair: str, strategy: IStrategy, settings: Settings) -> MarketSpec:
-    config, exchange = strategy.config, exchange_of(strategy)
-    leverage, liquidation = 1.0, (_NEVER, _NEVER)
-    mode = str(config.get("trading_mode", "spot"))
-    if mode != "spot":
-        stake = config["stake_amount"] if config["stake_amount"] != "unlimited" else 1000.0
-        tiers = strategy.dp.runmode not in READ_ONLY
-        most = exchange.get_max_leverage(pair, stake) if tiers else _NEVER
-        leverage = leverage_of(pair, strategy, most)
-        if tiers and str(config.get("margin_mode")) == "isolated":
-            long, short = (_liquidation(pair, exchange, stake, leverage, s) for s in (False, True))
-            liquidation = long, short
-    slippage, stoploss = float(settings.rl.slippage), float(strategy.stoploss)
-    costs = Costs(_fee(pair, strategy), slippage, leverage, stoploss, liquidation)
+    """Return the terms on which freqtrade trades a pair: its costs, its stop and its sides."""
+    config = strategy.config
+    mode = trading_mode(config)
+    leverage, liquidation = _margin_terms(pair, strategy)
+    costs = Costs(
+        _fee(pair, strategy),
+        float(settings.rl.slippage),
+        leverage,
+        float(strategy.stoploss),
+        liquidation,
+    )
     actions = 3 if strategy.can_short and mode != "spot" else 2
     return MarketSpec(pair, config["timeframe"], mode, costs, actions, settings.training.levels)
 
 
+def _fee(pair: str, strategy: IStrategy) -> float:
+    """Return the fee of one order, as a share of its value: the config's, or the exchange's."""
+    configured = strategy.config.get("fee")
+    runmode = strategy.dp.runmode
+    if configured is not None and runmode != RunMode.LIVE:
+        return float(configured)
+
+    if runmode not in (*TRADE_MODES, *READ_ONLY):
+        pair = strategy.dp.current_whitelist()[0]  # the backtester charges all the first one's fee
+    exchange = exchange_of(strategy)
+    listed = max(exchange.get_fee(pair, taker_or_maker=side) for side in ("taker", "maker"))
+    if configured is None:
+        return float(listed)
+    if configured < listed:
+        _warn_once(
+            f'The config has "fee": {configured:g}, and {exchange.name} lists {listed:g}. Agents '
+            "are trained and judged at the config's. Remove it, unless that is what you really pay."
+        )
+    return float(configured)
+
+
+def _margin_terms(pair: str, strategy: IStrategy) -> tuple[float, tuple[float, float]]:
+    """Return a pair's leverage, and the price moves that liquidate a long and a short."""
+    config = strategy.config
+    never_liquidated = (_NEVER, _NEVER)
+    if trading_mode(config) == "spot":
+        return 1.0, never_liquidated
+    if strategy.dp.runmode in READ_ONLY:
+        return leverage_of(pair, strategy, _ANY_LEVERAGE), never_liquidated
+
+    exchange = exchange_of(strategy)
+    stake = _TYPICAL_STAKE if config["stake_amount"] == "unlimited" else config["stake_amount"]
+    leverage = leverage_of(pair, strategy, exchange.get_max_leverage(pair, stake))
+    if str(config.get("margin_mode")) != "isolated":
+        return leverage, never_liquidated
+    long = _liquidating_move(pair, exchange, stake, leverage, is_short=False)
+    short = _liquidating_move(pair, exchange, stake, leverage, is_short=True)
+    return leverage, (long, short)
+
+
+def _liquidating_move(
+    pair: str, exchange: Exchange, stake: float, leverage: float, *, is_short: bool
+) -> float:
+    """Return the adverse move, as a share of the entry price, at which freqtrade liquidates."""
+    try:
+        price = exchange.dry_run_liquidation_price(
+            pair=pair,
+            open_rate=1.0,
+            is_short=is_short,
+            amount=stake * leverage,
+            stake_amount=stake,
+            leverage=leverage,
+            wallet_balance=stake,
+            open_trades=[],
+        )
+    except DependencyException:  # freqtrade, too, trades the pair without one
+        _warn_once(f"{pair} has no leverage tiers yet, so its agent knows no liquidation price.")
+        return _NEVER
+    if price is None:
+        return _NEVER
+    return abs(1 - price) * (1 - exchange.liquidation_buffer)
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logger.warning(text)
+
+
+def stored_candles(strategy: IStrategy, pair: str, timeframe: str, kind: CandleType) -> DataFrame:
+    """Return all of a series that the data folder holds, with its holes left open."""
+    handler = get_datahandler(strategy.config["datadir"], strategy.config.get("dataformat_ohlcv"))
+    return handler.ohlcv_load(pair, timeframe, kind, fill_missing=False, warn_no_data=False)
+
+
+def stored_pairs(config: Config) -> list[str]:
+    """Return the spot and futures pairs that have any file in the data folder."""
+    datadir = config["datadir"]
+    handler = get_datahandler(datadir, config.get("dataformat_ohlcv"))
+    pairs = set()
+    for mode in (TradingMode.SPOT, TradingMode.FUTURES):
+        pairs |= {pair for pair, _, _ in handler.ohlcv_get_available_data(datadir, mode)}
+    return sorted(pairs)
+
+
 def funding_series(strategy: IStrategy) -> list[tuple[str, CandleType]]:
-    """The timeframes and kinds of candles that funding is made of: rates, then mark prices."""
-    if str(strategy.config.get("trading_mode", "spot")) != "futures":
+    """Return the timeframe and kind of the funding rates and the mark prices. Spot has none."""
+    if trading_mode(strategy.config) != "futures":
         return []
-    option = partial(option_of, strategy)
+    option = exchange_of(strategy).get_option
     return [
         (option("funding_fee_timeframe"), CandleType.FUNDING_RATE),
         (option("mark_ohlcv_timeframe"), CandleType.from_string(option("mark_ohlcv_price"))),
     ]
 
 
-def stored_candles(strategy: IStrategy, pair: str, timeframe: str, kind: CandleType) -> DataFrame:
-    handler = get_datahandler(strategy.config["datadir"], strategy.config.get("dataformat_ohlcv"))
-    return handler.ohlcv_load(pair, timeframe, kind, fill_missing=False, warn_no_data=False)
-
-
-def stored_pairs(config: Config) -> list[str]:
-    handler = get_datahandler(config["datadir"], config.get("dataformat_ohlcv"))
-    modes = (TradingMode.SPOT, TradingMode.FUTURES)
-    found = (handler.ohlcv_get_available_data(config["datadir"], mode) for mode in modes)
-    return sorted({pair for series in found for pair, *_ in series})
-
-
 def payments(strategy: IStrategy, series: list[DataFrame]) -> Series | None:
-    """What a long pays for each coin, by date, from the candles of `funding_series`."""
-    if not series or series[1].empty:
+    """Return the funding that a long pays for each coin, by date, in the quote currency.
+
+    `series` holds the candles of `funding_series`. Without mark prices there is no answer.
+    """
+    if not series:
         return None
-    rate = strategy.config.get("futures_funding_rate")
+    rates, marks = series
+    if marks.empty:
+        return None
     # The backtester fills holes in the mark prices, and so charges the rates that fall in them.
-    timeframe = funding_series(strategy)[1][0]
+    mark_timeframe = exchange_of(strategy).get_option("mark_ohlcv_timeframe")
     marks = clean_ohlcv_dataframe(
-        series[1], timeframe, "mark", fill_missing=True, drop_incomplete=False
+        marks, mark_timeframe, "mark", fill_missing=True, drop_incomplete=False
     )
-    both = Exchange.combine_funding_and_mark(series[0], marks, rate)
-    return (both["open_fund"] * both["open_mark"]).set_axis(both["date"]).dropna()
+    default_rate = strategy.config.get("futures_funding_rate")
+    combined = Exchange.combine_funding_and_mark(rates, marks, default_rate)
+    return (combined["open_fund"] * combined["open_mark"]).set_axis(combined["date"]).dropna()
 
 
 def stored_payments(pair: str, strategy: IStrategy) -> Series | None:
-    series = [stored_candles(strategy, pair, *each) for each in funding_series(strategy)]
+    """Return a pair's funding payments, from the rates and mark prices in the data folder."""
+    series = [
+        stored_candles(strategy, pair, timeframe, kind)
+        for timeframe, kind in funding_series(strategy)
+    ]
     return payments(strategy, series)
 
 
-def unknown_rules(strategy: IStrategy) -> str | None:
-    """One warning for them all."""
-    if not (names := rules_of(strategy)):
-        return None
-    return (
-        f"The agent is trained and judged without {', '.join(names)}. Trades will differ from "
-        "what its verdict and the summary describe; freqtrade's own tables include them."
-    )
-
-
 def rules_of(strategy: IStrategy) -> list[str]:
-    """All that will close or block trades without the agent's having learnt it."""
-    sized = lookup(strategy.config, "freqai.rl_config.sizing") is not None
+    """Name the strategy's rules that close, block or resize trades, unknown to the agent."""
+    is_sized = lookup(strategy.config, "freqai.rl_config.sizing") is not None
     adjusts = strategy.position_adjustment_enable
     in_use = {
-        "minimal_roi": any(ratio < 10 for ratio in strategy.minimal_roi.values()),
-        "custom_roi": getattr(strategy, "use_custom_roi", False),
+        "minimal_roi": any(ratio < _UNREACHABLE_ROI for ratio in strategy.minimal_roi.values()),
+        "custom_roi": strategy.use_custom_roi,
         "trailing_stop": strategy.trailing_stop,
         "custom_stoploss": strategy.use_custom_stoploss,
         "custom_exit": is_users(strategy.custom_exit),
@@ -125,7 +199,7 @@ def rules_of(strategy: IStrategy) -> list[str]:
         "protections": strategy.protections,
         "limit orders": "limit" in (strategy.order_types["entry"], strategy.order_types["exit"]),
         "position_stacking": strategy.config.get("position_stacking"),
-        "position_adjustment_enable: false, which ends resizing": sized and not adjusts,
+        "position_adjustment_enable: false, which ends resizing": is_sized and not adjusts,
         "adjust_trade_position": adjusts and is_users(strategy.adjust_trade_position),
         "a leverage that changes from trade to trade": leverage_varies(
             strategy, whitelist_of(strategy)
@@ -134,52 +208,38 @@ def rules_of(strategy: IStrategy) -> list[str]:
     return [name for name, used in in_use.items() if used]
 
 
+def unknown_rules(strategy: IStrategy) -> str | None:
+    """Return one warning for all the rules that the agent does not learn, if there are any."""
+    names = rules_of(strategy)
+    if not names:
+        return None
+    return (
+        f"The agent is trained and judged without {', '.join(names)}. Trades will differ from "
+        "what its verdict and the summary describe; freqtrade's own tables include them."
+    )
+
+
+def warm_up_candles(strategy: IStrategy) -> int:
+    """Return the candles of each timeframe that a backtest loads before its first training row."""
+    periods = strategy.config["freqai"]["feature_parameters"]["indicator_periods_candles"]
+    return max(strategy.startup_candle_count, *periods)
+
+
 def check_warm_up(strategy: IStrategy) -> None:
-    """A bot's frame is sized by startup_candle_count alone, and a backtest's by the periods too."""
-    config, exchange = strategy.config, exchange_of(strategy)
+    """Raise if a bot would hold too few candles for the longest indicator period.
+
+    A bot's frame is sized by `startup_candle_count` alone, and a backtest's by the periods too.
+    """
+    config = strategy.config
+    exchange = exchange_of(strategy)
     parameters = config["freqai"]["feature_parameters"]
     longest = max(parameters["indicator_periods_candles"])
     for timeframe in parameters["include_timeframes"]:
         page = exchange.ohlcv_candle_limit(timeframe, config["candle_type_def"])
-        held = page * exchange.required_candle_call_count - 1
+        held = page * exchange.required_candle_call_count - 1  # the last is still forming
         if longest > strategy.startup_candle_count and longest >= held:
             raise UserError(
                 f"indicator_periods_candles has {longest}, but on {exchange.name} this bot would "
                 f"begin with {held} candles of {timeframe}, and its features would be NaN. Set the "
                 f"strategy's startup_candle_count to {longest + 1} or more."
             )
-
-
-def _fee(pair: str, strategy: IStrategy) -> float:
-    given, mode = strategy.config.get("fee"), strategy.dp.runmode
-    if given is not None and mode != RunMode.LIVE:
-        return float(given)
-    # The backtester charges every pair the first pair's fee.
-    symbol = pair if mode in (*TRADE_MODES, *READ_ONLY) else strategy.dp.current_whitelist()[0]
-    exchange = exchange_of(strategy)
-    listed = max(exchange.get_fee(symbol, taker_or_maker=side) for side in ("taker", "maker"))
-    if given is not None and given < listed:
-        _warn_once(
-            f'The config has "fee": {given:g}, and {exchange.name} lists {listed:g}. Agents are '
-            "trained and judged at the config's. Remove it, unless that is what you really pay."
-        )
-    return float(listed if given is None else given)
-
-
-def _liquidation(
-    pair: str, exchange: Exchange, stake: float, leverage: float, short: bool
-) -> float:
-    """The adverse move from a price of one, by the formula that the backtester uses."""
-    try:
-        price = exchange.dry_run_liquidation_price(
-            pair, 1.0, short, stake * leverage, stake, leverage, stake, []
-        )
-    except DependencyException:  # freqtrade, too, trades it without one
-        _warn_once(f"{pair} has no leverage tiers yet, so its agent knows no liquidation price.")
-        return _NEVER
-    return _NEVER if price is None else abs(1 - price) * (1 - exchange.liquidation_buffer)
-
-
-@cache
-def _warn_once(text: str) -> None:
-    logger.warning(text)

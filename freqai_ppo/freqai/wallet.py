@@ -11,56 +11,58 @@ from pandas import DataFrame
 from freqai_ppo.errors import DAMAGE
 from freqai_ppo.evaluation.wallet import Wallet
 
-_ANY_NUMBER = 10**6  # of slots
-_BOOKED = {
-    "pair": "pair",
-    "is_short": "short",
-    "open_timestamp": "opened",
-    "close_timestamp": "closed",
-    "profit_abs": "profit",
-    "leverage": "leverage",
+_UNLIMITED_SLOTS = 10**6
+_TRADE_COLUMNS = {
+    "pair": str,
+    "is_short": bool,
+    "open_timestamp": int,  # Unix time in milliseconds
+    "close_timestamp": int,
+    "profit_abs": float,
+    "leverage": float,
 }
 
 
 def wallet_of(strategy: IStrategy) -> Wallet:
-    config, stake, slots = (
-        strategy.config,
-        strategy.config["stake_amount"],
-        strategy.max_open_trades,
-    )
+    """Return the starting balance, the stake and the slots that freqtrade trades with."""
+    config = strategy.config
     tradable = 1.0 if "available_capital" in config else config["tradable_balance_ratio"]
-    balance = get_dry_run_wallet(config)
     if strategy.dp.runmode == RunMode.LIVE and strategy.wallets:
         balance = strategy.wallets.get_starting_balance() / tradable
+    else:
+        balance = get_dry_run_wallet(config)
+    stake = config["stake_amount"]
+    slots = strategy.max_open_trades  # -1 or infinity for no limit
     return Wallet(
         currency=config["stake_currency"],
         balance=float(balance),
         capital=float(config.get("available_capital", balance)),
         tradable=float(tradable),
         stake=None if stake == "unlimited" else float(stake),
-        slots=int(slots) if 0 < slots < _ANY_NUMBER else _ANY_NUMBER,
+        slots=int(slots) if 0 < slots < _UNLIMITED_SLOTS else _UNLIMITED_SLOTS,
         pairs=list(strategy.dp.current_whitelist()),
     )
 
 
 def booked_trades(export: Path, strategy: str, during: float) -> DataFrame | None:
-    """As `Account.trades`, if the last stored result is of a backtest that ran at this time."""
+    """Return the trades of freqtrade's last stored result, in the columns of our own trades.
+
+    Return None unless that result is of a backtest that was running at the Unix time `during`.
+    """
     try:
-        result = load_backtest_stats(export if export.is_dir() else export.parent)
-        own = result["strategy"][strategy]
+        results = load_backtest_stats(export if export.is_dir() else export.parent)
+        result = results["strategy"][strategy]
     except (OSError, *DAMAGE):
         return None
-    if not own["backtest_run_start_ts"] <= int(during) <= own["backtest_run_end_ts"]:
+    if not result["backtest_run_start_ts"] <= int(during) <= result["backtest_run_end_ts"]:
         return None
-    trades = DataFrame(own["trades"], columns=list(_BOOKED)).rename(columns=_BOOKED)
-    trades = trades.astype(
+    trades = DataFrame(result["trades"], columns=list(_TRADE_COLUMNS)).astype(_TRADE_COLUMNS)
+    return DataFrame(
         {
-            "pair": str,
-            "short": bool,
-            "opened": int,
-            "closed": int,
-            "profit": float,
-            "leverage": float,
+            "pair": trades["pair"],
+            "short": trades["is_short"],
+            "opened": trades["open_timestamp"] // 1000,
+            "closed": trades["close_timestamp"] // 1000,
+            "profit": trades["profit_abs"],
+            "leverage": trades["leverage"],
         }
     )
-    return trades.assign(opened=trades["opened"] // 1000, closed=trades["closed"] // 1000)

@@ -8,17 +8,31 @@ from freqai_ppo.replay.faults import Conduct
 from freqai_ppo.replay.feed import CandleFeed, NotInFeedError
 from freqai_ppo.replay.limits import Limits
 
+# By the first part of a request's path, the kind of market that it is about
 _KINDS = {"api": "spot", "fapi": "futures", "dapi": "inverse"}
-_SAPI = ("sapi", "sapiV2", "sapiV3", "sapiV4")
-# Every API that ccxt knows, so that no request can reach the real exchange.
+# By our path, ccxt's names of Binance's APIs: all of them, so that none leads to the real exchange
 _APIS = {
     "api/v3": ("public", "private", "v1"),
     "fapi/v1": (
-        *("fapiPublic", "fapiPublicV2", "fapiPublicV3", "fapiData"),
-        *("fapiPrivate", "fapiPrivateV2", "fapiPrivateV3"),
+        "fapiPublic",
+        "fapiPublicV2",
+        "fapiPublicV3",
+        "fapiData",
+        "fapiPrivate",
+        "fapiPrivateV2",
+        "fapiPrivateV3",
     ),
     "dapi/v1": ("dapiPublic", "dapiPrivate", "dapiPrivateV2", "dapiData"),
-    "other/v1": (*_SAPI, "eapiPublic", "eapiPrivate", "papi", "papiV2"),
+    "other/v1": (
+        "sapi",
+        "sapiV2",
+        "sapiV3",
+        "sapiV4",
+        "eapiPublic",
+        "eapiPrivate",
+        "papi",
+        "papiV2",
+    ),
 }
 # A user's proxy would be asked for loopback too.
 _NO_PROXY = dict.fromkeys(("httpProxy", "httpsProxy", "socksProxy", "proxyUrl", "aiohttp_proxy"))
@@ -30,33 +44,33 @@ _FILTERS = [
 
 
 def offline_config(url: str, limits: Limits) -> dict[str, Any]:
-    """The part of a freqtrade config that points it at a replay exchange."""
+    """Return the part of a freqtrade config that points it at a replay exchange."""
     urls = {name: f"{url}/{path}" for path, names in _APIS.items() for name in names}
-    # freqtrade knows each exchange's pages.
-    pages = {"ohlcv_candle_limit": limits.page, "funding_fee_candle_limit": limits.funding_page}
-    smaller = {key: size for key, size in pages.items() if size < Limits.page}
-    return {
-        "dry_run": True,
-        "fiat_display_currency": "",
-        "exchange": {
-            "name": "binance",
-            "enable_ws": False,
-            "only_from_ccxt": True,
-            "ccxt_config": {"urls": {"api": urls}, "enableRateLimit": False, **_NO_PROXY},
-            **{f"ccxt_{kind}_config": dict(_NO_PROXY) for kind in ("sync", "async")},
-            **({"_ft_has_params": smaller} if smaller else {}),
-        },
+    exchange = {
+        "name": "binance",
+        "enable_ws": False,
+        "only_from_ccxt": True,  # else downloads come from Binance's archive
+        "ccxt_config": {"urls": {"api": urls}, "enableRateLimit": False, **_NO_PROXY},
+        "ccxt_sync_config": dict(_NO_PROXY),
+        "ccxt_async_config": dict(_NO_PROXY),
     }
+    # freqtrade knows the size of each real exchange's pages, so it is told the imitated one's.
+    pages = {"ohlcv_candle_limit": limits.page, "funding_fee_candle_limit": limits.funding_page}
+    smaller_pages = {key: size for key, size in pages.items() if size < Limits.page}
+    if smaller_pages:
+        exchange["_ft_has_params"] = smaller_pages
+    return {"dry_run": True, "fiat_display_currency": "", "exchange": exchange}
 
 
 def answer(feed: CandleFeed, conduct: Conduct, path: str, query: Mapping[str, str]) -> Any:
+    """Return the body of Binance's answer to a public request, such as /api/v3/klines."""
     api, _, endpoint = path.strip("/").split("/", 2)
     kind = _KINDS.get(api, api)
     match endpoint:
         case "time":
             return {"serverTime": int(1000 * feed.clock())}
         case "exchangeInfo":
-            return {"symbols": [_market(*market, kind) for market in feed.markets(kind)]}
+            return {"symbols": [_market(base, quote, kind) for base, quote in feed.markets(kind)]}
         case "klines":
             return _klines(feed, conduct, kind, query)
         case "markPriceKlines":
@@ -68,7 +82,7 @@ def answer(feed: CandleFeed, conduct: Conduct, path: str, query: Mapping[str, st
                 for at, rate in rates.tolist()
             ]
         case "depth":
-            level = [[str(feed.price(query["symbol"], kind)), "1e15"]]
+            level = [[str(feed.price(query["symbol"], kind)), "1e15"]]  # any amount, at no spread
             return {"lastUpdateId": 1, "bids": level, "asks": level}
         case "ticker/24hr" if "symbol" in query:
             return _ticker(feed, query["symbol"], kind)
@@ -101,16 +115,26 @@ def _ticker(feed: CandleFeed, symbol: str, kind: str) -> dict[str, Any]:
 
 
 def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
-    names = {"symbol": base + quote, "baseAsset": base, "quoteAsset": quote}
-    contract = {} if kind == "spot" else {"contractType": "PERPETUAL", "marginAsset": quote}
-    orders = {"orderTypes": ["LIMIT", "MARKET"], "filters": _FILTERS}
-    return {**names, "status": "TRADING", **orders, **contract}
+    """Describe a pair as Binance's `exchangeInfo` does."""
+    market = {
+        "symbol": base + quote,
+        "baseAsset": base,
+        "quoteAsset": quote,
+        "status": "TRADING",
+        "orderTypes": ["LIMIT", "MARKET"],
+        "filters": _FILTERS,
+    }
+    if kind != "spot":
+        market |= {"contractType": "PERPETUAL", "marginAsset": quote}
+    return market
 
 
 def _klines(feed: CandleFeed, conduct: Conduct, kind: str, query: Mapping[str, str]) -> list[list]:
+    """Return a page of candles in Binance's form."""
     seconds = seconds_of(query["interval"])
     rows = conduct.page(feed.candles(query["symbol"], kind, seconds), query, feed.clock(), seconds)
+    unknown = ("0", 0, "0", "0")  # the quote volume, the count of trades, and the takers' volumes
     return [
-        [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, "0", 0, "0", "0"]
+        [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, *unknown]
         for start, *values in rows.tolist()
     ]

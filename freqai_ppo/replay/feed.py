@@ -1,4 +1,7 @@
-"""A data folder, played as if it were happening now."""
+"""A data folder, played as if it were happening now.
+
+Candles are arrays of (candles, 6): Unix time, then open, high, low, close and volume.
+"""
 
 import math
 import time
@@ -9,23 +12,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.market.candles import DAY
 from freqai_ppo.replay.folder import CandleFile, candle_files
 
-_DAY, _WEEK = 86400, 604800
+_WEEK = 7 * DAY
+_TIME, _OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = range(6)
+# The shares of a candle's time at which its price leaves the open, reaches each extreme, and
+# closes. It rests at the open for a moment, so that a prompt order fills where a backtest's does.
+_TURNS = np.array([0.2, 0.45, 0.75, 1.0])
 
 
 class NotInFeedError(LookupError):
-    pass
+    """A request for something that the data folder does not hold."""
 
 
 class CandleFeed:
-    """Every stored time is `shift` seconds later here. Nothing after the clock is ever shown."""
+    """A folder's candles, each `shift` seconds later than stored, and none after the clock.
+
+    A `symbol` is Binance's name of a pair, such as BTCUSDT, and a `kind` is a `CandleFile`'s.
+    """
 
     def __init__(
         self, folder: Path, shift: int = 0, clock: Callable[[], float] = time.time
     ) -> None:
         self.files = candle_files(folder)
-        if not any(file.kind in ("spot", "futures") for file in self.files):
+        self._traded_files = [file for file in self.files if file.kind in ("spot", "futures")]
+        if not self._traded_files:
             raise UserError(
                 f"{folder} holds no candles. Name an exchange's own folder, such as "
                 "user_data/data/binance."
@@ -36,120 +48,133 @@ class CandleFeed:
 
     @property
     def span(self) -> tuple[float, float]:
-        """When the stored candles begin and end, before any shift."""
-        ends = [
-            (file, file.read()[:, :1]) for file in self.files if file.kind in ("spot", "futures")
-        ]
-        ends = [(file, times) for file, times in ends if len(times)]
-        return min(t[0, 0] for _, t in ends), max(t[-1, 0] + file.seconds for file, t in ends)
+        """The Unix times at which the stored candles begin and end, before any shift."""
+        starts = []
+        ends = []
+        for file in self._traded_files:
+            rows = file.read()
+            if len(rows):
+                starts.append(rows[0, _TIME])
+                ends.append(rows[-1, _TIME] + file.seconds)
+        return min(starts), max(ends)
 
     def shift_for(self, start: float) -> int:
-        """What makes about this stored moment the present, and keeps candles on their grid.
+        """Return the shift that makes about this stored moment the present.
 
-        Whole weeks or days keep the weekday and the hour too, where the feed is long enough.
+        It keeps candles on their grid, and the weekday and the hour too if the feed is long enough.
         """
         first, last = self.span
-        longest = max(file.seconds for file in self.files if file.kind in ("spot", "futures"))
-        fitting = [unit for unit in (_WEEK, _DAY) if unit <= (last - first) / 20]
-        unit = max([longest, *fitting])
+        longest_candle = max(file.seconds for file in self._traded_files)
+        fitting = [unit for unit in (_WEEK, DAY) if unit <= (last - first) / 20]
+        unit = max([longest_candle, *fitting])
         return math.ceil((self.clock() - start) / unit) * unit
 
     def markets(self, kind: str) -> list[tuple[str, str]]:
+        """Return the base and the quote currency of each pair that has candles of this kind."""
         return sorted({(file.base, file.quote) for file in self.files if file.kind == kind})
 
     def candles(self, symbol: str, kind: str, seconds: int) -> NDArray:
-        """(candles, 6) up to now. The last may still be forming."""
-        file = self._file(symbol, kind, seconds)
-        rows, now = self._until_now(file), self.clock()
-        if len(rows) and now < rows[-1, 0] + file.seconds:
-            rows = np.vstack([rows[:-1], _forming(rows[-1], (now - rows[-1, 0]) / file.seconds)])
+        """Return a pair's candles of this length, up to now. The last may still be forming."""
+        file = self._file_for(symbol, kind, seconds)
+        rows = self._until_now(file)
+        now = self.clock()
+        if len(rows) and now < rows[-1, _TIME] + file.seconds:
+            elapsed = (now - rows[-1, _TIME]) / file.seconds
+            rows = np.vstack([rows[:-1], _forming(rows[-1], elapsed)])
         return rows if file.seconds == seconds else _resampled(rows, seconds)
 
     def has_begun(self, symbol: str, kind: str) -> bool:
-        return len(self._until_now(self._finest(symbol, kind))) > 0
+        """Say whether a pair's first candle has opened."""
+        return len(self._until_now(self._finest_file(symbol, kind))) > 0
 
     def price(self, symbol: str, kind: str) -> float:
-        finest = self._finest(symbol, kind)
-        rows = self._until_now(finest)
+        """Return a pair's price now, or its last close once its candles have ended."""
+        file = self._finest_file(symbol, kind)
+        rows = self._until_now(file)
         if not len(rows):
             raise NotInFeedError(f"{symbol} has no candles yet")
-        return float(_forming(rows[-1], (self.clock() - rows[-1, 0]) / finest.seconds)[4])
+        elapsed = (self.clock() - rows[-1, _TIME]) / file.seconds
+        return float(_forming(rows[-1], elapsed)[_CLOSE])
 
     def last_day(self, symbol: str, kind: str) -> NDArray:
-        """Return the shortest candles that reach into the last 24 hours, as (candles, 6)."""
-        seconds = self._finest(symbol, kind).seconds
+        """Return the shortest candles that reach into the last 24 hours."""
+        seconds = self._finest_file(symbol, kind).seconds
         rows = self.candles(symbol, kind, seconds)
-        return rows[rows[:, 0] + seconds > self.clock() - _DAY]
+        return rows[rows[:, _TIME] + seconds > self.clock() - DAY]
 
     def funding(self, symbol: str) -> NDArray:
-        """(payments, 2): Unix time and rate."""
+        """Return a pair's funding up to now, as (payments, 2): Unix time and rate."""
         try:
-            return self._until_now(self._files(symbol, "funding_rate")[0])[:, :2]
+            return self._until_now(self._files_of(symbol, "funding_rate")[0])[:, :2]
         except NotInFeedError:
             return np.zeros((0, 2))
 
-    def _files(self, symbol: str, kind: str) -> list[CandleFile]:
-        files = [f for f in self.files if f.base + f.quote == symbol and f.kind == kind]
+    def _files_of(self, symbol: str, kind: str) -> list[CandleFile]:
+        """Return a pair's files in all timeframes. Futures candles stand in for mark prices."""
+        files = [
+            file for file in self.files if file.base + file.quote == symbol and file.kind == kind
+        ]
         if not files and kind == "mark":
-            return self._files(symbol, "futures")
+            return self._files_of(symbol, "futures")
         if not files:
             raise NotInFeedError(f"the data folder has no {kind} candles of {symbol}")
         return files
 
-    def _finest(self, symbol: str, kind: str) -> CandleFile:
-        return min(self._current(self._files(symbol, kind)), key=lambda file: file.seconds)
+    def _finest_file(self, symbol: str, kind: str) -> CandleFile:
+        return min(self._most_current(self._files_of(symbol, kind)), key=lambda file: file.seconds)
 
-    def _file(self, symbol: str, kind: str, seconds: int) -> CandleFile:
-        fitting = [file for file in self._files(symbol, kind) if seconds % file.seconds == 0]
+    def _file_for(self, symbol: str, kind: str, seconds: int) -> CandleFile:
+        """Return the file with the longest candles that add up to this length."""
+        fitting = [file for file in self._files_of(symbol, kind) if seconds % file.seconds == 0]
         if not fitting:
             raise NotInFeedError(f"the data folder has no {seconds // 60}m candles of {symbol}")
-        return max(self._current(fitting), key=lambda file: file.seconds)
+        return max(self._most_current(fitting), key=lambda file: file.seconds)
 
-    def _current(self, files: list[CandleFile]) -> list[CandleFile]:
-        """Those that reach nearest to now: timeframes are seldom stored for the same dates."""
-        now, reach = self.clock(), {}
+    def _most_current(self, files: list[CandleFile]) -> list[CandleFile]:
+        """Return the files that reach nearest to now. Timeframes seldom cover the same dates."""
+        now = self.clock()
+        reach = {}
         for file in files:
-            times = self._rows(file)[:, 0]
-            begun = len(times) and times[0] <= now
-            reach[file] = min(times[-1] + file.seconds, now) if begun else -math.inf
+            times = self._shifted(file)[:, _TIME]
+            has_begun = len(times) and times[0] <= now
+            reach[file] = min(times[-1] + file.seconds, now) if has_begun else -math.inf
         return [file for file in files if reach[file] == max(reach.values())]
 
-    def _rows(self, file: CandleFile) -> NDArray:
+    def _shifted(self, file: CandleFile) -> NDArray:
         if file not in self._loaded:
             rows = file.read()
-            rows[:, 0] += self.shift
+            rows[:, _TIME] += self.shift
             self._loaded[file] = rows
         return self._loaded[file]
 
     def _until_now(self, file: CandleFile) -> NDArray:
-        rows = self._rows(file)
-        return rows[: np.searchsorted(rows[:, 0], self.clock(), side="right")]
+        rows = self._shifted(file)
+        return rows[: np.searchsorted(rows[:, _TIME], self.clock(), side="right")]
 
 
 def _forming(candle: NDArray, elapsed: float) -> NDArray:
-    """A candle after this share of its time: it visits both extremes, so that stops can fire."""
+    """Return a candle after this share of its time. It visits both extremes, so that stops fire."""
     start, first, high, low, close, volume = candle
     path = np.array([first, low, high, close] if close >= first else [first, high, low, close])
-    # It rests at the open for a moment, so that a prompt order fills where a backtest's does.
-    times = np.array([0.2, 0.45, 0.75, 1.0])
-    seen = np.append(path[times <= elapsed], np.interp(elapsed, times, path))
+    seen = np.append(path[elapsed >= _TURNS], np.interp(elapsed, _TURNS, path))
     return np.array([start, first, seen.max(), seen.min(), seen[-1], volume * min(elapsed, 1)])
 
 
 def _resampled(rows: NDArray, seconds: int) -> NDArray:
+    """Add candles up to longer ones. A week begins on Monday."""
     if not len(rows):
         return rows
-    monday = 4 * _DAY if seconds % _WEEK == 0 else 0  # Unix time began on a Thursday
-    starts, first = np.unique(
-        (rows[:, 0] - monday) // seconds * seconds + monday, return_index=True
-    )
+    offset = 4 * DAY if seconds % _WEEK == 0 else 0  # Unix time began on a Thursday
+    grid_times = (rows[:, _TIME] - offset) // seconds * seconds + offset
+    starts, first_rows = np.unique(grid_times, return_index=True)
+    last_rows = np.append(first_rows[1:], len(rows)) - 1
     return np.column_stack(
         [
             starts,
-            rows[first, 1],
-            np.maximum.reduceat(rows[:, 2], first),
-            np.minimum.reduceat(rows[:, 3], first),
-            rows[np.append(first[1:], len(rows)) - 1, 4],
-            np.add.reduceat(rows[:, 5], first),
+            rows[first_rows, _OPEN],
+            np.maximum.reduceat(rows[:, _HIGH], first_rows),
+            np.minimum.reduceat(rows[:, _LOW], first_rows),
+            rows[last_rows, _CLOSE],
+            np.add.reduceat(rows[:, _VOLUME], first_rows),
         ]
     )

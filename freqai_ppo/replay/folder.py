@@ -1,4 +1,4 @@
-"""Reading and writing candles in freqtrade's folder layout."""
+"""Reading candles from freqtrade's data folder, and writing generated ones to it."""
 
 import io
 import re
@@ -14,8 +14,9 @@ from freqai_ppo.files import write_atomically
 from freqai_ppo.market.candles import seconds_of
 
 COLUMNS = ["date", "open", "high", "low", "close", "volume"]
+# How pandas adds candles up to longer ones
 SUMMED = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
-_NAME = re.compile(
+_FILE_NAME = re.compile(
     r"(?P<base>[^_]+)_(?P<quote>[^_-]+)(_(?P=quote))?-(?P<timeframe>\d+[mhdw])"
     r"(-(?P<kind>futures|mark|funding_rate))?\.(feather|parquet|json|json\.gz)"
 )
@@ -23,6 +24,8 @@ _NAME = re.compile(
 
 @dataclass(frozen=True)
 class CandleFile:
+    """One series in a data folder."""
+
     base: str
     quote: str
     kind: str  # spot, futures, mark or funding_rate
@@ -30,29 +33,35 @@ class CandleFile:
     path: Path
 
     def read(self) -> NDArray:
-        """(candles, 6): Unix time, then open, high, low, close, volume. A rate is in `open`."""
+        """Return (candles, 6): Unix time, open, high, low, close, volume. A rate is an open."""
         if ".json" in self.path.suffixes:
-            values = pd.read_json(self.path, convert_dates=False).to_numpy(float)
-            return values / [1000, *[1] * (values.shape[1] - 1)] if len(values) else values
-        frame = (pd.read_feather if self.path.suffix == ".feather" else pd.read_parquet)(self.path)
+            rows = pd.read_json(self.path, convert_dates=False).to_numpy(float, copy=True)
+            rows[:, :1] /= 1000  # from milliseconds
+            return rows
+        read_frame = pd.read_feather if self.path.suffix == ".feather" else pd.read_parquet
+        frame = read_frame(self.path)
         times = pd.DatetimeIndex(frame.iloc[:, 0]).as_unit("s").asi8
         return np.column_stack([times, frame.iloc[:, 1:6].to_numpy(float)])
 
 
 def candle_files(folder: Path) -> list[CandleFile]:
-    paths = sorted([*folder.glob("*"), *folder.glob("futures/*")])
-    return [
-        CandleFile(m["base"], m["quote"], m["kind"] or "spot", seconds_of(m["timeframe"]), path)
-        for path in paths
-        if (m := _NAME.fullmatch(path.name))
-    ]
+    """List the spot and futures series in an exchange's data folder."""
+    files = []
+    for path in sorted([*folder.glob("*"), *folder.glob("futures/*")]):
+        name = _FILE_NAME.fullmatch(path.name)
+        if name:
+            kind = name["kind"] or "spot"
+            seconds = seconds_of(name["timeframe"])
+            files.append(CandleFile(name["base"], name["quote"], kind, seconds, path))
+    return files
 
 
 def reverting_prices(
     seed: int, candles: int, *, correlation: float, volatility: float = 0.003, lookback: int = 12
 ) -> NDArray:
-    """Prices whose next return leans against the last `lookback`; at correlation 0, a random walk.
+    """Generate prices whose next return leans against the last `lookback` returns.
 
+    At a correlation of 0 they are a random walk.
     The result is (candles + 1,): candle t opens at price t and closes at price t + 1.
     """
     returns = volatility * np.random.default_rng(seed).standard_normal(candles)
@@ -63,19 +72,21 @@ def reverting_prices(
 
 
 def candles_of(prices: NDArray, start: pd.Timestamp, timeframe: str, seed: int) -> DataFrame:
-    """Candles that run from each price to the next, with random wicks and volume."""
+    """Generate candles that run from each price to the next, with random wicks and volume."""
     rng = np.random.default_rng(seed)
-    opens, closes = prices[:-1], prices[1:]
+    opens = prices[:-1]
+    closes = prices[1:]
     wicks = 0.5 * np.diff(np.log(prices)).std() * np.abs(rng.standard_normal((2, len(opens))))
-    values = (
-        pd.date_range(start, periods=len(opens), freq=f"{seconds_of(timeframe)}s", unit="ms"),
-        opens,
-        np.maximum(opens, closes) * np.exp(wicks[0]),
-        np.minimum(opens, closes) * np.exp(-wicks[1]),
-        closes,
-        rng.lognormal(7, 0.5, len(opens)),
-    )
-    return DataFrame(dict(zip(COLUMNS, values, strict=True))).round(dict.fromkeys(COLUMNS[1:], 4))
+    dates = pd.date_range(start, periods=len(opens), freq=f"{seconds_of(timeframe)}s", unit="ms")
+    columns = {
+        "date": dates,
+        "open": opens,
+        "high": np.maximum(opens, closes) * np.exp(wicks[0]),
+        "low": np.minimum(opens, closes) * np.exp(-wicks[1]),
+        "close": closes,
+        "volume": rng.lognormal(7, 0.5, len(opens)),
+    }
+    return DataFrame(columns).round(dict.fromkeys(COLUMNS[1:], 4))
 
 
 def write_pair(folder: Path, pair: str, timeframe: str, candles: DataFrame) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Limits:
+    """How much history an exchange serves. None stands for all of it."""
+
     page: int = 1000  # candles in one answer
     candles: int | None = None  # how far back it goes, in candles of any timeframe
     funding_page: int = 1000
     funding_days: int | None = None
-    refuses: bool = False  # what lies further back. The others answer with nothing.
+    refuses: bool = False  # whether asking for more is an error, and not an empty answer
 
 
 LIMITS = {
@@ -28,5 +30,6 @@ _ALIASES = {"gateio": "gate", "gateeu": "gate", "myokx": "okx", "okxus": "okx"}
 
 
 def limits_of(config: Mapping[str, Any]) -> Limits:
+    """Return the limits of a config's exchange. One that is not listed gets Binance's."""
     name = str(config["exchange"]["name"]).lower()
     return LIMITS.get(_ALIASES.get(name, name), Limits())

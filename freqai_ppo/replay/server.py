@@ -23,7 +23,7 @@ class RejectedError(Exception):
 
 
 class ReplayExchange(ThreadingHTTPServer):
-    """Serves a feed from a background thread, for as long as its `with` block lasts."""
+    """A server of a feed's candles, which runs in a thread for as long as its `with` block."""
 
     request_queue_size = 512  # a bot asks for all pairs at once, and a dropped one waits a second
 
@@ -32,7 +32,8 @@ class ReplayExchange(ThreadingHTTPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise UserError(f"Port {port} cannot be used ({error}). Choose another.") from error
-        self.feed, self.conduct = feed, conduct or Conduct()
+        self.feed = feed
+        self.conduct = conduct or Conduct()
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.config = offline_config(self.url, self.conduct.limits)
 
@@ -43,7 +44,8 @@ class ReplayExchange(ThreadingHTTPServer):
         return answer(self.feed, self.conduct, path, query)
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        polling = {"poll_interval": 0.05}  # seconds for which a shutdown may wait
+        threading.Thread(target=self.serve_forever, kwargs=polling, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,6 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: ReplayExchange
 
     def do_GET(self) -> None:
+        """Answer a request, or send Binance's code for what is wrong with it."""
         url = urlsplit(self.path)
         try:
             form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
@@ -67,12 +70,12 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(429, {"code": -1003, "msg": str(error)})
         except RefusedRangeError as error:
             self._send(400, {"code": -1130, "msg": str(error)})
-        except (LookupError, ValueError) as error:
+        except (LookupError, ValueError) as error:  # the code is that of an unknown symbol
             self._send(400, {"code": -1121, "msg": str(error)})
 
     def _send(self, status: int, body: Any) -> None:
         content = json.dumps(body).encode()
-        with suppress(ConnectionError):
+        with suppress(ConnectionError):  # a bot that stops does not wait for its answers
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(content)))
@@ -80,10 +83,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(content)
 
     def do_POST(self) -> None:
+        """Answer an order like any other request."""
         self.do_GET()
 
     def do_DELETE(self) -> None:
+        """Answer a cancellation like any other request."""
         self.do_GET()
 
     def log_message(self, *_: Any) -> None:
-        """A bot asks every few seconds, and logs its own failures."""
+        """Log nothing: a bot asks every few seconds, and logs its own failures."""

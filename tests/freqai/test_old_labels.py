@@ -60,7 +60,8 @@ BODY
 
 
 def strategy_of(folder, body):
-    (path := folder / "own.py").write_text(SOURCE.replace("BODY", textwrap.indent(body, " " * 8)))
+    path = folder / "own.py"
+    path.write_text(SOURCE.replace("BODY", textwrap.indent(body, " " * 8)))
     config = {"freqai": {"extra_returns_per_train": {"cutoff": 0}}}
     return runpy.run_path(str(path))["Own"](config)
 

@@ -20,13 +20,17 @@ from freqai_ppo.text import printable
 UNKNOWN = "{}"  # in a name, a part that is known only once the code runs
 TEMPLATES = Path(freqtrade.__file__).parent / "templates"
 _LIBRARIES = [
-    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")),
-    *(TEMPLATES.parent, Path(__file__).parents[1]),
+    Path(sysconfig.get_path("stdlib")),
+    Path(sysconfig.get_path("purelib")),
+    TEMPLATES.parent,  # freqtrade
+    Path(__file__).parents[2],  # this package
     Path(site.getusersitepackages()),
 ]
 
 
 class Place(NamedTuple):
+    """A line of source. It prints with its file's name and its code."""
+
     file: Path
     line: int
 
@@ -36,47 +40,52 @@ class Place(NamedTuple):
 
 
 class Use(NamedTuple):
+    """A column's or a tag's name, and a line that reads it."""
+
     name: str
     place: Place
 
 
 def is_users(function: object) -> bool:
-    """freqtrade's example strategies are, too."""
+    """Say whether the user defined this function. freqtrade's templates count as the user's."""
     module = getattr(function, "__module__", None) or ""
-    ours = module.startswith(("freqtrade.", "freqai_ppo."))
-    return not ours or module.startswith("freqtrade.templates.")
+    is_library = module.startswith(("freqtrade.", "freqai_ppo."))
+    return not is_library or module.startswith("freqtrade.templates.")
 
 
 def is_users_file(file: Path) -> bool:
-    library = any(map(file.is_relative_to, _LIBRARIES))
-    return file.is_file() and (file.parent == TEMPLATES or not library)
+    """Say whether a file is the user's or one of freqtrade's templates, and no library's."""
+    is_library = any(file.is_relative_to(folder) for folder in _LIBRARIES)
+    return file.is_file() and (file.parent == TEMPLATES or not is_library)
 
 
 @dataclass(frozen=True)
 class Code:
-    """One function of a strategy's."""
+    """The source of one function of a strategy, which is read and never run."""
 
     function: FunctionType
     strategy: object
 
     @cached_property
     def tree(self) -> ast.AST:
-        """Empty, where there is no source."""
-        first = self.function.__code__.co_firstlineno
-        linecache.checkcache(file := str(_file(self.function)))
+        """The function's syntax tree, or a bare `pass` where there is no source."""
+        first_line = self.function.__code__.co_firstlineno  # that of its first decorator, if any
+        file = str(_file(self.function))
+        linecache.checkcache(file)
         with suppress(SyntaxError):
             for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
                 if isinstance(node, ast.FunctionDef | ast.Lambda):
                     decorators = getattr(node, "decorator_list", [])
-                    if min(each.lineno for each in (node, *decorators)) == first:
+                    if min(each.lineno for each in (node, *decorators)) == first_line:
                         return node
         return ast.Pass()
 
     def place(self, node: Any) -> Place:
+        """Return where a node of the tree stands."""
         return Place(_file(self.function), node.lineno)
 
     def texts(self, node: ast.AST) -> list[str]:
-        """What an expression comes to, where that is a text, a constant's, or a list of them."""
+        """Return the strings that an expression comes to, as far as the source shows them."""
         value: object = None
         match node:
             case ast.Constant():
@@ -93,16 +102,20 @@ class Code:
         return [each for each in values if isinstance(each, str)]
 
     def writes(self, tree: ast.AST | None = None) -> list[str]:
+        """Return the columns that the function, or this part of it, assigns to."""
         return [text for key in self._written(tree) for text in self.texts(key)]
 
     def reads(self, tree: ast.AST | None = None) -> Iterator[Use]:
-        """Names that it looks up. A label counts wherever it stands, since it is never prose."""
-        parts = {id(node) for key in self._written(tree) for node in ast.walk(key)}
-        for node in ast.walk(tree or self.tree):  # each before its parts
-            if id(node) in parts:
+        """Yield each name that the function, or this part of it, looks up in a frame or a row.
+
+        A label counts wherever it stands, since a string that begins with `&` is never prose.
+        """
+        skipped = {node for key in self._written(tree) for node in ast.walk(key)}
+        for node in ast.walk(tree or self.tree):  # each node comes before its parts
+            if node in skipped:
                 continue
             if isinstance(node, ast.JoinedStr | ast.BinOp) and self.texts(node):
-                parts.update(map(id, ast.walk(node)))
+                skipped.update(ast.walk(node))  # the pieces of a name are no names
             names = [text for text in self.texts(node) if text.startswith("&")]
             match node:
                 case (
@@ -112,23 +125,26 @@ class Code:
                     names = self.texts(key)
                 case ast.Attribute(ctx=ast.Load()) if not _is_self(node.value):
                     names = [node.attr]
-            yield from (Use(name, self.place(node)) for name in names)
+            for name in names:
+                yield Use(name, self.place(node))
 
     def calls(self) -> Iterator[FunctionType]:
-        """The methods and plain functions of the user's that it names."""
+        """Yield the user's methods and plain functions that this function names."""
         for node in ast.walk(self.tree):
-            found: list[object] = []
-            if isinstance(node, ast.Name | ast.Attribute):
-                found = [self._named(node)]
             match node:
                 case ast.Attribute(value=ast.Call(func=ast.Name(id="super"))):
-                    found = self._inherited(node.attr)
-            for function in filter(None, map(_function, found)):
-                if is_users_file(_file(function)) or _file(function) == _file(self.function):
-                    yield function
+                    function = _function(self._inherited(node.attr))
+                case ast.Name() | ast.Attribute():
+                    function = _function(self._named(node))
+                case _:
+                    function = None
+            if function is None:
+                continue
+            if is_users_file(_file(function)) or _file(function) == _file(self.function):
+                yield function
 
     def _written(self, tree: ast.AST | None) -> list[ast.AST]:
-        """The keys of `frame[key] = ` and `frame.loc[rows, key] = `."""
+        """Return each `key` of `frame[key] = ` and of `frame.loc[rows, key] = `."""
         return [
             node.slice.elts[-1] if isinstance(node.slice, ast.Tuple) else node.slice
             for node in ast.walk(tree or self.tree)
@@ -136,44 +152,57 @@ class Code:
         ]
 
     def _part(self, node: ast.AST) -> str:
+        """Return one piece of an f-string or a sum of strings, or `UNKNOWN`."""
         texts = self.texts(node.value if isinstance(node, ast.FormattedValue) else node)
         return texts[0] if len(texts) == 1 else UNKNOWN
 
     def _named(self, node: ast.Name | ast.Attribute) -> object:
-        """It runs none of the user's code."""
+        """Return the global or the attribute that a name stands for, and run no property."""
         if isinstance(node, ast.Name):
-            local = node.id in self.function.__code__.co_varnames
-            return None if local else self.function.__globals__.get(node.id)
+            is_local = node.id in self.function.__code__.co_varnames
+            return None if is_local else self.function.__globals__.get(node.id)
         owner = self.strategy if _is_self(node.value) else None
         if isinstance(node.value, ast.Name):
             owner = owner or self._named(node.value)
         return inspect.getattr_static(owner, node.attr, None) if owner is not None else None
 
-    def _inherited(self, name: str) -> list[object]:
-        bases = [vars(base) for base in type(self.strategy).__mro__]
-        holders = (
-            n for n, base in enumerate(bases) if self.function in map(_function, base.values())
-        )
-        return [base[name] for base in bases[next(holders, 0) + 1 :] if name in base][:1]
+    def _inherited(self, name: str) -> object:
+        """Return what `super().<name>` stands for within this function, or None."""
+        classes = [vars(base) for base in type(self.strategy).__mro__]
+        defined_in = 0
+        for index, members in enumerate(classes):
+            if self.function in map(_function, members.values()):
+                defined_in = index
+                break
+        for members in classes[defined_in + 1 :]:
+            if name in members:
+                return members[name]
+        return None
 
 
 def code_of(strategy: object, *methods: str) -> list[Code]:
-    """These methods where they are the user's own, and all of the user's that they call."""
-    own = (_function(inspect.getattr_static(strategy, name, None)) for name in methods)
-    queue, found = [function for function in own if function and is_users(function)], {}
-    for function in queue:
-        if function not in found:
-            found[function] = Code(function, strategy)
-            queue += found[function].calls()
-    return list(found.values())
+    """Return those of these methods that the user wrote, and all the user's code that they call."""
+    functions = (_function(inspect.getattr_static(strategy, name, None)) for name in methods)
+    queue = [function for function in functions if function and is_users(function)]
+    visited: dict[FunctionType, Code] = {}
+    while queue:
+        function = queue.pop(0)
+        if function not in visited:
+            visited[function] = Code(function, strategy)
+            queue += visited[function].calls()
+    return list(visited.values())
 
 
 def place_of_member(strategy: object, name: str) -> Place | None:
-    found = [code for code in code_of(strategy, name)[:1] if hasattr(code.tree, "lineno")]
-    return found[0].place(found[0].tree) if found else None
+    """Return where the user defined a method or a property, if they did and it has a source."""
+    codes = code_of(strategy, name)
+    if not codes or isinstance(codes[0].tree, ast.Pass):
+        return None
+    return codes[0].place(codes[0].tree)
 
 
 def _function(member: Any) -> FunctionType | None:
+    """Return the plain function behind a method, a property or a decorated function."""
     if isinstance(member, property | cached_property):
         member = member.fget if isinstance(member, property) else member.func
     if isinstance(member, staticmethod | classmethod):
