@@ -10,51 +10,54 @@ from typing import Any
 
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.activity import with_reasons
-from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.storage.bot_record import BotRecord
-from freqai_ppo.storage.bot_status import load_fills
 from freqai_ppo.storage.folders import MODELS, Folders, all_folders
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import printable
 
-VARIABLES = "FREQTRADE__"
+_VARIABLE_PREFIX = "FREQTRADE__"
 _SUFFIXED = re.compile(r"(?s)(?P<identifier>.*)(?P<sign>[@~])(?P<number>\d{1,9})")
 
 
 def config_paths(arguments: Namespace) -> list[str]:
-    """As freqtrade looks for one."""
-    usual = ((arguments.userdir or Path("user_data")) / "config.json", Path("config.json"))
-    return arguments.config or [str(path) for path in usual if path.is_file()][:1]
+    """Return the config files that `-c` names, or else the one that freqtrade would find."""
+    # It imports freqtrade, which takes seconds. A run that is named by its folder does without.
+    from freqai_ppo.freqai.tools.offline import default_config_files
+
+    return arguments.config or default_config_files(arguments.userdir)
 
 
 def user_config(arguments: Namespace) -> dict[str, Any]:
-    paths = config_paths(arguments)
-    if not (paths or variables()):
-        return {}  # without the slow import
+    """Return the user's config as it is written, which is empty if there is none."""
     from freqai_ppo.freqai.tools.offline import read_config
 
-    return read_config(paths)
-
-
-def variables() -> list[str]:
-    return sorted(name for name in os.environ if name.startswith(VARIABLES))
-
-
-def overriding(config: dict[str, Any]) -> list[str]:
-    """The environment's variables that would undo a key of this config."""
-
-    def is_set(block: Any, keys: list[str]) -> bool:
-        if not (keys and isinstance(block, dict)):
-            return True
-        return any(key.lower() == keys[0] and is_set(block[key], keys[1:]) for key in block)
-
-    return [name for name in variables() if is_set(config, name.lower().split("__")[1:])]
+    return read_config(config_paths(arguments))
 
 
 def user_data(arguments: Namespace, config: dict[str, Any]) -> Path:
+    """Return the user_data folder: that of `--userdir`, the config's, or the usual one."""
     return arguments.userdir or Path(config.get("user_data_dir", "user_data"))
+
+
+def freqtrade_variables() -> list[str]:
+    """Name the environment's variables that set a key of freqtrade's config."""
+    return sorted(name for name in os.environ if name.startswith(_VARIABLE_PREFIX))
+
+
+def overriding(config: dict[str, Any]) -> list[str]:
+    """Name the environment's variables that would undo a key of this config."""
+    return [
+        name
+        for name in freqtrade_variables()
+        if _sets(config, name.removeprefix(_VARIABLE_PREFIX).lower().split("__"))
+    ]
+
+
+def _sets(block: Any, keys: list[str]) -> bool:
+    """Say whether a config has a value at this path of lower-case keys, above it or below it."""
+    if not keys or not isinstance(block, dict):
+        return True
+    return any(key.lower() == keys[0] and _sets(block[key], keys[1:]) for key in block)
 
 
 def find_run(arguments: Namespace, name: str | None) -> tuple[Folders, int]:
@@ -80,6 +83,7 @@ def find_run(arguments: Namespace, name: str | None) -> tuple[Folders, int]:
 
 
 def _suffixed_run(arguments: Namespace, match: re.Match[str]) -> tuple[Folders, int]:
+    """Return the run that a name such as `ppo~1` or `ppo@3` stands for."""
     folders = _folders_of(arguments, match["identifier"])
     number = int(match["number"])
     if match["sign"] == "@":
@@ -99,7 +103,7 @@ def _other_name(arguments: Namespace, match: re.Match[str]) -> str | None:
 
 
 def _folders_of(arguments: Namespace, name: str | None) -> Folders:
-    """Return those of this identifier or path, or else the config's, or the only ones."""
+    """Return the folders of this identifier or path, or else the config's, or the only ones."""
     named = _existing(arguments, name) if name else None
     if named:
         return named
@@ -125,17 +129,8 @@ def _existing(arguments: Namespace, name: str) -> Folders | None:
     return migrated(folders) if folders.exist() else None
 
 
-def track_of(arguments: Namespace, name: str | None) -> tuple[TrackRecord, Folders]:
-    """Return the named backtest's track record or, with `--bot`, the bot's in one mode."""
-    folders, back = find_run(arguments, name)
-    mode = getattr(arguments, "mode", None)
-    if getattr(arguments, "bot", False) or mode:
-        track = BotRecord(folders.records).track(mode)
-        return with_reasons(track, load_fills(folders.records, track.mode)), folders
-    return TrackStore(folders.records).backtest(back), folders
-
-
 def moment_of(flag: str, text: str) -> datetime:
+    """Read the date that a flag was given. Without a time zone, it is in UTC."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

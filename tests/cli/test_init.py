@@ -89,29 +89,29 @@ def test_init_from_the_images_wheel_gives_a_folder_that_backtests_and_keeps_its_
     configure_quickly(user)
     log = user.freqtrade("backtesting", *user.dates("20240310-20240320"))
     assert str(user.user_data / "freqaimodels" / "PPOMultiproc.py") in log
-    assert "WARNING" not in log
+    assert " - WARNING - " not in log
     assert len(user.trades()) > 3
     assert files_with_a_secret(user.user_data) == ["ppo-private.json"]
 
 
 @pytest.mark.parametrize("flags", [(), ("--strategy-list", "Mine")], ids=["one", "list"])
-def test_a_config_that_includes_the_secrets_as_an_earlier_inits_did_leaks_none(user, flags):
-    user.ours("init")
+def test_a_config_that_includes_the_secrets_as_an_earlier_inits_did_leaks_none(ours, user, flags):
+    ours(user, "init")
     earlier = {"add_config_files": ["user_data/ppo-private.json"]}
-    user.backtest(earlier, timerange="20240310-20240320", flags=flags, agents=1)
+    user.backtest(earlier, timerange="20240310-20240320", flags=flags, agents=1, train_cycles=1)
     assert files_with_a_secret(user.user_data) == ["ppo-private.json"]
 
 
-def test_init_overwrites_nothing_and_makes_secrets_of_its_own(user):
+def test_init_overwrites_nothing_and_makes_secrets_of_its_own(ours, user):
     (user.user_data / "config.json").write_text("mine")
     (user.user_data / "strategies" / "PPOSlowStrategy.py").write_text("edited")
-    assert "-c user_data/config-ppo.json" in user.ours("init")
+    assert "-c user_data/config-ppo.json" in ours(user, "init")
     before = {path: path.read_bytes() for path in user.user_data.rglob("*.*")}
-    assert "created" not in user.ours("init")
+    assert ours(user, "init").count("kept  ") == 5
     assert {path: path.read_bytes() for path in user.user_data.rglob("*.*")} == before
     assert {b"mine", b"edited"} < set(before.values())
 
-    user.ours("init", "--userdir", "other")
+    ours(user, "init", "--userdir", "other")
     files = [user.folder / name / "ppo-private.json" for name in ("user_data", "other")]
     servers = [json.loads(file.read_text())["api_server"] for file in files]
     assert all(

@@ -32,8 +32,8 @@ def reported(capsys, *arguments):
 
 def test_an_identifier_that_ends_like_a_runs_name_keeps_its_own_runs(capsys):
     store_runs(**{"two": "gated", "two~1": "named"})
-    Path("own.json").write_text('{"freqai": {"identifier": "two~1"}}')
-    for name in (["-c", "own.json"], ["two~1"], ["two~1@1"]):
+    Path("mine.json").write_text('{"freqai": {"identifier": "two~1"}}')
+    for name in (["-c", "mine.json"], ["two~1"], ["two~1@1"]):
         assert reported(capsys, *name) == ("two~1@1", TRADES["named"])
     assert reported(capsys, "two@1") == ("two@1", TRADES["gated"])
 
@@ -62,8 +62,15 @@ def changed(block, key, value):
     ],
     ids=["null", "nul", "fence", "empty identifier"],
 )
-def test_doctor_names_the_cause_of_a_config_that_cannot_be_used(user, text, cause):
+def test_doctor_names_the_cause_of_a_config_that_cannot_be_used(ours, user, text, cause):
     (user.folder / "config.json").write_text(text)
-    said = user.ours("doctor", "-c", "config.json", *user.dates(), status=2)
+    said = ours(user, "doctor", "-c", "config.json", *user.dates(), status=2)
     assert cause in " ".join(said.split())
-    assert "Traceback" not in said
+
+
+def test_with_no_config_named_the_one_in_user_data_comes_before_the_working_folders(capsys):
+    store_runs(near="gated", far="named")
+    Path("config.json").write_text('{"freqai": {"identifier": "far"}}')
+    assert reported(capsys)[0] == "far@1"
+    Path("user_data/config.json").write_text('{"freqai": {"identifier": "near"}}')
+    assert reported(capsys)[0] == "near@1"

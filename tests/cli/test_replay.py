@@ -1,15 +1,18 @@
-"""`freqai-ppo replay`: its pair lists, and how it stops."""
+"""`freqai-ppo replay`: its folder, its pair lists, and how it stops."""
 
+import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
-import pytest
 
+from freqai_ppo.cli.example import write_config
 from harness.bots import STOPPED
 from harness.launcher import environment
 from harness.user_dir import BTC, ETH, SOL, generate
@@ -30,7 +33,7 @@ sys.exit(len(signals))
 """
 PARENT = """
 import signal, sys
-from freqai_ppo.cli.replay import run_module
+from freqai_ppo.cli.child import run_module
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(run_module("counting", [], without=()))
@@ -62,23 +65,29 @@ def ctrl_c(parent):
     os.killpg(parent.pid, signal.SIGINT)
 
 
-@pytest.mark.parametrize(
-    "send", [to_the_parent, to_both_as_timeout_does, to_the_group_with_the_parent_last, ctrl_c]
-)
-def test_the_child_gets_one_signal_however_it_is_sent(tmp_path, send):
-    (tmp_path / "counting.py").write_text(COUNTING)
+def signals_counted(folder, send):
     env = environment()
-    env["PYTHONPATH"] += f"{os.pathsep}{tmp_path}"
+    env["PYTHONPATH"] += f"{os.pathsep}{folder}"
     command = [sys.executable, "-c", PARENT]
     with subprocess.Popen(
         command, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as parent:
         assert parent.stdout.readline() == "ready\n"
         send(parent)
-        assert parent.wait(60) == 1
+        return parent.wait(60)
 
 
-def test_a_volume_pair_list_gets_the_busiest_pairs_and_a_signal_to_all_stops_the_bot(user):
+def test_the_child_gets_one_signal_however_it_is_sent(tmp_path):
+    (tmp_path / "counting.py").write_text(COUNTING)
+    ways = (to_the_parent, to_both_as_timeout_does, to_the_group_with_the_parent_last, ctrl_c)
+    with ThreadPoolExecutor(len(ways)) as threads:  # each mostly waits
+        counts = {send.__name__: threads.submit(signals_counted, tmp_path, send) for send in ways}
+    assert {way: count.result() for way, count in counts.items()} == dict.fromkeys(counts, 1)
+
+
+def test_a_rehearsal_keeps_to_its_folder_ranks_pairs_by_volume_and_stops_on_a_signal(
+    user, closed_url
+):
     user.datadir = generate(user.folder / "candles", (BTC, ETH, SOL))
     path = user.datadir / "futures" / "BTC_USDT_USDT-1h-futures.feather"
     pd.read_feather(path).eval("volume = volume / 1000").to_feather(path)
@@ -90,13 +99,19 @@ def test_a_volume_pair_list_gets_the_busiest_pairs_and_a_signal_to_all_stops_the
     api |= {"username": "me", "password": "secret", "jwt_secret_key": "0" * 40}
     strategies = str(user.user_data / "strategies")
     changes = {"pairlists": [busiest], "api_server": api, "strategy_path": strategies}
-    user.configure(changes, agents=1)
+    user.configure(changes, agents=1, train_cycles=1)
+    config = json.loads((user.folder / "config.json").read_text())
+    # The command must bring its own exchange.
+    urls = config["exchange"]["ccxt_config"]["urls"]
+    urls["api"] = dict.fromkeys(urls["api"], closed_url)
+    write_config(user.folder / "config.json", config)
+    env = environment() | {"FREQTRADE__DB_URL": "sqlite:///user_data/real.sqlite"}
     # freqtrade takes an abbreviated flag as a later config file.
     (user.folder / "live.json").write_text('{"dry_run": false}')
     command = [sys.executable, "-m", "freqai_ppo", "replay", user.datadir, "--start", "2024-03-20"]
     command += ["--conf", "live.json"]
     with user.output.open("w") as output:
-        options = {"stdout": output, "stderr": output, "cwd": user.folder, "env": environment()}
+        options = {"stdout": output, "stderr": output, "cwd": user.folder, "env": env}
         replay = subprocess.Popen(command, start_new_session=True, **options)
     try:
         wait_for(lambda: "Feature importance" in user.output.read_text(), "the first training")
@@ -110,3 +125,6 @@ def test_a_volume_pair_list_gets_the_busiest_pairs_and_a_signal_to_all_stops_the
     assert "Stopping API Server" in log
     assert "Runmode set to dry_run" in log
     assert "Traceback" not in log
+    assert re.search("It is now 2024-03-(19|20)", log)
+    assert {path.name for path in user.user_data.iterdir()} == {"strategies", "replay"}
+    assert list(user.user_data.glob("replay/*/ppo-records/ppo/bot/*/*/best_model.zip"))

@@ -21,7 +21,8 @@ from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.storage.track_store import TrackStore
 from harness.user_dir import BTC, ETH, STRATEGY, TIMERANGE, generate
 
-BOLD, FORMULA = "<b>指標</script>", "=1+1"
+BOLD = "<b>指標</script>"
+FORMULA = "=1+1"
 SOURCE = STRATEGY.replace("%%-momentum", f"%%-{BOLD}").replace("%%-volume", f"%%-{FORMULA}")
 BOTH = {"exchange": {"pair_whitelist": [BTC, ETH]}}
 PLOTS = {"freqai": {"feature_parameters": {"plot_feature_importances": 2}}}
@@ -46,8 +47,8 @@ def first(tmp_path_factory, new_user):
     return user
 
 
-def test_report_prints_the_backtests_own_summary(first):
-    *summary, path = first.ours("report").splitlines()
+def test_report_prints_the_backtests_own_summary(ours, first):
+    *summary, path = ours(first, "report").splitlines()
     assert path == f"Report: {first.models / 'report.html'}"
     (booked,) = (line for line in summary if "freqtrade booked" in line)  # the log's last line
     assert "\n".join(line for line in summary[1:] if line != booked) in first.log
@@ -55,8 +56,8 @@ def test_report_prints_the_backtests_own_summary(first):
     assert f"in {len(first.trades())} trades" in summary[1]
 
 
-def test_importance_gives_the_same_figures_as_a_table_csv_and_json(first):
-    entries = json.loads(first.ours("importance", "--format", "json"))["importance"]
+def test_importance_gives_the_same_figures_as_a_table_csv_and_json(ours, first):
+    entries = json.loads(ours(first, "importance", "--format", "json"))["importance"]
     assert {entry["kind"] for entry in entries} == {"indicator", "column", "correlation", "pattern"}
     lead = entries[0]
     assert (lead["feature"], lead["significant"], lead["windows"], lead["try_deleting"]) == (
@@ -68,12 +69,12 @@ def test_importance_gives_the_same_figures_as_a_table_csv_and_json(first):
 
     rows = list(
         csv.DictReader(
-            io.StringIO(first.ours("importance", "ppo", "--by", "indicator", "--format", "csv"))
+            io.StringIO(ours(first, "importance", "ppo", "--by", "indicator", "--format", "csv"))
         )
     )
     assert {row["feature"] for row in rows} == {BOLD, f"'{FORMULA}", "hour"}
     assert float(rows[0]["value_low"]) == lead["value_low"]
-    assert f"{lead['value']:+.1%}" in first.ours("importance")
+    assert f"{lead['value']:+.1%}" in ours(first, "importance")
 
 
 def test_a_csv_with_no_rows_still_has_its_header(capsys):
@@ -81,21 +82,23 @@ def test_a_csv_with_no_rows_still_has_its_header(capsys):
     assert capsys.readouterr().out.startswith("kind,feature,columns,reliance,")
 
 
-def test_the_screen_alone_gives_the_backtests_second_opinion(first):
-    entries = json.loads(first.ours("importance", "--format", "json"))["importance"]
+def test_the_screen_alone_gives_the_backtests_second_opinion(ours, first):
+    entries = json.loads(ours(first, "importance", "--format", "json"))["importance"]
     assert entries[0]["second_opinion"] == "used and informative"
     text = first.ours("screen", *first.dates(), "--by", "indicator", "--format", "csv")
     rows = {row["feature"]: row for row in csv.DictReader(io.StringIO(text))}
     assert {name for name, row in rows.items() if row["informative"] == "True"} == {BOLD}
     stored = TrackStore(first.kept).backtest().screen.relations
-    assert [float(row["score"]) for row in rows.values()] == [own.score for own in stored]
+    assert [float(row["score"]) for row in rows.values()] == [each.score for each in stored]
     assert f"'{FORMULA}" in rows
 
 
-def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists_it(first, again):
+def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists_it(
+    ours, first, again, closed_url
+):
     config = json.loads((again.folder / "config.json").read_text())
     config["exchange"] = {"name": "okx", "key": "k", "secret": "s", "pair_whitelist": [BTC, ETH]}
-    config["exchange"]["ccxt_config"] = {"httpsProxy": "http://127.0.0.1:1"}  # nothing listens
+    config["exchange"]["ccxt_config"] = {"httpsProxy": closed_url}
     config["freqai"]["rl_config"]["trade_when"] = "edge"
     write_config(again.folder / "config.json", config)
     shutil.copytree(again.datadir, again.user_data / "data" / "okx")
@@ -104,13 +107,13 @@ def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists
     assert "0 trained, 4 reused" in log
     pd.testing.assert_frame_equal(again.trades(), first.trades())
 
-    runs = json.loads(again.ours("runs", "--format", "json"))["runs"]
+    runs = json.loads(ours(again, "runs", "--format", "json"))["runs"]
     assert [(run["run"], run["strategy"], run["note"], run["trades"]) for run in runs] == [
         ("ppo@1", "Mine", "", len(first.trades())),
         ("ppo@2", "Mine", "strict\n", len(first.trades())),
     ]
-    found = json.loads(again.ours("compare", "ppo@1", "ppo", "--format", "json"))
-    assert found["differences"] == ['rl_config.trade_when: "always" -> "edge"']
+    comparison = json.loads(ours(again, "compare", "ppo@1", "ppo", "--format", "json"))
+    assert comparison["differences"] == ['rl_config.trade_when: "always" -> "edge"']
 
 
 @pytest.mark.parametrize(
@@ -129,8 +132,8 @@ def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists
         (["export", "-o", "new.zip", "--at", "1.3.2024"], "Write it like 2024-06-30"),
     ],
 )
-def test_a_wrong_argument_gets_a_message(first, arguments, message):
-    assert message in first.ours(*arguments, status=2)
+def test_a_wrong_argument_gets_a_message(ours, first, arguments, message):
+    assert message in ours(first, *arguments, status=2)
 
 
 def test_the_baseline_stands_beside_the_agent_and_its_booster_loads(first):
@@ -150,7 +153,8 @@ def test_the_pages_draw_offline_and_show_names_as_text(first):
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page, trouble = browser.new_context(offline=True).new_page(), []
+        page = browser.new_context(offline=True).new_page()
+        trouble = []
         page.on("pageerror", trouble.append)
         page.on(
             "request",
@@ -209,7 +213,8 @@ def rewritten(source, target, name, content):
 
 
 def test_an_export_with_a_pickle_or_from_a_later_release_is_refused(first, tmp_path):
-    source, arrays = first.folder / "ppo.agent.zip", io.BytesIO()
+    source = first.folder / "ppo.agent.zip"
+    arrays = io.BytesIO()
     np.savez(arrays, weights0=np.array([print], object))
     with pytest.raises(ValueError, match="allow_pickle"):
         load_export(rewritten(source, tmp_path / "a.zip", "agent0/arrays.npz", arrays.getvalue()))
@@ -217,7 +222,9 @@ def test_an_export_with_a_pickle_or_from_a_later_release_is_refused(first, tmp_p
         load_export(rewritten(source, tmp_path / "b.zip", "export.json", '{"version": 2}'))
 
 
-def test_a_frozen_agent_repeats_its_window_and_is_no_evidence_on_dates_it_has_seen(first, again):
+def test_a_frozen_agent_repeats_its_window_and_is_no_evidence_on_dates_it_has_seen(
+    ours, first, again
+):
     shutil.rmtree(again.models)
     log = again.backtest(BOTH, frozen="ppo.agent.zip")
     assert log.count("the frozen agent has seen the candles up to 2024-03-20") == 2
@@ -227,12 +234,12 @@ def test_a_frozen_agent_repeats_its_window_and_is_no_evidence_on_dates_it_has_se
         for d in (again, first)
     )
     pd.testing.assert_frame_equal(frozen, trained)
-    figures = json.loads(again.ours("report", "--format", "json"))
+    figures = json.loads(ours(again, "report", "--format", "json"))
     assert figures["doubts"] == ["seen dates"]
-    assert "SEEN DATES" in again.ours("runs").partition("ppo@2")[2]
+    assert "SEEN DATES" in ours(again, "runs").partition("ppo@2")[2]
 
     again.backtest(BOTH, frozen="ppo.agent.zip", timerange="20240320-20240330")
-    assert json.loads(again.ours("report", "--format", "json"))["doubts"] == []
+    assert json.loads(ours(again, "report", "--format", "json"))["doubts"] == []
 
 
 @pytest.mark.parametrize(

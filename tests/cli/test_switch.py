@@ -106,7 +106,8 @@ def test_freqtrades_examples_are_switched_and_trade(user, name, freqai):
 def first(tmp_path_factory, new_user):
     """A strategy in a folder and a file that Python would not import, with tuned parameters."""
     user = new_user(tmp_path_factory.mktemp("switched"))
-    (folder := user.folder / "my stratégies").mkdir()
+    folder = user.folder / "my stratégies"
+    folder.mkdir()
     (folder / "theirs-v2.py").write_text(REGRESSOR)
     tuned = {"strategy_name": "Theirs", "params": {"sell": {"least": 0.002}}}
     (folder / "theirs-v2.json").write_text(json.dumps(tuned))
@@ -127,11 +128,11 @@ def test_it_adds_its_files_and_changes_none(first):
 
 def test_what_cannot_be_carried_over_is_named_by_file_and_line(first):
     lines = REGRESSOR.splitlines()
-    found = [
+    named = [
         (entry.split()[0], lines[int(re.search(r"theirs-v2.py:(\d+)", entry)[1]) - 1].strip())
         for entry in first.switched["lost"]
     ]
-    assert found == [
+    assert named == [
         ("confirm_trade_entry", 'return self.last(pair)["aim"] > 0'),
         ("leverage", 'return 3 if entry_tag == "up" else 2'),
     ]
@@ -157,7 +158,8 @@ def test_it_may_run_twice_and_overwrites_no_edit_unasked(first, again):
     text = again.ours(*command)
     assert "First unset FREQTRADE__FREQAI__LIVE_RETRAIN_HOURS." in text
     assert "freqtrade download-data -c user_data/config-TheirsPPO.json -t 1h --timerange" in text
-    (subclass := again.user_data / "strategies" / "TheirsPPO.py").write_text("# edited")
+    subclass = again.user_data / "strategies" / "TheirsPPO.py"
+    subclass.write_text("# edited")
     assert "Nothing was written" in again.ours(*command, status=2)
     assert subclass.read_text() == "# edited"
     again.ours(*command, "--force")

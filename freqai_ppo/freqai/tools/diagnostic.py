@@ -1,4 +1,4 @@
-"""A line of the doctor's, and the log as a source of them."""
+"""The lines that `doctor` prints, and the log as a source of them."""
 
 import logging
 import re
@@ -9,47 +9,63 @@ from dataclasses import dataclass
 
 from freqai_ppo.errors import logger
 
-OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+OK = "ok"
+NOTE = "note"  # worth knowing, but the backtest runs
+PROBLEM = "PROBLEM"  # the backtest stops
+
+# A warning of these is freqtrade's only word on a file or a pair that it then goes without.
+_LOADERS = ("freqtrade.resolvers", "freqtrade.plugins")
+# The break in a wrapped sentence. A quoted line of source keeps its own line.
+_WRAPPING = re.compile(r"\n  (?!.+\.py:\d+: )")
 
 
 @dataclass(frozen=True)
-class Finding:
-    level: str
+class Diagnostic:
+    """The outcome of one check."""
+
+    level: str  # OK, NOTE or PROBLEM
     text: str
 
 
-Say = Callable[[Finding], None]
+Say = Callable[[Diagnostic], None]
 
 
-class _Notes(logging.Handler):
+@contextmanager
+def log_as_notes(say: Say) -> Iterator[None]:
+    """Turn the log's lines that a user needs into notes, and drop all other output.
+
+    That includes whatever the strategy prints or warns of.
+    """
+    root = logging.getLogger()
+    usual_handlers = root.handlers
+    root.handlers = [_NoteHandler(say)]
+    logging.getLogger("freqtrade").setLevel(logging.WARNING)
+    try:
+        with redirect_stdout(None), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        root.handlers = usual_handlers
+
+
+class _NoteHandler(logging.Handler):
     def __init__(self, say: Say) -> None:
         super().__init__()
         self._say = say
 
     def emit(self, record: logging.LogRecord) -> None:
-        """Ours, and freqtrade's only word on a file or a pair that it then goes without."""
-        telling = record.name.startswith(("freqtrade.resolvers", "freqtrade.plugins"))
-        level = logging.WARNING if telling else logging.ERROR
-        if record.name == logger.name or (
-            record.name.startswith("freqtrade") and level <= record.levelno < logging.CRITICAL
-        ):
-            cause = f" {record.exc_info[1]!r}" if record.exc_info else ""
-            self._say(Finding(NOTE, _unwrapped(record.getMessage()) + cause))
+        """Pass a record on as a note, if it is worth one."""
+        if not _is_worth_a_note(record):
+            return
+        text = _WRAPPING.sub(" ", record.getMessage())
+        if record.exc_info:
+            text += f" {record.exc_info[1]!r}"
+        self._say(Diagnostic(NOTE, text))
 
 
-def _unwrapped(text: str) -> str:
-    """Lines of source stay on their own."""
-    return re.sub(r"\n  (?!.+\.py:\d+: )", " ", text)
-
-
-@contextmanager
-def log_as_notes(say: Say) -> Iterator[None]:
-    """All else that freqtrade and the strategy log, print or warn of is dropped."""
-    root, theirs = logging.getLogger(), logging.getLogger("freqtrade")
-    handlers, root.handlers = root.handlers, [_Notes(say)]
-    theirs.setLevel(logging.WARNING)
-    try:
-        with redirect_stdout(None), warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        root.handlers = handlers
+def _is_worth_a_note(record: logging.LogRecord) -> bool:
+    """Say whether a record is ours, or an error of freqtrade's, or a warning of its loaders."""
+    if record.name == logger.name:
+        return True
+    lowest = logging.WARNING if record.name.startswith(_LOADERS) else logging.ERROR
+    # freqtrade follows a critical line with an exception, which becomes the problem.
+    return record.name.startswith("freqtrade") and lowest <= record.levelno < logging.CRITICAL

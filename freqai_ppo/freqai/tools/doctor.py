@@ -1,4 +1,4 @@
-"""freqtrade's own backtester, as far as the signals, with no training and no exchange."""
+"""The doctor: freqtrade's backtester as far as the signals, with no training and no exchange."""
 
 import logging
 import platform
@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from importlib import metadata
 
-from freqtrade.configuration import TimeRange
 from freqtrade.constants import Config
 from freqtrade.optimize.backtesting import Backtesting
+from freqtrade.plugins.protectionmanager import ProtectionManager
 from freqtrade.strategy import IStrategy
 from packaging.requirements import Requirement
+from pandas import DataFrame
 
 from freqai_ppo.config.notes import surprises
 from freqai_ppo.data.window import Fold, TooEarlyError, trainable
@@ -18,68 +19,124 @@ from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.freqai.checks.rows import check_started
 from freqai_ppo.freqai.checks.signals import naming_old_columns, place_of
 from freqai_ppo.freqai.config import model_class
-from freqai_ppo.freqai.model import Frames, PPOModel
-from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, PROBLEM, Finding, Say, log_as_notes
-from freqai_ppo.freqai.tools.doctor_data import candle_findings, exchange_findings, funding_findings
-from freqai_ppo.freqai.tools.doctor_memory import Size, memory_finding, size_of, time_finding
+from freqai_ppo.freqai.internals import start_strategy
+from freqai_ppo.freqai.model import PPOModel
+from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, PROBLEM, Diagnostic, Say, log_as_notes
+from freqai_ppo.freqai.tools.doctor_data import (
+    check_candles,
+    check_funding,
+    exchange_findings,
+    traded_dates,
+)
+from freqai_ppo.freqai.tools.doctor_memory import FrameSize, check_memory, expected_size
 from freqai_ppo.freqai.tools.offline import plain_errors
 from freqai_ppo.freqai.tools.rerun import elsewhere
-from freqai_ppo.freqai.tools.unconnected import unconnected
+from freqai_ppo.freqai.tools.unconnected import exchange_options, unconnected
 from freqai_ppo.text import count, listed
 from freqai_ppo.workers.ray_driver import knock
 
 SAMPLE_VALUES = 50_000_000  # candles times features, past which no further pair is run
-CRASH, ERROR = 1, 2  # freqtrade's exit statuses
+# freqtrade's exit statuses
+CRASH = 1
+ERROR = 2
+_NAMED_LIBRARIES = ("freqtrade", "stable-baselines3", "torch")
 
 
 def examine(config: Config, say: Say) -> int:
-    """Returns the status that the backtest would end with."""
-    with log_as_notes(say), elsewhere(config) as config:
-        try:
-            with plain_errors():
-                for finding in _examine(config):
-                    say(finding)
-        except (UserError, TrainingError, OSError) as error:
-            say(Finding(PROBLEM, str(error)))
-            return ERROR
-        except Exception as error:
-            place = place_of(error)
-            say(Finding(PROBLEM, f"The backtest fails with {error!r}" + f"\n{place}" * bool(place)))
-            return CRASH
-    say(Finding(OK, "Nothing was found that stops the backtest."))
+    """Check a backtest, `say` each outcome, and return the status that it would end with."""
+    try:
+        with log_as_notes(say), plain_errors():
+            for diagnostic in _check_all(config):
+                say(diagnostic)
+    except (UserError, TrainingError, OSError) as error:
+        say(Diagnostic(PROBLEM, str(error)))
+        return ERROR
+    except Exception as error:
+        text = f"The backtest fails with {error!r}"
+        place = place_of(error)
+        say(Diagnostic(PROBLEM, f"{text}\n{place}" if place else text))
+        return CRASH
+    say(Diagnostic(OK, "Nothing was found that stops the backtest."))
     return 0
 
 
-def _examine(config: Config) -> Iterator[Finding]:
-    yield from _versions()
-    _check_model(config)
-    with closing(unconnected(config)) as exchange:
-        if not exchange.get_option("ohlcv_has_history"):
-            _require_override(config)
+def _check_all(config: Config) -> Iterator[Diagnostic]:
+    """Yield the outcome of every check, and raise at the first fault that stops the backtest."""
+    yield from _check_versions()
+    _require_our_model(config)
+    _require_history(config)
+    with elsewhere(config) as config, closing(unconnected(config)) as exchange:
         exchange.validate_config(config)
-        logger.setLevel(logging.INFO)  # what is said of the settings
+        logger.setLevel(logging.INFO)  # so that the remarks on the settings become notes
         backtesting = Backtesting(config, exchange)
         for strategy in backtesting.strategylist:
-            backtesting._set_strategy(strategy)
-            backtesting._load_protections(strategy)
+            start_strategy(backtesting, strategy)
             logger.setLevel(logging.WARNING)
-            yield from _strategy(backtesting, strategy)
+            model: PPOModel = strategy.freqai  # type: ignore[assignment]
+            yield from _check_setup(strategy, model)
+            yield from _check_run(backtesting.load_bt_data()[0], strategy, model)
 
 
-def _strategy(backtesting: Backtesting, strategy: IStrategy) -> Iterator[Finding]:
-    model: PPOModel = strategy.freqai  # type: ignore[assignment]
+def _check_versions() -> Iterator[Diagnostic]:
+    """Name each library that is outside our requirements, or else the main ones' versions."""
+    requirements = [Requirement(line) for line in metadata.requires("freqai-ppo") or []]
+    all_met = True
+    for requirement in requirements:
+        if requirement.marker:  # it belongs to an extra
+            continue
+        version = metadata.version(requirement.name)
+        if not requirement.specifier.contains(version, prereleases=True):
+            all_met = False
+            yield Diagnostic(NOTE, f"{requirement.name} is {version}. Install {requirement}.")
+    if all_met:
+        versions = ", ".join(f"{name} {metadata.version(name)}" for name in _NAMED_LIBRARIES)
+        yield Diagnostic(OK, f"Python {platform.python_version()}, {versions}.")
+
+
+def _require_our_model(config: Config) -> None:
+    """Raise unless the config's model is a `PPOModel`. Another would be made, and write files."""
+    model = model_class(config)
+    if not (model and issubclass(model, PPOModel)):
+        raise UserError(
+            f"--freqaimodel {config.get('freqaimodel')} is not found, or is no subclass of "
+            "freqai_ppo.PPOModel. `freqai-ppo switch` and `init` both add PPOMultiproc."
+        )
+
+
+def _require_history(config: Config) -> None:
+    """Raise where FreqAI would refuse the exchange, with the fix that its own message lacks."""
+    has_history = exchange_options(config)["ohlcv_has_history"]
+    if not (has_history or config["freqai"].get("override_exchange_checks")):
+        name = config["exchange"]["name"]
+        raise UserError(f"FreqAI refuses {name}. Set freqai.override_exchange_checks: true.")
+
+
+def _check_setup(strategy: IStrategy, model: PPOModel) -> Iterator[Diagnostic]:
+    """Check the settings, the exchange's limits and the stored data, with no feature made."""
+    config = strategy.config
+    settings = model.loop.settings
+    if config.get("enable_protections"):
+        ProtectionManager(config, strategy.protections)  # it refuses faulty ones
     model.check_strategy(strategy)
-    settings, pairs, config = model.loop.settings, strategy.dp.current_whitelist(), strategy.config
-    yield from (Finding(NOTE, line) for line in surprises(settings.freqai))
+    for line in surprises(settings.freqai):
+        yield Diagnostic(NOTE, line)
     if settings.rl.ray_address:
         knock(settings.rl.ray_address)
-    yield Finding(OK, f"The config suits {config['strategy']} and {config['freqaimodel']}.")
+    yield Diagnostic(OK, f"The config suits {config['strategy']} and {config['freqaimodel']}.")
+
+    pairs = strategy.dp.current_whitelist()
     yield from exchange_findings(strategy, settings)
-    yield from candle_findings(strategy, pairs)
-    yield from funding_findings(strategy, settings, pairs, model.loop.lacks)
-    data = backtesting.load_bt_data()[0]
-    size = size_of(data, strategy, settings)
-    sample = _sample(data, size, config)
+    yield from check_candles(strategy, pairs)
+    yield from check_funding(strategy, settings, pairs, model.loop.lacks)
+
+
+def _check_run(
+    candles: dict[str, DataFrame], strategy: IStrategy, model: PPOModel
+) -> Iterator[Diagnostic]:
+    """Run the strategy to its signals with no agent, then check the memory and the windows."""
+    settings = model.loop.settings
+    frame_size = expected_size(candles, strategy, settings)
+    sample = _sample(candles, frame_size, strategy.config)
     with naming_old_columns(strategy):
         folds, frames = model.untrained(sample, strategy)
         model.loop.lacks.say()
@@ -87,64 +144,52 @@ def _strategy(backtesting: Backtesting, strategy: IStrategy) -> Iterator[Finding
             if not folds:
                 check_started(strategy, pair, frame)
             strategy.ft_advise_signals(frame, {"pair": pair})
-    features = max((len(rows.names) for panel, _ in folds for rows in panel), default=0)
-    yield memory_finding(size, features, settings)
-    others = f" The other {len(data) - len(sample)} were not run." * (len(sample) < len(data))
-    yield Finding(OK, f"The strategy runs to its signals on {listed(list(sample))}.{others}")
-    yield from _windows(model, folds, len(data) / len(sample))
 
+    features = max((len(data.names) for panel, _ in folds for data in panel), default=0)
+    yield check_memory(frame_size, features, settings)
+    text = f"The strategy runs to its signals on {listed(list(sample))}."
+    if len(sample) < len(candles):
+        text += f" The other {len(candles) - len(sample)} were not run."
+    yield Diagnostic(OK, text)
 
-def _versions() -> Iterator[Finding]:
-    needs = [Requirement(line) for line in metadata.requires("freqai-ppo") or []]
-    found = {need.name: metadata.version(need.name) for need in needs if not need.marker}
-    wrong = [n for n in needs if n.name in found and not n.specifier.contains(found[n.name], True)]
-    for need in wrong:
-        yield Finding(NOTE, f"{need.name} is {found[need.name]}. Install {need}.")
-    if not wrong:
-        named = ", ".join(
-            f"{name} {found[name]}" for name in ("freqtrade", "stable-baselines3", "torch")
-        )
-        yield Finding(OK, f"Python {platform.python_version()}, {named}.")
-
-
-def _check_model(config: Config) -> None:
-    if not issubclass(model_class(config) or object, PPOModel):
-        raise UserError(
-            f"--freqaimodel {config.get('freqaimodel')} is not found, or is no subclass of "
-            "freqai_ppo.PPOModel. `freqai-ppo switch` and `init` both add PPOMultiproc."
-        )
-
-
-def _require_override(config: Config) -> None:
-    if not config["freqai"].get("override_exchange_checks"):
-        name = config["exchange"]["name"]
-        raise UserError(f"FreqAI refuses {name}. Set freqai.override_exchange_checks: true.")
-
-
-def _sample(data: Frames, size: Size, config: Config) -> Frames:
-    """The pairs with most candles to trade, so that no other can pass where they all fail."""
-    start = TimeRange.parse_timerange(config["timerange"]).startdt
-    ranked = sorted(data, key=lambda p: (-(data[p]["date"] >= start).sum(), -len(data[p])))
-    chosen = ranked[: max(SAMPLE_VALUES // (size.candles * size.columns), 1)]
-    return {pair: frame for pair, frame in data.items() if pair in chosen}
-
-
-def _windows(model: PPOModel, folds: list[Fold], scale: float) -> Iterator[Finding]:
-    """`scale` is all pairs over those that were run."""
-    loop, config = model.loop, model.loop.settings.training
     if model.frozen:
-        for panel, split in {panel: (panel, split) for panel, split in reversed(folds)}.values():
+        # The first split of each panel
+        for panel, split in dict(reversed(folds)).items():
             for data in panel:
                 model.frozen.agent(data.spec, data.names, split.end)
-        yield Finding(OK, "The frozen agents fit.")
-        return
-    reasons: list[TooEarlyError] = []
-    found = trainable(folds, config, reasons.append)
-    if reasons:
-        yield Finding(NOTE, f"{count(len(reasons), 'window')} will stay flat. {reasons[-1]}")
-    first, middle, last = (found[n] for n in (0, len(found) // 2, -1))
-    for panel, split in (first, last):
-        loop.check(panel.window(split, config))
-    yield from (Finding(NOTE, line) for line in loop.checks or ())
-    windows = len(found) if config.shared else round(len(found) * scale)
-    yield time_finding(middle[0].window(middle[1], config), windows, loop.settings)
+        yield Diagnostic(OK, "The frozen agents fit.")
+    else:
+        yield from _check_windows(model, folds)
+
+
+def _sample(
+    candles: dict[str, DataFrame], frame_size: FrameSize, config: Config
+) -> dict[str, DataFrame]:
+    """Return the candles of as many pairs as can be run quickly, in the whitelist's order.
+
+    They are the pairs with most candles to trade, so that no other can pass where they all fail.
+    """
+    first_traded, _ = traded_dates(config)
+
+    def length(pair: str) -> tuple[int, int]:
+        dates = candles[pair]["date"]
+        return (dates >= first_traded).sum(), len(dates)
+
+    most_pairs = max(SAMPLE_VALUES // (frame_size.candles * frame_size.columns), 1)
+    chosen = sorted(candles, key=length, reverse=True)[:most_pairs]
+    return {pair: frame for pair, frame in candles.items() if pair in chosen}
+
+
+def _check_windows(model: PPOModel, folds: list[Fold]) -> Iterator[Diagnostic]:
+    """Count the windows that can be trained, and check the features of the first and the last."""
+    loop = model.loop
+    training = loop.settings.training
+    too_early: list[TooEarlyError] = []
+    trainable_folds = trainable(folds, training, too_early.append)
+    if too_early:
+        yield Diagnostic(NOTE, f"{count(len(too_early), 'window')} will stay flat. {too_early[-1]}")
+    for panel, split in (trainable_folds[0], trainable_folds[-1]):
+        loop.check(panel.window(split, training))
+    for line in loop.checks or ():
+        yield Diagnostic(NOTE, line)
+    yield Diagnostic(OK, f"These pairs give {count(len(trainable_folds), 'window')} to train.")

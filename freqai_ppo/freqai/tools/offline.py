@@ -1,8 +1,9 @@
-"""Using freqtrade's own loaders from our commands."""
+"""Reading a command line and a config as freqtrade does, for our own commands."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from freqtrade.commands import Arguments
@@ -15,14 +16,61 @@ from freqtrade.enums import RunMode
 from freqtrade.exceptions import FreqtradeException
 from freqtrade.misc import deep_merge_dicts
 from jsonschema import ValidationError
+from rapidjson import JSONDecodeError
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.origin import flattened
 from freqai_ppo.freqai.config import OURS, check_timerange, folders_of
 
 
+def parsed(arguments: Sequence[str], command: str = "backtesting") -> dict[str, Any]:
+    """Return the flags that freqtrade reads from the arguments of one of its commands."""
+    return Arguments([command, *arguments]).get_parsed_arg()
+
+
+def config_files(flags: dict[str, Any]) -> list[str]:
+    """Return the configs that these flags name, but for standard input, which is read once."""
+    return [path for path in flags["config"] or [] if path != "-"]
+
+
+def default_config_files(user_data: Path | None) -> list[str]:
+    """Return the config that freqtrade reads when none is named, if there is one."""
+    arguments = [f"--userdir={user_data}"] if user_data else []
+    return config_files(parsed(arguments, "list-data"))  # a command that can do without a config
+
+
+def read_config(paths: Sequence[str]) -> dict[str, Any]:
+    """Merge these config files and the FREQTRADE__* variables, and fill in no default."""
+    with plain_errors():
+        written = load_from_files(list(paths)) if paths else {}
+    config = deep_merge_dicts(environment_vars_to_dict(), written)  # the variables win
+    _refuse_unreadable(config)
+    return config
+
+
+def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) -> Config:
+    """Return the config that `freqtrade backtesting` would make of these arguments."""
+    with plain_errors(), _quiet_freqtrade(log_level):
+        config = setup_optimize_configuration(_read_flags(arguments), RunMode.BACKTEST)
+    _require_freqai(config)
+    if config.get("freqai_backtest_live_models"):
+        raise UserError("This command does not take --freqai-backtest-live-models.")
+    check_timerange(config)
+    folders_of(config)  # it refuses an identifier that names no folder
+    return config | {OURS: True}
+
+
+def undated_config(arguments: Sequence[str]) -> Config:
+    """Return the config of a backtest's arguments, for a command that needs no timerange."""
+    with plain_errors(), _quiet_freqtrade(logging.ERROR):
+        config = setup_utils_configuration(_read_flags(arguments), RunMode.UTIL_NO_EXCHANGE)
+    _require_freqai(config)
+    return config
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Raise freqtrade's errors as a `UserError`, which our commands print with no traceback."""
     try:
         yield
     except (FreqtradeException, ValidationError, UnicodeError) as error:
@@ -30,22 +78,25 @@ def plain_errors() -> Iterator[None]:
 
 
 def _explained(error: Exception) -> str:
-    """freqtrade's messages for a config leave out the key, and the byte-order mark."""
+    """Return an error's message, with what freqtrade leaves out: the key, or the likely cause."""
+    cause = error.__context__
     if isinstance(error, UnicodeError):
         return "The config is not in UTF-8. Save it as plain UTF-8, with no byte-order mark."
-    if "Parse error at offset 0" in str(error):
+    if isinstance(cause, JSONDecodeError):
         return (
-            "The config does not begin with {. It is empty, or something stands before that, such "
-            "as a Markdown fence (```) or a byte-order mark. Save only the JSON, as plain UTF-8."
+            f"The config is not valid JSON. {error}\n"
+            "Offset 0 means that it is empty, or that something stands before its {, such as a "
+            "Markdown fence (```) or a byte-order mark. Save only the JSON, as plain UTF-8."
         )
-    if isinstance(cause := error.__context__, ValidationError) and cause.absolute_path:
-        return f"The config's {'.'.join(map(str, cause.absolute_path))} is wrong: {cause.message}."
+    if isinstance(cause, ValidationError) and cause.absolute_path:
+        key = ".".join(map(str, cause.absolute_path))
+        return f"The config's {key} is wrong: {cause.message}."
     return str(error)
 
 
 @contextmanager
 def _quiet_freqtrade(level: int) -> Iterator[None]:
-    """Around reading its config. Our command's answer would drown in the lines that it logs."""
+    """Hide freqtrade's log below this level, while it reads a config and from then on."""
     logging.disable(level - 1)
     try:
         yield
@@ -56,17 +107,11 @@ def _quiet_freqtrade(level: int) -> Iterator[None]:
             logging.getLogger(name).setLevel(level)
 
 
-def environment_config() -> dict[str, Any]:
-    """What the FREQTRADE__* variables set. They override every file."""
-    return environment_vars_to_dict()
-
-
-def read_config(paths: Sequence[str]) -> dict[str, Any]:
-    with plain_errors():
-        written = load_from_files(list(paths)) if paths else {}
-    config = deep_merge_dicts(environment_config(), written)
-    _refuse_unreadable(config)
-    return config
+def _read_flags(arguments: Sequence[str]) -> dict[str, Any]:
+    """Parse a backtest's arguments, and check that freqtrade can read their config."""
+    flags = parsed(arguments)
+    read_config(config_files(flags))
+    return flags
 
 
 def _refuse_unreadable(config: dict[str, Any]) -> None:
@@ -79,42 +124,6 @@ def _refuse_unreadable(config: dict[str, Any]) -> None:
         raise UserError('The config\'s exchange.name must be text, such as "binance".')
 
 
-def _read_flags(arguments: Sequence[str]) -> dict[str, Any]:
-    """Parse a backtest's arguments, and check that freqtrade can read their config."""
-    flags = parsed(arguments)
-    read_config(config_files(flags))
-    return flags
-
-
-def config_files(flags: dict[str, Any]) -> list[str]:
-    """Return the configs that these flags name, but for standard input, which is read once."""
-    return [path for path in flags["config"] or [] if path != "-"]
-
-
-def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) -> Config:
-    """What `freqtrade backtesting` would make of these arguments."""
-    with plain_errors(), _quiet_freqtrade(log_level):
-        flags = _read_flags(arguments)
-        config = _with_freqai(setup_optimize_configuration(flags, RunMode.BACKTEST))
-    if config.get("freqai_backtest_live_models"):
-        raise UserError("This command does not take --freqai-backtest-live-models.")
-    check_timerange(config)
-    folders_of(config)
-    return config | {OURS: True}
-
-
-def undated_config(arguments: Sequence[str]) -> Config:
-    """The same, where no timerange is needed."""
-    with plain_errors(), _quiet_freqtrade(logging.ERROR):
-        flags = _read_flags(arguments)
-        return _with_freqai(setup_utils_configuration(flags, RunMode.UTIL_NO_EXCHANGE))
-
-
-def parsed(arguments: Sequence[str], command: str = "backtesting") -> dict[str, Any]:
-    return Arguments([command, *arguments]).get_parsed_arg()
-
-
-def _with_freqai(config: Config) -> Config:
+def _require_freqai(config: Config) -> None:
     if not config.get("freqai", {}).get("enabled"):
         raise UserError('The config has no "freqai" block with "enabled": true.')
-    return config

@@ -16,17 +16,20 @@ from freqai_ppo.freqai.market import rules_of
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.text import listed
 
-# Where a strategy is silent, AgentStrategy's defaults would else change these.
-_AS_BEFORE = ("can_short", "startup_candle_count")
-_FOR_EXITS = {"use_exit_signal": True, "exit_profit_only": False}
+# Where a strategy does not set these, AgentStrategy's defaults would change them.
+_KEPT_ATTRIBUTES = ("can_short", "startup_candle_count")
+_NEEDED_FOR_EXITS = {"use_exit_signal": True, "exit_profit_only": False}
+# Exits that the agent does not learn, and the values that turn them off
 _OTHER_EXITS = {"minimal_roi": {}, "trailing_stop": False}
-_SWITCHES = {"custom_stoploss": "use_custom_stoploss", "custom_roi": "use_custom_roi"}
-_BESIDE = """
+# Callbacks that an attribute turns on
+_ENABLED_BY = {"custom_stoploss": "use_custom_stoploss", "custom_roi": "use_custom_roi"}
+
+_CHAINED_METHOD = """
     def {name}(self, dataframe, metadata):
         # Yours runs first, for the other columns that it makes.
         dataframe = super().{name}(dataframe, metadata)
         return AgentStrategy.{name}(self, dataframe, metadata)"""
-_ZEROS = """
+_ZEROING_METHOD = """
     def populate_indicators(self, dataframe, metadata):
         # Your code reads these of the old model. They are zero, as before its first training.
         old = {names}
@@ -35,142 +38,195 @@ _ZEROS = """
 
 @dataclass
 class Subclass:
+    """What a subclass changes in the user's strategy, and what the user is told of that."""
+
     name: str
-    orders: dict[str, Any]
-    source: str = ""
+    orders: dict[str, Any]  # its `order_types`
+    overridden: list[str] = field(default_factory=list)  # methods that become AgentStrategy's
+    chained: list[str] = field(default_factory=list)  # the user's runs first, then AgentStrategy's
+    disabled: list[str] = field(default_factory=list)  # callbacks that read the old model
+    zeroed: list[str] = field(default_factory=list)  # the old model's columns that are still read
     attributes: dict[str, Any] = field(default_factory=dict)  # that a config would override
-    replaced: list[str] = field(default_factory=list)
-    lost: list[str] = field(default_factory=list)  # what cannot be carried over
+    replaced: list[str] = field(default_factory=list)  # a line for each change
+    lost: list[str] = field(default_factory=list)  # an entry for what cannot be carried over
 
 
-def subclass_of(strategy: IStrategy, folder: Path) -> Subclass:
-    """For a file in that folder."""
-    theirs, old = strategy.get_strategy_name(), OldLabels(strategy)
-    new = Subclass(f"{theirs}PPO", strategy.order_types)
-    dropped = [name for name in DECIDING if old.uses(name)]
-    running = ["populate_indicators", *(name for name in CALLBACKS if name not in dropped)]
-    ours, methods = _signals(strategy, old, running, new)
-    if zeros := old.read_by(*running, *methods):
-        new.replaced.append(f"the old model's {listed(zeros, 8)}, which your code reads, by zeros")
-    _callbacks(old, dropped, new)
-    for name, value in _FOR_EXITS.items():
+def subclass_of(strategy: IStrategy) -> Subclass:
+    """Work out what a subclass must change, so that the agent makes this strategy's signals."""
+    old = OldLabels(strategy)
+    subclass = Subclass(f"{strategy.get_strategy_name()}PPO", strategy.order_types)
+    subclass.disabled = [name for name in DECIDING if old.uses(name)]
+    callbacks = [name for name in CALLBACKS if name not in subclass.disabled]
+
+    _replace_signals(subclass, strategy, old, callbacks)
+    subclass.zeroed = old.read_by("populate_indicators", *callbacks, *subclass.chained)
+    if subclass.zeroed:
+        columns = listed(subclass.zeroed, 8)
+        subclass.replaced.append(f"the old model's {columns}, which your code reads, by zeros")
+    _report_callbacks(subclass, old)
+    _replace_settings(subclass, strategy)
+    _report_features_among_targets(subclass, strategy)
+    return subclass
+
+
+def _replace_signals(
+    subclass: Subclass, strategy: IStrategy, old: OldLabels, callbacks: list[str]
+) -> None:
+    """Override the targets and signals, but chain a method that makes a column which is read."""
+    needed_columns = _columns_read(strategy, *callbacks)
+    # Exits come before entries, since a chained exit method may read what the entry method makes.
+    for name in (TARGETS, *reversed(SIGNALS)):
+        place = place_of_member(strategy, name)
+        has_targets = name == TARGETS and place
+        if isinstance(strategy, AgentStrategy) and not (has_targets or old.uses(name)):
+            continue  # its rules are on top of ours already
+        if name != TARGETS and old.made_beside(name) & needed_columns:
+            subclass.chained.insert(0, name)
+            needed_columns |= _columns_read(strategy, name)
+        else:
+            subclass.overridden.append(name)
+        if place:
+            subclass.replaced.append(f"{name} ({place.file.name}:{place.line})")
+    subclass.overridden.sort()
+    subclass.replaced.sort()
+
+
+def _columns_read(strategy: IStrategy, *methods: str) -> set[str]:
+    return {use.name for code in code_of(strategy, *methods) for use in code.reads()}
+
+
+def _report_callbacks(subclass: Subclass, old: OldLabels) -> None:
+    """List each callback that reads the old model's columns or tags, with its lines of source."""
+    for name in CALLBACKS:
+        uses = old.uses(name)
+        if uses:
+            fate = "so it is turned off" if name in subclass.disabled else "and now finds zeros"
+            columns = listed(sorted({use.name for use in uses}))
+            heading = f"{name} reads {columns}, from the old model, {fate}:"
+        else:
+            uses = old.tag_uses(name)
+            heading = f"{name} looks for a tag of the old signals. Entry tags are now the verdict:"
+        if uses:
+            places = dict.fromkeys(str(use.place) for use in uses)
+            subclass.lost.append("\n  ".join([heading, *places]))
+        if name in subclass.disabled and name in _ENABLED_BY:
+            subclass.attributes[_ENABLED_BY[name]] = False
+
+
+def _replace_settings(subclass: Subclass, strategy: IStrategy) -> None:
+    """Let the agent's exits count, and use market orders unless the user has chosen others."""
+    for name, value in _NEEDED_FOR_EXITS.items():
         if getattr(strategy, name) != value:
-            new.attributes[name] = value
-            new.replaced.append(f"{name}, now {value}: the agent makes its own exits")
-    if not ("order_types" in vars(strategy) or _sets(strategy, "order_types")):  # nor the config
-        new.orders = AgentStrategy.order_types
-        new.replaced.append("freqtrade's default limit orders, by market orders, as in training")
+            subclass.attributes[name] = value
+            subclass.replaced.append(f"{name}, now {value}: the agent makes its own exits")
+    config_sets_orders = "order_types" in vars(strategy)  # freqtrade puts them on the instance
+    if not (config_sets_orders or _class_sets(strategy, "order_types")):
+        subclass.orders = AgentStrategy.order_types
+        subclass.replaced.append(
+            "freqtrade's default limit orders, by market orders, as in training"
+        )
+
+
+def _report_features_among_targets(subclass: Subclass, strategy: IStrategy) -> None:
+    """List the features that are lost because `set_freqai_targets` made them."""
     for code in code_of(strategy, TARGETS):
-        if features := [name for name in code.writes() if name.startswith("%")]:
-            new.lost.append(
+        features = [name for name in code.writes() if name.startswith("%")]
+        if features:
+            subclass.lost.append(
                 f"{listed(features)}: made among the targets. Move that to "
                 f"feature_engineering_standard, unless it looks ahead:\n  {code.place(code.tree)}"
             )
 
-    kept = {name: getattr(strategy, name) for name in _AS_BEFORE if not _sets(strategy, name)}
-    lines = [
-        *_imports(Path(strategy.__file__), theirs, folder),
-        f"\n\nclass {new.name}({theirs}, AgentStrategy):",
-        f'    """{theirs}, with the targets and signals of a PPO agent."""',
-        *_paragraph("", [f"{name} = AgentStrategy.{name}" for name in ours]),
-        *_paragraph("", [f"{name} = {value!r}" for name, value in (kept | new.attributes).items()]),
-        *_paragraph(
-            "These read the old model's columns. Once one is mended, delete its line.",
-            [f"{name} = AgentStrategy.{name}" for name in dropped],
-        ),
-        *_paragraph(
-            "The agent trains without these exits. Turn them off to trade as its summary says:",
-            [
-                f"# {name} = {off!r}"
-                for name, off in _OTHER_EXITS.items()
-                if _is_own(strategy, name)
-            ],
-        ),
-        *([_ZEROS.format(names=zeros)] if zeros else []),
-        *(_BESIDE.format(name=name) for name in methods),
+
+def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
+    """Return the subclass's Python source, for a file in this folder."""
+    parent = strategy.get_strategy_name()
+    kept = {
+        name: getattr(strategy, name)
+        for name in _KEPT_ATTRIBUTES
+        if not _class_sets(strategy, name)
+    }
+    attributes = [f"{name} = {value!r}" for name, value in (kept | subclass.attributes).items()]
+    exits_to_turn_off = [
+        f"# {name} = {off!r}" for name, off in _OTHER_EXITS.items() if _can_turn_off(strategy, name)
     ]
-    new.source = "\n".join(lines) + "\n"
-    return new
+    lines = [
+        *_imports(Path(strategy.__file__), parent, folder),
+        f"\n\nclass {subclass.name}({parent}, AgentStrategy):",
+        f'    """{parent}, with the targets and signals of a PPO agent."""',
+        *_paragraph([f"{name} = AgentStrategy.{name}" for name in subclass.overridden]),
+        *_paragraph(attributes),
+        *_paragraph(
+            [f"{name} = AgentStrategy.{name}" for name in subclass.disabled],
+            "These read the old model's columns. Once one is mended, delete its line.",
+        ),
+        *_paragraph(
+            exits_to_turn_off,
+            "The agent trains without these exits. Turn them off to trade as its summary says:",
+        ),
+    ]
+    if subclass.zeroed:
+        lines.append(_ZEROING_METHOD.format(names=subclass.zeroed))
+    lines += [_CHAINED_METHOD.format(name=name) for name in subclass.chained]
+    return "\n".join(lines) + "\n"
 
 
-def _signals(
-    strategy: IStrategy, old: OldLabels, running: list[str], new: Subclass
-) -> tuple[list[str], list[str]]:
-    """The methods that become ours, and those of them that must still run first."""
-    ours: list[str] = []
-    beside: list[str] = []
-    wanted = {use.name for code in code_of(strategy, *running[1:]) for use in code.reads()}
-    for name in (TARGETS, *reversed(SIGNALS)):
-        place = place_of_member(strategy, name)
-        # An AgentStrategy's own rules are on top of ours already.
-        if isinstance(strategy, AgentStrategy) and not (
-            (name == TARGETS and place) or old.uses(name)
-        ):
-            continue
-        if name != TARGETS and old.made_beside(name) & wanted:
-            beside.insert(0, name)
-            wanted |= {use.name for code in code_of(strategy, name) for use in code.reads()}
-        else:
-            ours.append(name)
-        if place:
-            new.replaced.append(f"{name} ({place.file.name}:{place.line})")
-    new.replaced.sort()
-    return sorted(ours), beside
+def _class_sets(strategy: IStrategy, name: str) -> bool:
+    """Say whether the strategy's class, or a base that is not freqtrade's, sets an attribute."""
+    bases = (base for base in type(strategy).__mro__ if base not in IStrategy.__mro__)
+    return any(name in vars(base) for base in bases)
 
 
-def _callbacks(old: OldLabels, dropped: list[str], new: Subclass) -> None:
-    for name in CALLBACKS:
-        if uses := old.uses(name):
-            fate = "so it is turned off" if name in dropped else "and now finds zeros"
-            columns = listed(sorted({use.name for use in uses}))
-            why = f"{name} reads {columns}, from the old model, {fate}:"
-        elif uses := old.tag_uses(name):
-            why = f"{name} looks for a tag of the old signals. Entry tags are now the verdict:"
-        else:
-            continue
-        new.lost.append("\n  ".join([why, *dict.fromkeys(str(use.place) for use in uses)]))
-        if name in dropped and name in _SWITCHES:
-            new.attributes[_SWITCHES[name]] = False
+def _can_turn_off(strategy: IStrategy, name: str) -> bool:
+    """Say whether an exit is in use, and set by no config or parameter file, which would win."""
+    tuned_spaces = strategy.load_params_from_file().get("params", {})
+    is_tuned = "roi" in tuned_spaces or "trailing" in tuned_spaces
+    is_configured = name in strategy.config["original_config"]
+    return name in rules_of(strategy) and not (is_tuned or is_configured)
 
 
-def _sets(strategy: IStrategy, name: str) -> bool:
-    own = (base for base in type(strategy).__mro__ if base not in IStrategy.__mro__)
-    return any(name in vars(base) for base in own)
-
-
-def _is_own(strategy: IStrategy, name: str) -> bool:
-    """In use, and by no config or parameter file, which would win over the subclass."""
-    tuned = {"roi", "trailing"} & set(strategy._ft_params_from_file)
-    return name in rules_of(strategy) and not (tuned or name in strategy.config["original_config"])
-
-
-def _paragraph(comment: str, lines: list[str]) -> list[str]:
-    return (
-        ["", *(f"    {line}" for line in [f"# {comment}"] * bool(comment) + lines)] if lines else []
-    )
+def _paragraph(lines: list[str], comment: str = "") -> list[str]:
+    """Return lines of a class's body after a blank one, or nothing if there are none."""
+    if not lines:
+        return []
+    if comment:
+        lines = [f"# {comment}", *lines]
+    return ["", *(f"    {line}" for line in lines)]
 
 
 def _imports(file: Path, name: str, folder: Path) -> list[str]:
-    """freqtrade lets a strategy import from its own folder."""
-    module, ours = file.stem, "from freqai_ppo import AgentStrategy"
+    """Return the lines by which a file in `folder` imports ours, and the class `name` of `file`."""
+    module = file.stem
+    ours = "from freqai_ppo import AgentStrategy"
     if file.parent.resolve() == TEMPLATES.resolve():
         return [f"from freqtrade.templates.{module} import {name}", "", ours]
-    loaded = getattr(sys.modules.get(module), "__file__", "")
-    if "." in module or (module in sys.modules and Path(loaded or "").resolve() != file.resolve()):
+    if "." in module or _is_shadowed(file):
         raise UserError(
             f"Python cannot import {file.name} by that name, so no subclass can be written. "
             f"Rename it, as to {name}.py."
         )
-    plain = module.isidentifier() and not keyword.iskeyword(module)
-    here = file.parent.resolve() == folder.resolve()
-    path = f"sys.path.insert(0, str(Path(__file__).parent / {relative(file.parent, folder)!r}))"
-    if plain and here:
+
+    by_text = f"{name} = import_module({module!r}).{name}"
+    # freqtrade lets a strategy import from its own folder, and from no other.
+    if file.parent.resolve() != folder.resolve():
+        return [
+            "import sys",
+            "from importlib import import_module",
+            "from pathlib import Path",
+            "",
+            ours,
+            "",
+            f"sys.path.insert(0, str(Path(__file__).parent / {relative(file.parent, folder)!r}))",
+            by_text,
+        ]
+    if module.isidentifier() and not keyword.iskeyword(module):
         return [f"from {module} import {name}", "", ours]
-    return [
-        *(["import sys"] * (not here)),
-        "from importlib import import_module",
-        *(["from pathlib import Path"] * (not here)),
-        *("", ours, ""),
-        *([path] * (not here)),
-        f"{name} = import_module({module!r}).{name}",
-    ]
+    return ["from importlib import import_module", "", ours, "", by_text]
+
+
+def _is_shadowed(file: Path) -> bool:
+    """Say whether importing this file's name would give another module, such as `random`."""
+    if file.stem not in sys.modules:
+        return False
+    loaded = getattr(sys.modules[file.stem], "__file__", None) or ""  # a built-in has none
+    return Path(loaded).resolve() != file.resolve()

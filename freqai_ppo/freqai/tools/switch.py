@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from freqtrade.constants import USERPATH_STRATEGIES, Config
-from freqtrade.misc import deep_merge_dicts
 from freqtrade.plugins.pairlist.pairlist_helpers import expand_pairlist
 from freqtrade.resolvers import StrategyResolver
 from freqtrade.strategy import IStrategy
 
+from freqai_ppo.config.fields import merged
 from freqai_ppo.config.overlay import Change, changes_for, nested
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
@@ -26,27 +26,32 @@ from freqai_ppo.freqai.config import (
     market_sides,
     model_class,
 )
-from freqai_ppo.freqai.market import rules_of, stored_candles, stored_pairs
+from freqai_ppo.freqai.market import rules_of, stored_candles, stored_pairs, warm_up_candles
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.tools.offline import plain_errors
-from freqai_ppo.freqai.tools.subclass import Subclass, subclass_of
+from freqai_ppo.freqai.tools.subclass import Subclass, source_of, subclass_of
 from freqai_ppo.market.candles import seconds_of
 
 MODEL = "PPOMultiproc"
-WINDOWS, LONGEST = 8, 730  # the windows and days of the backtest that is suggested
+# The length of the first backtest that is suggested
+_SUGGESTED_WINDOWS = 8
+_MOST_SUGGESTED_DAYS = 730
 
 
 @dataclass(frozen=True)
-class Switch:
-    name: str
-    config: Path  # the overlay's
-    overlay: dict[str, Any]
-    files: dict[Path, str]
+class SwitchPlan:
+    """The files that switch a strategy to our agent, and what the user is told of them."""
+
+    name: str  # of the new strategy
+    config: Path  # of the new config, which includes the user's
+    overlay: dict[str, Any]  # that config's content
+    files: dict[Path, str]  # all that is to be written
     replaced: list[str]
     lost: list[str]
 
 
 def load_strategy(config: Config) -> IStrategy:
+    """Load the config's strategy as freqtrade does, and leave the config as it is."""
     check_early(config)
     with plain_errors():
         try:
@@ -55,8 +60,11 @@ def load_strategy(config: Config) -> IStrategy:
             raise UserError(str(error)) from error
 
 
-def switch_of(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> Switch:
-    """`config` is as it was before the strategy was loaded. Nothing is written."""
+def plan_switch(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> SwitchPlan:
+    """Return the subclass and the config that run a strategy with our agent. Nothing is written.
+
+    `config` is as it was before the strategy was loaded, and `flags` are the command line's.
+    """
     if is_users(strategy.populate_any_indicators):
         raise UserError(
             f"freqtrade no longer runs {place_of_member(strategy, 'populate_any_indicators')}\n"
@@ -65,93 +73,110 @@ def switch_of(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> Swi
     if "-" in flags["config"]:
         raise UserError("The new config includes yours, so that must be a file. Name it with -c.")
     user_data = Path(config["user_data_dir"])
-    new = subclass_of(strategy, user_data / USERPATH_STRATEGIES)
-    file = user_data / USERPATH_STRATEGIES / f"{new.name}.py"
-    if file.resolve() == Path(strategy.__file__).resolve():
-        raise UserError(f"The subclass would be written to your own {file.name}. Rename that file.")
+    subclass = subclass_of(strategy)
+    strategy_file = user_data / USERPATH_STRATEGIES / f"{subclass.name}.py"
+    source = source_of(subclass, strategy, strategy_file.parent)
+    if strategy_file.resolve() == Path(strategy.__file__).resolve():
+        raise UserError(
+            f"The subclass would be written to your own {strategy_file.name}. Rename that file."
+        )
 
-    model, written = model_class(config), as_written(config)
-    is_ours = issubclass(model or object, PPOModel)
-    changes = [
-        Change(
-            "freqaimodel", config.get("freqaimodel"), model.__name__ if model and is_ours else MODEL
-        ),
-        *_outside_freqai(config, new),
-        *(c._replace(path=f"freqai.{c.path}") for c in changes_for(written, tuned_for_us=is_ours)),
-    ]
+    model = model_class(config)
+    our_model = model.__name__ if model and issubclass(model, PPOModel) else None
+    changes = list(_config_changes(config, subclass, our_model))
     overlay = {
         "add_config_files": [relative(Path(path), user_data) for path in flags["config"]],
-        "strategy": new.name,
+        "strategy": subclass.name,
         **{key: flags[key] for key in ("timeframe", "freqaimodel_path") if flags[key]},
         **nested(changes),
     }
-    read_settings(deep_merge_dicts(deepcopy(overlay["freqai"]), written))
+    # These two raise if the new config would be refused.
+    read_settings(merged(as_written(config), overlay["freqai"]))
     folders_of(config | {"freqai": overlay["freqai"]})
 
-    path = user_data / f"config-{new.name}.json"
-    files = {file: new.source, path: _json(overlay)}
-    if tuned := strategy.load_params_from_file():  # freqtrade finds it by the strategy's file
-        files[file.with_suffix(".json")] = _json(tuned | {"strategy_name": new.name})
-    replaced = [*new.replaced, *(str(change) for change in changes if change.old != change.new)]
-    lost = [*new.lost, *(() if is_ours else _own_reward(model))]
-    return Switch(new.name, path, overlay, files, replaced, lost)
+    config_file = user_data / f"config-{subclass.name}.json"
+    files = {strategy_file: source, config_file: _json(overlay)}
+    tuned = strategy.load_params_from_file()
+    if tuned:  # freqtrade finds hyperopt's parameters by the strategy's file and class name
+        files[strategy_file.with_suffix(".json")] = _json(tuned | {"strategy_name": subclass.name})
+    replaced = subclass.replaced + [str(change) for change in changes if change.old != change.new]
+    lost = subclass.lost if our_model else subclass.lost + _lost_reward(model)
+    return SwitchPlan(subclass.name, config_file, overlay, files, replaced, lost)
 
 
-def lacks_model(config: Config, name: str) -> bool:
-    model = model_class(config | {"freqaimodel": name})
-    if model and not issubclass(model, PPOModel):
-        raise UserError(f"You have a model named {name}, which is the name of ours. Rename yours.")
-    return not model
+def _config_changes(config: Config, subclass: Subclass, our_model: str | None) -> Iterator[Change]:
+    """Yield each key that the new config sets. `our_model` names a `PPOModel` already in use."""
+    yield Change("freqaimodel", config.get("freqaimodel"), our_model or MODEL)
+    identifier = config["freqai"]["identifier"]
+    new_identifier = f"{identifier}-{subclass.name}"
+    yield Change("freqai.identifier", identifier, new_identifier, "your models stay")
+    for key, value in subclass.attributes.items():
+        if key in config["original_config"]:  # it would win over the class
+            yield Change(key, config["original_config"][key], value)
+    for block in market_sides(config, subclass.orders):
+        side = config[block]["price_side"]
+        yield Change(f"{block}.price_side", side, "other", "for market orders")
+    for change in changes_for(as_written(config), tuned_for_us=our_model is not None):
+        yield change._replace(path=f"freqai.{change.path}")
 
 
-def unknown_to_agent(strategy: IStrategy) -> list[str]:
-    """Of a strategy that is switched."""
-
-    def described(name: str) -> str:
-        if name == "minimal_roi":
-            return f"{name} {json.dumps(strategy.minimal_roi)}"
-        place = place_of_member(strategy, name)
-        return f"{name} ({place.file.name}:{place.line})" if place else name
-
-    staking = ["custom_stake_amount"] * is_users(strategy.custom_stake_amount)
-    return list(map(described, (*rules_of(strategy), *staking)))
-
-
-def dates_for(strategy: IStrategy) -> tuple[str, list[str]]:
-    """A timerange to try first, and what to download if the stored candles are too few."""
-    config, freqai = strategy.config, strategy.config["freqai"]
-    features, kind = freqai["feature_parameters"], config["candle_type_def"]
-    timeframes = list(dict.fromkeys([strategy.timeframe, *features["include_timeframes"]]))
-    warm_up = max(strategy.startup_candle_count, *features["indicator_periods_candles"])
-    warming = timedelta(seconds=warm_up * max(map(seconds_of, timeframes)))
-    before = timedelta(days=freqai["train_period_days"] + 1) + warming
-    length = timedelta(days=min(max(WINDOWS * freqai["backtest_period_days"], 1), LONGEST))
-    for pair in expand_pairlist(config["exchange"]["pair_whitelist"], stored_pairs(config))[:1]:
-        if len(dates := stored_candles(strategy, pair, strategy.timeframe, kind)["date"]):
-            first, last = (dates.iat[0] + before).floor("D"), dates.iat[-1].floor("D")
-            if first < last:
-                return f"{max(first, last - length):%Y%m%d}-{last:%Y%m%d}", []
-    today = datetime.now(UTC)
-    download = ["-t", *timeframes, "--timerange", f"{today - length - before:%Y%m%d}-"]
-    return f"{today - length:%Y%m%d}-{today:%Y%m%d}", download
-
-
-def _outside_freqai(config: Config, new: Subclass) -> Iterator[Change]:
-    identifier, original = config["freqai"]["identifier"], config["original_config"]
-    yield Change("freqai.identifier", identifier, f"{identifier}-{new.name}", "your models stay")
-    for key in (key for key in new.attributes if key in original):  # it would win over the class
-        yield Change(key, original[key], new.attributes[key])
-    for block in market_sides(config, new.orders):
-        yield Change(
-            f"{block}.price_side", config[block]["price_side"], "other", "for market orders"
-        )
-
-
-def _own_reward(model: type | None) -> Iterator[str]:
+def _lost_reward(model: type | None) -> list[str]:
+    """Return the entry for a reward that the user wrote for another model, if there is one."""
     place = place_of_member(getattr(model, "MyRLEnv", None), "calculate_reward")
     if place and is_users_file(place.file):
-        yield f"Your reward. Ours is log return after costs: see docs/switching.md.\n  {place}"
+        return [f"Your reward. Ours is log return after costs: see docs/switching.md.\n  {place}"]
+    return []
 
 
 def _json(value: object) -> str:
     return json.dumps(value, indent=4) + "\n"
+
+
+def lacks_model(config: Config, name: str) -> bool:
+    """Say whether our model's file must still be added. Raise if another model has its name."""
+    model = model_class(config | {"freqaimodel": name})
+    if model and not issubclass(model, PPOModel):
+        raise UserError(f"You have a model named {name}, which is the name of ours. Rename yours.")
+    return model is None
+
+
+def unknown_to_agent(strategy: IStrategy) -> list[str]:
+    """Describe each rule that a switched strategy keeps and the agent does not learn."""
+    names = rules_of(strategy)
+    if is_users(strategy.custom_stake_amount):
+        names.append("custom_stake_amount")
+    descriptions = []
+    for name in names:
+        place = place_of_member(strategy, name)
+        if name == "minimal_roi":
+            descriptions.append(f"{name} {json.dumps(strategy.minimal_roi)}")
+        elif place:
+            descriptions.append(f"{name} ({place.file.name}:{place.line})")
+        else:
+            descriptions.append(name)
+    return descriptions
+
+
+def suggested_timerange(strategy: IStrategy) -> tuple[str, list[str]]:
+    """Return a timerange to try first, and the flags that download its candles, if need be."""
+    config = strategy.config
+    freqai = config["freqai"]
+    included = freqai["feature_parameters"]["include_timeframes"]
+    timeframes = list(dict.fromkeys([strategy.timeframe, *included]))
+    warm_up = timedelta(seconds=warm_up_candles(strategy) * max(map(seconds_of, timeframes)))
+    lead_time = warm_up + timedelta(days=freqai["train_period_days"] + 1)
+    days = max(_SUGGESTED_WINDOWS * freqai["backtest_period_days"], 1)
+    length = timedelta(days=min(days, _MOST_SUGGESTED_DAYS))
+
+    pairs = expand_pairlist(config["exchange"]["pair_whitelist"], stored_pairs(config))
+    if pairs:
+        candles = stored_candles(strategy, pairs[0], strategy.timeframe, config["candle_type_def"])
+        if not candles.empty:
+            earliest = (candles["date"].iat[0] + lead_time).floor("D")
+            end = candles["date"].iat[-1].floor("D")
+            if earliest < end:
+                return f"{max(earliest, end - length):%Y%m%d}-{end:%Y%m%d}", []
+
+    today = datetime.now(UTC)
+    download = ["-t", *timeframes, "--timerange", f"{today - length - lead_time:%Y%m%d}-"]
+    return f"{today - length:%Y%m%d}-{today:%Y%m%d}", download

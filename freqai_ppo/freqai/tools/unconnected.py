@@ -10,96 +10,140 @@ from freqtrade.constants import Config
 from freqtrade.exchange import MAP_EXCHANGE_CHILDCLASS, Binance, Exchange
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.market import stored_pairs
+from freqai_ppo.freqai.internals import async_ccxt_client, ccxt_client, set_markets
+from freqai_ppo.freqai.market import stored_pairs, trading_mode
 
-_PAIR = re.compile(r"([\w-]+)/([\w-]+)(?::([\w-]+))?")
-_FEE, _LEVERAGE = 0.0005, 100
-_FILES = ("mark_ohlcv_price", "mark_ohlcv_timeframe", "funding_fee_timeframe")
-_TIER = {
+_PAIR = re.compile(r"(?P<base>[\w-]+)/(?P<quote>[\w-]+)(?::(?P<settle>[\w-]+))?")
+_UNLISTED_FEE = 0.0005  # for an exchange whose fees ccxt does not know
+_MOST_LEVERAGE = 100
+_ONE_TIER = {
     "minNotional": 0,
     "maxNotional": 1e15,
     "maintenanceMarginRate": 0.005,
-    "maxLeverage": _LEVERAGE,
+    "maxLeverage": _MOST_LEVERAGE,
     "info": {"cum": 0},
 }
+# The config's documented key that overrides freqtrade's options of an exchange
+_OVERRIDES = "_ft_has_params"
+# The options that say which files hold an exchange's funding
+_FUNDING_OPTIONS = ("mark_ohlcv_price", "mark_ohlcv_timeframe", "funding_fee_timeframe")
+# What ccxt's fee table calls futures: at Binance, at most exchanges, and at KuCoin
+_FUTURES_SECTIONS = ("linear", "swap", "contract")
 
 
 def unconnected(config: Config) -> Exchange:
-    """It has yet to validate the config."""
-    kind: Any = _class_of(config)
+    """Return the config's exchange, cut off from the network. It has not validated the config."""
+    exchange_class: Any = _exchange_class(config)
 
-    class Unconnected(kind):
+    class Unconnected(exchange_class):
         def reload_markets(self, *_: Any, **__: Any) -> None:
-            fees = self._api.fees
-            self._api.set_markets([_market(fees, *match.groups()) for match in _known(config)])
-            self._markets = self._api.markets
+            """List the pairs that the config names or the data folder holds."""
+            fees = ccxt_client(self).fees
+            set_markets(self, [_market(fees, **pair.groupdict()) for pair in _known_pairs(config)])
 
         def load_leverage_tiers(self) -> dict[str, list[dict]]:
-            if not issubclass(kind, Binance):
-                return {pair: [_TIER] for pair in self.markets}
-            # freqtrade ships these, and refuses a listed pair without. One that is not stored
-            # may well not be listed.
+            """Return Binance's real tiers, which freqtrade ships, or else one wide tier a pair."""
+            if not issubclass(exchange_class, Binance):
+                return {pair: [_ONE_TIER] for pair in self.markets}
+            # freqtrade refuses a listed pair that has no tiers, and so must we. But a pair that is
+            # not stored may well not be listed.
             unstored = self.markets.keys() - stored_pairs(config)
-            return {pair: [_TIER] for pair in unstored} | super().load_leverage_tiers()
+            return {pair: [_ONE_TIER] for pair in unstored} | super().load_leverage_tiers()
 
         def additional_exchange_init(self) -> None:
-            """It asks about the account."""
+            """Skip the questions about the account."""
 
     config["dry_run"] = True
     exchange = Unconnected(config, validate=False)
-    exchange._api.fetch = exchange._api_async.fetch = _refuse
+    for client in (ccxt_client(exchange), async_ccxt_client(exchange)):
+        client.fetch = _refuse_request  # every request of ccxt's goes through it
     exchange.reload_markets()
-    Exchange.fill_leverage_tiers(exchange)  # OKX's own asks for prices
+    Exchange.fill_leverage_tiers(exchange)  # OKX's own method asks for prices
     return exchange
 
 
-def terms_of(config: Config) -> dict[str, Any]:
-    """What a config that runs as Binance must keep of its own exchange: the fee, and the files."""
-    kind, futures = _class_of(config), config.get("trading_mode", "spot") != "spot"
-    api = getattr(ccxt, config["exchange"]["name"].lower(), ccxt.Exchange)()
-    options = Exchange._ft_has_default | kind._ft_has | kind._ft_has_futures
-    files = {key: options[key] for key in _FILES}
-    own = files | config["exchange"].get("_ft_has_params", {})
-    fee = _fee(api.fees, futures) if config.get("fee") is None else config["fee"]
-    return {"fee": fee, "exchange": {"_ft_has_params": own}}
+def exchange_options(config: Config) -> dict[str, Any]:
+    """Return freqtrade's options of the config's exchange, with the config's overrides."""
+    is_futures = trading_mode(config) == "futures"
+    options = _exchange_class(config).combine_ft_has(include_futures=is_futures)
+    return {**options, **config["exchange"].get(_OVERRIDES, {})}
 
 
-def _class_of(config: Config) -> Any:
+def kept_as_binance(config: Config) -> dict[str, Any]:
+    """Return the config keys that keep an exchange's fee and funding files when run as Binance."""
+    fee = config.get("fee")
+    if fee is None:
+        client_class = getattr(ccxt, config["exchange"]["name"].lower(), ccxt.Exchange)
+        fee = _taker_fee(client_class().fees, is_futures=trading_mode(config) != "spot")
+    options = exchange_options(config)
+    overrides = {name: options[name] for name in _FUNDING_OPTIONS}
+    overrides |= config["exchange"].get(_OVERRIDES, {})
+    return {"fee": fee, "exchange": {_OVERRIDES: overrides}}
+
+
+def _exchange_class(config: Config) -> type[Exchange]:
+    """Return the class that freqtrade picks for an exchange. Its resolver gives only instances."""
     name = config["exchange"]["name"].lower()
     return getattr(exchanges, MAP_EXCHANGE_CHILDCLASS.get(name, name).title(), Exchange)
 
 
-def _fee(fees: dict[str, Any], futures: bool) -> float:
-    """The taker's, from ccxt's own table of the exchange."""
-    kinds = ("linear", "swap", "contract") if futures else ("spot",)
-    tables = (fees.get(kind) or {} for kind in (*kinds, "trading"))
-    return next(filter(None, (table.get("trading", table).get("taker") for table in tables)), _FEE)
+def _taker_fee(fees: dict[str, Any], *, is_futures: bool) -> float:
+    """Return the taker's fee from ccxt's table of an exchange.
+
+    ccxt has no call for this without the real markets: each exchange's parser reads its own layout.
+    """
+    sections = _FUTURES_SECTIONS if is_futures else ("spot",)
+    for name in (*sections, "trading"):
+        section = fees.get(name) or {}
+        rates = section.get("trading", section)  # Binance and KuCoin nest them once more
+        if rates.get("taker"):
+            return rates["taker"]
+    return _UNLISTED_FEE
 
 
-def _refuse(url: str, *_: Any, **__: Any) -> NoReturn:
+def _refuse_request(url: str, *_: Any, **__: Any) -> NoReturn:
     raise UserError(
         f"This command reaches no exchange, and the setup asks one for {urlsplit(url).path}. "
         "Try the backtest itself."
     )
 
 
-def _known(config: Config) -> list[re.Match[str]]:
+def _known_pairs(config: Config) -> list[re.Match[str]]:
+    """Return the parts of each pair that the config names or that has candles, less patterns."""
     pairs = [
         f"BTC/{config['stake_currency']}",  # with no market, freqtrade blames the connection
         *config["exchange"]["pair_whitelist"],
         *config["freqai"]["feature_parameters"]["include_corr_pairlist"],
-        *stored_pairs(config),  # last, since the whitelist is matched whatever its case
+        *stored_pairs(config),
     ]
-    return list(filter(None, map(_PAIR.fullmatch, {pair.upper(): pair for pair in pairs}.values())))
+    # The whitelist is matched whatever its case, so the last spelling wins: the stored one.
+    spellings = {pair.upper(): pair for pair in pairs}
+    matches = (_PAIR.fullmatch(pair) for pair in spellings.values())
+    return [match for match in matches if match]
 
 
 def _market(fees: dict[str, Any], base: str, quote: str, settle: str | None) -> dict[str, Any]:
-    symbol, futures = f"{base}/{quote}" + f":{settle}" * bool(settle), bool(settle)
+    """Describe a pair as ccxt does, with no steps or limits to speak of."""
+    is_futures = settle is not None
+    symbol = f"{base}/{quote}:{settle}" if is_futures else f"{base}/{quote}"
+    fee = _taker_fee(fees, is_futures=is_futures)
     return {
-        **{"id": symbol, "symbol": symbol, "base": base, "quote": quote, "settle": settle},
-        **{"type": "swap" if futures else "spot", "spot": not futures, "swap": futures},
-        **{"contract": futures, "linear": futures, "inverse": False, "contractSize": 1},
-        **{"active": True, "taker": _fee(fees, futures), "maker": _fee(fees, futures), "info": {}},
+        "id": symbol,
+        "symbol": symbol,
+        "base": base,
+        "quote": quote,
+        "settle": settle,
+        "type": "swap" if is_futures else "spot",
+        "spot": not is_futures,
+        "swap": is_futures,
+        "contract": is_futures,
+        "linear": is_futures,
+        "inverse": False,
+        "contractSize": 1,
+        "active": True,
+        "taker": fee,
+        "maker": fee,
         "precision": {"price": 1e-10, "amount": 1e-8},
-        "limits": {"leverage": {"max": _LEVERAGE}, "amount": {}, "cost": {}},
+        "limits": {"leverage": {"max": _MOST_LEVERAGE}, "amount": {}, "cost": {}},
+        "info": {},
     }
