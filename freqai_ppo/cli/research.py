@@ -12,7 +12,7 @@ from freqai_ppo.controls import placebo as placebos
 from freqai_ppo.controls import power as powers
 from freqai_ppo.controls.subject import Subject
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.tools.frames import frames_of
+from freqai_ppo.freqai.tools.frames import open_backtest
 from freqai_ppo.freqai.tools.offline import backtest_config
 from freqai_ppo.freqai.tools.rerun import loaded, subject_of
 from freqai_ppo.report.screen_text import screen_entries, screen_json, screen_text
@@ -29,9 +29,9 @@ _TOP_INDICATORS = 15
 def screen(arguments: Namespace) -> None:
     """Print how well each of a strategy's features predicts later returns."""
     config = backtest_config(arguments.freqtrade)
-    with redirect_stdout(sys.stderr), frames_of(config) as source:  # a strategy may print
-        pairs = (screened_rows(data, source.splits) for _, data in source.frames())
-        result = screen_of(pairs, source.model.loop.features)
+    with redirect_stdout(sys.stderr), open_backtest(config) as backtest:  # a strategy may print
+        pairs = (screened_rows(data, backtest.splits) for _, data in backtest.frames())
+        result = screen_of(pairs, backtest.model.loop.features)
     if not result:
         raise UserError(f"No pair has {LEAST_CANDLES} candles. Download more, for the timerange.")
     if arguments.by and not result.strongest(arguments.by):
@@ -53,7 +53,7 @@ def screen(arguments: Namespace) -> None:
 def placebo(arguments: Namespace) -> None:
     """Rank a backtest among reruns on coin-tossed candles, and name features that leak."""
     seeds = _seeds(arguments)
-    with _open_backtest(arguments) as backtest:
+    with _repeatable_backtest(arguments) as backtest:
         result = placebos.placebo(backtest, seeds, _print_progress)
     print_result(
         arguments, lambda: placebos.placebo_text(result), lambda: placebos.placebo_json(result)
@@ -68,7 +68,7 @@ def power(arguments: Namespace) -> None:
         raise UserError(
             f"--sharpe is {sharpe:g}. It must be above 0, and at most {HIGHEST_SHARPE}."
         )
-    with _open_backtest(arguments) as backtest:
+    with _repeatable_backtest(arguments) as backtest:
         results = powers.power(backtest, seeds, sharpe, arguments.feature, _print_progress)
     print_result(
         arguments,
@@ -87,7 +87,7 @@ def _seeds(arguments: Namespace) -> range:
     return range(first, first + arguments.runs)
 
 
-def _open_backtest(arguments: Namespace) -> AbstractContextManager[Subject]:
+def _repeatable_backtest(arguments: Namespace) -> AbstractContextManager[Subject]:
     """Load the backtest that a control repeats."""
     # Each run loads the strategy again, and would repeat all that a backtest says.
     logger.setLevel(logging.ERROR)

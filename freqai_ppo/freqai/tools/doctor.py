@@ -3,11 +3,9 @@
 import logging
 import platform
 from collections.abc import Iterator
-from contextlib import closing
 from importlib import metadata
 
 from freqtrade.constants import Config
-from freqtrade.optimize.backtesting import Backtesting
 from freqtrade.plugins.protectionmanager import ProtectionManager
 from freqtrade.strategy import IStrategy
 from packaging.requirements import Requirement
@@ -19,7 +17,6 @@ from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.freqai.checks.rows import check_started
 from freqai_ppo.freqai.checks.signals import naming_old_columns, place_of
 from freqai_ppo.freqai.config import model_class
-from freqai_ppo.freqai.internals import start_strategy
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, PROBLEM, Diagnostic, Say, log_as_notes
 from freqai_ppo.freqai.tools.doctor_data import (
@@ -29,9 +26,9 @@ from freqai_ppo.freqai.tools.doctor_data import (
     traded_dates,
 )
 from freqai_ppo.freqai.tools.doctor_memory import FrameSize, check_memory, expected_size
+from freqai_ppo.freqai.tools.frames import OpenBacktest, open_backtest
 from freqai_ppo.freqai.tools.offline import plain_errors
-from freqai_ppo.freqai.tools.rerun import elsewhere
-from freqai_ppo.freqai.tools.unconnected import exchange_options, unconnected
+from freqai_ppo.freqai.tools.unconnected import exchange_options
 from freqai_ppo.text import count, listed
 from freqai_ppo.workers.ray_driver import knock
 
@@ -65,16 +62,17 @@ def _check_all(config: Config) -> Iterator[Diagnostic]:
     yield from _check_versions()
     _require_our_model(config)
     _require_history(config)
-    with elsewhere(config) as config, closing(unconnected(config)) as exchange:
-        exchange.validate_config(config)
-        logger.setLevel(logging.INFO)  # so that the remarks on the settings become notes
-        backtesting = Backtesting(config, exchange)
-        for strategy in backtesting.strategylist:
-            start_strategy(backtesting, strategy)
-            logger.setLevel(logging.WARNING)
-            model: PPOModel = strategy.freqai  # type: ignore[assignment]
-            yield from _check_setup(strategy, model)
-            yield from _check_run(backtesting.load_bt_data()[0], strategy, model)
+    logger.setLevel(logging.INFO)  # so that the model's remarks on the settings become notes
+    with open_backtest(config) as first:
+        logger.setLevel(logging.WARNING)
+        backtesting = first.backtesting
+        for strategy in backtesting.strategylist:  # several with --strategy-list
+            is_first = strategy is first.strategy
+            backtest = first if is_first else OpenBacktest.start(backtesting, strategy)
+            yield from _check_setup(strategy, backtest.model)
+            # Unlike `backtest.candles`, this also fails for missing funding and leverage tiers.
+            candles, _ = backtesting.load_bt_data()
+            yield from _check_run(candles, strategy, backtest.model)
 
 
 def _check_versions() -> Iterator[Diagnostic]:
@@ -117,7 +115,6 @@ def _check_setup(strategy: IStrategy, model: PPOModel) -> Iterator[Diagnostic]:
     settings = model.loop.settings
     if config.get("enable_protections"):
         ProtectionManager(config, strategy.protections)  # it refuses faulty ones
-    model.check_strategy(strategy)
     for line in surprises(settings.freqai):
         yield Diagnostic(NOTE, line)
     if settings.rl.ray_address:
