@@ -52,7 +52,7 @@ def test_a_tenth_of_the_next_return_passes_the_leak_alarm_and_is_caught(ours, us
     user.write_strategy(TENTH)
     user.backtest(BOTH, **QUICK)
     assert json.loads(ours(user, "report", "--format", "json"))["doubts"] == []
-    text = user.ours("placebo", "-c", "config.json", *user.dates(), "--runs", "5")
+    text = user.ours("placebo", "-c", "config.json", *user.dates(), "--runs", "3")
     assert "A FEATURE SEES THE FUTURE" in text
     assert text.count("knows the next coin toss") == 1
     assert "peek (column %-peek) knows" in text

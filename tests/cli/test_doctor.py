@@ -150,7 +150,7 @@ FAULTS = {
     "another model's strategy": (
         STRATEGY,
         {"strategy": "FreqaiExampleStrategy", "strategy_path": str(TEMPLATES)},
-        r"reads &-s_close.*Strategy.py:\d+: .* freqai-ppo switch -c config.json -s FreqaiExample",
+        "AgentStrategy.* freqai-ppo switch -c config.json -s FreqaiExample",
     ),
 }
 

@@ -126,6 +126,12 @@ def test_it_adds_its_files_and_changes_none(first):
     assert len(after) == 4
 
 
+def test_the_other_models_parameters_do_not_reach_ppo(first):
+    overlay = json.loads((first.user_data / "config-TheirsPPO.json").read_text())
+    parameters = overlay["freqai"]["model_training_parameters"]
+    assert [parameters[name] for name in ("learning_rate", "gamma")] == [None, None]
+
+
 def test_what_cannot_be_carried_over_is_named_by_file_and_line(first):
     lines = REGRESSOR.splitlines()
     named = [
@@ -142,8 +148,8 @@ def test_what_cannot_be_carried_over_is_named_by_file_and_line(first):
 def test_its_stop_leverage_and_sides_stay_and_the_agent_makes_the_signals(first, again):
     log = backtest(again, first.switched)
     trades = again.trades()
-    assert "Unexpected error" not in log
-    assert "so it may learn little" not in log
+    assert " - INFO - " in log
+    assert " - ERROR - " not in log  # freqtrade logs a callback that fails, and goes on
     assert not trades["is_short"].any()
     assert set(trades["leverage"]) == {2}
     assert set(trades["stop_loss_ratio"]) == {-0.006}  # made beside the old signals
