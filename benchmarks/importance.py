@@ -47,7 +47,8 @@ def _theirs(trained, repeats):
 
 def _significant(trained):
     """The columns that each method calls significant. scikit-learn's guide uses mean - 2 sd > 0."""
-    names, theirs = trained.agent.features, _theirs(trained, 5)
+    names = trained.agent.features
+    theirs = _theirs(trained, 5)
     ours = {
         names.index(entry.feature) for entry in trained.validated().importance if entry.significant
     }
@@ -56,8 +57,8 @@ def _significant(trained):
 
 def _rates(title, findings):
     rows = [
-        (name, *(f"{share:.0%}" for share in np.mean(found, axis=0)))
-        for name, found in findings.items()
+        (name, *(f"{share:.0%}" for share in np.mean(by_seed, axis=0)))
+        for name, by_seed in findings.items()
     ]
     show(f"{title}, {len(SEEDS)} seeds", ("share of runs", "ours", "scikit-learn"), rows)
 
@@ -67,8 +68,9 @@ def planted(pool):
         market = planted_market(seed)
         rows = data_from(market.features, market.opens)
         both = _significant(train(pool, rows, len(market.opens), replace(DEFAULTS, test_size=8000)))
-        stronger, real = set(market.planted[:2]), set(market.planted)
-        return [stronger <= found for found in both], [bool(found - real) for found in both]
+        stronger = set(market.planted[:2])
+        real = set(market.planted)
+        return [stronger <= named for named in both], [bool(named - real) for named in both]
 
     hits, alarms = zip(*each(run, SEEDS), strict=True)
     findings = {"both stronger features significant": hits, "a noise feature significant": alarms}
@@ -82,7 +84,7 @@ def noise(pool):
         else:
             market = planted_market(seed, candles=4320, columns=16, correlation=0)
             rows = data_from(market.features, market.opens)
-        return [bool(found) for found in _significant(train(pool, rows, 4320))]
+        return [bool(named) for named in _significant(train(pool, rows, 4320))]
 
     kinds = {"16 noise features": False, "14 features of the prices": True}
     findings = {
@@ -95,7 +97,8 @@ def noise(pool):
 def clones(pool):
     def run(seed):
         # 25 indicators of 12 clones each. The last one foretells returns.
-        market, rng = planted_market(seed, candles=4000, columns=327), np.random.default_rng(seed)
+        market = planted_market(seed, candles=4000, columns=327)
+        rng = np.random.default_rng(seed)
         others = np.delete(market.features, market.planted, axis=1)
         sources = np.column_stack([others[:, :24], market.signal.path]).repeat(12, axis=1)
         features = (
@@ -120,8 +123,8 @@ def _track(pool, rows, window, step, windows):
         trained = train(pool, rows, stop, first=first)
         agent = replace(trained.agent, record=trained.validated())
         span = hour(stop), hour(stop + step)
-        own = rows.cut(first, len(rows.dates))
-        traded += evaluator_of(agent).traded(agent, Panel(own), *span)
+        onwards = rows.cut(first, len(rows.dates))
+        traded += evaluator_of(agent).traded(agent, Panel(onwards), *span)
     return TrackRecord("", traded, "always", screen=screened([rows.cut(0, stop + step)]))
 
 
@@ -164,10 +167,12 @@ def reasons(pool):
 def speed(pool):
     market = planted_market(FIRST_SEED, columns=500)
     trained = train(pool, data_from(market.features, market.opens), 20_000)
-    policy, rng = trained.agent.policy, np.random.default_rng(0)
+    policy = trained.agent.policy
+    rng = np.random.default_rng(0)
     noisy = policy.weights[0] + 0.01 * rng.standard_normal(policy.weights[0].shape, np.float32)
     dense = replace(policy, weights=(noisy, *policy.weights[1:]))
-    rows, frame = [], trained.window.validation.pairs[0].frame()
+    rows = []
+    frame = trained.window.validation.pairs[0].frame()
     for name, each_network in (("as trained", policy), ("with weight on every column", dense)):
         subject = replace(trained, agent=replace(trained.agent, policy=each_network))
         began = time.perf_counter()

@@ -28,12 +28,12 @@ def _rankings(name, seeds):
             slower = pd.read_feather(path).resample("4h", on="date").agg(SUMMED).dropna()
             slower.reset_index().to_feather(path.with_name(path.name.replace("-1h-", "-4h-")))
         for seed in seeds:
-            own = {
+            overrides = {
                 "exchange": {"pair_whitelist": FUTURES[:1]},
                 "freqai": {"model_training_parameters": {"seed": seed}},
             }
             result = backtest(
-                YEAR, wide(["1h", "4h"], 2), strategy(name), own, datadir=Path(folder)
+                YEAR, wide(["1h", "4h"], 2), strategy(name), overrides, datadir=Path(folder)
             )
             assert " - WARNING - " not in result.log, result.log
             yield pooled(result.track, "indicator")
@@ -43,8 +43,8 @@ def planted(_):
     rows = []
     for seed, ranking in zip(SEEDS, _rankings("Planted", SEEDS), strict=True):
         names = [result.entry.feature for result in ranking]
-        found = (ranking[names.index(name)] for name in ("planted", "noise"))
-        rows.append((seed, names.index("planted") + 1, *map(reading, found)))
+        results = (ranking[names.index(name)] for name in ("planted", "noise"))
+        rows.append((seed, names.index("planted") + 1, *map(reading, results)))
     show("BTC futures, 2023, 12 windows", ("seed", "rank of planted", "planted", "noise"), rows)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.agent.predictions import values_of
+from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import TOP, Explainer
 from freqai_ppo.agent.record import VERDICTS, Record
 from freqai_ppo.data.columns import in_roles
@@ -20,82 +20,110 @@ from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
-from freqai_ppo.market.table import FLAT, Table, exposures, walk
+from freqai_ppo.market.table import FLAT, Table, holdable, walk
 from freqai_ppo.text import listed, printable
 
-DRIFT = 0.05  # standard deviations
+DRIFT = 0.05  # standard deviations, from which a feature has changed since the training
 
 
 @dataclass(frozen=True)
 class Agent:
-    features: tuple[str, ...]
-    conv_width: int
-    scaling: Scaling
-    policy: MlpPolicy
-    record: Record
+    """A trained policy, with the scaling of its features and the record of its training."""
+
+    features: tuple[str, ...]  # the names of the columns that it reads, in the network's order
+    conv_width: int  # the number of rows that each decision sees
+    scaling: Scaling  # how the features are standardised
+    policy: MlpPolicy  # the network that trades
+    record: Record  # its market, window, verdict and feature importance
     members: tuple[MlpPolicy, ...]  # each PPO run's best checkpoint, best first
     last_row: NDArray  # the features of the window's last candle; if shared, a row for each pair
-    before_refit: MlpPolicy | None = None
-    market_closes: bool = False  # a frame of a few rows cannot show that
+    before_refit: MlpPolicy | None = None  # the policy that was validated, if it was then refitted
+    market_closes: bool = False  # for nights or weekends, which a few rows cannot show
 
     @property
     def judged(self) -> MlpPolicy:
-        """The policy that the verdict is of, which has not learnt from the validation rows."""
+        """The policy that the verdict is of, which has not learnt from the validation rows.
+
+        It is `policy` itself, unless the agent was refitted.
+        """
         return self.before_refit or self.policy
 
     @property
     def others(self) -> list[MlpPolicy]:
-        """The members, but for one that was chosen."""
+        """The members, but for one that was chosen as the policy."""
         return [member for member in self.members if member is not self.judged]
 
-    def predict(self, features: NDArray) -> NDArray:
-        """For each candle, its `prediction_columns`. `features` has the rows before, too."""
-        inputs, verdict = self.inputs(features), VERDICTS.index(self.record.validation.verdict)
+    def predict(self, features: NDArray) -> Predictions:
+        """Return each candle's predictions. `features` is laid out as `feature_array`."""
+        inputs = self.inputs(features)
         table, confidence = self.policy.decide(inputs)
-        return values_of(table, self.policy.levels, confidence, verdict, inputs.usable)
+        return Predictions.of(
+            table,
+            self.policy.levels,
+            confidence=confidence,
+            verdict=VERDICTS.index(self.record.validation.verdict),
+            do_predict=inputs.usable,
+        )
 
     def action_table(self, frame: DataFrame) -> Table:
-        """For each row, the position to take if flat, if long and if short."""
+        """Return, for each row of a feature frame, the position to take if flat, long or short.
+
+        The result is (rows, 3), and holds 0 for flat, 1 for long and 2 for short. A sized agent's
+        has a column for each size. A row that lacks a feature's value is flat.
+        """
         return self._by_pair(frame, lambda features: self.policy.table(self.inputs(features)))
 
     def observations(self, frame: DataFrame, position: int) -> NDArray:
-        """For each row, what the stock PPO model takes, while it holds this position."""
-        return self._by_pair(
-            frame, lambda own: self.policy.observations(self.inputs(own).stacked, position)
-        )
+        """Return, for each row, what the stock PPO model takes while it holds this position.
+
+        `position` is 0 for flat, 1 for long and 2 for short.
+        """
+
+        def observe(features: NDArray) -> NDArray:
+            return self.policy.observations(self.inputs(features).stacked, position)
+
+        return self._by_pair(frame, observe)
 
     def explain(self, frame: DataFrame, position: int | None = None) -> DataFrame:
-        """For each row, its action and the three features that pushed most towards it.
+        """Return a frame of each row's action, and the three features that pushed most for it.
 
-        It follows its own positions from a flat start, unless `position` is held on every row.
+        Its columns are `held` and `action`, and for the strongest feature `feature_1`, `reading_1`
+        and `share_1`, and so on. The agent follows its own positions from a flat start, unless
+        `position` is held on every row.
         """
-        positions = np.flatnonzero((exposures(self.policy.levels) >= 0) | (self.policy.actions > 2))
-        if position is not None and position not in positions.tolist():
+        positions = holdable(self.policy.levels, self.policy.actions).tolist()
+        if position is not None and position not in positions:
             raise UserError(
-                f"position is {position!r}. This agent's are {positions.tolist()}: 0 is flat, 1 "
+                f"position is {position!r}. This agent's are {positions}: 0 is flat, 1 "
                 "long and 2 short."
             )
         if not len(frame):
             raise UserError("The frame has no rows to explain.")
-        found = self._by_pair(frame, lambda features: self._explained(features, position))
+        explained = self._by_pair(frame, lambda features: self._explained(features, position))
+        held, actions = explained[:, :2].astype(int).T
+        columns, readings, shares = np.split(explained[:, 2:], 3, axis=1)
+
         table: dict[str, Any] = {}
-        for name in reversed(KEYS):
-            label = label_of(name, frame.columns)
+        for key in reversed(KEYS):
+            label = label_of(key, frame.columns)
             if label is not None:
-                table[name] = frame[label]
-        table |= {"held": found[:, 0].astype(int), "action": found[:, 1].astype(int)}
-        names = np.array([*self.features, None], object)
-        for rank, (columns, readings, shares) in enumerate(found[:, 2:].reshape(-1, 3, TOP).T, 1):
-            table[f"feature_{rank}"] = names[columns.astype(int)]
-            table |= {f"reading_{rank}": readings, f"share_{rank}": shares}
-        return DataFrame({name: Series(own, frame.index) for name, own in table.items()})
+                table[key] = frame[label]
+        table["held"] = held
+        table["action"] = actions
+        names = np.array([*self.features, None], object)  # the column -1 means no reason
+        for rank in range(TOP):
+            table[f"feature_{rank + 1}"] = names[columns[:, rank].astype(int)]
+            table[f"reading_{rank + 1}"] = readings[:, rank]
+            table[f"share_{rank + 1}"] = shares[:, rank]
+        return DataFrame({name: Series(values, frame.index) for name, values in table.items()})
 
     @cached_property
     def explainer(self) -> Explainer:
+        """What finds the reasons for its actions."""
         return Explainer(self.policy, self.scaling, self.conv_width)
 
     def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
-        """Return what it earns after costs on a frame that has prices too, from a flat start.
+        """Return its log return after costs, from a flat start, on a frame that has prices too.
 
         `funding` is what a long pays for each coin (the rate times the mark price), by date. It
         takes the place of the frame's funding columns. With several pairs, the result is their
@@ -118,30 +146,36 @@ class Agent:
         return float(np.mean(earned))
 
     def inputs(self, features: NDArray) -> Inputs:
+        """Return the scaled inputs for features that are laid out as `feature_array`."""
         return self.scaling.inputs(features, self.conv_width)
 
     def misfit(self, spec: MarketSpec, names: tuple[str, ...], conv_width: int) -> str:
-        """Why it cannot trade in this market, on these features, if it cannot."""
+        """Return why it cannot trade in this market on these features, or an empty text."""
         sides = {2: "long only", 3: "long and short"}
-        pairs = {
+        trained_and_asked = {
             "timeframe": (self.record.timeframe, spec.timeframe),
             "trading mode": (self.record.trading_mode, spec.trading_mode),
             "sides": (sides[self.policy.actions], sides[spec.actions]),
             "sizing.levels": (self.policy.levels or "unset", spec.levels or "unset"),
             "conv_width": (self.conv_width, conv_width),
         }
-        found = [
-            f"its {name} is {old}, not {new}" for name, (old, new) in pairs.items() if old != new
+        reasons = [
+            f"its {name} is {trained}, not {asked}"
+            for name, (trained, asked) in trained_and_asked.items()
+            if trained != asked
         ]
-        known, given = set(self.features), set(names)
-        if gone := [name for name in self.features if name not in given]:
-            found.append(f"the strategy lacks its features {listed(gone)}")
-        if added := [name for name in names if name not in known]:
-            found.append(f"it has not seen the features {listed(added)}")
-        return "; ".join(found)
+        known = set(self.features)
+        given = set(names)
+        gone = [name for name in self.features if name not in given]
+        if gone:
+            reasons.append(f"the strategy lacks its features {listed(gone)}")
+        added = [name for name in names if name not in known]
+        if added:
+            reasons.append(f"it has not seen the features {listed(added)}")
+        return "; ".join(reasons)
 
     def drifted(self, pair: str, last_row: NDArray) -> list[str]:
-        """The features that have other values than they had in training, on the same candle."""
+        """Return the features whose values on the window's last candle have since changed."""
         pairs = self.record.pairs or [pair]
         then = dict(zip(pairs, np.atleast_2d(self.last_row), strict=True)).get(pair, np.nan)
         moved = np.abs(self.scaling.rounded(last_row) - then) * self.scaling.gain > DRIFT
@@ -152,7 +186,8 @@ class Agent:
         frame = rows.frame
         if self.record.pairs and rows.pair is not None:
             frame = in_roles(frame, self.features, rows.pair)
-        if missing := [name for name in self.features if name not in frame]:
+        missing = [name for name in self.features if name not in frame]
+        if missing:
             raise UserError(f"{rows.name} lacks features of this agent: {listed(missing)}.")
         by_row = feature_array(frame, self.features, 1, self.scaling.precision)
         by_candle = rows.schedule.spread(by_row, np.nan)
@@ -169,17 +204,21 @@ class Agent:
             )
         return features
 
-    def _by_pair(self, frame: DataFrame, of: Callable[[NDArray], NDArray]) -> NDArray:
+    def _by_pair(self, frame: DataFrame, function: Callable[[NDArray], NDArray]) -> NDArray:
         """Apply a function of one pair's features, and return its rows in the frame's order."""
         pairs = read_frame(frame, closes=self.market_closes)
-        results = [of(self.features_of(rows))[rows.schedule.candles] for rows in pairs]
+        results = [function(self.features_of(rows))[rows.schedule.candles] for rows in pairs]
         places = np.concatenate([rows.places for rows in pairs])
         return np.concatenate(results)[np.argsort(places)]
 
     def _explained(self, features: NDArray, position: int | None) -> NDArray:
+        """Return, by candle: the position, the action, and reasons as in `Explainer`."""
         table = self.policy.table(self.inputs(features))
         rows = np.arange(len(table))
-        held = np.append(FLAT, walk(table, self.policy.levels)[:-1])
-        held = held if position is None else np.full(len(table), position, int)
-        reasons = self.explainer.strongest(features, rows, held, actions := table[rows, held])
-        return np.column_stack([held, actions, *reasons[:3]])
+        if position is None:
+            held = np.append(FLAT, walk(table, self.policy.levels)[:-1])
+        else:
+            held = np.full(len(table), position, int)
+        actions = table[rows, held]
+        columns, readings, shares, _ = self.explainer.strongest(features, rows, held, actions)
+        return np.column_stack([held, actions, columns, readings, shares])

@@ -17,6 +17,7 @@ from freqai_ppo.market.table import (
     SHORT,
     Table,
     exposures,
+    holdable,
     positions_of,
     settle,
 )
@@ -32,50 +33,61 @@ class MlpPolicy:
 
     @property
     def actions(self) -> int:
+        """The number of sides that it can take: 3, or 2 where there is no shorting."""
         return len(self.biases[-1])
 
     @property
     def state_inputs(self) -> int:
+        """The number of inputs that tell it its position."""
         return self.actions
 
     @property
     def is_finite(self) -> bool:
+        """Whether no weight is NaN or infinite."""
         return all(np.isfinite(array).all() for array in self.weights + self.biases)
 
     @property
     def key(self) -> str:
+        """A digest of its weights."""
         return digest(*self.weights, *self.biases)
 
     def table(self, inputs: Inputs) -> Table:
+        """Return its settled action table. A candle that is not usable is flat."""
         return self._table(self._first_layer(inputs), inputs.usable)
 
     def decide(self, inputs: Inputs) -> tuple[Table, NDArray]:
-        """Its table, and the confidence of each row."""
+        """Return its action table, and the confidence of each row."""
         first = self._first_layer(inputs)
         table = self._table(first, inputs.usable)
-        return table, inputs.usable * self._confidence(first, table)
+        return table, np.where(inputs.usable, self._confidence(first, table), 0)
 
-    def _confidence(self, first: NDArray, table: Table) -> NDArray:
-        """The probability that the policy gives to the table's action if flat."""
-        logits = self._outputs(first, self._states[FLAT])
-        odds = np.exp(logits - logits.max(axis=0))
-        return odds[table[:, FLAT], np.arange(len(table))] / odds.sum(axis=0)
+    def layers(self, first: NDArray) -> list[NDArray]:
+        """Run the network on from its first layer, and return every layer before its ReLU.
+
+        Each is (units, candles). The first is the one given, and the last holds the outputs.
+        """
+        layers = [first]
+        for weights, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            layers.append(weights.T @ np.maximum(layers[-1], 0) + bias[:, None])
+        return layers
 
     def observations(self, stacked: NDArray, position: NDArray | int) -> NDArray:
-        return observe(stacked, position, self.actions)
+        """Return the network's whole input, for these stacked features and this position."""
+        return observe(stacked, position, self.actions, self.levels)
 
     def lead(self, outputs: NDArray, held: NDArray, actions: NDArray) -> NDArray:
-        """(candles, outputs): the weights that give an action's lead over its rival.
+        """Return the weights of the outputs that give an action's lead over its rival.
 
         A change is weighed against staying, a kept trade against flat, and flat against an entry.
+        Both `outputs` and the result are (candles, outputs).
         """
         entry = LONG + outputs[:, LONG:].argmax(axis=1)
         rivals = np.where(actions != held, held, np.where(held == FLAT, entry, FLAT))
-        each = np.eye(self.actions, dtype=np.float32)
-        return each[actions] - each[rivals]
+        one_hot = np.eye(self.actions, dtype=np.float32)
+        return one_hot[actions] - one_hot[rivals]
 
     def with_changes(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
-        """A function from columns and what is added to their values, to the table that results.
+        """Return a function from columns, and what is added to their values, to the new table.
 
         A few columns change the first layer by a low rank, so that layer is computed once.
         """
@@ -84,27 +96,27 @@ class MlpPolicy:
         candles = len(inputs.usable)
 
         def table(columns: NDArray, moved: NDArray) -> Table:
-            layer, change = first, moved.T
+            layer = first
             for lag, weights in enumerate(by_column[:, columns]):
-                layer = layer + np.dot(weights.T, change[:, lag : lag + candles])
+                layer = layer + np.dot(weights.T, moved.T[:, lag : lag + candles])
             return self._table(layer, inputs.usable)
 
         return table
 
     def active(self, width: int) -> NDArray:
-        """The columns that have any weight."""
+        """Return the columns that have any weight."""
         return np.flatnonzero(self._feature_weights(width).any(axis=(0, 2)))
 
     def only(self, columns: NDArray, width: int) -> Self:
-        """The same policy, given these columns alone."""
+        """Return the same policy, for inputs that have these columns alone."""
         return self._with_features(self._feature_weights(width)[:, columns])
 
     def behind(self, components: NDArray, width: int) -> Self:
-        """The same policy, with a projection of its features folded into the first layer."""
+        """Return the same policy, with a projection of its features folded into the first layer."""
         return self._with_features(components @ self._feature_weights(width))
 
     def rescaled(self, old: Scaling, new: Scaling, width: int) -> Self:
-        """The same policy, clipping aside, for inputs that are standardised another way."""
+        """Return the same policy, clipping aside, for inputs that are standardised another way."""
         weights = self._feature_weights(width)
         ratio = np.divide(old.gain, new.gain, np.zeros_like(old.gain), where=new.gain > 0)
         bias = self.biases[0] + ((new.mean - old.mean) * old.gain @ weights).sum(axis=0)
@@ -112,85 +124,103 @@ class MlpPolicy:
         return replace(policy, biases=(bias.astype(np.float32), *self.biases[1:]))
 
     @property
-    def _states(self) -> NDArray:  # (positions, units), what each adds to the first layer
+    def _states(self) -> NDArray:
+        """What each position adds to the first layer: (positions, units)."""
         return self.weights[0][-self.actions :]
 
     def _with_features(self, weights: NDArray) -> Self:
+        """Return a policy with these as its `_feature_weights`."""
         first = np.concatenate([*weights, self.weights[0][-self.state_inputs :]])
         return replace(self, weights=(first, *self.weights[1:]))
 
-    def _feature_weights(self, width: int) -> NDArray:  # (width, columns, units)
+    def _feature_weights(self, width: int) -> NDArray:
+        """Return the first layer's weights of the features: (width, columns, units)."""
         weights = self.weights[0][: -self.state_inputs]
         return weights.reshape(width, len(weights) // width, weights.shape[1])
 
-    def _first_layer(self, inputs: Inputs) -> NDArray:  # (units, candles), without the position
+    def _first_layer(self, inputs: Inputs) -> NDArray:
+        """Return the first layer without the position's part: (units, candles)."""
         candles = len(inputs.usable)
         first = np.repeat(self.biases[0][:, None], candles, axis=1)
         for lag, weights in enumerate(self._feature_weights(inputs.width)):
             first += weights.T @ inputs.values[lag : lag + candles].T
         return first
 
-    def _outputs(self, first: NDArray, state: NDArray) -> NDArray:  # (outputs, candles)
-        # max(x + b, 0) is max(x, -b) + b, and that b can join the next layer's bias. It saves a
-        # pass over each layer.
-        layer, bias = first, state
-        for weights, own in zip(self.weights[1:], self.biases[1:], strict=True):
-            layer, bias = weights.T @ np.maximum(layer, -bias[:, None]), own + bias @ weights
-        return layer + bias[:, None]
+    def _outputs(self, first: NDArray, state: NDArray) -> NDArray:
+        """Return (outputs, candles), given what the position adds to the first layer."""
+        return self.layers(first + state[:, None])[-1]
 
     def _table(self, first: NDArray, usable: NDArray) -> Table:
+        """Return the settled table of the most likely actions. A tie goes to flat, then to long."""
         table = np.zeros((3, len(usable)), np.int8)
         for position, state in enumerate(self._states):
             logits = self._outputs(first, state)
             table[position] = logits[LONG] > logits[FLAT]
             if self.actions > SHORT:
                 table[position, logits[SHORT] > np.maximum(logits[FLAT], logits[LONG])] = SHORT
-        table *= usable
+        table[:, ~usable] = FLAT
         return settle(table.T)
+
+    def _confidence(self, first: NDArray, table: Table) -> NDArray:
+        """Return the probability that the policy gives to the table's action if flat."""
+        logits = self._outputs(first, self._states[FLAT])
+        odds = np.exp(logits - logits.max(axis=0))
+        return odds[table[:, FLAT], np.arange(len(table))] / odds.sum(axis=0)
 
 
 @dataclass(frozen=True)
 class SizedMlpPolicy(MlpPolicy):
-    shorts: bool = True
+    """A policy whose last input is its exposure, and whose one output is its target exposure."""
+
+    shorts: bool = True  # whether it may go short
     squashed: bool = True  # by tanh, as with gSDE; else clipped
 
     @property
     def actions(self) -> int:
+        """The number of sides that it can take: 3, or 2 where there is no shorting."""
         return 3 if self.shorts else 2
 
     @property
     def state_inputs(self) -> int:
+        """The number of inputs that tell it its position."""
         return 1
 
     def _confidence(self, first: NDArray, table: Table) -> NDArray:
-        """The size of the entry that it would make."""
+        """Return the size of the entry that it would make."""
         return np.abs(exposures(self.levels)[table[:, FLAT]])
 
-    def observations(self, stacked: NDArray, position: NDArray | int) -> NDArray:
-        exposure = np.full(len(stacked), exposures(self.levels)[position], np.float32)
-        return np.column_stack([stacked, exposure])
-
     def lead(self, outputs: NDArray, held: NDArray, actions: NDArray) -> NDArray:
-        old, new = (exposures(self.levels)[each] for each in (held, actions))
+        """Return 1 where a higher output favours the action, and -1 where a lower one does."""
+        old = exposures(self.levels)[held]
+        new = exposures(self.levels)[actions]
         entry = outputs[:, 0] if self.shorts else 1
         way = np.where(new != old, new - old, np.where(old == 0, -entry, old))
         return np.sign(way).astype(np.float32)[:, None]
 
     def _table(self, first: NDArray, usable: NDArray) -> Table:
+        """Return the settled table of the targets, each rounded to a step of size."""
         held = exposures(self.levels).astype(np.float32)
         table = np.zeros((len(usable), len(held)), np.int8)
-        for position in np.flatnonzero(self.shorts | (held >= 0)):
+        for position in holdable(self.levels, self.actions):
             (output,) = self._outputs(first, held[position] * self.weights[0][-1])
             output = np.tanh(output) if self.squashed else output
             target = np.clip(output, -1 if self.shorts else 0, 1)
-            table[:, position] = positions_of(np.rint(target * self.levels).astype(int)) * usable
+            table[:, position] = positions_of(np.rint(target * self.levels).astype(int))
+        table[~usable] = FLAT
         return settle(table, self.levels)
 
 
 def mean_of(members: Sequence[MlpPolicy]) -> MlpPolicy:
-    """The mean of their outputs is one wider network, in which their units lie side by side."""
+    """Return the policy whose outputs are the mean of the members'.
+
+    It is one wider network, in which their units lie side by side.
+    """
     first, *middle, last = zip(*(member.weights for member in members), strict=True)
-    *hidden, output = zip(*(member.biases for member in members), strict=True)
-    weights = np.hstack(first), *(block_diag(*m) for m in middle), np.vstack(last) / len(members)
-    biases = *map(np.concatenate, hidden), np.mean(output, axis=0)
+    *hidden_biases, output_biases = zip(*(member.biases for member in members), strict=True)
+    weights = (
+        np.hstack(first),
+        *(block_diag(*layer) for layer in middle),
+        np.vstack(last) / len(members),
+    )
+    biases = (*(np.concatenate(layer) for layer in hidden_biases), np.mean(output_biases, axis=0))
     return replace(members[0], weights=weights, biases=biases)

@@ -11,12 +11,14 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.data.scaling import Scaling
 
 TOP = 3  # features that are named
-_LEAST_SHARE = 0.05
+_LEAST_SHARE = 0.05  # of the push, for a feature to be named
 _PATH = (np.arange(16, dtype=np.float32) + 0.5) / 16  # from the means to the readings
 _CHUNK = 4096  # candles
 
 
 class Reason(NamedTuple):
+    """A feature that pushed towards a decision."""
+
     feature: str
     reading: float  # in the feature's own unit
     share: float  # of all that pushed towards the action
@@ -25,7 +27,7 @@ class Reason(NamedTuple):
 
 @dataclass(frozen=True)
 class Reasons:
-    """Of several decisions, strongest first."""
+    """The reasons for several decisions, strongest first."""
 
     names: Sequence[str]
     times: NDArray  # (decisions,), of the candle that each was made on
@@ -37,23 +39,39 @@ class Reasons:
 
     @classmethod
     def listing(cls, decisions: Sequence[tuple[int, int, Sequence[Reason]]]) -> "Reasons":
-        """From each one's time, position and reasons."""
-        names = sorted({reason.feature for *_, own in decisions for reason in own})
-        cells = np.full((4, len(decisions), TOP), -1.0)
-        for row, (*_, own) in enumerate(decisions):
-            for rank, (feature, *figures) in enumerate(own):
-                cells[:, row, rank] = names.index(feature), *figures
-        times, held = np.reshape([each[:2] for each in decisions], (-1, 2)).T
-        return cls(names, times, held, cells[0].astype(int), cells[1], cells[2], cells[3] > 0)
+        """Collect decisions, each given as its time, the position held and its reasons."""
+        names = sorted({reason.feature for _, _, reasons in decisions for reason in reasons})
+        shape = (len(decisions), TOP)
+        columns = np.full(shape, -1)
+        readings = np.full(shape, -1.0)
+        shares = np.full(shape, -1.0)
+        highs = np.zeros(shape, bool)
+        for row, (_, _, reasons) in enumerate(decisions):
+            for rank, reason in enumerate(reasons):
+                columns[row, rank] = names.index(reason.feature)
+                readings[row, rank] = reason.reading
+                shares[row, rank] = reason.share
+                highs[row, rank] = reason.high
+        times = np.array([time for time, _, _ in decisions])
+        held = np.array([position for _, position, _ in decisions])
+        return cls(names, times, held, columns, readings, shares, highs)
 
     def of(self, decision: int) -> list[Reason]:
-        arrays = self.columns, self.readings, self.shares, self.highs
-        cells = (each[decision].tolist() for each in arrays)
-        return [Reason(self.names[c], *rest) for c, *rest in zip(*cells, strict=True) if c >= 0]
+        """Return one decision's reasons."""
+        return [
+            Reason(
+                feature=self.names[column],
+                reading=self.readings[decision, rank].item(),
+                share=self.shares[decision, rank].item(),
+                high=self.highs[decision, rank].item(),
+            )
+            for rank, column in enumerate(self.columns[decision])
+            if column >= 0
+        ]
 
 
 class Explainer:
-    """It keeps only the columns that have any weight, so no other can be named."""
+    """Finds the reasons for a policy's actions. It names only columns that have any weight."""
 
     def __init__(self, policy: MlpPolicy, scaling: Scaling, width: int) -> None:
         if scaling.components is not None:
@@ -61,53 +79,57 @@ class Explainer:
         active = policy.active(width)
         # A policy with no weight at all keeps one column, which pushes nowhere.
         self._active = active if len(active) else np.zeros(1, int)
-        self._policy, self._scaling, self._width = policy.only(self._active, width), scaling, width
+        self._policy = policy.only(self._active, width)
+        self._scaling = scaling
+        self._width = width
 
     def strongest(
         self, features: NDArray, rows: NDArray, held: NDArray, actions: NDArray
     ) -> tuple[NDArray, ...]:
-        """The last four arrays of `Reasons`. `features` has the rows before the first, too."""
+        """Return `columns`, `readings`, `shares` and `highs` of `Reasons`, for these decisions.
+
+        Each is an entry of `rows`, `held` and `actions`. `features` is led by the rows that the
+        first candle looks back on.
+        """
         pushes = self.pushes(features, rows, held, actions).clip(min=0)
-        pushes = np.pad(pushes, ((0, 0), (0, TOP)))
+        pushes = np.pad(pushes, ((0, 0), (0, TOP)))  # there may be fewer columns than that
         order = np.argsort(-pushes, axis=1, kind="stable")[:, :TOP]
         totals = np.maximum(pushes.sum(axis=1, keepdims=True), 1e-30)
         shares = np.take_along_axis(pushes, order, 1) / totals
         named = shares >= _LEAST_SHARE
         columns = np.where(named, np.pad(self._active, (0, TOP))[order], -1).astype(np.int32)
         readings = features[rows[:, None] + self._width - 1, columns]
-        figures = (np.where(named, each, np.nan) for each in (readings, shares))
-        return columns, *figures, named & (readings > self._scaling.mean[columns])
+        is_high = named & (readings > self._scaling.mean[columns])
+        return columns, np.where(named, readings, np.nan), np.where(named, shares, np.nan), is_high
 
     def pushes(self, features: NDArray, rows: NDArray, held: NDArray, actions: NDArray) -> NDArray:
-        """(rows, columns with weight): what each adds to the action's lead over its rival."""
+        """Return what each column adds to the action's lead: (rows, columns with weight)."""
         inputs = self._scaling.standardise(features, self._width, self._active)
         pushes = np.zeros((len(rows), len(self._active)), np.float32)
-        for part in (np.s_[first : first + _CHUNK] for first in range(0, len(rows), _CHUNK)):
-            stacked = inputs.stacked[rows[part]] * inputs.usable[rows[part], None]
-            slopes = self._slopes(stacked, held[part], actions[part])
-            pushes[part] = (slopes * stacked).reshape(len(stacked), self._width, -1).sum(axis=1)
+        for first in range(0, len(rows), _CHUNK):
+            part = slice(first, first + _CHUNK)
+            stacked = np.where(inputs.usable[rows[part], None], inputs.stacked[rows[part]], 0)
+            by_input = stacked * self._mean_gradients(stacked, held[part], actions[part])
+            pushes[part] = by_input.reshape(len(stacked), self._width, -1).sum(axis=1)
         return pushes
 
-    def _slopes(self, stacked: NDArray, held: NDArray, actions: NDArray) -> NDArray:
-        """The mean gradient of that lead, along the way from the means."""
-        policy, size = self._policy, stacked.shape[1]
-        (first, *later), (bias, *biases) = policy.weights, policy.biases
-        moved = stacked @ first[:size]
-        usual = policy.observations(stacked[:, :0], held) @ first[size:] + bias
+    def _mean_gradients(self, stacked: NDArray, held: NDArray, actions: NDArray) -> NDArray:
+        """Return the lead's gradient by the inputs, averaged along the path: (rows, inputs)."""
+        policy = self._policy
+        feature_weights, position_weights = np.split(policy.weights[0], [stacked.shape[1]])
+        positions = policy.observations(stacked[:, :0], held)
+        # The first layer at the features' means, and what the readings add to it: (units, rows)
+        at_means = position_weights.T @ positions.T + policy.biases[0][:, None]
+        added = feature_weights.T @ stacked.T
+        outputs = policy.layers(at_means + added)[-1]
+        lead = policy.lead(outputs.T, held, actions).T
 
-        def forward(layer: NDArray) -> tuple[NDArray, list[NDArray]]:
-            firing = []
-            for weights, own in zip(later, biases, strict=True):
-                firing.append(layer > 0)
-                layer = (layer * firing[-1]) @ weights + own
-            return layer, firing
-
-        lead, total = policy.lead(forward(usual + moved)[0], held, actions), np.zeros_like(moved)
+        total = np.zeros_like(added)
         for share in _PATH:
-            slope = lead
-            for weights, firing in zip(
-                later[::-1], forward(usual + share * moved)[1][::-1], strict=True
-            ):
-                slope = slope @ weights.T * firing
-            total += slope
-        return total @ first[:size].T / len(_PATH)
+            *hidden, _ = policy.layers(at_means + share * added)
+            gradient = lead
+            for weights, layer in zip(policy.weights[:0:-1], hidden[::-1], strict=True):
+                relu_slope = layer > 0
+                gradient = (weights @ gradient) * relu_slope
+            total += gradient
+        return (feature_weights @ total).T / len(_PATH)

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from freqai_ppo.config.keys import RECORD, TRADE_WHEN, WHITELIST
+from freqai_ppo.agent.predictions import may_trade
+from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.text import count
 
 VERDICTS = ("no_edge", "promising", "edge")  # the index is the value of `&-verdict`
-_THROUGHOUT = 0.99  # of the candles
-SIGNIFICANCE = 0.05
+_THROUGHOUT = 0.99  # the share of the candles from which one position was held throughout
+SIGNIFICANCE = 0.05  # the level of every test
 PROMISING = 0.25  # the highest p-value of a verdict that is not `no_edge`
 LEAK = 0.45  # a position's correlation with the coming return, which no real market allows
 _LEAK_ERRORS = 4.5  # standard errors: over few rows, luck reaches that correlation too
@@ -27,6 +28,8 @@ def bot_mode(mode: str) -> str:
 
 @dataclass(frozen=True)
 class Span:
+    """The dates of a window."""
+
     start: datetime
     split: datetime  # the first validation candle
     end: datetime  # the first traded candle
@@ -34,7 +37,9 @@ class Span:
 
 @dataclass(frozen=True)
 class Validation:
-    verdict: str
+    """What the chosen policy did on its window's validation rows, and the verdict on it."""
+
+    verdict: str  # one of VERDICTS
     log_return: float  # after fees
     luck: float  # what the best checkpoint would gross, on average, with nothing to find
     p_value: float
@@ -44,7 +49,7 @@ class Validation:
     trades: int
     long: float  # share of the candles
     short: float
-    checkpoints: int
+    checkpoints: int  # that competed on these candles
     trials: int  # of tuning, on these candles
     detectable_sharpe: float  # the least yearly one that is called an edge four times in five
     foresight: float  # the correlation of the position with the return that it earns
@@ -57,16 +62,18 @@ class Validation:
         return held if self.verdict == "no_edge" and shares[held] >= _THROUGHOUT else None
 
     def graded(self) -> "Validation":
-        """A lead that luck reaches this often promises nothing."""
+        """Return it with the verdict `no_edge`, if luck reaches its lead too often."""
         return replace(self, verdict="no_edge") if self.p_value > PROMISING else self
 
     def may_trade(self, trade_when: str) -> bool:
-        """As far as the verdict goes."""
-        return trade_when == RECORD or VERDICTS.index(self.verdict) >= TRADE_WHEN.index(trade_when)
+        """Say whether the verdict lets the agent trade under this rule, with the gate open."""
+        return bool(may_trade(trade_when, VERDICTS.index(self.verdict), gate_open=True))
 
 
 @dataclass(frozen=True)
 class AgentResult:
+    """How one member did on the validation rows."""
+
     log_return: float  # of its best checkpoint
     curve: list[tuple[int, float]]  # steps and validation log return, at each evaluation
 
@@ -97,6 +104,8 @@ Groups = dict[str, list[Importance]]  # by kind of group, such as "indicator"
 
 @dataclass(frozen=True)
 class Response:
+    """How the agent's entries follow one feature, when it is held at several readings."""
+
     feature: str
     readings: list[float]  # in the feature's own unit
     exposure: list[float]  # the mean position taken from flat at each, from -1 to 1
@@ -104,7 +113,7 @@ class Response:
 
 @dataclass(frozen=True)
 class Baseline:
-    """LightGBM on the same rows."""
+    """What LightGBM achieved on the same rows."""
 
     log_return: float  # on the validation rows, after costs
     trades: int
@@ -117,6 +126,8 @@ class Baseline:
 
 @dataclass
 class Record:
+    """All that is known of one training: its market, window, verdict and importance."""
+
     pair: str  # WHITELIST for a shared agent, except in a track record
     timeframe: str
     trading_mode: str
@@ -143,20 +154,22 @@ class Record:
 
     @property
     def owner(self) -> str:
-        """What its agent is stored under."""
+        """The name that its agent is stored under: its pair, or WHITELIST if it is shared."""
         return WHITELIST if self.pairs else self.pair
 
     @property
     def has_leak_alarm(self) -> bool:
-        """Say whether it foresaw the validation rows better than a market or luck allows."""
+        """Whether it foresaw the validation rows better than a market or luck allows."""
         rows = (self.window.end - self.window.split).total_seconds() / seconds_of(self.timeframe)
         by_luck = math.tanh(_LEAK_ERRORS / math.sqrt(max(rows - 3, 1)))  # Fisher's z
         result = self.validation
         return result.verdict == "edge" and result.foresight >= max(LEAK, by_luck)
 
     def costs_of(self, pair: str) -> Costs:
+        """Return the costs that it learnt this pair at, or `costs` for any other pair."""
         return self.pairs.get(pair, self.costs)
 
     @property
     def title(self) -> str:
+        """Its name in the log: the pair, or the whitelist and its number of pairs."""
         return f"{WHITELIST} ({count(len(self.pairs), 'pair')})" if self.pairs else self.pair

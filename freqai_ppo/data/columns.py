@@ -14,13 +14,15 @@ from pandas import DataFrame, concat
 
 from freqai_ppo.config.keys import WHITELIST
 
-OWN = "own"
+OWN = "own"  # in a column's key and in the tables, the traded pair
 ROLE = "{pair}"  # in a shared agent's column names, whichever pair it is trading
-_SOME_PAIR = "\0/\0"
+_SOME_PAIR = "\0/\0"  # stands for ROLE while a name is parsed
 
 
 @dataclass(frozen=True)
 class Column:
+    """A feature's name, and the parts that FreqAI has put into it."""
+
     name: str
     indicator: str  # as the log prints it
     key: str  # the name with OWN for the traded pair, so that it pools over pairs
@@ -40,6 +42,7 @@ class Column:
 
     @property
     def label(self) -> str:
+        """A short name for the reader, such as "rsi (BTC 1h period 14)"."""
         return f"{self.indicator} ({self.detail})" if self.detail else self.indicator
 
 
@@ -49,7 +52,7 @@ def spellings(role: str, pair: str) -> list[str]:
 
 
 def in_roles(frame: DataFrame, names: Sequence[str], pair: str) -> DataFrame:
-    """One pair's frame, with a shared agent's names for the columns that lack them."""
+    """Return one pair's frame, with a copy of each column that a shared agent knows by a role."""
     sources = {
         name: spelt
         for name in names
@@ -63,7 +66,7 @@ def in_roles(frame: DataFrame, names: Sequence[str], pair: str) -> DataFrame:
 
 @dataclass(frozen=True)
 class Naming:
-    """The config's own pairs, timeframes and periods: nothing else is taken for one."""
+    """A reader of column names, which knows only the config's pairs, timeframes and periods."""
 
     correlated: Sequence[str] = ()
     timeframes: Sequence[str] = ()
@@ -71,36 +74,31 @@ class Naming:
     traded: Sequence[str] = ()
 
     def roles(
-        self, names: Sequence[str], own: str, others_have: Callable[[str], bool]
+        self, names: Sequence[str], pair: str, others_have: Callable[[str], bool]
     ) -> dict[str, str]:
-        """For a shared agent: by the name that a column has for every pair, this pair's own.
+        """Map each role, a column's name for a shared agent, to this pair's column that fills it.
 
         FreqAI makes a correlated pair's columns once. If that pair is traded, they fill two roles.
         `others_have` says whether another pair has a column for a role.
         """
-        columns = [self.parse(name, own) for name in names]
-        text = own.replace(":", "")
-        mine = [column.name for column in columns if column.pair in (OWN, None)]
-        found = {name: name for name in set(names).difference(mine)}
-        for column in columns:
-            if column.pair in (OWN, None):
-                *literal, usual = _readings(column, own)
-                found[next(filter(others_have, literal), usual)] = column.name
-        if own in self.correlated:
-            # FreqAI also expands what came before it, which no other pair's frame has of this one.
-            known = set(names)
-            early = {n for n in mine if any(f"{n}_{text}_{t}" in known for t in self.timeframes)}
-            copied = {_indicator(name, None) for name in early}
-            both = (c.name for c in columns if c.pair == OWN and c.indicator not in copied)
-            found |= {name: name for name in both}
-        return dict(sorted(found.items()))
+        columns = [self.parse(name, pair) for name in names]
+        of_pair = [column for column in columns if column.pair in (OWN, None)]
+        of_others = [column for column in columns if column.pair not in (OWN, None)]
+        sources = {column.name: column.name for column in of_others}
+        for column in of_pair:
+            *literal, usual = _readings(column, pair)
+            role = next(filter(others_have, literal), usual)
+            sources[role] = column.name
+        if pair in self.correlated:
+            sources |= {name: name for name in self._correlated_too(columns, pair)}
+        return dict(sorted(sources.items()))
 
-    def parse(self, name: str, own: str) -> Column:
-        """With WHITELIST for `own`, the name is one of the `roles`."""
-        if own == WHITELIST:
+    def parse(self, name: str, traded: str) -> Column:
+        """Read a column's name from this traded pair's frame, or with WHITELIST a role's."""
+        if traded == WHITELIST:
             column = self.parse(name.replace(ROLE, _SOME_PAIR), _SOME_PAIR)
             return replace(column, name=name)
-        for pair in sorted({own, *self.correlated}, key=len, reverse=True):
+        for pair in sorted({traded, *self.correlated}, key=len, reverse=True):
             text = pair.replace(":", "")
             match = re.fullmatch(
                 rf"(?s)(.+)_({_either(['gen', *self.periods])})(?:_shift-(\d+))?"
@@ -110,12 +108,32 @@ class Naming:
             if match:
                 stem, step, shift, timeframe = match.groups()
                 period = None if step == "gen" else int(step)
-                indicator = _indicator(stem.replace(text, "").replace(pair, ""), period)
-                role = OWN if pair == own else pair
-                key = name.replace(text, OWN) if pair == own else name
-                return Column(name, indicator, key, role, timeframe, period, int(shift or 0))
-        text = own.replace(":", "")
+                return Column(
+                    name=name,
+                    indicator=_indicator(stem.replace(text, "").replace(pair, ""), period),
+                    key=name.replace(text, OWN) if pair == traded else name,
+                    pair=OWN if pair == traded else pair,
+                    timeframe=timeframe,
+                    period=period,
+                    shift=int(shift or 0),
+                )
+        text = traded.replace(":", "")
         return Column(name, _indicator(name.replace(text, ""), None), name.replace(text, OWN))
+
+    def _correlated_too(self, columns: Sequence[Column], pair: str) -> list[str]:
+        """Return those of a traded pair's columns that other pairs get from it as a correlated one.
+
+        FreqAI also expands the features that the frame had before it. Other pairs' frames have
+        no such columns of this pair.
+        """
+        names = {column.name for column in columns}
+        endings = [f"_{pair.replace(':', '')}_{timeframe}" for timeframe in self.timeframes]
+        made_before = {
+            _indicator(column.name, None)
+            for column in columns
+            if column.pair in (OWN, None) and any(column.name + end in names for end in endings)
+        }
+        return [c.name for c in columns if c.pair == OWN and c.indicator not in made_before]
 
 
 def _readings(column: Column, pair: str) -> list[str]:
@@ -137,10 +155,12 @@ def _readings(column: Column, pair: str) -> list[str]:
 
 
 def _either(choices: Sequence[object]) -> str:
+    """Return a regular expression for any one of these. With none, it never matches."""
     return "|".join(re.escape(str(choice)) for choice in choices) or "(?!)"
 
 
 def _indicator(stem: str, period: int | None) -> str:
+    """Return a name without its leading percent signs and its trailing period."""
     name = re.sub(r"^%+[-_]*", "", stem)
     if period is not None:
         # People put the period, or the word, in the name themselves.

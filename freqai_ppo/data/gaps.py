@@ -18,7 +18,9 @@ from freqai_ppo.data.columns import ROLE
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import moment, printable
 
-HOLE_CANDLES, HOLE_SECONDS = 12, 6 * 3600  # a still price for as long as both is no market
+# A price that stands still for as long as both of these is no market.
+HOLE_CANDLES = 12
+HOLE_SECONDS = 6 * 3600
 # While the traded pair has candles, the exchange is not down, and a shorter hole counts.
 LONE_HOLE_CANDLES = 2
 
@@ -36,18 +38,21 @@ class Gap:
 
     @property
     def recovery(self) -> float:
-        """Return the Unix time of the first traded candle whose features are real again."""
+        """The Unix time of the first traded candle whose features are real again."""
         return self.end + self.warm_up
 
     def feeds(self, column: str) -> bool:
+        """Say whether this column may be made from the series."""
         ending = f"_{self.pair.replace(':', '')}_{self.timeframe}"
         return self.is_informative or column.endswith(ending)
 
     def covers(self, times: NDArray) -> NDArray:
+        """Mark the times of the traded candles whose features are made up."""
         return (self.start <= times) & (times < self.recovery)
 
     @property
     def when(self) -> str:
+        """Its dates, in words such as "from ... to ..."."""
         start = _moment(self.start)
         end = _moment(self.end)
         if start and end:
@@ -56,18 +61,20 @@ class Gap:
 
     @property
     def lack(self) -> str:
+        """A clause that names the series and the dates that it has no candles for."""
         return f"{printable(self.pair)} has no {self.timeframe} candles {self.when}"
 
     @property
     def reach(self) -> str:
-        """Say how long features stay made up, as a clause that follows `lack`."""
+        """A clause to follow `lack`, on how long features stay made up."""
         until = f" until {_moment(self.recovery)}" if self.warm_up else ""
         verb = "may be" if self.is_informative else "are"
         return f"features {verb} made from them{until}"
 
     @property
     def fix(self) -> str:
-        how = ", with --prepend" * math.isinf(self.start)
+        """What the user can do about it, in whole sentences."""
+        how = ", with --prepend" if math.isinf(self.start) else ""
         place = "the strategy's informative pairs" if self.is_informative else "feature_parameters"
         return f"Download them{how}. If there are none, take it out of {place}."
 
@@ -115,19 +122,21 @@ def gaps_of(
     for first, stop in _holes(series, length, traded if witness is None else witness):
         spans.append((serves[first], serves[stop], lookback * length))
     spans.append((serves[-1], math.inf, 0))
-    gaps = (Gap(pair, timeframe, float(start), float(end), after) for start, end, after in spans)
+    gaps = [Gap(pair, timeframe, float(start), float(end), after) for start, end, after in spans]
     return [gap for gap in gaps if _rows(gap, traded, times).any()]
 
 
 def feeding(gaps: Sequence[Gap], pair: str, names: Sequence[str]) -> tuple[Gap, ...]:
-    """Those that touch a feature which this pair's agent gets."""
-    own = [name.replace(ROLE, pair.replace(":", "")) for name in names] if gaps else []
-    return tuple(gap for gap in gaps if any(map(gap.feeds, own)))
+    """Return the gaps that touch any of these features of this pair's agent."""
+    columns = [name.replace(ROLE, pair.replace(":", "")) for name in names]
+    return tuple(gap for gap in gaps if any(map(gap.feeds, columns)))
 
 
 def without_stale(frame: DataFrame, gaps: Sequence[Gap]) -> DataFrame:
-    """With NaN for the features that FreqAI made up."""
-    for gap in (gap for gap in gaps if math.isfinite(gap.start)):
+    """Return the frame with NaN for the features that FreqAI made up during these gaps."""
+    for gap in gaps:
+        if math.isinf(gap.start):  # before its first candle, a series has nothing to carry forward
+            continue
         names = [name for name in frame.columns if "%" in name and gap.feeds(name)]
         stale = pd.Series(_rows(gap, frame, _times(frame)), frame.index)
         frame = frame.assign(**{name: frame[name].mask(stale) for name in names})
@@ -153,7 +162,9 @@ def _holes(series: DataFrame, length: int, witness: DataFrame) -> list[tuple[int
 def _rows(gap: Gap, traded: DataFrame, times: NDArray) -> NDArray:
     """Mark the gap's rows from its first real candle. No bot can close a trade before that one."""
     rows = gap.covers(times)
-    return rows & np.logical_or.accumulate(rows & ~_filled(traded)) if rows.any() else rows
+    if not rows.any():
+        return rows
+    return rows & np.logical_or.accumulate(rows & ~_filled(traded))
 
 
 def _moment(time: float) -> str | None:
@@ -161,6 +172,7 @@ def _moment(time: float) -> str | None:
 
 
 def _filled(candles: DataFrame) -> NDArray:
+    """Mark the flat candles without volume, which freqtrade fills a hole with."""
     high, low, volume = (candles[name].to_numpy() for name in ("high", "low", "volume"))
     return (high == low) & (volume == 0)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
@@ -17,27 +16,26 @@ from scipy.spatial.distance import squareform
 from freqai_ppo.config.fields import suggestion
 from freqai_ppo.config.keys import WHITELIST, RLConfig
 from freqai_ppo.data.columns import Column, Naming, spellings
-from freqai_ppo.data.pair import column_names, feature_array, within_range
+from freqai_ppo.data.pair import feature_array
 from freqai_ppo.errors import UserError
 
 Members = dict[str, list[int]]  # by a group's name, its columns
 Grouping = dict[str, Members]  # by kind
 
+NAME_PARTS = ("timeframe", "period", "shift", "pair")  # kinds of group, and fields of `Column`
 _RAW_PRICES = ("%-raw_open", "%-raw_high", "%-raw_low", "%-raw_close")
 _SAMPLE = 2000  # rows for correlations
 
 
 def grouping(columns: Sequence[Column], patterns: Mapping[str, Sequence[str]]) -> Grouping:
+    """Group the columns by indicator, by the parts of their names, and by the user's patterns."""
     groups = {"indicator": _by(column.indicator for column in columns)}
-    for kind in ("timeframe", "period", "shift", "pair"):
+    for kind in NAME_PARTS:
         members = _by(_label(column, kind) for column in columns)
         if len(members) > 1:  # with one, there is nothing to choose between
             groups[kind] = members
     if patterns:
-        groups["pattern"] = {
-            name: [i for i, column in enumerate(columns) if any(matches(p, column) for p in wanted)]
-            for name, wanted in patterns.items()
-        }
+        groups["pattern"] = {name: _matching(wanted, columns) for name, wanted in patterns.items()}
     return groups
 
 
@@ -52,7 +50,7 @@ def sampled(rows: NDArray) -> NDArray:
 
 
 def correlations(features: NDArray) -> NDArray:
-    """Between columns, on a sample of the complete rows. Zero for a constant one."""
+    """Return the columns' correlations on a sample of the complete rows, or zero if constant."""
     rows = sampled(features).astype(np.float64)
     rows = rows[np.isfinite(rows).all(axis=1)]
     if not len(rows):
@@ -64,7 +62,7 @@ def correlations(features: NDArray) -> NDArray:
 
 
 def by_correlation(features: NDArray, names: Sequence[str], least: float) -> Members:
-    """Clusters whose columns correlate this much on average, each named after its first."""
+    """Cluster the columns that correlate by `least` on average. Name each after its first."""
     labels = np.zeros(1, int)
     if len(names) > 1:
         distances = squareform(np.clip(1 - np.abs(correlations(features)), 0, 1), checks=False)
@@ -73,10 +71,10 @@ def by_correlation(features: NDArray, names: Sequence[str], least: float) -> Mem
 
 
 def matches(wanted: str, column: Column) -> bool:
-    """Whether this is a name that the tables print for the column, or a pattern for one."""
-    labels = (_label(column, kind) for kind in ("timeframe", "period", "shift", "pair"))
-    names = [column.name, column.key, column.indicator, *filter(None, labels)]
-    return wanted in names or any(fnmatchcase(name, wanted) for name in names[:3])
+    """Say whether this is a name that the tables print for the column, or a pattern for one."""
+    names = [column.name, column.key, column.indicator]
+    labels = [_label(column, kind) for kind in NAME_PARTS]
+    return wanted in names or wanted in labels or any(fnmatchcase(name, wanted) for name in names)
 
 
 def select(
@@ -87,30 +85,46 @@ def select(
     naming: Naming,
     patterns: Mapping[str, Sequence[str]],
 ) -> set[str]:
-    """The columns that a setting names. An entry must name one of this pair's, or of another's."""
+    """Return the names that a setting's entries match.
+
+    An entry is refused unless it names a column of this pair, or of another traded one.
+    """
     if not wanted:
         return set()
     columns = [naming.parse(name, pair) for name in names]
     chosen = set()
     for entry in wanted:
-        found = {c.name for c in columns for p in patterns.get(entry, [entry]) if matches(p, c)}
-        elsewhere = {naming.parse(entry, other).key for other in naming.traded if other != pair}
-        if pair == WHITELIST:  # what is said of one pair's column holds for its role
-            found = found or {c.name for c in columns if c.key in elsewhere}
-        if not found and not {c.key for c in columns}.intersection(elsewhere):
+        matching = {names[at] for at in _matching(patterns.get(entry, [entry]), columns)}
+        keys = {naming.parse(entry, other).key for other in naming.traded if other != pair}
+        # The entry may name what is this column in another pair's frame.
+        counterparts = {column.name for column in columns if column.key in keys}
+        if not matching and not counterparts:
             indicators = sorted({column.indicator for column in columns})
             fix = suggestion(entry, indicators) or f"The indicators are: {', '.join(indicators)}."
             raise UserError(f'rl_config.{setting} has "{entry}", which matches no feature. {fix}')
-        chosen |= found
+        if pair == WHITELIST:  # what is said of one pair's column holds for its role
+            matching = matching or counterparts
+        chosen |= matching
     return chosen
 
 
+def _matching(wanted: Sequence[str], columns: Sequence[Column]) -> list[int]:
+    """Return the places of the columns that any of these names or patterns matches."""
+    return [
+        place
+        for place, column in enumerate(columns)
+        if any(matches(pattern, column) for pattern in wanted)
+    ]
+
+
 def _label(column: Column, kind: str) -> str | None:
+    """Return the name of the column's group of this kind, such as "period 14"."""
     value = getattr(column, kind)
     return None if value is None else f"{kind} {value}"
 
 
 def _by(labels: Iterable[str | None]) -> Members:
+    """Return the places of each label but None."""
     members = defaultdict(list)
     for index, label in enumerate(labels):
         if label is not None:
@@ -119,24 +133,30 @@ def _by(labels: Iterable[str | None]) -> Members:
 
 
 class _Chosen(NamedTuple):
-    names: tuple[str, ...]
+    """What the settings make of one pair's columns."""
+
+    names: tuple[str, ...]  # the agent's features, as it knows them
     renamed: dict[str, str]  # by such a name, the frame's own, where they differ
-    kept: list[str]
+    kept: list[str]  # the frame's names of those that stay in the strategy's frame
 
 
 class Features:
-    """What the settings make of a frame's columns. A bot asks on every candle, so it remembers."""
+    """Chooses an agent's features from a frame's columns, as the settings say.
+
+    It remembers its choices, since they parse every name, and a shared agent's may look at other
+    pairs' frames.
+    """
 
     def __init__(self, settings: RLConfig, naming: Naming, *, shared: bool = False) -> None:
-        self.settings, self._naming, self._shared = settings, naming, shared
-        self._nothing = DataFrame()
-        self._categorical: dict[str, set[str]] = {}  # by pair
+        self.settings = settings
         self.trained_roles: Collection[str] = ()  # a frozen shared agent's features
+        self._naming = naming
+        self._shared = shared
+        self._categorical: dict[str, set[str]] = {}  # by pair
         self._pairs: Sequence[str] = ()
         self._columns_of: Callable[[str], Collection[str]] = lambda _: ()
-        self._chosen = cache(self._choose)
-        self._places = cache(self._place)
-        self.columns = cache(self._columns)
+        self._choices: dict[tuple[str, tuple[str, ...]], _Chosen] = {}  # by pair and columns
+        self._parsed: dict[tuple[str, tuple[str, ...]], list[Column]] = {}  # by pair and names
 
     def also_traded(
         self, pairs: Sequence[str], columns_of: Callable[[str], Collection[str]]
@@ -151,42 +171,78 @@ class Features:
         self._naming = replace(self._naming, traded=(*self._naming.traded, *pairs))
 
     def names(self, pair: str, frame: DataFrame) -> tuple[str, ...]:
-        """Those that the agent gets, as it knows them."""
-        return self._chosen(pair, column_names(frame)).names
+        """Return the features that the agent gets, by the names that it knows."""
+        return self._chosen(pair, frame).names
 
     def as_known(self, pair: str, frame: DataFrame) -> DataFrame:
-        """The frame, with those columns under those names."""
-        if not (renamed := self._chosen(pair, column_names(frame)).renamed):
+        """Return the frame, with a copy of each column that the agent knows by another name."""
+        renamed = self._chosen(pair, frame).renamed
+        if not renamed:
             return frame
-        sources = frame[list(renamed.values())].set_axis(list(renamed), axis=1)
-        return concat([frame, sources], axis=1)
+        copies = frame[list(renamed.values())].set_axis(list(renamed), axis=1)
+        return concat([frame, copies], axis=1)
 
     def latest(self, pair: str, frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
-        """The last rows of `feature_array`, which takes a bot longer than its agent does."""
-        rows = frame.iloc[-width:]
-        with suppress(TypeError, ValueError):  # not plain numbers
-            if len(rows) == width and not frame.columns.has_duplicates:
-                places = self._places(pair, column_names(frame), names)
-                return within_range(rows.to_numpy()[:, places].astype(float))
-        return feature_array(self.as_known(pair, rows), names, width)[-width:]
+        """Return the features that the last candle sees: (width, columns)."""
+        rows = self.as_known(pair, frame.iloc[-width:])
+        return feature_array(rows, names, width)[-width:]
 
     def kept(self, pair: str, frame: DataFrame) -> DataFrame:
-        """Those that stay in the strategy's frame."""
+        """Return the features that `keep_features` leaves in the strategy's frame."""
         if not self.settings.keep_features:
-            return self._nothing
-        return frame[self._chosen(pair, column_names(frame)).kept]
+            return DataFrame()
+        return frame[self._chosen(pair, frame).kept]
 
     def categorical(self, pair: str, names: tuple[str, ...]) -> list[int]:
-        """Which of its `names` the baseline treats as categories."""
-        return [n for n, name in enumerate(names) if name in self._categorical.get(pair, ())]
+        """Return the places in `names` of the features that the baseline treats as categories."""
+        categorical = self._categorical.get(pair, ())
+        return [column for column, name in enumerate(names) if name in categorical]
 
-    def _columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
-        return [self._naming.parse(name, WHITELIST if self._shared else pair) for name in names]
+    def columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
+        """Parse the names of this pair's agent."""
+        if (pair, names) not in self._parsed:
+            owner = WHITELIST if self._shared else pair
+            self._parsed[pair, names] = [self._naming.parse(name, owner) for name in names]
+        return self._parsed[pair, names]
 
-    def _place(self, pair: str, columns: tuple[str, ...], names: tuple[str, ...]) -> NDArray:
-        index = {name: at for at, name in enumerate(columns)}
-        renamed = self._chosen(pair, columns).renamed
-        return np.array([index[renamed.get(name, name)] for name in names])
+    def _chosen(self, pair: str, frame: DataFrame) -> _Chosen:
+        columns = tuple(frame.columns.tolist())
+        if (pair, columns) not in self._choices:
+            self._choices[pair, columns] = self._choose(pair, columns)
+        return self._choices[pair, columns]
+
+    def _choose(self, pair: str, columns: tuple[str, ...]) -> _Chosen:
+        """Apply the settings to these columns, and refuse a setting that names none of them."""
+        settings = self.settings
+        patterns = settings.importance.patterns
+        made = [name for name in columns if "%" in name]
+        if not made:
+            raise UserError(
+                'The strategy makes no features. Add a column whose name starts with "%-" in one '
+                "of its feature_engineering_* methods."
+            )
+        if self._shared:
+            owner = WHITELIST
+            sources = self._naming.roles(made, pair, partial(self._others_have, pair))
+        else:
+            owner = pair
+            sources = {name: name for name in made}
+        known = list(sources)
+
+        def named(setting: str, wanted: Sequence[str]) -> set[str]:
+            return select(setting, wanted, known, owner, self._naming, patterns)
+
+        named("importance.patterns", list(patterns))  # only to refuse one that matches nothing
+        self._categorical[pair] = named("categorical_features", settings.categorical_features)
+        dropped = named("exclude_features", settings.exclude_features)
+        if settings.drop_ohlc_from_features:
+            dropped.update(_RAW_PRICES)
+        names = tuple(name for name in known if name not in dropped)
+        if not names:
+            raise UserError("rl_config.exclude_features leaves no feature. Take one off the list.")
+        kept = {sources[name] for name in named("keep_features", settings.keep_features)}
+        renamed = {name: sources[name] for name in names if name != sources[name]}
+        return _Chosen(names, renamed, [name for name in made if name in kept])
 
     def _others_have(self, pair: str, role: str) -> bool:
         """Say whether the frozen agent, or else the first other pair with rows, has this role."""
@@ -196,29 +252,3 @@ class Features:
             if other != pair and self._columns_of(other):
                 return any(name in self._columns_of(other) for name in spellings(role, other))
         return False
-
-    def _choose(self, pair: str, columns: tuple[str, ...]) -> _Chosen:
-        settings, patterns = self.settings, self.settings.importance.patterns
-        made = [name for name in columns if "%" in name]
-        if not made:
-            raise UserError(
-                'The strategy makes no features. Add a column whose name starts with "%-" in one '
-                "of its feature_engineering_* methods."
-            )
-        sources = {name: name for name in made}
-        if self._shared:
-            sources = self._naming.roles(made, pair, partial(self._others_have, pair))
-        known, own = list(sources), WHITELIST if self._shared else pair
-
-        def named(setting: str, wanted: Sequence[str]) -> set[str]:
-            return select(setting, wanted, known, own, self._naming, patterns)
-
-        named("importance.patterns", list(patterns))
-        self._categorical[pair] = named("categorical_features", settings.categorical_features)
-        dropped = named("exclude_features", settings.exclude_features)
-        dropped.update(_RAW_PRICES if settings.drop_ohlc_from_features else ())
-        if not (names := tuple(name for name in known if name not in dropped)):
-            raise UserError("rl_config.exclude_features leaves no feature. Take one off the list.")
-        kept = {sources[name] for name in named("keep_features", settings.keep_features)}
-        renamed = {name: sources[name] for name in names if name != sources[name]}
-        return _Chosen(names, renamed, [name for name in made if name in kept])

@@ -27,7 +27,6 @@ from freqai_ppo.text import moment, printable
 MAX_VALUES = 500_000_000  # candles times columns, for one pair
 BYTES_A_VALUE = 40  # FreqAI's copies of the frame in float64, and ours in float32
 _CHUNK = 2**21  # values that are converted at once
-_named: tuple[object, tuple[str, ...]] = None, ()  # the columns that were last asked for
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class MarketSpec:
 
     @property
     def candle_seconds(self) -> int:
+        """The length of one candle."""
         return seconds_of(self.timeframe)
 
 
@@ -61,6 +61,7 @@ class PairData:
 
     @property
     def width(self) -> int:
+        """The number of rows that each candle sees: FreqAI's `conv_width`."""
         return len(self.features) - len(self.dates) + 1
 
     @property
@@ -70,7 +71,7 @@ class PairData:
 
     @property
     def candles_a_year(self) -> float:
-        """How many there are at this rate: fewer in a market that closes."""
+        """The number of candles in a year at this rate: fewer in a market that closes."""
         times = self.dates.asi8
         return YEAR * len(times) / int(times[-1] - times[0] + self.spec.candle_seconds)
 
@@ -81,6 +82,7 @@ class PairData:
 
     @cached_property
     def usable(self) -> NDArray:
+        """Whether all the rows that each candle sees are complete: (candles,)."""
         if not len(self.dates):
             return np.zeros(0, bool)
         return usable_candles(self.complete, self.width)
@@ -98,7 +100,10 @@ class PairData:
         return np.delete(self.dates.asi8, [row for hole in self.holes for row in range(*hole)])
 
     def without_holes(self) -> "PairData":
-        """Their rows have no features, so an episode ends before each, and none is learnt from."""
+        """Return it with no features in its holes, so that nothing is learnt from them.
+
+        An episode then ends before each hole.
+        """
         if not self.holes:
             return self
         features = self.features.copy()
@@ -107,36 +112,44 @@ class PairData:
         return replace(self, features=features)
 
     def cut(self, first: int, stop: int) -> "PairData":
+        """Return the candles from `first` up to `stop`, with the rows that they look back on."""
         features = self.features[first : stop + self.width - 1]
         columns = {name: values[first:stop] for name, values in self.columns.items()}
-        dates, prices = self.dates[first:stop], self.prices[first:stop]
+        dates = self.dates[first:stop]
+        prices = self.prices[first:stop]
         part = PairData(self.spec, self.names, features, dates, prices, columns, self.gaps)
+        # Windows overlap, and would each read all their features again to find this.
         vars(part)["complete"] = self.complete[first : stop + self.width - 1]
         return part
 
     def before(self, moment: datetime) -> int:
-        """How many candles open before this moment."""
+        """Count the candles that open before this moment."""
         return int(np.searchsorted(self.dates.asi8, moment.timestamp()))
 
     def between(self, start: datetime, end: datetime) -> "PairData":
+        """Return the candles that open from `start` on, and before `end`."""
         return self.cut(self.before(start), self.before(end))
 
     def in_order(self, names: tuple[str, ...]) -> "PairData":
-        """The same features, in an agent's own order."""
+        """Return it with its features in this order."""
         if names == self.names:
             return self
         index = {name: column for column, name in enumerate(self.names)}
-        return replace(self, names=names, features=self.features[:, [index[n] for n in names]])
+        features = self.features[:, [index[name] for name in names]]
+        return replace(self, names=names, features=features)
 
     def at_costs(self, costs: Costs) -> "PairData":
+        """Return it with other costs."""
         return replace(self, spec=replace(self.spec, costs=costs))
 
     def market(self, scaling: Scaling) -> Market:
-        spec, inputs = self.spec, scaling.inputs(self.features, self.width, self.complete)
+        """Return these candles as a policy meets them under this scaling."""
+        spec = self.spec
+        inputs = scaling.inputs(self.features, self.width, self.complete)
         return Market(inputs, self.prices, spec.costs, spec.actions, self.columns, spec.levels)
 
     def frame(self) -> DataFrame:
-        """As users know it: the date, the prices and the features."""
+        """Return a frame of the date, the prices and the features, as users know it."""
         frame = DataFrame(self.features[self.width - 1 :], columns=list(self.names), copy=True)
         prices = {"open": self.prices.opens, "high": self.prices.highs, "low": self.prices.lows}
         return pd.concat([DataFrame({"date": self.dates, **prices}), frame], axis=1)
@@ -150,7 +163,12 @@ def pair_data(
     funding: Series | None = None,
     reward_columns: tuple[str, ...] = (),
 ) -> PairData:
-    if missing := [name for name in reward_columns if name not in frame]:
+    """Turn a pair's feature frame into arrays. The rows before its first candle are NaN.
+
+    `names` are the features, and `width` is `conv_width`. `funding` is as in `prices_of`.
+    """
+    missing = [name for name in reward_columns if name not in frame]
+    if missing:
         raise UserError(
             f"reward_columns names {missing[0]}, which the strategy does not make. Add it in "
             "feature_engineering_standard, where names get no suffix."
@@ -162,27 +180,19 @@ def pair_data(
 
 
 def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
-    """`funding` is what a long pays for each coin, by date."""
+    """Return a frame's prices. `funding` is what a long pays for each coin, by date."""
     # Copies, since a view of one column would keep all the frame's features alive.
     plain = Prices.from_opens(frame["open"].to_numpy(float, copy=True))
     paid = plain.funding
     if funding is not None and len(funding):
-        candles, times = (
-            pd.DatetimeIndex(d).as_unit("s").asi8 for d in (frame["date"], funding.index)
-        )
+        candles = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
+        times = pd.DatetimeIndex(funding.index).as_unit("s").asi8
         paid = funding_by_candle(candles, times, funding.to_numpy(float))
     if "high" not in frame or "low" not in frame:
         return Prices(plain.opens, plain.highs, plain.lows, paid)
-    highs, lows = (frame[name].to_numpy(float, copy=True) for name in ("high", "low"))
+    highs = frame["high"].to_numpy(float, copy=True)
+    lows = frame["low"].to_numpy(float, copy=True)
     return Prices(plain.opens, highs, lows, paid)
-
-
-def column_names(frame: DataFrame) -> tuple[str, ...]:
-    """pandas keeps them in Arrow, and a bot asks several times for each candle's."""
-    global _named
-    if (known := _named)[0] is not frame.columns:
-        known = _named = frame.columns, tuple(frame.columns.tolist())
-    return known[1]
 
 
 def feature_array(
@@ -190,19 +200,15 @@ def feature_array(
 ) -> NDArray:
     """Return the named columns, behind `width - 1` rows of NaN."""
     if frame.columns.has_duplicates:
-        for name in frame.columns[frame.columns.duplicated()].intersection(names):
-            raise UserError(f"The frame has two columns named {name}. Rename or delete one.")
+        twice = frame.columns[frame.columns.duplicated()].intersection(names)
+        if len(twice):
+            raise UserError(f"The frame has two columns named {twice[0]}. Rename or delete one.")
     features = np.full((width - 1 + len(frame), len(names)), np.nan, precision)
     size = max(_CHUNK // max(len(frame), 1), 1)
     for first in range(0, len(names), size):
         columns = np.s_[first : first + size]
-        features[width - 1 :, columns] = _numbers(frame, names[columns], precision)
+        features[width - 1 :, columns] = _numbers(frame[list(names[columns])], precision)
     return features
-
-
-def within_range(values: NDArray) -> NDArray:
-    """Make infinite what float32 cannot hold, so that the precision decides on no row's use."""
-    return np.where(np.abs(values) > np.finfo(np.float32).max, np.inf, values)
 
 
 def _compact_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
@@ -213,19 +219,26 @@ def _compact_array(frame: DataFrame, names: tuple[str, ...], width: int) -> NDAr
     return rounded
 
 
-def _numbers(frame: DataFrame, names: tuple[str, ...], precision: str) -> NDArray:
+def _numbers(features: DataFrame, precision: str) -> NDArray:
+    """Return the features as an array at this precision."""
+    with np.errstate(over="ignore"):
+        try:
+            values = features.to_numpy(precision)
+        except (TypeError, ValueError):  # a column holds pandas' NA, or something that is no number
+            values = np.column_stack([_column(features[name], precision) for name in features])
+    if precision == "float32":
+        return values
+    # What float32 cannot hold is infinite here too, so that the precision decides no row's use.
+    return np.where(np.abs(values) > np.finfo(np.float32).max, np.inf, values)
+
+
+def _column(feature: Series, precision: str) -> NDArray:
+    """Return one feature with NaN for its missing values, or refuse it if it is not numbers."""
     try:
-        with np.errstate(over="ignore"):
-            if len(names) == 1:
-                values = frame[names[0]].to_numpy(precision, na_value=np.nan)[:, None]
-            else:
-                values = frame[list(names)].to_numpy(precision)
-        return values if precision == "float32" else within_range(values)
+        return feature.to_numpy(precision, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        if len(names) > 1:
-            return np.hstack([_numbers(frame, (name,), precision) for name in names])
         raise UserError(
-            f"The feature {names[0]} is not one column of numbers ({error}). Encode it as "
+            f"The feature {feature.name} is not one column of numbers ({error}). Encode it as "
             'numbers, or take the "%" out of its name.'
         ) from error
 
@@ -244,6 +257,7 @@ def refuse_bad_prices(candles: DataFrame, pair: str) -> None:
 
 
 def refuse_huge(candles: int, columns: int, pair: str) -> None:
+    """Refuse a pair whose features would take too much memory."""
     if candles * columns > MAX_VALUES:
         raise UserError(
             f"{pair} would have {candles:,} candles by {columns:,} features, which needs about "

@@ -34,6 +34,7 @@ def rounding_noise(level: NDArray | np.floating) -> NDArray:
 
 
 def _is_blurred(values: NDArray) -> bool:
+    """Tell whether a column's usual deviation spans too few steps of float32."""
     values = values[np.isfinite(values)]
     level = np.median(values)
     deviations = np.abs(values - level)
@@ -42,4 +43,5 @@ def _is_blurred(values: NDArray) -> bool:
 
 
 def _least_deviation(level: NDArray | np.floating) -> NDArray:
+    """Return the smallest deviation that float32 keeps well enough at this level."""
     return _LEAST_STEPS * np.finfo(np.float32).eps * np.abs(level)

@@ -221,6 +221,7 @@ def _given_dates(frame: DataFrame) -> pd.Index | None:
 
 
 def _begins_with_date(labels: pd.Index) -> bool:
+    """Tell whether the first label reads as a date."""
     # pandas would take a number for nanoseconds, and a name such as "MAR" for a month.
     if not len(labels) or is_numeric_dtype(labels) or str(labels[0]).isalpha():
         return False
@@ -239,6 +240,7 @@ def _in_utc(dates: pd.Index) -> pd.Index:
 
 
 def _read_dates(given: pd.Index, frame: DataFrame, name: str) -> pd.Index:
+    """Return the dates in UTC, or refuse one that is missing or unreadable. Numbers stay so."""
     try:
         dates = given if is_numeric_dtype(given) else _in_utc(given)
     except (TypeError, ValueError) as error:
@@ -252,6 +254,7 @@ def _read_dates(given: pd.Index, frame: DataFrame, name: str) -> pd.Index:
 
 
 def _places_by_pair(frame: DataFrame, name: str) -> dict[str | None, NDArray]:
+    """Return the places of each pair's rows, with the pairs in order of name."""
     pairs = _key("pair", frame)
     if pairs is None or not len(frame):
         return {None: np.arange(len(frame))}
@@ -278,6 +281,7 @@ def _refuse_repeats(dates: pd.Index, pair: str | None) -> None:
 
 
 def _schedule(dates: pd.Index, first_as_given: pd.Index, closes: bool) -> Schedule:
+    """Return the schedule of one pair's dates. Its first, as given, has the time zone."""
     if not (isinstance(dates, pd.DatetimeIndex) and len(dates)):
         return consecutive(dates.to_numpy())
     first = first_as_given[0]
@@ -288,6 +292,7 @@ def _schedule(dates: pd.Index, first_as_given: pd.Index, closes: bool) -> Schedu
 
 
 def _quotes(frame: DataFrame) -> DataFrame:
+    """Return the frame's prices and funding, under our names."""
     labels = {name: label_of(name, frame.columns) for name in (*PRICE_COLUMNS, *FUNDING)}
     present = {name: label for name, label in labels.items() if label is not None}
     return frame[list(present.values())].set_axis(list(present), axis=1)
@@ -325,6 +330,7 @@ def _matched_prices(prices: Any, frame: DataFrame, dates: pd.Index | None) -> Da
 def _by_date(
     table: DataFrame, price_dates: pd.Index, frame: DataFrame, dates: pd.Index
 ) -> DataFrame:
+    """Return the row of prices that has the date, and the pair, of each of the frame's rows."""
     price_pairs = _key("pair", table)
     pairs = _key("pair", frame)
     offered = price_dates

@@ -1,6 +1,6 @@
 """How an agent turns the user's feature columns into its inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +17,8 @@ _CHUNK = 2**18  # values that are held in float64 at once
 
 @dataclass(frozen=True)
 class Scaling:
+    """The means and gains that standardise features, and with PCA the projection after that."""
+
     mean: NDArray  # (columns,)
     gain: NDArray  # (columns,), 1 / standard deviation; 0 silences a column that was constant
     components: NDArray | None = None  # (columns, inputs), with PCA
@@ -33,7 +35,7 @@ class Scaling:
         columns: NDArray | slice = np.s_[:],
         complete: NDArray | None = None,
     ) -> Inputs:
-        """One input for each of these columns of the user's, before any PCA."""
+        """Return one input for each of these columns of the user's, before any PCA."""
         complete = complete_rows(features) if complete is None else complete
         values = np.empty((len(features), len(self.mean[columns])), np.float32)
         with np.errstate(invalid="ignore"):
@@ -43,18 +45,20 @@ class Scaling:
         return Inputs(values, complete, width)
 
     def standardised(self, values: NDArray, columns: NDArray | slice) -> NDArray:
+        """Return the values of these columns in standard deviations from their means, clipped."""
         deviations = self.rounded(values) - self.mean[columns]
         return np.clip(deviations * self.gain[columns], -CLIP, CLIP)
 
     def inputs(self, features: NDArray, width: int, complete: NDArray | None = None) -> Inputs:
-        """What the network is given. `complete` is `complete_rows`, where that is known."""
-        if self.components is None and self.precision != "float32":  # the kernels read float32
-            return self.standardise(features, width, complete=complete)
-        if self.components is None:
-            complete = complete_rows(features) if complete is None else complete
+        """Return what the network is given. `complete` is `complete_rows`, where that is known."""
+        if complete is None:
+            complete = complete_rows(features)
+        if self.components is None and self.precision == "float32":  # the kernels read no other
             return Deferred(features, self, complete, width)
-        inputs = self.standardise(features, width)
-        return Inputs(inputs.values @ self.components, inputs.complete, width)
+        inputs = self.standardise(features, width, complete=complete)
+        if self.components is None:
+            return inputs
+        return Inputs(inputs.values @ self.components, complete, width)
 
 
 class Deferred(Inputs):
@@ -64,14 +68,17 @@ class Deferred(Inputs):
     scaling: Scaling
 
     def __init__(self, features: NDArray, scaling: Scaling, complete: NDArray, width: int) -> None:
+        # `Inputs` is frozen, so its fields cannot be assigned.
         vars(self).update(features=features, scaling=scaling, complete=complete, width=width)
 
     @cached_property
     def values(self) -> NDArray:  # type: ignore[override]
+        """The standardised features, zero in incomplete rows."""
         return self.scaling.standardise(self.features, self.width, complete=self.complete).values
 
     @property
     def columns(self) -> int:
+        """The number of features in one row."""
         return self.features.shape[1]
 
     def _at(self, rows: NDArray | int) -> NDArray:
@@ -79,6 +86,7 @@ class Deferred(Inputs):
 
 
 def complete_rows(features: NDArray) -> NDArray:
+    """Mark the rows whose features are all finite."""
     complete = np.empty(len(features), bool)
     for rows in _chunks(features):
         complete[rows] = np.isfinite(features[rows]).all(axis=1)
@@ -86,33 +94,46 @@ def complete_rows(features: NDArray) -> NDArray:
 
 
 def fit_scaling(*features: NDArray, pca: bool) -> Scaling:
-    """To the complete rows of all these arrays."""
-
-    def parts() -> Iterator[NDArray]:
-        for part in (own[rows] for own in features for rows in _chunks(own)):
-            yield part if np.isfinite(part).all() else part[complete_rows(part)]
-
+    """Fit a scaling to the complete rows of all these arrays, each (rows, columns)."""
     # Measured from one of its own values, a column's sums lose nothing to its level.
-    origin = next(filter(len, parts()))[0].astype(np.float64)
-    (sums, squares), count = np.zeros((2, len(origin))), 0
-    for part in (part - origin for part in parts()):
-        sums += part.sum(axis=0)
-        squares += np.einsum("rc,rc->c", part, part)
-        count += len(part)
+    origin = next(filter(len, _complete_chunks(features)))[0].astype(np.float64)
+    sums = np.zeros(len(origin))
+    squares = np.zeros(len(origin))
+    count = 0
+    for chunk in _complete_chunks(features):
+        deviations = chunk - origin
+        sums += deviations.sum(axis=0)
+        squares += np.einsum("rc,rc->c", deviations, deviations)
+        count += len(chunk)
     spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0))
     gain = np.divide(1, spread, np.zeros_like(spread), where=spread > rounding_noise(origin))
     scaling = Scaling(origin + sums / count, gain, precision=np.result_type(*features).name)
     if not pca:
         return scaling
-    scaled = (scaling.standardise(part, 1).values for part in parts())
-    covariance = sum(part.T.astype(np.float64) @ part for part in scaled) / count
+
+    scaled = (scaling.standardise(chunk, 1).values for chunk in _complete_chunks(features))
+    covariance = sum(chunk.T.astype(np.float64) @ chunk for chunk in scaled) / count
+    return replace(scaling, components=_principal_components(covariance))
+
+
+def _principal_components(covariance: NDArray) -> NDArray:
+    """Return the projection on the leading components, each of variance one: (columns, inputs)."""
     variances, vectors = np.linalg.eigh(covariance)
-    variances, vectors = variances[::-1], vectors[:, ::-1]
+    variances = variances[::-1]
+    vectors = vectors[:, ::-1]
     kept = np.searchsorted(variances.cumsum(), PCA_VARIANCE * variances.sum()) + 1
-    components = vectors[:, :kept] / np.sqrt(variances[:kept])
-    return replace(scaling, components=components.astype(np.float32))
+    return (vectors[:, :kept] / np.sqrt(variances[:kept])).astype(np.float32)
+
+
+def _complete_chunks(arrays: Sequence[NDArray]) -> Iterator[NDArray]:
+    """Yield the complete rows of all the arrays, a chunk at a time."""
+    for features in arrays:
+        for rows in _chunks(features):
+            chunk = features[rows]
+            yield chunk if np.isfinite(chunk).all() else chunk[complete_rows(chunk)]
 
 
 def _chunks(features: NDArray) -> Iterator[slice]:
+    """Yield slices of rows that are small enough to be held in float64."""
     size = max(_CHUNK // max(features.shape[1], 1), 1)  # a bot books rows that have no columns
     return (slice(first, first + size) for first in range(0, len(features), size))

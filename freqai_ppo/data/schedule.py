@@ -24,6 +24,8 @@ _EPOCH = date(1970, 1, 1)
 
 @dataclass(frozen=True)
 class Schedule:
+    """The candles that a pair's rows stand for, and the missing ones between them."""
+
     times: NDArray  # (candles,), Unix time, with the missing candles
     candles: NDArray  # (rows,), the number of each row's candle
     step: int = 0  # a candle's seconds, where the rows have dates

@@ -1,4 +1,4 @@
-"""Importance on a Ray Dataset, one stretch of rows at a time."""
+"""Importance on a Ray Dataset, one block of rows at a time."""
 
 import pickle
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.record import Importance
@@ -18,6 +19,8 @@ _LEAST_ROWS = 100
 
 
 class _Block(NamedTuple):
+    """What was measured on one block."""
+
     rows: int
     span: tuple[Any, Any] | None  # its first date and its last, if it has dates
     entries: list[Importance]  # none for a block that is too short
@@ -35,6 +38,7 @@ def dataset_importance(
         try:
             entries = []
             if len(frame) * fraction >= _LEAST_ROWS:
+                # A block does not know its number, so its first row gives it a seed of its own.
                 first_row = np.frombuffer(pickle.dumps(frame.iloc[0].tolist()), np.uint8)
                 entries = of_block(frame, prices, seed + int(first_row.sum()))
             result = _Block(len(frame), _span(frame), entries)
@@ -63,6 +67,7 @@ def dataset_importance(
 
 
 def _measured(dataset: Any, measure: Callable[[DataFrame], dict]) -> list[_Block]:
+    """Measure every block on Ray, and raise the first error that is the user's."""
     rows = dataset.map_batches(measure, batch_size=None, batch_format="pandas").take_all()
     # Blocks come back in any order, and sums of floats depend on it.
     results = [pickle.loads(result) for result in sorted(row["result"] for row in rows)]
@@ -73,6 +78,7 @@ def _measured(dataset: Any, measure: Callable[[DataFrame], dict]) -> list[_Block
 
 
 def _span(frame: DataFrame) -> tuple[Any, Any] | None:
+    """Return the block's first date and its last, or None if it has no dates."""
     dated = [rows.dates for rows in read_frame(frame) if rows.dates is not None and len(rows.dates)]
     if not dated:
         return None
@@ -80,22 +86,31 @@ def _span(frame: DataFrame) -> tuple[Any, Any] | None:
 
 
 def _overlap(blocks: list[_Block]) -> bool:
-    """Tell whether some blocks share a stretch of time, as those of shuffled rows do."""
+    """Tell whether some blocks overlap in time, as those of shuffled rows do."""
     spans = sorted(block.span for block in blocks if block.span)
     return any(later[0] < earlier[1] for earlier, later in pairwise(spans))
 
 
-def _joined(parts: tuple[Importance, ...], sizes: np.ndarray) -> Importance:
-    weights = sizes * [part.reliance for part in parts]
-    direction = weights @ [part.direction for part in parts] / (weights.sum() or 1)
-    entry = replace(parts[0], reliance=weights.sum() / sizes.sum(), direction=float(direction))
-    repeats = {
-        figure: np.dot(
-            shares, np.broadcast_arrays(*(p.repeats.get(figure, 0) for p in parts))
-        ).tolist()
-        for figure, shares in (("reliance", sizes / sizes.sum()), ("value", np.ones(len(sizes))))
-        if any(part.repeats for part in parts)
-    }
+def _joined(parts: tuple[Importance, ...], sizes: NDArray) -> Importance:
+    """Join one feature's entries from blocks of these sizes: values add up, and shares average."""
+    changed_rows = sizes * [part.reliance for part in parts]
+    direction = changed_rows @ [part.direction for part in parts] / (changed_rows.sum() or 1)
+    repeats = {}
+    if any(part.repeats for part in parts):
+        repeats["reliance"] = _weighted_repeats(parts, "reliance", sizes / sizes.sum())
+        repeats["value"] = _weighted_repeats(parts, "value", np.ones(len(sizes)))
+    entry = replace(
+        parts[0],
+        reliance=changed_rows.sum() / sizes.sum(),
+        direction=float(direction),
+        repeats=repeats,
+    )
     totals = np.sum([(part.value, part.gross) for part in parts], axis=0)
     variances = np.square([(part.error, part.gross_error) for part in parts]).sum(axis=0)
-    return with_value(replace(entry, repeats=repeats), totals, variances)
+    return with_value(entry, totals, variances)
+
+
+def _weighted_repeats(parts: tuple[Importance, ...], figure: str, weights: NDArray) -> list[float]:
+    """Return each repeat's weighted sum over the blocks. A block without repeats counts as zero."""
+    by_block = np.broadcast_arrays(*(part.repeats.get(figure, 0) for part in parts))
+    return np.dot(weights, by_block).tolist()

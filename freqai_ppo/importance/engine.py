@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,69 +14,91 @@ from scipy.special import ndtr
 from freqai_ppo.agent.record import SIGNIFICANCE, Importance
 
 Z = 1.96  # of a 95% interval
-D = TypeVar("D")  # a draw: what stands in for a feature
-Trial = tuple[NDArray, NDArray | None]  # the actions, and how far a lone column was moved
+DrawT = TypeVar("DrawT")  # what stands in for the features, in one repeat
 
 
-class Subject(ABC, Generic[D]):
-    """A policy on some rows."""
+class Perturbed(NamedTuple):
+    """What a policy does under one draw."""
+
+    actions: NDArray
+    moved: NDArray | None  # (candles,), how far the feature was moved; None for a group
+
+
+class PolicyOnRows(ABC, Generic[DrawT]):
+    """A policy and the rows that its features are measured on."""
 
     actions: NDArray  # (candles, ...), on the true rows
-    earn: Callable[[NDArray], NDArray] | None = None  # `Ledger.earned`, where there are prices
+    # From actions to `Ledger.earned`, where there are prices
+    earn: Callable[[NDArray], NDArray] | None = None
 
     @cached_property
     def earned(self) -> NDArray:
+        """The log returns on the true rows, after costs and before them: (2, dates)."""
         return self.earn(self.actions) if self.earn else np.zeros((2, 0))
 
     def active(self, columns: Sequence[int]) -> tuple[int, ...]:
-        """Those of these columns that can change an action."""
+        """Return those of these columns that can change an action."""
         return tuple(columns)
 
     @abstractmethod
-    def trials(
-        self, columns: Sequence[int], draws: Sequence[D], rng: np.random.Generator
-    ) -> Iterator[Trial]: ...
+    def perturbed(
+        self, columns: Sequence[int], draws: Sequence[DrawT], rng: np.random.Generator
+    ) -> Iterator[Perturbed]:
+        """Yield what the policy does when each draw stands in for these columns."""
 
     @abstractmethod
     def change(self, actions: NDArray) -> float:
-        """How far these are from its own: the reliance."""
+        """Return how far these actions are from those on the true rows: the reliance."""
 
     @abstractmethod
     def exposure(self, actions: NDArray) -> NDArray:
-        """(candles,), for the direction."""
+        """Return each candle's action as one number, higher for long: (candles,)."""
 
 
 def measure(
-    subject: Subject[D], columns: Sequence[int], draws: Sequence[D], seed: int = 0
+    subject: PolicyOnRows[DrawT], columns: Sequence[int], draws: Sequence[DrawT], seed: int = 0
 ) -> Importance:
-    """Every group meets the same draws, whatever the order and the number of threads."""
-    if not (columns := subject.active(columns)):
+    """Return the importance of these columns together, still without a name.
+
+    Every group meets the same draws, whatever the order and the number of threads.
+    """
+    columns = subject.active(columns)
+    if not columns:
         return Importance("")
-    reliance, totals, pulls = [], [], np.zeros(2)
-    lost: NDArray | float = 0.0  # (net, gross) by candle
-    held, true = subject.exposure(subject.actions), subject.earned
-    for actions, moved in subject.trials(columns, draws, np.random.default_rng(seed)):
-        reliance.append(subject.change(actions))
+    true_exposure = subject.exposure(subject.actions)
+    reliances = []  # by draw
+    losses = []  # by draw, the log return that is lost after costs and before them
+    lost_by_date = np.zeros_like(subject.earned)
+    pull = 0.0  # the sum of the feature's move times the exposure's
+    absolute_pull = 0.0
+    for actions, moved in subject.perturbed(columns, draws, np.random.default_rng(seed)):
+        reliance = subject.change(actions)
+        reliances.append(reliance)
         if moved is not None:
-            pull = moved * (subject.exposure(actions) - held)
-            pulls += pull.sum(), np.abs(pull).sum()
+            pulls = moved * (subject.exposure(actions) - true_exposure)
+            pull += float(pulls.sum())
+            absolute_pull += float(np.abs(pulls).sum())
         if subject.earn:
-            gaps = true - (subject.earn(actions) if reliance[-1] else true)
-            totals.append(gaps.sum(axis=1))
-            lost = lost + gaps
-    repeats = {"reliance": reliance, "value": [float(net) for net, _ in totals]}
-    direction = float(pulls[0] / (pulls[1] or 1))
-    entry = Importance("", float(np.mean(reliance)), direction=direction, repeats=repeats)
-    if not totals:
+            lost = subject.earned - (subject.earn(actions) if reliance else subject.earned)
+            losses.append(lost.sum(axis=1))
+            lost_by_date += lost
+
+    entry = Importance(
+        feature="",
+        reliance=float(np.mean(reliances)),
+        direction=pull / (absolute_pull or 1),
+        repeats={"reliance": reliances, "value": [float(net) for net, _ in losses]},
+    )
+    if not losses:
         return entry
-    variance = _luck(np.asarray(lost) / len(totals))
-    if len(totals) > 1:
-        variance += np.var(totals, axis=0, ddof=1) / len(totals)
-    return with_value(entry, np.mean(totals, axis=0), variance)
+    variance = _variance_of_sum(lost_by_date / len(losses))
+    if len(losses) > 1:
+        variance += np.var(losses, axis=0, ddof=1) / len(losses)
+    return with_value(entry, np.mean(losses, axis=0), variance)
 
 
-def _luck(series: NDArray) -> NDArray:
-    """The variance of each row's sum, from blocks that are long enough to hold its memory."""
+def _variance_of_sum(series: NDArray) -> NDArray:
+    """Estimate the variance of each row's sum, from blocks that outlast its autocorrelation."""
     candles = series.shape[1]
     if candles < 2:
         return np.square(series).sum(axis=1)
@@ -86,8 +108,12 @@ def _luck(series: NDArray) -> NDArray:
 
 
 def with_value(entry: Importance, totals: NDArray, variances: NDArray) -> Importance:
-    """Both arrays hold a figure after costs, and then one before them."""
-    (value, gross), (error, gross_error) = totals.tolist(), np.sqrt(variances).tolist()
+    """Return the entry with its value, errors and interval filled in.
+
+    Both arrays hold a figure after costs, and then one before them.
+    """
+    value, gross = totals.tolist()
+    error, gross_error = np.sqrt(variances).tolist()
     return replace(
         entry,
         value=value,
@@ -101,35 +127,41 @@ def with_value(entry: Importance, totals: NDArray, variances: NDArray) -> Import
 
 
 def scaled(entry: Importance, factor: float) -> Importance:
-    totals, errors = factor * np.array(
-        [(entry.value, entry.gross), (entry.error, entry.gross_error)]
-    )
+    """Return the entry with its value and its errors multiplied by a factor."""
+    totals = factor * np.array([entry.value, entry.gross])
+    errors = factor * np.array([entry.error, entry.gross_error])
     return with_value(entry, totals, errors**2)
 
 
-def with_significance(entries: Sequence[Importance], agents: int = 1) -> list[Importance]:
-    """Holm's procedure, over the entries that the policy relies on at all.
+def with_significance(entries: Sequence[Importance], members: int = 1) -> list[Importance]:
+    """Mark the entries that pass Holm's procedure, among those that are relied on at all.
 
     The gross value must pass too, or a feature would seem to help merely by saving fees. Where
-    these rows chose among `agents`, it pays for that: the winner's noise was the luckiest.
+    these rows chose among `members`, the level is divided by their number, since the winner's
+    noise was the luckiest.
     """
     p_values = {
-        index: float(ndtr(-min(e.value / e.error, e.gross / e.gross_error)))
-        for index, e in enumerate(entries)
-        if e.reliance and e.error and e.gross_error
+        index: float(ndtr(-min(entry.value / entry.error, entry.gross / entry.gross_error)))
+        for index, entry in enumerate(entries)
+        if entry.reliance and entry.error and entry.gross_error
     }
     passed = set()
     for rank, index in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        if p_values[index] > SIGNIFICANCE / agents / (len(p_values) - rank):
+        if p_values[index] > SIGNIFICANCE / members / (len(p_values) - rank):
             break
         passed.add(index)
     return [replace(entry, significant=index in passed) for index, entry in enumerate(entries)]
 
 
 def by_value(entries: Iterable[Importance]) -> list[Importance]:
+    """Sort by falling value, and then by falling reliance."""
     return sorted(entries, key=lambda entry: (-entry.value, -entry.reliance))
 
 
 def by_evidence(entries: Iterable[Importance]) -> list[Importance]:
-    """What is shown to help, by value, and then the rest, by reliance."""
-    return sorted(entries, key=lambda e: (-e.value * e.significant, -e.reliance))
+    """Sort what is shown to help by its value, and after it the rest by its reliance."""
+
+    def order(entry: Importance) -> tuple[float, float]:
+        return -entry.value if entry.significant else 0.0, -entry.reliance
+
+    return sorted(entries, key=order)

@@ -1,4 +1,4 @@
-"""The fast path for our own agents, which need not copy the frame or redo their first layer.
+"""The quick way to perturb our own agents, which copies no frame and keeps their first layer.
 
 All pairs are measured as one array. Every pair meets the same draw, and a date counts once.
 """
@@ -11,86 +11,160 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.importance.engine import Subject, Trial
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.data.scaling import complete_rows
+from freqai_ppo.importance.engine import Perturbed, PolicyOnRows
 from freqai_ppo.importance.perturbations import Perturbation, shifts
-from freqai_ppo.importance.pruned import PrunedPolicy
+from freqai_ppo.kernels.tables import CompiledPolicy
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import Books
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import FLAT, exposures
+from freqai_ppo.market.table import FLAT, exposures, holdable
+
+
+class PrunedPolicy:
+    """A policy and one pair's rows, both cut down to the active columns: those with any weight.
+
+    The first `past` rows of `features` only lend their values to the perturbations.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        policy: MlpPolicy,
+        features: NDArray,
+        complete: NDArray | None = None,
+        past: int = 0,
+    ) -> None:
+        width = agent.conv_width
+        self.scaling = agent.scaling
+        self._features = features
+        if self.scaling.components is not None:
+            policy = policy.behind(self.scaling.components, width)
+        active = policy.active(width)
+        active = active[self.scaling.gain[active] > 0]
+        # By the agent's column, its place among the active ones
+        self.places = {column: place for place, column in enumerate(active.tolist())}
+        self.policy = policy.only(active, width)
+        self.complete = complete_rows(features) if complete is None else complete
+        self.inputs = self.scaling.standardise(features[past:], width, active, self.complete[past:])
+        self.earlier = int(self.complete[:past].sum())  # the complete ones of the past rows
+
+    @property
+    def means(self) -> NDArray:
+        """The active columns' means, on the earlier rows if there are any. NaN without rows."""
+        rows = self.raw[: self.earlier or None]
+        if not len(rows):
+            return np.full(len(self.places), np.nan)
+        return rows.mean(axis=0, dtype=float)
+
+    @cached_property
+    def raw(self) -> NDArray:
+        """The unscaled features: (complete rows, active columns)."""
+        return np.asfortranarray(self._features.take(list(self.places), axis=1)[self.complete])
 
 
 class Draw(NamedTuple):
-    each: Sequence[Perturbation]  # by pair
+    """What stands in for a panel's features, in one repeat."""
+
+    by_pair: Sequence[Perturbation]
     turn: int  # each pair takes the means of the pair this many places on
 
 
-class PanelPolicy(Subject[Draw]):
-    """Its actions are each pair's in turn, with a flat row for each that the next looks back on."""
+class PanelPolicy(PolicyOnRows[Draw]):
+    """One policy on the rows of all pairs.
+
+    Its action table holds each pair's in turn. Between two pairs lie flat rows, as many as the
+    later one looks back on.
+    """
 
     def __init__(self, pairs: Sequence[PrunedPolicy]) -> None:
-        from freqai_ppo.kernels.tables import CompiledPolicy
+        self.pairs = pairs
+        self.places = pairs[0].places
+        policy = pairs[0].policy
+        self._levels = policy.levels
 
-        self.pairs, self.own, self._policy = pairs, pairs[0].own, pairs[0].policy
-        each, policy = [pair.inputs for pair in pairs], self._policy
-        values = np.empty((sum(len(own.values) for own in each), len(self.own)), np.float32, "F")
-        np.concatenate([own.values for own in each], out=values)
-        self.inputs = Inputs(values, np.concatenate([own.complete for own in each]), each[0].width)
-        self._firsts = np.cumsum([0, *(len(own.values) for own in each[:-1])])
+        by_pair = [pair.inputs for pair in pairs]
+        lengths = [len(inputs.values) for inputs in by_pair]
+        width = by_pair[0].width
+        values = np.empty((sum(lengths), len(self.places)), np.float32, "F")
+        np.concatenate([inputs.values for inputs in by_pair], out=values)
+        self.inputs = Inputs(values, np.concatenate([inputs.complete for inputs in by_pair]), width)
+        self._firsts = np.cumsum([0, *lengths[:-1]])
         for first in self._firsts[1:]:
-            self.inputs.usable[first - self.inputs.width + 1 : first] = False
-        own = policy if policy.levels else CompiledPolicy(policy)
-        self.table_with = own.with_changes(self.inputs)
-        # Rounded as in its trials, so that only a perturbation can make them differ.
+            self.inputs.usable[first - width + 1 : first] = False
+
+        network = policy if policy.levels else CompiledPolicy(policy)
+        self.table_with = network.with_changes(self.inputs)
+        # By the same arithmetic as with a change, so that only a perturbation makes tables differ.
         self.actions = self.table_with(np.zeros(0, int), values[:, :0])
-        self._held = np.flatnonzero((exposures(policy.levels) >= 0) | (policy.actions > 2))
-        self._decisions = len(self._held) * max(int(self.inputs.usable.sum()), 1)
+        self._positions = holdable(policy.levels, policy.actions)
+        self._decisions = len(self._positions) * max(int(self.inputs.usable.sum()), 1)
 
     def priced(self, markets: Sequence[tuple[Prices, Costs]], dates: NDArray | None) -> Self:
-        """`dates` are as in `Markets`."""
-        self.earn = Books(markets, self._firsts, dates, self._policy.levels).earned
+        """Give it each pair's prices and costs, and return it. `dates` are as in `Markets`."""
+        self.earn = Books(markets, self._firsts, dates, self._levels).earned
         return self
 
     def shifts(self, repeats: int, seed: int) -> list[Draw]:
-        each = [shifts(int(p.complete.sum()), p.earlier, repeats, seed) for p in self.pairs]
-        return self.turned(list(zip(*each, strict=True)))
+        """Return draws that shift the features in time, by the same share in every pair."""
+        by_pair = [
+            shifts(int(pair.complete.sum()), pair.earlier, repeats, seed) for pair in self.pairs
+        ]
+        return self.turned(list(zip(*by_pair, strict=True)))
 
-    def turned(self, draws: Sequence[Sequence[Perturbation]]) -> list[Draw]:
-        """A shift in time leaves alone what only tells pairs apart. So means change places too."""
+    def turned(self, repeats: Sequence[Sequence[Perturbation]]) -> list[Draw]:
+        """Return draws of these perturbations, in which the pairs' means change places too.
+
+        A shift in time would leave alone a feature that only tells the pairs apart.
+        """
         others = max(len(self.pairs) - 1, 1)
-        return [Draw(each, 1 + number % others) for number, each in enumerate(draws)]
+        return [Draw(by_pair, 1 + number % others) for number, by_pair in enumerate(repeats)]
 
     def active(self, columns: Sequence[int]) -> tuple[int, ...]:
-        return tuple(column for column in columns if column in self.own)
+        """Return those of these columns that have any weight."""
+        return tuple(column for column in columns if column in self.places)
 
-    def trials(
+    def perturbed(
         self, columns: Sequence[int], draws: Sequence[Draw], rng: np.random.Generator
-    ) -> Iterator[Trial]:
-        at, own = np.array(columns), np.array([self.own[column] for column in columns])
-        inputs, means = self.inputs, self._means[:, own]
-        raws, true = [pair.raw[:, own] for pair in self.pairs], inputs.values[:, own]
-        counts = [len(pair.raw) - pair.earlier for pair in self.pairs]
-        rows = np.s_[:] if inputs.complete.all() else inputs.complete
-        rngs = [deepcopy(rng) for _ in self.pairs]
+    ) -> Iterator[Perturbed]:
+        """Yield the action table when each draw stands in for these active columns."""
+        inputs = self.inputs
+        scaling = self.pairs[0].scaling
+        places = np.array([self.places[column] for column in columns])
+        true = inputs.values[:, places]
+        means = self._means[:, places]
+        raws = [pair.raw[:, places] for pair in self.pairs]
+        lengths = [len(pair.raw) - pair.earlier for pair in self.pairs]
+        complete = np.s_[:] if inputs.complete.all() else inputs.complete  # a slice is quicker
+        rngs = [deepcopy(rng) for _ in self.pairs]  # every pair meets the same draw
         for draw in draws:
-            others = np.concatenate(
-                [each(raw, r).T for each, raw, r in zip(draw.each, raws, rngs, strict=True)], axis=1
-            )
-            if (gaps := np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)).any():
-                others = others + gaps.T.repeat(counts, axis=1)
+            parts = zip(draw.by_pair, raws, rngs, strict=True)
+            # (columns, complete rows), so that each column lies together in memory
+            stand_ins = np.hstack([perturb(raw, pair_rng).T for perturb, raw, pair_rng in parts])
+            offsets = np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)
+            if offsets.any():
+                stand_ins = stand_ins + offsets.T.repeat(lengths, axis=1)
             moved = np.zeros_like(true)
-            moved[rows] = self.pairs[0].scaling.standardised(others.T, at)
+            moved[complete] = scaling.standardised(stand_ins.T, np.array(columns))
             moved -= true
-            lone = moved[inputs.width - 1 :, 0] if len(own) == 1 else None
-            yield self.table_with(own, moved), lone
+            lone_move = moved[inputs.width - 1 :, 0] if len(places) == 1 else None
+            yield Perturbed(self.table_with(places, moved), lone_move)
 
     def change(self, actions: NDArray) -> float:
-        changed = sum(np.count_nonzero(self.actions[:, p] != actions[:, p]) for p in self._held)
+        """Return the share of the usable candles' decisions that differ in this table."""
+        changed = sum(
+            np.count_nonzero(self.actions[:, position] != actions[:, position])
+            for position in self._positions
+        )
         return changed / self._decisions
 
     def exposure(self, actions: NDArray) -> NDArray:
-        return exposures(self._policy.levels).take(actions[:, FLAT])
+        """Return the exposure that this table takes from flat: (candles,)."""
+        return exposures(self._levels).take(actions[:, FLAT])
 
     @cached_property
-    def _means(self) -> NDArray:  # (pairs, active columns)
+    def _means(self) -> NDArray:
+        """The features' means: (pairs, active columns)."""
         return np.array([pair.means for pair in self.pairs])

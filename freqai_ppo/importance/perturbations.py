@@ -13,16 +13,21 @@ _LEAST = 0.1  # of the rows: after a shorter shift, a slow series still fits
 
 
 def circular_shift(values: NDArray, rng: np.random.Generator) -> NDArray:
-    """It keeps the series' rhythm, where a shuffle makes a policy churn and fees pass for value."""
+    """Roll the rows by a random share of their number.
+
+    That keeps the series' rhythm, where a shuffle makes a policy churn and fees pass for value.
+    """
     return np.roll(values, round(len(values) * rng.uniform(_LEAST, 1 - _LEAST)), axis=0)
 
 
 def block_shuffle(values: NDArray, rng: np.random.Generator) -> NDArray:
+    """Shuffle blocks of consecutive rows, each about the square root of their number long."""
     blocks = np.array_split(values, max(round(len(values) ** 0.5), 1))
     return np.concatenate([blocks[index] for index in rng.permutation(len(blocks))])
 
 
 def shuffle(values: NDArray, rng: np.random.Generator) -> NDArray:
+    """Shuffle the rows one by one."""
     return rng.permutation(values)
 
 
@@ -30,10 +35,10 @@ BY_NAME = {kind.__name__: kind for kind in (circular_shift, block_shuffle, shuff
 
 
 def shifts(rows: int, earlier: int, repeats: int, seed: int) -> list[Perturbation]:
-    """Evenly spread shifts of this many rows. The `earlier` of them are left out of the result.
+    """Return evenly spread shifts of this many rows, whose results leave out the `earlier` ones.
 
-    With none, they are circular. With some, they are lags into them: a circular shift shows the
-    policy later prices, and over many windows that passes for value.
+    With no earlier rows, the shifts are circular. With some, they are lags into them: a circular
+    shift shows the policy later prices, and over many windows that passes for value.
     """
     shares = (np.arange(repeats) + np.random.default_rng(seed).random(repeats)) / repeats
     if earlier:
@@ -44,6 +49,7 @@ def shifts(rows: int, earlier: int, repeats: int, seed: int) -> list[Perturbatio
 
 
 def _shifted(lag: int, earlier: int, values: NDArray, _: np.random.Generator) -> NDArray:
-    return (
-        values[earlier - lag : -lag] if earlier else np.concatenate([values[-lag:], values[:-lag]])
-    )
+    """Return for each row the one `lag` before it: an earlier row, or else from round the end."""
+    if earlier:
+        return values[earlier - lag : -lag]
+    return np.concatenate([values[-lag:], values[:-lag]])

@@ -1,6 +1,7 @@
 """`feature_importance`, for notebooks."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,15 +19,16 @@ from freqai_ppo.data.reader import PairRows, label_of, read_frame, without_keys
 from freqai_ppo.errors import UserError
 from freqai_ppo.importance.black_box import BlackBox
 from freqai_ppo.importance.dataset import dataset_importance
-from freqai_ppo.importance.engine import Subject, by_evidence, measure, with_significance
-from freqai_ppo.importance.panel import PanelPolicy
+from freqai_ppo.importance.engine import PolicyOnRows, by_evidence, measure, with_significance
+from freqai_ppo.importance.panel import PanelPolicy, PrunedPolicy
 from freqai_ppo.importance.perturbations import BY_NAME, Perturbation
-from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import numbered
 from freqai_ppo.market.prices import Costs
 from freqai_ppo.text import listed
 
 _MIN_ROWS = 10
+# The columns of the result
+_ALWAYS = ["reliance", "direction"]
 _WITH_PRICES = ["value", "value_low", "value_high", "significant", "gross", "fees"]
 
 
@@ -43,7 +45,7 @@ def feature_importance(
     n_jobs: int = 1,
     perturbation: str | Perturbation = "circular_shift",
 ) -> DataFrame:
-    """What a policy relies on, and with prices what each feature is worth to it.
+    """Measure what a policy relies on, and with prices what each feature is worth to it.
 
     policy: an agent from `load_agent`, an SB3 model, or a function from the frame to an action for
         each row. Whole numbers are discrete actions, and floats continuous ones. A function gets
@@ -54,7 +56,9 @@ def feature_importance(
         `open`, `high` and `low`. An action fills at the next row's open.
     fee: by default an agent's own, and otherwise 0.
     groups: by name, columns to perturb together. By default each stands alone.
+    repeats: how many times each feature or group is perturbed.
     fraction: the share of the rows to use: the last ones.
+    seed: of the perturbations.
     n_jobs: threads. They change no result.
     perturbation: "circular_shift", "block_shuffle", "shuffle", or a function of a group's values,
         (rows, columns), and a NumPy generator.
@@ -63,20 +67,21 @@ def feature_importance(
     `value_low`, `value_high`, `significant`, `gross` and `fees`. Its `attrs["repeats"]` holds
     each repeat's reliance and value, by feature.
     """
-    repeats, seed = check("repeats", repeats, whole(1, MOST_REPEATS)), int(seed)
+    repeats = check("repeats", repeats, whole(1, MOST_REPEATS))
+    seed = int(seed)
     fraction = check("fraction", fraction, number("above 0, and 1 at most", gt=0, le=1))
     if not callable(perturbation):
         perturbation = BY_NAME[check("perturbation", perturbation, one_of(*BY_NAME))]
     fee = None if fee is None else check("fee", float(fee), between(0, 0.1))
-    request = Request(policy, fee, groups, repeats, fraction, n_jobs, perturbation)
+    request = _Request(policy, fee, groups, repeats, fraction, n_jobs, perturbation)
 
-    if type(frame).__module__.startswith("ray.data"):
+    if _is_ray_dataset(frame):
         entries = dataset_importance(request.measure, frame, prices, seed, fraction)
     else:
         entries = request.measure(_as_frame(frame, prices), prices, seed)
     entries = by_evidence(with_significance(entries))
-    table = DataFrame(map(vars, entries)).set_index("feature")
-    table = table[["reliance", "direction", *([] if prices is None else _WITH_PRICES)]]
+    figures = _ALWAYS if prices is None else _ALWAYS + _WITH_PRICES
+    table = DataFrame(map(vars, entries)).set_index("feature")[figures]
     table.attrs["repeats"] = {
         figure: {entry.feature: entry.repeats.get(figure, [0.0] * repeats) for entry in entries}
         for figure in table.columns.intersection(["reliance", "value"])
@@ -85,7 +90,9 @@ def feature_importance(
 
 
 @dataclass(frozen=True)
-class Request:
+class _Request:
+    """The checked arguments of `feature_importance`, to be applied to a frame or to each block."""
+
     policy: Any
     fee: float | None
     groups: Mapping[str, Sequence[str]] | None
@@ -99,7 +106,8 @@ class Request:
         pairs = self._read(frame, prices)
         columns = pairs[0].frame.columns.tolist()
         if isinstance(self.policy, Agent):
-            names = features = list(self.policy.features)
+            names = list(self.policy.features)
+            features = names
         else:
             names = columns
             features = without_keys(columns)
@@ -108,7 +116,7 @@ class Request:
             raise UserError("The frame has no features: only dates, pairs or prices.")
         _require([name for members in groups.values() for name in members], names)
         index = {name: column for column, name in enumerate(names)}
-        tasks = [(name, [index[m] for m in members]) for name, members in groups.items()]
+        tasks = [(name, [index[member] for member in members]) for name, members in groups.items()]
 
         def work(share: Sequence[tuple[str, list[int]]]) -> list[Importance]:
             subject, draws = self._subject(pairs, priced=prices is not None)
@@ -118,8 +126,8 @@ class Request:
             ]
 
         size = math.ceil(len(tasks) / joblib.effective_n_jobs(self.n_jobs))
-        shares = (joblib.delayed(work)(tasks[i : i + size]) for i in range(0, len(tasks), size))
-        done = joblib.Parallel(self.n_jobs, prefer="threads")(shares)
+        shares = [tasks[first : first + size] for first in range(0, len(tasks), size)]
+        done = joblib.Parallel(self.n_jobs, prefer="threads")(map(joblib.delayed(work), shares))
         return [entry for share in done for entry in share]
 
     def _read(self, frame: DataFrame, prices: Any) -> list[PairRows]:
@@ -146,7 +154,7 @@ class Request:
                 rows.prices()  # a bad one is refused outside the fraction too
         return [rows.last(math.ceil(self.fraction * len(rows.frame))) for rows in pairs]
 
-    def _subject(self, pairs: Sequence[PairRows], *, priced: bool) -> tuple[Subject, list[Any]]:
+    def _subject(self, pairs: Sequence[PairRows], *, priced: bool) -> tuple[PolicyOnRows, list]:
         """Return the policy on these rows, and a draw for each repeat."""
         agent = self.policy
         if not isinstance(agent, Agent):
@@ -162,14 +170,21 @@ class Request:
         return panel, panel.turned([[self._draw] * len(pairs)] * self.repeats)
 
     def _costs(self, agent: Agent, rows: PairRows) -> Costs:
+        """Return the agent's costs for this pair, with the fee that was asked for."""
         costs = agent.record.costs_of(rows.pair or agent.record.pair)
         return costs if self.fee is None else replace(costs, fee=self.fee)
 
     def _draw(self, values: NDArray, rng: np.random.Generator) -> NDArray:
+        """Apply the perturbation to a copy of the values, and check its shape."""
         other = np.asarray(self.perturb(values.copy(), rng))
         if other.shape != values.shape:
             raise UserError(f"The perturbation gave the shape {other.shape}, for {values.shape}.")
         return other
+
+
+def _is_ray_dataset(frame: Any) -> bool:
+    ray_data = sys.modules.get("ray.data")  # Ray is optional, and slow to import
+    return ray_data is not None and isinstance(frame, ray_data.Dataset)
 
 
 def _as_frame(features: Any, prices: Any) -> DataFrame:
@@ -182,6 +197,8 @@ def _as_frame(features: Any, prices: Any) -> DataFrame:
 
 
 def _require(wanted: Sequence[Any], present: Sequence[Any]) -> None:
+    """Refuse any wanted column that is not present."""
     known = set(present)
-    if missing := [str(name) for name in wanted if name not in known]:
+    missing = [str(name) for name in wanted if name not in known]
+    if missing:
         raise UserError(f"These columns are missing: {listed(missing)}.")

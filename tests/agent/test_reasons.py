@@ -57,7 +57,8 @@ def test_it_follows_its_own_positions_and_a_row_without_features_has_no_reason()
 @pytest.mark.parametrize(("width", "pca"), [(1, False), (3, True)])
 def test_the_pushes_of_any_network_add_up_to_the_change_in_its_lead(width, pca):
     market = random_market(0, columns=3, width=width)
-    policy, features = random_policy(0, market), market.inputs.values
+    policy = random_policy(0, market)
+    features = market.inputs.values
     scaling = replace(
         UNSCALED, components=np.float32([[1, 2, 0], [0, 1, 1], [1, 0, 3]]) if pca else None
     )
@@ -65,10 +66,12 @@ def test_the_pushes_of_any_network_add_up_to_the_change_in_its_lead(width, pca):
     def lead(rows):  # of short over long, while long
         layer = policy.observations(scaling.inputs(rows, width).stacked, 1)
         for weights, bias in zip(policy.weights, policy.biases, strict=True):
-            layer = np.maximum(logits := layer @ weights + bias, 0)
+            logits = layer @ weights + bias
+            layer = np.maximum(logits, 0)
         return logits[:, 2] - logits[:, 1]
 
-    rows, change = np.arange(300), lead(features) - lead(0 * features)
+    rows = np.arange(300)
+    change = lead(features) - lead(0 * features)
     pushes = Explainer(policy, scaling, width).pushes(features, rows, 0 * rows + 1, 0 * rows + 2)
     assert np.abs(pushes.sum(axis=1) - change).mean() < 0.06 * np.abs(change).mean()
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from freqai_ppo.config.keys import RLConfig
 from freqai_ppo.data.checks import check_features
@@ -8,7 +10,9 @@ from freqai_ppo.data.columns import Naming
 from freqai_ppo.data.groups import Features, by_correlation, grouping, select
 from freqai_ppo.errors import UserError
 
-BTC, ETH, SOL = "BTC/USDT:USDT", "ETH/USDT:USDT", "SOL/USDT:USDT"
+BTC = "BTC/USDT:USDT"
+ETH = "ETH/USDT:USDT"
+SOL = "SOL/USDT:USDT"
 NAMING = Naming([ETH], ["5m", "1h"], [10, 20], [BTC, SOL])
 NAMES = [
     "%-rsi-period_10_BTC/USDTUSDT_5m",
@@ -70,6 +74,53 @@ def test_a_name_has_the_pair_as_a_role_only_where_it_differs_from_pair_to_pair(r
     assert {features.names(pair, frame) for pair, frame in frames.items()} == {tuple(roles)}
 
 
+# From few letters, so that one pair's name is often a part of another's
+COINS = st.text("AB1_.", min_size=1, max_size=3)
+PAIRS = st.builds(
+    str.format,
+    st.sampled_from(["{0}/{1}", "{0}/{1}:{1}"]),
+    COINS,
+    st.sampled_from(["USD", "USDT", "B"]),
+)
+TEMPLATES = [
+    "%-hour",
+    "%-a_gen_{pair}_1h",
+    "%-b-period_10_shift-1_{pair}_1h",
+    "%-RSI{pair}",
+    "%-{pair}rsi_gen_{pair}_1h",
+    "%-vs_{named}",
+    "%-to_{named}_gen_{pair}_1h",
+    "%-{pair}_over_{named}",
+]
+
+
+@settings(max_examples=200)
+@given(
+    pairs=st.lists(PAIRS, min_size=2, max_size=4, unique=True),
+    templates=st.lists(st.sampled_from(TEMPLATES), min_size=1, unique=True),
+    data=st.data(),
+)
+def test_pairs_of_any_names_fill_the_same_roles_each_from_its_own_columns(pairs, templates, data):
+    def spelt(role, pair):
+        return role.format(pair=pair.replace(":", ""))
+
+    named = data.draw(st.sampled_from(pairs)).replace(":", "")
+    correlated = data.draw(st.lists(st.sampled_from(pairs) | PAIRS, max_size=2, unique=True))
+    roles = [template.replace("{named}", named) for template in templates]
+    expanded = [role for role in roles if role.endswith("_{pair}_1h")]
+    roles += [spelt(role, other) for role in expanded for other in correlated]
+    frames = {
+        pair: pd.DataFrame([{spelt(role, pair): spelt(role, pair) for role in roles}])
+        for pair in pairs
+    }
+    features = Features(RLConfig(), Naming(correlated, ["1h"], [10]), shared=True)
+    features.also_traded(pairs, lambda pair: tuple(frames[pair]))
+    for pair, frame in frames.items():
+        assert features.names(pair, frame) == tuple(sorted(roles))
+        sources = features.as_known(pair, frame)[roles].iloc[0]
+        assert sources.tolist() == [spelt(role, pair) for role in roles]
+
+
 def test_a_pair_with_no_rows_is_passed_over_and_a_plain_name_asks_for_no_other_pair():
     frames, features = shared_features(["%-vs_BTC/USDTUSDT"], [BTC, SOL, ETH])
     frames[SOL] = pd.DataFrame()
@@ -102,8 +153,8 @@ def test_columns_are_grouped_by_each_part_of_their_names():
     ],
 )
 def test_features_are_selected_by_the_names_that_tables_print(wanted, columns):
-    found = select("exclude_features", [wanted], NAMES, BTC, NAMING, {"mine": ["h*"]})
-    assert found == {NAMES[column] for column in columns}
+    selected = select("exclude_features", [wanted], NAMES, BTC, NAMING, {"mine": ["h*"]})
+    assert selected == {NAMES[column] for column in columns}
 
 
 def test_a_name_that_matches_nothing_is_refused():
@@ -119,7 +170,8 @@ def test_columns_that_correlate_form_a_group_whatever_their_sign():
 
 def test_sound_features_pass_the_check_and_lost_rows_do_not():
     rng = np.random.default_rng(0)
-    features, opens = rng.standard_normal((500, 4)), 100 + rng.standard_normal(500).cumsum()
+    features = rng.standard_normal((500, 4))
+    opens = 100 + rng.standard_normal(500).cumsum()
     columns = [NAMING.parse(name, BTC) for name in NAMES]
     assert check_features(features, opens, columns) == []
     features[::10, 3] = np.nan

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from freqtrade.strategy import merge_informative_pair
 
-from freqai_ppo.data.gaps import Gap, feeding, gaps_of, without_stale
+from freqai_ppo.data.gaps import Gap, feeding, gaps_of, merge_spans, without_stale
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.features.other_series import find_gaps
@@ -34,17 +34,18 @@ def test_a_row_is_stale_exactly_where_freqtrade_merges_another_candle_than_it_wo
     def merged(series):
         marked = series.assign(**{"%-x": np.arange(len(series), dtype=float)})
         suffix = f"B/X_{timeframe}"
-        return merge_informative_pair(own, marked, "1h", timeframe, True, False, suffix=suffix)
+        return merge_informative_pair(traded, marked, "1h", timeframe, True, False, suffix=suffix)
 
-    own, name = candles(range(96)), f"%-x_B/X_{timeframe}"
+    traded = candles(range(96))
+    name = f"%-x_B/X_{timeframe}"
     whole, cut = (candles(range(0, end + 1, length)) for end in (95, last))
-    found = without_stale(merged(cut), gaps_of(own, 3600, cut, "B/X", timeframe))[name]
+    masked = without_stale(merged(cut), gaps_of(traded, 3600, cut, "B/X", timeframe))[name]
     right = merged(whole)[name]
-    pd.testing.assert_series_equal(found, right.where(merged(cut)[name] == right))
+    pd.testing.assert_series_equal(masked, right.where(merged(cut)[name] == right))
 
 
 @pytest.mark.parametrize(
-    ("own", "other", "expected"),
+    ("traded", "other", "expected"),
     [
         (candles(range(60)), candles(range(30, 60)), [(-math.inf, 30)]),
         (candles(range(60)), candles(range(60), range(20, 26)), [(20, 26)]),
@@ -57,8 +58,8 @@ def test_a_row_is_stale_exactly_where_freqtrade_merges_another_candle_than_it_wo
         (candles(range(32, 50)), candles(range(60), range(10, 22)), []),  # warmed up by then
     ],
 )
-def test_a_late_start_and_a_hole_are_gaps_and_a_short_outage_is_none(own, other, expected):
-    assert spans(gaps_of(own, 3600, other, "B/X", "1h", lookback=10)) == expected
+def test_a_late_start_and_a_hole_are_gaps_and_a_short_outage_is_none(traded, other, expected):
+    assert spans(gaps_of(traded, 3600, other, "B/X", "1h", lookback=10)) == expected
 
 
 def strategy_with(series, timeframes, correlated=("B/X",)):
@@ -129,6 +130,11 @@ def test_a_gap_counts_only_where_the_agent_gets_a_feature_of_its_series():
     gaps = [Gap(pair, "4h", 0, 1) for pair in ("A/X:X", "B/X:X", "C/X:X")]
     names = ["%-x_gen_{pair}_4h", "%-x_gen_B/XX_4h", "%-x_gen_C/XX_1h"]
     assert feeding(gaps, "A/X:X", names) == tuple(gaps[:2])
+
+
+def test_spans_that_touch_or_overlap_are_joined():
+    given = [(7, 8), (2, 3), (-math.inf, 1), (1, 5), (7.5, 9)]
+    assert merge_spans(given) == [(-math.inf, 5), (7, 9)]
 
 
 def refusal(change=lambda _: None, width=1, gaps=()):

@@ -85,7 +85,7 @@ def test_an_export_and_a_bot_read_it_exactly_too(tmp_path):
     assert agent.action_table(frame)[:, 0].tolist() == sides.tolist()
     features = Features(RLConfig(), Naming())
     latest = [features.latest(PAIR, frame[:stop], NAMES, 1) for stop in range(795, 801)]
-    assert [agent.predict(row)[0, 0] for row in latest] == sides[794:800].tolist()
+    assert [agent.predict(row).table[0, 0] for row in latest] == sides[794:800].tolist()
     assert agent.drifted(PAIR, latest[-1][0]) == []
 
 
@@ -94,7 +94,8 @@ def test_an_agent_that_learnt_from_rounded_values_keeps_its_decisions(tmp_path):
     rounded = replace(exact, features=exact.features.astype(np.float32))
     (tmp_path / "agent.zip").write_bytes(export([follower_of(rounded)]))
     agent = load_agent(tmp_path / "agent.zip")
-    np.testing.assert_array_equal(agent.predict(exact.features), agent.predict(rounded.features))
+    on_exact, on_rounded = (agent.predict(data.features).to_frame() for data in (exact, rounded))
+    pd.testing.assert_frame_equal(on_exact, on_rounded, check_exact=True)
     assert agent.drifted(PAIR, exact.features[799]) == []
 
 

@@ -25,7 +25,8 @@ def window(values, **settings):
 def test_validation_is_the_last_rows_and_looks_back_into_training():
     values = features()
     result = window(values, conv_width=3, test_size=100)
-    (training,), (validation,) = result.training, result.validation
+    (training,) = result.training
+    (validation,) = result.validation
     assert (len(training.dates), len(validation.dates)) == (298, 100)
     np.testing.assert_allclose(validation.features, values[298:], rtol=1e-6)
     assert validation.usable.all()
@@ -79,6 +80,8 @@ def test_constant_features_alone_are_refused():
 def test_flags_and_whole_numbers_are_features_and_text_is_not():
     frame = pd.DataFrame({"%-a": [True, False], "%-b": pd.array([3, None]), "%-c": ["up", "down"]})
     np.testing.assert_array_equal(feature_array(frame, ("%-a", "%-b"), 1), [[1, 3], [0, np.nan]])
+    frame["%-b"] = frame["%-b"].astype(object)
+    np.testing.assert_array_equal(feature_array(frame, ("%-b",), 1), [[3], [np.nan]])
     with pytest.raises(UserError, match="%-c is not one column of numbers"):
         feature_array(frame, ("%-c",), 1)
 
@@ -100,7 +103,7 @@ def test_pca_merges_copies():
 
 def test_prices_do_not_keep_their_frames_features_alive():
     frame = pd.DataFrame(np.ones((9, 4)), columns=["open", "high", "low", "%-a"])
-    assert all(own.base is None for own in prices_of(frame).arrays)
+    assert all(array.base is None for array in prices_of(frame).arrays)
 
 
 @pytest.mark.parametrize(("rows", "last"), [(5, 2.0), (5, pd.NA), (2, 1e300)])
@@ -109,8 +112,8 @@ def test_a_bots_latest_rows_are_those_of_the_whole_array(rows, last):
         {"date": hour(0), "%-b": np.arange(rows) > 2, "%-a_A/X_1h": np.arange(rows)}
     )
     frame["%-c"] = pd.array([*range(rows - 1), last], "Float64")
-    own = Features(RLConfig(), Naming(timeframes=("1h",), traded=("A/X",)), shared=True)
-    names = own.names("A/X", frame)[::-1]
+    shared = Features(RLConfig(), Naming(timeframes=("1h",), traded=("A/X",)), shared=True)
+    names = shared.names("A/X", frame)[::-1]
     assert "%-a_{pair}_1h" in names
-    expected = feature_array(own.as_known("A/X", frame), names, 3)[-3:]
-    np.testing.assert_array_equal(own.latest("A/X", frame, names, 3), expected, strict=True)
+    expected = feature_array(shared.as_known("A/X", frame), names, 3)[-3:]
+    np.testing.assert_array_equal(shared.latest("A/X", frame, names, 3), expected, strict=True)

@@ -11,7 +11,8 @@ from harness.planted import planted_market
 
 MARKET = planted_market(0, candles=4000, columns=5)
 FRAME = pd.DataFrame(MARKET.features, columns=[f"%-f{i}" for i in range(5)])
-SIGNAL, NOISE = FRAME.columns[MARKET.planted[0]], FRAME.columns.delete(MARKET.planted)[0]
+SIGNAL = FRAME.columns[MARKET.planted[0]]
+NOISE = FRAME.columns.delete(MARKET.planted)[0]
 
 
 def follow(frame):

@@ -6,10 +6,9 @@ import pytest
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.importance.engine import with_significance
-from freqai_ppo.importance.panel import PanelPolicy
+from freqai_ppo.importance.panel import PanelPolicy, PrunedPolicy
 from freqai_ppo.importance.perturbations import shifts
 from freqai_ppo.importance.pooled import pool
-from freqai_ppo.importance.pruned import PrunedPolicy
 from freqai_ppo.market.candles import Inputs
 from tests.markets import random_market, random_policy
 
@@ -17,7 +16,8 @@ from tests.markets import random_market, random_policy
 @pytest.mark.parametrize("width", [1, 4])
 def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
     market = random_market(0, width=width, holes=0.02)
-    policy, inputs = random_policy(0, market), market.inputs
+    policy = random_policy(0, market)
+    inputs = market.inputs
     values = inputs.values.copy()
     values[:, [0, 2]] = np.roll(values[:, [0, 2]], 50, axis=0)
     rebuilt = policy.table(Inputs(values, inputs.complete, width))
@@ -28,7 +28,8 @@ def test_the_low_rank_shortcut_equals_rebuilding_the_table(width):
 
 def test_no_pair_of_a_panel_looks_back_into_the_one_before_it():
     markets = [random_market(seed, 100, width=3) for seed in (0, 1)]
-    policy, columns = random_policy(3, markets[0]), markets[0].inputs.columns
+    policy = random_policy(3, markets[0])
+    columns = markets[0].inputs.columns
     agent = SimpleNamespace(conv_width=3, scaling=Scaling(np.zeros(columns), np.ones(columns)))
     panel = PanelPolicy([PrunedPolicy(agent, policy, m.inputs.values) for m in markets])
     first, second = (policy.table(market.inputs) for market in markets)
@@ -62,9 +63,9 @@ def test_significance_pays_for_the_features_in_use_and_not_for_saved_fees(entrie
     assert with_significance(entries)[0].significant is significant
 
 
-def test_rows_that_chose_among_agents_need_more_evidence():
-    found = [with_significance([entry(z)], agents=4)[0].significant for z in (2.2, 2.3)]
-    assert found == [False, True]  # the normal's quantile at 1 - 0.05 / 4 is 2.24
+def test_rows_that_chose_among_members_need_more_evidence():
+    significant = [with_significance([entry(z)], members=4)[0].significant for z in (2.2, 2.3)]
+    assert significant == [False, True]  # the normal's quantile at 1 - 0.05 / 4 is 2.24
 
 
 def test_pairs_that_move_together_do_not_narrow_the_pooled_interval():
@@ -78,10 +79,11 @@ def test_pairs_that_move_together_do_not_narrow_the_pooled_interval():
 
 @pytest.mark.parametrize("periods", [2, 5, 12])
 def test_pairs_that_move_together_seldom_help_and_only_with_an_interval_above_zero(periods):
-    rng, helped = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    helped = 0
     for _ in range(200):
         values = 0.95 * rng.normal(0, 1, (periods, 1)) + 0.3 * rng.normal(0, 1, (periods, 9))
-        (result,) = pool([list(map(entry, own)) for own in values], pairs=9)
+        (result,) = pool([list(map(entry, by_pair)) for by_pair in values], pairs=9)
         assert result.entry.significant == (result.entry.value_low > 0)
         helped += result.entry.significant
     assert helped <= 10

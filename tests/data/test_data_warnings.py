@@ -42,11 +42,13 @@ def test_missing_funding_is_said_once_with_its_dates_and_pairs_that_agree_share_
 
 
 def test_a_long_hole_is_named_and_left_out_of_training_and_of_the_split():
-    data, lacks = with_hole(600, 900), Lacks()
+    data = with_hole(600, 900)
+    lacks = Lacks()
     lacks.holes(data)
     assert "candles are missing from 2024-01-26 to 2024-02-07" in lacks.say()[0]
     window = window_from(data, 1000, config_of())
-    (training,), (validation,) = window.training, window.validation
+    (training,) = window.training
+    (validation,) = window.validation
     assert (training.usable.sum(), validation.usable.sum()) == (525, 175)
     assert not window.whole.pairs[0].usable[600:900].any()
     assert data.usable.all()  # trading cannot know that a still price will last
