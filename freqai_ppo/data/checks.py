@@ -84,7 +84,7 @@ def check_panel(panel: Panel, columns: Sequence[Column]) -> list[str]:
     varying = np.flatnonzero(moves | means_differ)
     lines = check_features(features, longest.prices.opens, columns, varying)
     # What never moves within a pair is there to tell the pairs apart.
-    differing = np.flatnonzero(moves & (means_differ | steps_differ))
+    differing = np.flatnonzero(moves & (means_differ | steps_differ)).tolist()
     names = [columns[column].indicator for column in differing]
     if names:
         lines.append(

@@ -113,7 +113,7 @@ def fit_scaling(*features: NDArray, pca: bool) -> Scaling:
 
     scaled = (scaling.standardise(chunk, 1).values for chunk in _complete_chunks(features))
     covariance = sum(chunk.T.astype(np.float64) @ chunk for chunk in scaled) / count
-    return replace(scaling, components=_principal_components(covariance))
+    return replace(scaling, components=_principal_components(np.asarray(covariance)))
 
 
 def _principal_components(covariance: NDArray) -> NDArray:

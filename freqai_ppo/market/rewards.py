@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Step:
-    """One step of many episodes. Each array has an entry for each episode."""
+    """What a reward is given: one step of many episodes, with an entry for each in every array."""
 
-    log_return: NDArray  # after all costs: the built-in reward
-    position: NDArray  # held over the step: 1 long, -1 short, 0 flat
-    turnover: NDArray  # 1 for an entry or an exit, 2 for a reversal
+    log_return: NDArray  # the built-in reward: after fees, slippage, funding and stops
+    position: NDArray  # held over the step: 1 long, -1 short, 0 flat; with sizing, the exposure
+    turnover: NDArray  # the change of position: 1 for an entry or an exit, 2 for a reversal
     duration: NDArray  # candles that the position has been held, this one included; 0 if flat
     columns: Mapping[str, NDArray]  # the model's `reward_columns`, on the candle that decided
-    memory: dict[str, Any]  # the reward's own, kept from one step to the next
+    memory: dict[str, Any]  # a dict for the reward's own use, kept from one step to the next
 
 
 Reward = Callable[[Step], NDArray]
