@@ -6,48 +6,73 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 PRICES = ["open", "high", "low", "close"]
-LARGEST = 0.9  # move, since a doubling has no mirror image
-_SUMS = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
+_OPEN = PRICES.index("open")
+_CLOSE = PRICES.index("close")
+_LARGEST_MOVE = 0.9  # since a doubling has no mirror image
+_RESAMPLING = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
 
 
 class Coin:
     """One toss for each candle of the traded timeframe, the same for every pair."""
 
     def __init__(self, seed: int, step: int, first: int, last: int) -> None:
-        """For candles of `step` seconds, between these Unix times."""
-        self._step, self._first = step, first // step
-        self._signs = np.random.default_rng(seed).choice([-1, 1], last // step - self._first + 1)
+        """Toss for candles of `step` seconds, between these Unix times."""
+        self._step = step
+        self._first_candle = first // step
+        candles = last // step - self._first_candle + 1
+        self._signs = np.random.default_rng(seed).choice([-1, 1], candles)
 
     def tossed(self, candles: DataFrame) -> DataFrame:
-        """Simple returns are mirrored, so that no position has an expected profit."""
+        """Return the candles, each mirrored around the close before it if its toss says so.
+
+        Simple returns are mirrored, and not log returns, so that no position expects a profit.
+        """
         real = candles[PRICES].to_numpy(float)
-        before = np.append(real[0, 0], real[:-1, 3])
-        signs = self._signs[times_of(candles) // self._step - self._first]
-        growth = 1 + signs[:, None] * np.clip(real / before[:, None] - 1, -LARGEST, LARGEST)
-        prices = growth * before[0] * np.append(1, growth[:-1, 3].cumprod())[:, None]
-        prices[:, 1], prices[:, 2] = prices.max(axis=1), prices.min(axis=1)
-        return candles.assign(**dict(zip(PRICES, prices.T, strict=True)))
+        real_before = np.append(real[0, _OPEN], real[:-1, _CLOSE])
+        moves = np.clip(real / real_before[:, None] - 1, -_LARGEST_MOVE, _LARGEST_MOVE)
+        signs = self._signs[times_of(candles) // self._step - self._first_candle]
+        growth = 1 + signs[:, None] * moves
+        growth_before = np.append(1, growth[:-1, _CLOSE].cumprod())
+        prices = growth * real[0, _OPEN] * growth_before[:, None]
+        # A mirrored high is a low.
+        return candles.assign(
+            open=prices[:, _OPEN],
+            high=prices.max(axis=1),
+            low=prices.min(axis=1),
+            close=prices[:, _CLOSE],
+        )
 
     def summed(self, finer: DataFrame, real: DataFrame, step: int) -> DataFrame:
-        """`real`, whose candles last `step` seconds, made anew from finer ones that are tossed."""
-        own, starts = times_of(finer), times_of(real)
-        rows = np.searchsorted(starts, own, "right") - 1
-        inside = (rows >= 0) & (starts[rows] >= own[0]) & (own < starts[rows] + step)
-        later = finer[inside].groupby(rows[inside]).agg(_SUMS)
+        """Return a higher timeframe's candles, made anew from finer ones that are tossed.
+
+        `real` are that timeframe's real candles, which last `step` seconds.
+        """
+        finer_times = times_of(finer)
+        starts = times_of(real)
+        rows = np.searchsorted(starts, finer_times, "right") - 1  # each finer candle's real one
+        is_covered = (rows >= 0) & (starts[rows] >= finer_times[0])
+        inside = is_covered & (finer_times < starts[rows] + step)
+        later = finer[inside].groupby(rows[inside]).agg(_RESAMPLING)
+        if later.empty:
+            return self.tossed(real)
         later = later.assign(date=real["date"].iloc[later.index].array)
+
         # A higher timeframe warms up on candles from before the finer ones begin.
-        if (earlier := real[starts < own[0]]).empty or later.empty:
-            return self.tossed(real) if later.empty else later.reset_index(drop=True)
+        earlier = real[starts < finer_times[0]]
+        if earlier.empty:
+            return later.reset_index(drop=True)
         earlier = self.tossed(earlier)
         earlier[PRICES] *= later["open"].iat[0] / earlier["close"].iat[-1]
         return pd.concat([earlier, later], ignore_index=True)
 
 
 def marked(tossed: DataFrame, marks: DataFrame) -> DataFrame:
-    """Mark prices for tossed candles: the last open that is known."""
+    """Return mark prices that fit tossed candles: each is the last open that is known."""
     rows = np.searchsorted(times_of(tossed), times_of(marks), "right") - 1
-    return marks.assign(**dict.fromkeys(PRICES, tossed["open"].to_numpy()[rows.clip(0)]))
+    opens = tossed["open"].to_numpy()[rows.clip(min=0)]
+    return marks.assign(**dict.fromkeys(PRICES, opens))
 
 
 def times_of(candles: DataFrame) -> NDArray:
+    """Return each candle's Unix time."""
     return pd.DatetimeIndex(candles["date"]).as_unit("s").asi8

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from freqai_ppo.agent.record import SIGNIFICANCE
@@ -12,17 +15,19 @@ from freqai_ppo.controls.leaks import FALSE_ALARM, Foresight, Leak
 from freqai_ppo.controls.subject import Subject, pairs_of
 from freqai_ppo.data.window import Fold
 from freqai_ppo.evaluation.alternatives import ungated
-from freqai_ppo.evaluation.performance import timing_score
-from freqai_ppo.evaluation.stretch import by_candle
+from freqai_ppo.evaluation.stretch import Stretch, by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Wallet, account_of
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.importance.pooled import pooled
-from freqai_ppo.text import block, columns, count, money, printable, wrapped
+from freqai_ppo.screening import signflip
+from freqai_ppo.text import Rows, block, columns, count, money, printable, wrapped
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The figures of one walk-forward, on the real candles or on a placebo's."""
+
     profit_abs: float  # as traded
     profit_no_gate: float
     timing: float  # with no gate, in standard errors
@@ -31,83 +36,86 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Placebos:
+    """The real outcome among the placebos', and the leaks that those showed."""
+
     wallet: Wallet
     real: Outcome
     placebos: Sequence[Outcome]
     leaks: Sequence[Leak]
 
-    def p(self, figure: str) -> float:
-        """The real result's rank, as a share of all the runs."""
-        ahead = sum(getattr(own, figure) >= getattr(self.real, figure) for own in self.placebos)
-        return (1 + ahead) / (1 + len(self.placebos))
+    def rank(self, figure: str) -> int:
+        """Return the real outcome's place by this figure: 1 if it is ahead of every placebo."""
+        real = getattr(self.real, figure)
+        return 1 + sum(getattr(outcome, figure) >= real for outcome in self.placebos)
 
     @property
     def p_value(self) -> float:
-        """Placebos have no drift, and a rising market pays any long. So timing must win too."""
-        return max(self.p("profit_no_gate"), self.p("timing"))
+        """The worse of the real outcome's ranks by profit and by timing, as a share of all runs.
+
+        Placebos have no drift, and a rising market pays any long. So timing must win too.
+        """
+        return max(self.rank("profit_no_gate"), self.rank("timing")) / (1 + len(self.placebos))
 
 
 def placebo(subject: Subject, seeds: Sequence[int], say: Callable[[str], None]) -> Placebos:
-    real, found, gains = outcome(subject.real()), [], []
+    """Run the backtest on the real candles, and on a placebo for each seed.
+
+    `say` gets a line of progress after each placebo.
+    """
+    real_track = subject.real()
+    real = _outcome(real_track, ungated(real_track))
     foresight = Foresight(subject.loop.features)
-    for folds, track in subject.runs((own, own) for own in map(subject.tossed, seeds)):
+    outcomes = []
+    gains = []  # for each placebo, by date, before costs
+    tossed = ((folds, folds) for folds in map(subject.tossed, seeds))
+    for folds, track in subject.runs(tossed):
+        on_paper = ungated(track)
         foresight.add(pairs_of(folds).values())
-        found.append(outcome(track))
-        gains.append(by_candle(ungated(track), lambda p: p.ledger.exposure * p.market)[1])
-        profit = money(found[-1].profit_no_gate, subject.wallet.balance)
-        say(f"Placebo {len(found)} of {len(seeds)}: {profit} with no gate.")
-    leaks, gross = foresight.leaks(), np.concatenate(gains)
-    if not leaks and gross.sum() > stats.norm.isf(FALSE_ALARM) * np.linalg.norm(gross):
+        outcomes.append(_outcome(track, on_paper))
+        gains.append(by_candle(on_paper, _gross_gains)[1])
+        profit = money(outcomes[-1].profit_no_gate, subject.wallet.balance)
+        say(f"Placebo {len(outcomes)} of {len(seeds)}: {profit} with no gate.")
+
+    leaks = foresight.leaks()
+    agents_win = _z_score(np.concatenate(gains)) > stats.norm.isf(FALSE_ALARM)
+    if agents_win and not leaks:
         leaks = [_most_valuable(subject, folds)]
-    return Placebos(subject.wallet, real, found, leaks)
-
-
-def outcome(track: TrackRecord) -> Outcome:
-    parts = ungated(track)
-    profits = (account_of(own, track.wallets).profit for own in (track.stretches, parts))
-    return Outcome(next(profits), next(profits), timing_score(parts), track.proven)
-
-
-def _most_valuable(subject: Subject, folds: Sequence[Fold]) -> Leak:
-    """Where agents win at coin tosses, and no column shows it on the next candle alone."""
-    windows = []
-    for agent, panel, split in subject.loop.agents(folds, subject.fit):
-        own = panel.trading_in(split).each(lambda data: data.in_order(agent.features))  # noqa: B023
-        evaluator = evaluator_of(subject.loop.features, agent)
-        windows += evaluator.traded(agent, own, split.end, split.until)
-    indicator, column = (
-        max((r.entry for r in pooled(subject.track(windows), kind)), key=lambda e: e.gross).feature
-        for kind in ("indicator", "column")
-    )
-    return Leak(indicator, column, None)
+    return Placebos(subject.wallet, real, outcomes, leaks)
 
 
 def placebo_text(result: Placebos) -> str:
-    def cash(amount: float) -> str:
-        return money(amount, result.wallet.balance)
+    """Return what `freqai-ppo placebo` prints."""
+    runs = len(result.placebos)
+    currency = printable(result.wallet.currency)
+    cash = partial(money, balance=result.wallet.balance)
 
-    runs, currency = len(result.placebos), printable(result.wallet.currency)
-    shown: dict[str, tuple[str, Callable[[float], str]]] = {
-        "profit_abs": (f"profit as traded, {currency}", cash),
-        "profit_no_gate": (f"profit with no gate, {currency}", cash),
-        "timing": ("timing, standard errors", "{:+.1f}".format),
-    }
-    rows: list[tuple[str, ...]] = [("", "real", "placebos: worst", "median", "best", "rank")]
-    for figure, (name, text) in shown.items():
-        spread = np.quantile([getattr(own, figure) for own in result.placebos], [0, 0.5, 1])
-        rank = f"{round(result.p(figure) * (runs + 1))} of {runs + 1}"
-        rows.append((name, text(getattr(result.real, figure)), *map(text, spread), rank))
-    proven = sum(own.proven for own in result.placebos)
-    notes = [*map(_leak_sentence, result.leaks)] or ["No feature is seen to know the future."]
+    def row(name: str, figure: str, text: Callable[[float], str]) -> tuple[str, ...]:
+        spread = np.quantile([getattr(outcome, figure) for outcome in result.placebos], [0, 0.5, 1])
+        rank = f"{result.rank(figure)} of {runs + 1}"
+        return name, text(getattr(result.real, figure)), *map(text, spread), rank
+
+    rows: Rows = [
+        ("", "real", "placebos: worst", "median", "best", "rank"),
+        row(f"profit as traded, {currency}", "profit_abs", cash),
+        row(f"profit with no gate, {currency}", "profit_no_gate", cash),
+        row("timing, standard errors", "timing", "{:+.1f}".format),
+    ]
+    notes = [_leak_sentence(leak) for leak in result.leaks]
+    if not notes:
+        notes.append("No feature is seen to know the future.")
+    proven = sum(outcome.proven for outcome in result.placebos)
     notes.append(f"{proven} of {count(runs, 'placebo')} would have been called proven.")
     if 1 / (runs + 1) > SIGNIFICANCE:
         notes.append(f"So few runs cannot give a p of {SIGNIFICANCE}. That takes --runs 19.")
-    return block(
-        _answer(result), [*columns(rows, "<>>>>>"), *(p for n in notes for p in wrapped(n))]
-    )
+
+    lines = columns(rows, "<>>>>>")
+    for note in notes:
+        lines += wrapped(note)
+    return block(_answer(result), lines)
 
 
 def placebo_json(result: Placebos) -> dict[str, Any]:
+    """Return what `freqai-ppo placebo --format json` prints."""
     return {
         "version": 1,
         "currency": result.wallet.currency,
@@ -116,6 +124,50 @@ def placebo_json(result: Placebos) -> dict[str, Any]:
         "p_value": result.p_value,
         "leaks": list(map(asdict, result.leaks)),
     }
+
+
+def _outcome(track: TrackRecord, on_paper: Sequence[Stretch]) -> Outcome:
+    """Return a run's figures. `on_paper` are its stretches with no gate."""
+    _, timing_gains = by_candle(on_paper, _timing_gains)
+    return Outcome(
+        profit_abs=account_of(track.stretches, track.wallets).profit,
+        profit_no_gate=account_of(on_paper, track.wallets).profit,
+        timing=_z_score(timing_gains),
+        proven=track.proven,
+    )
+
+
+def _gross_gains(stretch: Stretch) -> NDArray:
+    """Return what the exposure earns on each candle, before costs."""
+    return stretch.ledger.exposure * stretch.market
+
+
+def _timing_gains(stretch: Stretch) -> NDArray:
+    """Return what the exposure earns on each candle above its mean, before costs."""
+    exposure = stretch.ledger.exposure
+    return (exposure - exposure.mean()) * stretch.market
+
+
+def _z_score(gains: NDArray) -> float:
+    return signflip.z_score(gains.sum(), gains @ gains)
+
+
+def _most_valuable(subject: Subject, folds: Sequence[Fold]) -> Leak:
+    """Return the feature by which the agents win most on a placebo's folds.
+
+    That names a leak which no column shows on the next candle alone.
+    """
+    windows = []
+    for agent, panel, split in subject.loop.agents(folds, subject.fit):
+        ordered = panel.trading_in(split).each(methodcaller("in_order", agent.features))
+        evaluator = evaluator_of(subject.loop.features, agent)
+        windows += evaluator.traded(agent, ordered, split.end, split.until)
+    track = subject.track(windows)
+
+    def best(kind: str) -> str:
+        return max(pooled(track, kind), key=lambda result: result.entry.gross).entry.feature
+
+    return Leak(best("indicator"), best("column"), score=None)
 
 
 def _answer(result: Placebos) -> str:
@@ -128,9 +180,8 @@ def _answer(result: Placebos) -> str:
 
 def _leak_sentence(leak: Leak) -> str:
     name = f"{printable(leak.feature)} (column {printable(leak.column)})"
-    sign = (
-        f"{name} knows the next coin toss, by {leak.score:.0f} standard errors."
-        if leak.score
-        else f"The agents win at coin tosses, most of all by {name}."
-    )
+    if leak.score:
+        sign = f"{name} knows the next coin toss, by {leak.score:.0f} standard errors."
+    else:
+        sign = f"The agents win at coin tosses, most of all by {name}."
     return f"{sign} Look for a negative shift, a centred window, or a statistic of the whole frame."

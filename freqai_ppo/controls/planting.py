@@ -1,4 +1,8 @@
-"""An edge of a known size, planted in prices that have none."""
+"""An edge of a known size, planted in prices that have none.
+
+Each pair's price drifts with one of its features. The yardstick is the best dead band: a rule that
+enters when that feature passes one threshold, and leaves when it falls back past another.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,95 +21,152 @@ from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.prices import Prices
-from freqai_ppo.market.table import EXPOSURE, dead_band, walk
+from freqai_ppo.market.table import EXPOSURE, FLAT, dead_band, walk
 
 _CLIP = 3  # standard deviations
-_MEMORY = 10  # days: the half-life of the volatility that a drift is in proportion to
-_ENTER, _LEAVE = (0, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2), (-1, -0.5, 0, 0.5, 1)
+_VOLATILITY_HALF_LIFE = 10  # days. A drift is in proportion to that volatility.
+_LARGEST_DRIFT = 0.5  # on one candle
+_ENTER = (0, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2)  # standard deviations
+_LEAVE = (-1, -0.5, 0, 0.5, 1)  # shares of the threshold to enter
 _STRENGTHS = np.geomspace(1e-4, 1, 2000)  # of the drift, in volatilities for a standard deviation
 
 
 @dataclass(frozen=True)
 class Planted:
+    """Folds with a planted edge, and the truth about it."""
+
     folds: Sequence[Fold]
     drifts: Mapping[str, Series]  # by pair and Unix time, the expected return of each action
     best: float  # the expected profit of the best dead band on the feature, in stakes
 
-    def share(self, parts: Sequence[Stretch]) -> float:
-        """Of that profit. Expected profits leave out the luck of these candles."""
-        return sum(map(self._expected, parts)) / self.best
+    def share(self, stretches: Sequence[Stretch]) -> float:
+        """Return these trades' expected profit, as a share of the best dead band's.
 
-    def _expected(self, part: Stretch) -> float:
-        drift = self.drifts[part.pair].reindex(part.times[:-UNREWARDED], fill_value=0.0)
-        exposure = part.ledger.exposure
-        return float(exposure @ drift.to_numpy() - part.costs.per_order * _turnover(exposure))
+        Expected profits leave out the luck of these candles.
+        """
+        return sum(map(self._expected_profit, stretches)) / self.best
+
+    def _expected_profit(self, stretch: Stretch) -> float:
+        drift = self.drifts[stretch.pair].reindex(stretch.times[:-UNREWARDED], fill_value=0.0)
+        exposure = stretch.ledger.exposure
+        return float(exposure @ drift.to_numpy() - stretch.costs.per_order * _turnover(exposure))
+
+
+@dataclass(frozen=True)
+class _Carrier:
+    """A pair, and the feature that is to carry its edge."""
+
+    data: PairData
+    signal: NDArray  # (actions,), the feature in standard deviations
+    unit_drift: NDArray  # (actions,), the expected return at a strength of one
+    is_traded: NDArray  # (actions,), whether a fold trades that candle
 
 
 def planted(folds: Sequence[Fold], columns: Mapping[str, int], sharpe: float) -> Planted:
-    """Each pair drifts with one of its columns, so that the whole wallet could reach `sharpe`."""
-    pairs = pairs_of(folds)
-    signals = {pair: _signal(data, columns[pair]) for pair, data in pairs.items()}
-    units = {pair: signals[pair] * _volatility(data) for pair, data in pairs.items()}
-    traded = {pair: np.zeros(len(signal), bool) for pair, signal in signals.items()}
+    """Make each pair drift with one of its columns, so that the whole wallet could reach `sharpe`.
+
+    `columns` has the column's index for each pair.
+    """
+    carriers = {
+        pair: _carrier(data, columns[pair], folds) for pair, data in pairs_of(folds).items()
+    }
+    strength, best_profit = _least_strength(list(carriers.values()), sharpe)
+    drifts = {
+        pair: Series(strength * carrier.unit_drift, carrier.data.dates.asi8[:-UNREWARDED])
+        for pair, carrier in carriers.items()
+    }
+
+    def drifting(data: PairData) -> PairData:
+        return _with_drift(data, drifts[data.spec.pair].to_numpy())
+
+    # Folds that share a panel must go on sharing one, or each would be copied to the workers.
+    panels = {id(panel): panel for panel, _ in folds}
+    new_panels = {key: panel.each(drifting) for key, panel in panels.items()}
+    return Planted([(new_panels[id(panel)], split) for panel, split in folds], drifts, best_profit)
+
+
+def _carrier(data: PairData, column: int, folds: Sequence[Fold]) -> _Carrier:
+    signal = _standardised(data.features[data.width - 1 : -UNREWARDED, column])
+    is_traded = np.zeros(len(signal), bool)
     for panel, split in folds:
-        for data in panel:
-            traded[data.spec.pair][data.before(split.end) : data.before(split.until)] = True
+        if any(other.spec.pair == data.spec.pair for other in panel):
+            is_traded[data.before(split.end) : data.before(split.until)] = True
+    return _Carrier(data, signal, signal * _volatility(data), is_traded)
 
-    def figures(enter: float, leave: float) -> tuple[float, float, float]:
-        """A dead band's profit for each unit of strength, its costs, and its risk over all days."""
-        gross, costs, daily = 0.0, 0.0, []
-        for pair, data in pairs.items():
-            rows, opens = traded[pair], data.prices.opens[1:]
-            table = dead_band(signals[pair], enter, leave * enter, data.spec.actions)
-            exposure = EXPOSURE[walk(table * (rows & data.usable[:-UNREWARDED])[:, None])]
-            gross += exposure @ units[pair]
-            costs += data.spec.costs.per_order * _turnover(exposure)
-            days = data.dates.asi8[:-UNREWARDED] // DAY
-            daily.append(Series(exposure * np.diff(opens) / opens[:-1], days)[rows])
-        total = concat(daily).groupby(level=0).sum()
-        return gross, costs, total.std(ddof=0) * len(total) / math.sqrt(365) or math.inf
 
-    gross, costs, risks = np.array([figures(*band) for band in product(_ENTER, _LEAVE)]).T
-    profits = _STRENGTHS[:, None] * gross - costs
-    best = profits.max(axis=1)
-    if not (enough := best / risks[profits.argmax(axis=1)] >= sharpe).any():
+def _least_strength(carriers: Sequence[_Carrier], sharpe: float) -> tuple[float, float]:
+    """Return the least strength that gives the best dead band this Sharpe ratio, and its profit."""
+    bands = [_band_figures(carriers, enter, leave) for enter, leave in product(_ENTER, _LEAVE)]
+    gross, costs, risks = np.array(bands).T
+    profits = _STRENGTHS[:, None] * gross - costs  # (strengths, bands)
+    best_profits = profits.max(axis=1)
+    is_enough = best_profits / risks[profits.argmax(axis=1)] >= sharpe
+    if not is_enough.any():
         raise UserError(
             f"No edge in this feature could reach a Sharpe ratio of {sharpe:g} after costs. Lower "
             "--sharpe, or name another --feature."
         )
-    drifts = {pair: _STRENGTHS[enough.argmax()] * unit for pair, unit in units.items()}
-    panels = {id(panel): panel for panel, _ in folds}
-    new = {key: p.each(lambda d: _drifting(d, drifts[d.spec.pair])) for key, p in panels.items()}
-    return Planted(
-        [(new[id(panel)], split) for panel, split in folds],
-        {pair: Series(own, pairs[pair].dates.asi8[: len(own)]) for pair, own in drifts.items()},
-        float(best[enough.argmax()]),
-    )
+    least = is_enough.argmax()
+    return _STRENGTHS[least], float(best_profits[least])
 
 
-def _signal(data: PairData, column: int) -> NDArray:
-    values = data.features[data.width - 1 : -UNREWARDED, column].astype(float)
-    values = Series(np.where(np.isfinite(values), values, np.nan))
-    return ((values - values.mean()) / values.std()).fillna(0).clip(-_CLIP, _CLIP).to_numpy()
+def _band_figures(
+    carriers: Sequence[_Carrier], enter: float, leave: float
+) -> tuple[float, float, float]:
+    """Return a dead band's expected profit at a strength of one, its costs, and its risk.
+
+    A profit over that risk is a yearly Sharpe ratio.
+    """
+    gross = 0.0
+    costs = 0.0
+    gains = []
+    for carrier in carriers:
+        data = carrier.data
+        table = dead_band(carrier.signal, enter, leave * enter, data.spec.actions)
+        table[~(carrier.is_traded & data.usable[:-UNREWARDED])] = FLAT
+        exposure = EXPOSURE[walk(table)]
+        gross += exposure @ carrier.unit_drift
+        costs += data.spec.costs.per_order * _turnover(exposure)
+        opens = data.prices.opens[1:]
+        days = data.dates.asi8[:-UNREWARDED] // DAY
+        gains.append(Series(exposure * np.diff(opens) / opens[:-1], days)[carrier.is_traded])
+    daily = concat(gains).groupby(level=0).sum()
+    risk = daily.std(ddof=0) * len(daily) / math.sqrt(365)
+    return gross, costs, risk or math.inf
+
+
+def _standardised(values: NDArray) -> NDArray:
+    """Return a feature in clipped standard deviations, with zero where it has no reading."""
+    known = Series(np.where(np.isfinite(values), values, np.nan), dtype=float)
+    return ((known - known.mean()) / known.std()).fillna(0).clip(-_CLIP, _CLIP).to_numpy()
 
 
 def _volatility(data: PairData) -> NDArray:
-    """As it is known when each action is chosen."""
+    """Return the recent volatility of a candle's return, as it is known at each action."""
     squares = Series(data.prices.opens[1:-1]).pct_change() ** 2
-    candles = _MEMORY * DAY / data.spec.candle_seconds
-    return np.sqrt(squares.ewm(halflife=candles).mean().fillna(0).to_numpy())
+    half_life = _VOLATILITY_HALF_LIFE * DAY / data.spec.candle_seconds
+    return np.sqrt(squares.ewm(halflife=half_life).mean().fillna(0).to_numpy())
 
 
-def _drifting(data: PairData, drift: NDArray) -> PairData:
-    """The features stay as they were, so that the planted one is all that there is to find."""
-    factors = np.append(np.ones(UNREWARDED), (1 + drift.clip(-0.5, 0.5)).cumprod())[
-        : len(data.dates)
-    ]
+def _with_drift(data: PairData, drift: NDArray) -> PairData:
+    """Return the pair with this drift added to what each action earns.
+
+    The features stay as they were, so that the planted one is all that there is to find.
+    """
+    growth = (1 + drift.clip(-_LARGEST_DRIFT, _LARGEST_DRIFT)).cumprod()
+    factors = np.append(np.ones(UNREWARDED), growth)[: len(data.dates)]
     opens, highs, lows, funding = data.prices.arrays
+    # A candle must still reach from its open to the next.
     plain = Prices.from_opens(opens * factors)
-    highs, lows = np.maximum(highs * factors, plain.highs), np.minimum(lows * factors, plain.lows)
-    return replace(data, prices=Prices(plain.opens, highs, lows, funding * factors[:, None]))
+    prices = Prices(
+        plain.opens,
+        np.maximum(highs * factors, plain.highs),
+        np.minimum(lows * factors, plain.lows),
+        funding * factors[:, None],
+    )
+    return replace(data, prices=prices)
 
 
 def _turnover(exposure: NDArray) -> float:
+    """Return the sum of all orders in stakes, from a flat start to a flat end."""
     return float(np.abs(np.diff(exposure, prepend=0, append=0)).sum())

@@ -1,7 +1,7 @@
 """How much of an edge these settings would have found, had there been one."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import cycle
 from typing import Any
@@ -16,13 +16,15 @@ from freqai_ppo.data.groups import matches
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.alternatives import ungated
-from freqai_ppo.text import block, columns, count, listed, printable, wrapped
+from freqai_ppo.text import Rows, block, columns, count, listed, printable, wrapped
 
 _OFTEN = 0.8  # of the runs
 
 
 @dataclass(frozen=True)
-class Finding:
+class PowerRun:
+    """What one walk-forward made of a planted edge."""
+
     feature: str  # the column that held the edge
     share_no_gate: float  # of the best expected profit
     share: float  # as traded
@@ -35,74 +37,95 @@ def power(
     sharpe: float,
     feature: str | None,
     say: Callable[[str], None],
-) -> list[Finding]:
-    """Real prices may hold an edge of their own, so each run plants its edge in a placebo's."""
-    keys, found = np.random.default_rng(seeds[0]).permutation(_candidates(subject, feature)), []
+) -> list[PowerRun]:
+    """Plant an edge in a column of `feature`, or of any, and run the backtest, once for each seed.
 
-    def run(seed: int, key: str) -> tuple[tuple[str, Planted], Sequence[Fold]]:
-        folds = subject.tossed(seed)
-        places = {
-            pair: [column.key for column in subject.loop.features.columns(pair, data.names)].index(
-                key
-            )
-            for pair, data in pairs_of(folds).items()
-        }
-        market = planted(folds, places, sharpe)
-        return (key, market), market.folds
+    Real prices may hold an edge of their own, so each run plants its edge in a placebo's. `say`
+    gets a line of progress after each run.
+    """
+    keys = np.random.default_rng(seeds[0]).permutation(_candidates(subject, feature)).tolist()
 
-    for (key, market), track in subject.runs(map(run, seeds, cycle(keys.tolist()))):
-        shares = market.share(ungated(track)), market.share(track.stretches)
-        found.append(Finding(key, *shares, track.proven))
-        say(f"Run {len(found)} of {len(seeds)}: {shares[0]:.0%} of an edge in {printable(key)}.")
-    return found
+    def markets() -> Iterator[tuple[tuple[str, Planted], Sequence[Fold]]]:
+        for seed, key in zip(seeds, cycle(keys)):
+            folds = subject.tossed(seed)
+            market = planted(folds, _indices_of(key, subject, folds), sharpe)
+            yield (key, market), market.folds
 
-
-def _candidates(subject: Subject, wanted: str | None) -> list[str]:
-    """The columns that every pair has, and that vary."""
-    pairs = pairs_of(subject.folds)
-    varying: Counter[str] = Counter()
-    known: dict[str, Column] = {}
-    for pair, data in pairs.items():
-        rows = data.features[data.width - 1 :][data.usable]
-        for column, values in zip(
-            subject.loop.features.columns(pair, data.names), rows.T, strict=True
-        ):
-            known[column.key] = column
-            varying[column.key] += bool(not len(values) or np.ptp(values))
-    usable = [column for key, column in known.items() if varying[key] == len(pairs)]
-    if not (keys := [column.key for column in usable if not wanted or matches(wanted, column)]):
-        names = sorted({column.indicator for column in usable})
-        fix = suggestion(wanted or "", names) or f"Those that do: {listed(names, 20) or 'none'}."
-        raise UserError(
-            f"No feature{f' named {wanted}' * bool(wanted)} varies on every pair. {fix}"
-        )
-    return keys
+    runs = []
+    for (key, market), track in subject.runs(markets()):
+        share_no_gate = market.share(ungated(track))
+        runs.append(PowerRun(key, share_no_gate, market.share(track.stretches), track.proven))
+        say(f"Run {len(runs)} of {len(seeds)}: {share_no_gate:.0%} of an edge in {printable(key)}.")
+    return runs
 
 
-def power_json(findings: Sequence[Finding], sharpe: float) -> dict[str, Any]:
-    names = ("share_no_gate", "share", "proven")
-    means = {name: float(np.mean([getattr(own, name) for own in findings])) for name in names}
-    return {"version": 1, "sharpe": sharpe, **means, "runs": list(map(asdict, findings))}
+def power_json(runs: Sequence[PowerRun], sharpe: float) -> dict[str, Any]:
+    """Return what `freqai-ppo power --format json` prints: the means, and then each run."""
+    return {
+        "version": 1,
+        "sharpe": sharpe,
+        "share_no_gate": float(np.mean([run.share_no_gate for run in runs])),
+        "share": float(np.mean([run.share for run in runs])),
+        "proven": float(np.mean([run.proven for run in runs])),
+        "runs": list(map(asdict, runs)),
+    }
 
 
-def power_text(findings: Sequence[Finding], sharpe: float) -> str:
-    mean, proven = power_json(findings, sharpe), sum(own.proven for own in findings)
-    rows = [("edge planted in", "found", "as traded", "proven")]
-    for own in findings:
-        shares = f"{own.share_no_gate:.0%}", f"{own.share:.0%}"
-        rows.append((own.feature, *shares, "yes" if own.proven else "no"))
-    meaning = (
-        "speaks against an edge this large in these features"
-        if mean["proven"] >= _OFTEN
-        else "does not rule out an edge this large. More pairs or more years would show it sooner"
+def power_text(runs: Sequence[PowerRun], sharpe: float) -> str:
+    """Return what `freqai-ppo power` prints."""
+    means = power_json(runs, sharpe)
+    title = (
+        f"Of an edge with a Sharpe ratio of {sharpe:g}, these settings find "
+        f"{means['share_no_gate']:.0%}, and trade {means['share']:.0%}."
     )
+    rows: Rows = [("edge planted in", "found", "as traded", "proven")]
+    for run in runs:
+        answer = "yes" if run.proven else "no"
+        rows.append((run.feature, f"{run.share_no_gate:.0%}", f"{run.share:.0%}", answer))
+
+    if means["proven"] >= _OFTEN:
+        meaning = "speaks against an edge this large in these features"
+    else:
+        meaning = (
+            "does not rule out an edge this large. More pairs or more years would show it sooner"
+        )
+    proven = sum(run.proven for run in runs)
     note = (
-        f"It was proven in {proven} of {count(len(findings), 'run')}, so NO EDGE SHOWN {meaning}. "
+        f"It was proven in {proven} of {count(len(runs), 'run')}, so NO EDGE SHOWN {meaning}. "
         "Shares are of the expected profit of the best threshold rule on that feature, whose whole "
         "wallet has this Sharpe ratio after fees."
     )
-    title = (
-        f"Of an edge with a Sharpe ratio of {sharpe:g}, these settings find "
-        f"{mean['share_no_gate']:.0%}, and trade {mean['share']:.0%}."
-    )
     return block(title, [*columns(rows, "<>>>"), *wrapped(note)])
+
+
+def _candidates(subject: Subject, wanted: str | None) -> list[str]:
+    """Return the keys of the wanted columns that every pair has, and that vary on each."""
+    pairs = pairs_of(subject.folds)
+    by_key: dict[str, Column] = {}
+    varying: Counter[str] = Counter()  # by key, the number of pairs
+    for pair, data in pairs.items():
+        rows = data.features[data.width - 1 :][data.usable]
+        pair_columns = subject.loop.features.columns(pair, data.names)
+        for column, values in zip(pair_columns, rows.T, strict=True):
+            by_key[column.key] = column
+            # A pair with no usable row rules nothing out.
+            if not len(values) or np.ptp(values):
+                varying[column.key] += 1
+
+    usable = [column for key, column in by_key.items() if varying[key] == len(pairs)]
+    keys = [column.key for column in usable if not wanted or matches(wanted, column)]
+    if not keys:
+        names = sorted({column.indicator for column in usable})
+        fix = suggestion(wanted or "", names) or f"Those that do: {listed(names, 20) or 'none'}."
+        named = f" named {wanted}" if wanted else ""
+        raise UserError(f"No feature{named} varies on every pair. {fix}")
+    return keys
+
+
+def _indices_of(key: str, subject: Subject, folds: Sequence[Fold]) -> dict[str, int]:
+    """Return where each pair has the column with this key among its features."""
+    indices = {}
+    for pair, data in pairs_of(folds).items():
+        keys = [column.key for column in subject.loop.features.columns(pair, data.names)]
+        indices[pair] = keys.index(key)
+    return indices

@@ -10,7 +10,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 
 @dataclass(frozen=True)
 class Decision:
-    """A pair's latest."""
+    """What a bot last decided for one pair, and why."""
 
     pair: str
     candle: int  # Unix time of the one that it was made on
@@ -25,6 +25,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class Status:
+    """A bot's main settings and latest decisions, as it last wrote them."""
+
     mode: str  # dry_run or live
     timeframe: str
     trade_when: str
@@ -37,6 +39,8 @@ class Status:
 
 @dataclass(frozen=True)
 class Fill:
+    """One of a bot's orders that was filled."""
+
     pair: str
     order: str  # freqtrade's id
     time: int  # Unix time at which it was placed
@@ -54,11 +58,13 @@ class Fill:
 
 
 def with_reasons(track: TrackRecord, fills: Sequence[Fill]) -> TrackRecord:
-    """A bot's, with the reasons that it logged."""
+    """Return a bot's track record with its fills' reasons, all on each pair's first window."""
     decisions = defaultdict(list)
     for fill in fills:
         if fill.candle:
             decisions[fill.pair].append((fill.candle, fill.held, fill.reasons))
-    reasons = {pair: Reasons.listing(own) for pair, own in decisions.items()}
-    windows = [replace(w, reasons=reasons.pop(w.record.pair, None)) for w in track.windows]
+    reasons = {pair: Reasons.listing(entries) for pair, entries in decisions.items()}
+    windows = [
+        replace(window, reasons=reasons.pop(window.record.pair, None)) for window in track.windows
+    ]
     return replace(track, windows=windows)

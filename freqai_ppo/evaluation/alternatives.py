@@ -9,7 +9,7 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch, stretches_of
-from freqai_ppo.evaluation.track_record import TrackRecord, once
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.table import positions_of
@@ -17,43 +17,53 @@ from freqai_ppo.market.table import positions_of
 TREND_DAYS = 30
 
 
-@once
 def ungated(track: TrackRecord) -> list[Stretch]:
+    """Book the agents' decisions as if they had always been allowed to trade."""
     return stretches_of(track.windows, lambda window: track.tradable(window, window.table))
 
 
 def trend_rule(track: TrackRecord) -> list[Stretch]:
-    """Each day, the side that the price has moved to over TREND_DAYS, or as many as there are."""
-    sides = {}
-    for pair, opens in _opens(track).items():
+    """Book a rule that takes each day the side that the price has moved to over TREND_DAYS.
+
+    On the first days, it looks back over as many as there are.
+    """
+    daily_sides = {}
+    for pair, opens in _opens_by_pair(track).items():
         daily = opens.groupby(opens.index // DAY).first()
         before = daily.reindex(daily.index - TREND_DAYS, method="bfill").to_numpy()
-        sides[pair] = np.sign(daily - before).astype(int)
+        daily_sides[pair] = np.sign(daily - before).astype(int)
 
     def table_of(window: OutOfSample) -> NDArray:
-        side = sides[window.record.pair][window.own_times // DAY].to_numpy()
-        side = side.clip(0 if window.record.trading_mode == "spot" else -1)
-        table = positions_of(side * max(window.levels, 1))[:, None]
-        return track.tradable(window, table.repeat(window.table.shape[1], axis=1))
+        sides = daily_sides[window.record.pair][window.own_times // DAY].to_numpy()
+        if window.record.trading_mode == "spot":
+            sides = sides.clip(min=0)
+        positions = positions_of(sides * max(window.levels, 1))
+        table = positions[:, None].repeat(window.table.shape[1], axis=1)
+        return track.tradable(window, table)
 
     return stretches_of(track.windows, table_of)
 
 
 def holding(track: TrackRecord) -> Account:
-    """A stake in each pair, or its share of the wallet if that is less, at no cost or leverage."""
-    wallet, gains = track.wallets[0], {}
+    """Return the account of buying each pair at the start, at no cost or leverage.
+
+    A pair gets one stake, or its share of the wallet if that is less.
+    """
+    wallet = track.wallets[0]
     stake = min(wallet.usual_stake, wallet.capital * wallet.tradable / len(track.pairs))
-    for pair, opens in _opens(track).items():
+    gains = {}
+    for pair, opens in _opens_by_pair(track).items():
         held = opens.loc[track.firsts.get(pair, 0) :].iloc[1:]
         if len(held):
             gains[pair] = stake * held.diff().fillna(0) / held.iat[0]
-    trades = DataFrame({"pair": list(gains), "profit": [own.sum() for own in gains.values()]})
+    trades = DataFrame({"pair": list(gains), "profit": [part.sum() for part in gains.values()]})
     total = pd.concat(gains).groupby(level=1).sum() if gains else Series([0.0])
     return Account(wallet.balance, total, trades)
 
 
-def _opens(track: TrackRecord) -> dict[str, Series]:
-    found = defaultdict(list)
+def _opens_by_pair(track: TrackRecord) -> dict[str, Series]:
+    """Return each pair's opening prices over all of its windows, by Unix time."""
+    pieces = defaultdict(list)
     for window in track.windows:
-        found[window.record.pair].append(Series(window.prices.opens, window.times))
-    return {pair: pd.concat(own).groupby(level=0).last() for pair, own in found.items()}
+        pieces[window.record.pair].append(Series(window.prices.opens, window.times))
+    return {pair: pd.concat(opens).groupby(level=0).last() for pair, opens in pieces.items()}

@@ -1,4 +1,4 @@
-"""Whether a bot is on course: its result against its backtest's, and its fills against opens."""
+"""How far a bot departs from its backtest: in its result, and in the prices of its fills."""
 
 import math
 from collections import defaultdict
@@ -13,14 +13,16 @@ from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Account, Wallet, account_of
+from freqai_ppo.evaluation.wallet import Wallet, account_of
 
 LEAST_CANDLES = 30  # on which a backtest held a trade, for it to give a range
 LEAST_FILLS = 10  # candles with an order, for a slippage to be advised
 
 
 @dataclass(frozen=True)
-class Course:
+class BotResult:
+    """A bot's profit so far, and the range that its backtest led one to expect."""
+
     profit: float  # with open trades at their worth
     trades: int
     expected: tuple[float, float] | None  # 95%, for as many candles with a trade open
@@ -28,56 +30,76 @@ class Course:
 
 @dataclass(frozen=True)
 class Slippage:
+    """How much worse than the next candle's open a bot's orders were filled."""
+
     orders: int
     mean: float  # share of an order's value. Above zero, fills were worse than the open.
     margin: float | None  # half of its 95% interval. None while there are too few.
 
 
-def courses(bot: TrackRecord, backtest: TrackRecord | None) -> dict[str, Course]:
-    """As traded, and with no gate. The backtest's decisions are booked in the bot's wallet."""
-    wallet, found = replace(bot.wallets[-1], since=0), {}
-    for name, parts in (("as_traded", lambda track: track.stretches), ("no_gate", ungated)):
-        if own := parts(bot):
-            account = account_of(own, bot.wallets)
-            before = _gains(parts(backtest), wallet) if backtest else np.zeros(0)
-            expected = _range(before, int(np.count_nonzero(account.gains)))
-            found[name] = Course(account.profit, len(account.trades), expected)
-    return found
+def courses(bot: TrackRecord, backtest: TrackRecord | None) -> dict[str, BotResult]:
+    """Return a bot's result "as_traded" and with "no_gate", each beside its backtest's range.
+
+    The backtest's decisions are booked in the bot's wallet.
+    """
+    wallet = replace(bot.wallets[-1], since=0)
+    results = {}
+    for name, stretches_in in (("as_traded", lambda track: track.stretches), ("no_gate", ungated)):
+        stretches = stretches_in(bot)
+        if not stretches:
+            continue
+        account = account_of(stretches, bot.wallets)
+        backtest_gains = _gains_in_trades(stretches_in(backtest) if backtest else [], wallet)
+        expected = _prediction_interval(backtest_gains, int(np.count_nonzero(account.gains)))
+        results[name] = BotResult(account.profit, len(account.trades), expected)
+    return results
 
 
 def slippage_of(fills: Sequence[Fill], bot: TrackRecord) -> Slippage | None:
-    """Of the orders that followed a signal, against the open at which they are booked."""
-    opens: dict[tuple[str, int], float] = {}
+    """Measure the orders that followed a signal against the open at which they are booked.
+
+    Return None if there is no such order.
+    """
+    opens: dict[tuple[str, int], float] = {}  # by pair and Unix time
     for window in sorted(bot.windows, key=lambda window: window.start):
         keys = ((window.record.pair, time) for time in window.times.tolist())
         opens.update(zip(keys, window.prices.opens.tolist(), strict=True))
-    step, by_candle = bot.windows[-1].step, defaultdict(list)
+
+    step = bot.windows[-1].step
+    losses = defaultdict(list)  # by candle, for each of its orders
     for fill in fills:
-        if fill.candle and (assumed := opens.get((fill.pair, fill.candle + step))):
-            by_candle[fill.candle].append((fill.price / assumed - 1) * (1 if fill.buys else -1))
-    if not (orders := sum(map(len, by_candle.values()))):
+        assumed = opens.get((fill.pair, fill.candle + step)) if fill.candle else None
+        if assumed:
+            above = fill.price / assumed - 1
+            losses[fill.candle].append(above if fill.buys else -above)
+    if not losses:
         return None
-    mean, candles = sum(map(sum, by_candle.values())) / orders, len(by_candle)
-    if candles < LEAST_FILLS:
+
+    orders = sum(map(len, losses.values()))
+    mean = sum(map(sum, losses.values())) / orders
+    if len(losses) < LEAST_FILLS:
         return Slippage(orders, mean, None)
     # Pairs move together, so the orders of one candle are one draw.
-    error = np.linalg.norm([sum(own) - mean * len(own) for own in by_candle.values()]) / orders
-    return Slippage(orders, mean, float(stats.t.isf(0.025, candles - 1) * error))
+    residuals = [sum(values) - mean * len(values) for values in losses.values()]
+    error = np.linalg.norm(residuals) / orders
+    return Slippage(orders, mean, float(stats.t.isf(0.025, len(losses) - 1) * error))
 
 
-def _gains(parts: Sequence[Stretch], wallet: Wallet) -> NDArray:
-    """On each candle with a trade open, at the wallet's starting stakes."""
-    if not parts:
+def _gains_in_trades(stretches: Sequence[Stretch], wallet: Wallet) -> NDArray:
+    """Return the gain on each candle with a trade open, at the wallet's starting stakes."""
+    if not stretches:
         return np.zeros(0)
-    account: Account = account_of(parts, [wallet])
-    grown = 1 if wallet.stake else (account.worth - account.gains) / account.balance
-    return (account.gains / grown)[account.gains != 0].to_numpy()
+    account = account_of(stretches, [wallet])
+    growth = 1 if wallet.stake else (account.worth - account.gains) / account.balance
+    return (account.gains / growth)[account.gains != 0].to_numpy()
 
 
-def _range(gains: NDArray, candles: int) -> tuple[float, float] | None:
-    """A prediction interval for the sum of so many more. The backtest's own mean is uncertain."""
+def _prediction_interval(gains: NDArray, candles: int) -> tuple[float, float] | None:
+    """Return the 95% range of the sum of so many more such gains, or None if too few are known."""
     if len(gains) < LEAST_CANDLES or not candles:
         return None
+    # The second factor is there because the known gains' own mean is uncertain.
     spread = gains.std(ddof=1) * math.sqrt(candles * (1 + candles / len(gains)))
-    middle, margin = candles * gains.mean(), stats.t.isf(0.025, len(gains) - 1) * spread
+    middle = candles * gains.mean()
+    margin = stats.t.isf(0.025, len(gains) - 1) * spread
     return float(middle - margin), float(middle + margin)

@@ -1,6 +1,8 @@
-"""What the paper trades add up to, day by day: may it trade, and is it proven?
+"""What the paper trades add up to, day by day: the gate, and the proof of an edge.
 
-Every pair has one stake, and a day's result is the sum over pairs, since they move together.
+Every pair has one stake, and a day's result is the sum over pairs, since they move together. Each
+result is divided by the volatility that earlier days gave. The gate follows a fading t-score of
+those results, and the proof an e-value, which forgets nothing.
 """
 
 import math
@@ -19,135 +21,179 @@ from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch, stretches_of
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.table import FLAT
 
-OPENS, CLOSES = 1.3, 0.3  # scores
+OPENS = 1.3  # the score above which the gate opens
+CLOSES = 0.3  # and below which it closes again
 HALF_LIFE = 180  # days, of a result's weight in the score
 OUTLOOK = 90  # days over which a closed gate's shortfall is reckoned
 _IDLE_DAYS = 10  # added to the score's variance, so that a lucky week does not open the gate
 _MIXTURE = 365  # days: the proof is keenest at a yearly Sharpe ratio of about one
-# Volatility: its half-life, the days that only estimate it, and the weight of the market's own
-_MEMORY, _WARM_UP, _MARKET_DAYS = 30, 3, 5
+_VOLATILITY_HALF_LIFE = 30  # days
+_WARM_UP = 3  # days that only estimate the volatility
+_MARKET_DAYS = 5  # the weight of the market's own volatility in that estimate
+_LARGEST_LOG = 700  # whose exponential a float can hold
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Each array has an entry for each day, which is judged from earlier days only."""
+    """The gate's score and the proof's evidence on each day, judged from earlier days only."""
 
     first: int = 0  # day, in Unix time over DAY
-    scores: NDArray = field(default_factory=lambda: np.zeros(1))
-    log_evidence: NDArray = field(default_factory=lambda: np.zeros(1))
-    profits: NDArray = field(default_factory=lambda: np.zeros(1))  # the day before's, in stakes
+    scores: NDArray = field(default_factory=lambda: np.zeros(1))  # (days,)
+    log_evidence: NDArray = field(default_factory=lambda: np.zeros(1))  # (days,)
+    # (days,), the day before's, in stakes
+    profits: NDArray = field(default_factory=lambda: np.zeros(1))
     shortfall: float = 0.0  # the profit in stakes, over OUTLOOK days, that would open it; or 0
 
     @property
     def opened(self) -> NDArray:
+        """Whether it is open on each day: the score was above OPENS later than below CLOSES."""
         days = np.arange(len(self.scores))
-        above, below = (
-            np.maximum.accumulate(days * crossed)
-            for crossed in (self.scores > OPENS, self.scores < CLOSES)
-        )
-        return above > below
+        last_above = np.maximum.accumulate(np.where(self.scores > OPENS, days, 0))
+        last_below = np.maximum.accumulate(np.where(self.scores < CLOSES, days, 0))
+        return last_above > last_below
 
     @property
     def changes(self) -> NDArray:
-        """The entries on which it opened or closed."""
+        """The indices of the days on which it opened or closed."""
         return np.flatnonzero(np.diff(self.opened)) + 1
 
     @property
     def evidence(self) -> float:
-        return math.exp(min(self.log_evidence[-1], 700))
+        """The e-value on the last day."""
+        return math.exp(min(self.log_evidence[-1], _LARGEST_LOG))
 
     def allows(self, fills: NDArray) -> NDArray:
-        """For orders at these Unix times. After its last day, the last answer stands."""
-        return self.opened[np.clip(fills // DAY - self.first, 0, len(self.scores) - 1)]
+        """Return whether it is open at each Unix time. After its last day, that day stands."""
+        days = np.clip(fills // DAY - self.first, 0, len(self.scores) - 1)
+        return self.opened[days]
 
     def date(self, entry: int) -> datetime:
+        """Return the start of the day with this index. A negative one counts from the end."""
         return datetime.fromtimestamp(DAY * (self.first + entry % len(self.scores)), UTC)
 
 
 def needed(trials: int) -> float:
-    """The evidence that luck reaches, on any day of any of the trials, at most one time in 20."""
+    """Return the evidence that a proof needs after so many runs were tried.
+
+    Luck reaches it, on any day of any of those runs, at most one time in 20.
+    """
     return trials / SIGNIFICANCE
 
 
 def gate_of(windows: Sequence[OutOfSample]) -> Gate:
-    parts = stretches_of(windows, _unseen, lambda window: window.record.costs)
-    if not parts:
+    """Paper-trade these windows with slippage, and judge each day."""
+    stretches = stretches_of(windows, _unseen_table, lambda window: window.record.costs)
+    if not stretches:
         return Gate()
-    # An action's result belongs to the day of the open that settles it, so a bot knows it in time.
-    times = np.concatenate([part.times[UNREWARDED:] for part in parts])
     first = min(int(window.times[0]) for window in windows) // DAY
     days = max(int(window.times[-1]) + window.step for window in windows) // DAY - first
 
-    def by_day(at: NDArray, values: NDArray) -> NDArray:
-        return np.bincount(at // DAY - first, values, days)[:days]
+    def by_day(times: NDArray, values: NDArray) -> NDArray:
+        return np.bincount(times // DAY - first, values, days)[:days]
 
-    profits = by_day(times, np.concatenate([part.profits for part in parts]))
-    timing = by_day(times, np.concatenate([_timing(part) for part in parts]))
-    candles, index = np.unique(times, return_inverse=True)
-    moves = np.bincount(index, np.concatenate([np.abs(part.market) for part in parts]))
-    return judged(first, profits, timing, by_day(candles, moves**2))
+    # An action's result belongs to the day of the open that settles it, so a bot knows it in time.
+    settled = np.concatenate([stretch.times[UNREWARDED:] for stretch in stretches])
+    profits = np.concatenate([stretch.profits for stretch in stretches])
+    timing = np.concatenate([_timing_gains(stretch) for stretch in stretches])
+    moves = np.concatenate([np.abs(stretch.market) for stretch in stretches])
+    candles, candle_of_move = np.unique(settled, return_inverse=True)
+    variance = by_day(candles, np.bincount(candle_of_move, moves) ** 2)
+    return judged(first, by_day(settled, profits), by_day(settled, timing), variance)
 
 
 def judged(first: int, profits: NDArray, timing: NDArray, variance: NDArray) -> Gate:
-    """From each day's profit, the part of it that is timing, and a full wallet's variance."""
+    """Return the gate for these (days,) results, which begin on day `first`.
+
+    `timing` is the part of the profits that is due to timing. `variance` is what the day's would
+    have been with a trade open in every pair.
+    """
     results, volatility = _standardised(profits, variance)
+    timing_results, _ = _standardised(timing, variance)
     # A rising market pays any long, so the worse of the two tests counts.
-    evidence = np.minimum(_mixture(results), _mixture(_standardised(timing, variance)[0]))
-    shortfall = _shortfall(profits, variance, volatility)
-    return Gate(first, _scores(results), evidence, np.append(0, profits), shortfall)
+    log_evidence = np.minimum(_log_e_values(results), _log_e_values(timing_results))
+    return Gate(
+        first=first,
+        scores=_scores(results),
+        log_evidence=log_evidence,
+        profits=np.append(0, profits),
+        shortfall=_shortfall(profits, variance, volatility),
+    )
 
 
 def _scores(results: NDArray) -> NDArray:
-    return _fading(results, HALF_LIFE) / np.sqrt(_fading(results**2, HALF_LIFE) + _IDLE_DAYS)
+    """Return each day's score: the fading sum of earlier results, over its standard error."""
+    variance = _fading_sums(results**2, HALF_LIFE) + _IDLE_DAYS
+    return _fading_sums(results, HALF_LIFE) / np.sqrt(variance)
 
 
 def _shortfall(profits: NDArray, variance: NDArray, volatility: float) -> float:
-    """Of days that swing as usual. Zero if no steady profit makes the difference."""
-    swings = volatility * (-1) ** np.arange(OUTLOOK)
-    variance = np.append(
-        variance, np.full(OUTLOOK, variance[-_MEMORY:].mean() if volatility else 0)
-    )
+    """Return the profit over OUTLOOK days of usual volatility that would open the gate.
 
-    def excess(total: float) -> float:
-        later = np.append(profits, swings + total / OUTLOOK)
-        return _scores(_standardised(later, variance)[0])[-1] - OPENS
+    It is zero if none is needed, or if no steady profit would do.
+    """
+    swings = volatility * (-1) ** np.arange(OUTLOOK)
+    usual_variance = variance[-_VOLATILITY_HALF_LIFE:].mean() if volatility else 0
+    variance = np.append(variance, np.full(OUTLOOK, usual_variance))
+
+    def score_above_opening(total: float) -> float:
+        results, _ = _standardised(np.append(profits, swings + total / OUTLOOK), variance)
+        return _scores(results)[-1] - OPENS
 
     most = 3 * volatility * OUTLOOK
-    return brentq(excess, 0, most, rtol=1e-3) if excess(0) < 0 < excess(most) else 0.0
+    if score_above_opening(0) < 0 < score_above_opening(most):
+        return brentq(score_above_opening, 0, most, rtol=1e-3)
+    return 0.0
 
 
 def _standardised(results: NDArray, variance: NDArray) -> tuple[NDArray, float]:
-    """Each day's over the volatility that earlier days with a result gave; and the next day's.
+    """Return each day's result over its expected volatility, and the next day's volatility.
 
-    The estimate leans on half of a full wallet's, so that it holds after a long time spent flat.
+    That comes from earlier days with a result. The estimate leans on half the volatility of a
+    trade in every pair, so that it holds after a long time spent flat.
     """
-    market = _fading(variance, _MEMORY) / np.maximum(_fading(variance > 0, _MEMORY), 1)
-    squares = _fading(results**2, _MEMORY) + _MARKET_DAYS * market / 4
-    volatility = np.sqrt(squares / (_fading(results != 0, _MEMORY) + _MARKET_DAYS))
-    known = (market > 0) & (np.append(0, np.cumsum(variance > 0)) >= _WARM_UP)
+
+    def recent(values: NDArray) -> NDArray:
+        return _fading_sums(values, _VOLATILITY_HALF_LIFE)
+
+    market_variance = recent(variance) / np.maximum(recent(variance > 0), 1)
+    squares = recent(results**2) + _MARKET_DAYS * market_variance / 4
+    volatility = np.sqrt(squares / (recent(results != 0) + _MARKET_DAYS))
+    days_seen = np.append(0, np.cumsum(variance > 0))
+    known = (market_variance > 0) & (days_seen >= _WARM_UP)
     scaled = np.divide(results, volatility[:-1], np.zeros(len(results)), where=known[:-1])
     return scaled, float(volatility[-1])
 
 
-def _fading(values: NDArray, half_life: float) -> NDArray:
-    """For each day and the next, the weighted sum over the days before it."""
-    return lfilter([1], [1, -(0.5 ** (1 / half_life))], np.append(0.0, values))
+def _fading_sums(values: NDArray, half_life: float) -> NDArray:
+    """Return for each day, and one more, the exponentially weighted sum of the days before it."""
+    decay = 0.5 ** (1 / half_life)
+    return lfilter([1], [1, -decay], np.append(0.0, values))
 
 
-def _mixture(results: NDArray) -> NDArray:
-    """The log of Robbins' one-sided normal mixture: an e-value, which may be read every day."""
-    total, squares = (np.append(0, np.cumsum(each)) for each in (results, results**2))
-    z = total / np.sqrt(squares + _MIXTURE)
-    return np.log(2 * np.sqrt(_MIXTURE / (squares + _MIXTURE))) + z**2 / 2 + log_ndtr(z)
+def _log_e_values(results: NDArray) -> NDArray:
+    """Return for each day, and one more, the log of Robbins' one-sided normal mixture.
+
+    It is an e-value, so it may be read every day without raising the chance of a false proof.
+    """
+    total = np.append(0, np.cumsum(results))
+    variance = np.append(0, np.cumsum(results**2)) + _MIXTURE
+    z = total / np.sqrt(variance)
+    return np.log(2 * np.sqrt(_MIXTURE / variance)) + z**2 / 2 + log_ndtr(z)
 
 
-def _timing(part: Stretch) -> NDArray:
-    """What the exposure earns above its own mean so far."""
-    exposure = part.ledger.exposure
-    return (exposure - exposure.cumsum() / np.arange(1, len(exposure) + 1)) * part.market
+def _timing_gains(stretch: Stretch) -> NDArray:
+    """Return what the exposure earns on each candle above its own mean so far."""
+    exposure = stretch.ledger.exposure
+    mean_so_far = exposure.cumsum() / np.arange(1, len(exposure) + 1)
+    return (exposure - mean_so_far) * stretch.market
 
 
-def _unseen(window: OutOfSample) -> NDArray:
-    """A frozen agent can be run on the candles that it learnt from, and those are no evidence."""
-    return window.table * (window.own_times >= window.record.window.end.timestamp())[:, None]
+def _unseen_table(window: OutOfSample) -> NDArray:
+    """Return the action table, flat on the candles that its agent learnt from.
+
+    A frozen agent can be run on those, and they are no evidence.
+    """
+    is_unseen = window.own_times >= window.record.window.end.timestamp()
+    return np.where(is_unseen[:, None], window.table, FLAT)

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Origin:
-    """A run that an earlier release stored has only its number."""
+    """The strategy, model and settings that made a run. An old stored run has only its number."""
 
     number: int = 0  # among its identifier's backtests
     strategy: str = ""
@@ -19,8 +19,10 @@ class Origin:
 
 
 def flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested settings with its dotted key, such as "rl_config.agents"."""
     for key, value in block.items():
-        if isinstance(value, Mapping) and (value or key != "sizing"):  # an empty one turns it on
+        # An empty `sizing` turns sizing on, so it is a value.
+        if isinstance(value, Mapping) and (value or key != "sizing"):
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

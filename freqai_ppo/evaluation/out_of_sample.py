@@ -17,14 +17,14 @@ from freqai_ppo.market.prices import Prices
 
 @dataclass(frozen=True)
 class OutOfSample:
-    """Its table and figures are the agent's own, whatever was allowed."""
+    """One pair's candles after a training, and what the agent decided on them, allowed or not."""
 
     record: Record
     times: NDArray  # (candles,), Unix time. Up to two later candles settle the last actions.
     prices: Prices
-    table: NDArray  # (own candles, positions)
+    table: NDArray  # (candles decided on, positions)
     levels: int
-    log_returns: list[float]  # after costs, from a flat start: its own, then the other members'
+    log_returns: list[float]  # after costs, from a flat start: the agent's, then other members'
     groups: Groups  # importance on these candles
     # In a bot: the rule that held, and the table that its signals carried out
     trade_when: str | None = None
@@ -33,23 +33,27 @@ class OutOfSample:
 
     @property
     def step(self) -> int:
+        """A candle's length in seconds."""
         return seconds_of(self.record.timeframe)
 
     @property
     def own_times(self) -> NDArray:
+        """The Unix time of each candle that the agent decided on."""
         return self.times[: len(self.table)]
 
     @property
     def fills(self) -> NDArray:
-        """When each action fills: at the next candle, which may come after a weekend."""
+        """The Unix time at which each action fills: the next candle's, even after a weekend."""
         return np.append(self.own_times[1:], self._next_time)
 
     @property
     def start(self) -> datetime:
+        """The date of its first candle."""
         return datetime.fromtimestamp(self.times[0], UTC)
 
     @property
     def until(self) -> datetime:
+        """The date of the first candle after those that the agent decided on."""
         return datetime.fromtimestamp(self._next_time, UTC)
 
     @property
@@ -58,22 +62,23 @@ class OutOfSample:
         return int(later[0] if len(later) else self.times[-1] + self.step)
 
     def cut(self, until: datetime) -> "OutOfSample":
-        """A backtest's window, as far as it had come by then."""
-        own = int(np.searchsorted(self.own_times, until.timestamp()))
-        rows = np.s_[: own + 1]
-        return _scored(
-            replace(self, times=self.times[rows], prices=self.prices[rows], table=self.table[:own])
-        )
+        """Return a backtest's window as far as it had come by this date."""
+        decided = int(np.searchsorted(self.own_times, until.timestamp()))
+        rows = slice(decided + 1)
+        table = self.table[:decided]
+        return _scored(replace(self, times=self.times[rows], prices=self.prices[rows], table=table))
 
     def with_table(self, table: NDArray) -> "OutOfSample":
+        """Return the window with another action table, and that table's log return."""
         return _scored(replace(self, table=table))
 
     def is_continued_by(self, later: "OutOfSample") -> bool:
-        alike = self.followed is not None and terms_of(self) == terms_of(later)
-        return alike and self.until == later.start
+        """Return whether this is a bot's window that the later one follows, on the same terms."""
+        is_a_bots = self.followed is not None
+        return is_a_bots and terms_of(self) == terms_of(later) and self.until == later.start
 
     def extended(self, later: "OutOfSample") -> "OutOfSample":
-        """A bot's window, with the candles that followed. No earlier row changes."""
+        """Return a bot's window with the candles that followed. No earlier row changes."""
         assert self.followed is not None
         assert later.followed is not None
         times, prices = candles_of([self, later])
@@ -84,7 +89,7 @@ class OutOfSample:
 
 @dataclass(frozen=True)
 class OpenStretch:
-    """What a bot has traded under since this candle. Its next retrain begins another."""
+    """The agent and the rule that a bot has traded under since a candle, until its next retrain."""
 
     since: datetime
     record: Record  # with the costs that held
@@ -93,6 +98,7 @@ class OpenStretch:
 
 
 def terms_of(traded: OutOfSample | OpenStretch) -> tuple:
+    """Return what must stay the same within one of a bot's windows: agent, costs, mode and rule."""
     record = traded.record
     return record.fingerprint, record.costs, record.mode, traded.trade_when
 
@@ -100,7 +106,10 @@ def terms_of(traded: OutOfSample | OpenStretch) -> tuple:
 def out_of_sample(
     record: Record, data: PairData, start: datetime, table: NDArray, levels: int
 ) -> OutOfSample:
-    """For a table that begins at `start`, at the data's costs. It measures no importance."""
+    """Return the window of a table that begins at `start`, at the data's costs.
+
+    No importance is measured.
+    """
     first = data.before(start)
     data = data.cut(first, first + len(table) + UNREWARDED)
     record = replace(record, pair=data.spec.pair, costs=data.spec.costs, importance=[])
@@ -108,35 +117,56 @@ def out_of_sample(
     return _scored(OutOfSample(record, data.dates.asi8, data.prices, table, levels, [], {}))
 
 
-def candles_of(run: Sequence[OutOfSample]) -> tuple[NDArray, Prices]:
-    """Of consecutive windows, with the last one's later candles."""
-    own = [(w, np.s_[: None if w is run[-1] else len(w.table)]) for w in run]
-    arrays = zip(*(window.prices[rows].arrays for window, rows in own), strict=True)
-    times = np.concatenate([window.times[rows] for window, rows in own])
-    return times, Prices(*map(np.concatenate, arrays))
+def candles_of(windows: Sequence[OutOfSample]) -> tuple[NDArray, Prices]:
+    """Return the times and prices of consecutive windows, with the last one's later candles."""
+    times = []
+    prices = []
+    for window in windows:
+        rows = slice(None if window is windows[-1] else len(window.table))
+        times.append(window.times[rows])
+        prices.append(window.prices[rows])
+    return np.concatenate(times), joined_prices(prices)
+
+
+def joined_prices(parts: Sequence[Prices]) -> Prices:
+    """Return these prices, one after the other."""
+    fields = zip(*(part.arrays for part in parts), strict=True)
+    return Prices(*map(np.concatenate, fields))
 
 
 def periods(windows: Iterable[OutOfSample]) -> list[list[OutOfSample]]:
-    """Windows that share their dates are one draw, since pairs move together.
+    """Group the windows that share their dates, in order. Pairs move together, so each is one draw.
 
-    A bot's need not begin together, so each joins the period that holds its middle.
+    A bot's windows need not begin together, so each joins the period that holds its middle.
     """
-    found: list[list[OutOfSample]] = []
-    for window in sorted(windows, key=lambda w: w.times[0] + w.own_times[-1]):
-        if not found or window.start + (window.until - window.start) / 2 >= found[-1][0].until:
-            found.append([])
-        found[-1].append(window)
-    return found
+    groups: list[list[OutOfSample]] = []
+    for window in sorted(windows, key=lambda window: window.times[0] + window.own_times[-1]):
+        middle = window.start + (window.until - window.start) / 2
+        if not groups or middle >= groups[-1][0].until:
+            groups.append([])
+        groups[-1].append(window)
+    return groups
 
 
-def overlap(found: Sequence[Sequence[OutOfSample]]) -> float:
-    """The factor on the variance of a sum over periods whose windows reach into each other's."""
-    spans = [(w, period[0]) for period in found for w in period]
-    inside = sum((min(w.until, p.until) - max(w.start, p.start)).total_seconds() for w, p in spans)
-    return 3 - 2 * inside / sum((w.until - w.start).total_seconds() for w, _ in spans)
+def overlap(groups: Sequence[Sequence[OutOfSample]]) -> float:
+    """Return the factor on the variance of a sum over periods that reach into each other.
+
+    It is 1 if every window lies inside its period, and rises to 3 with the share that does not.
+    """
+    seconds = 0.0
+    inside = 0.0
+    for period in groups:
+        first = period[0]
+        for window in period:
+            shared = min(window.until, first.until) - max(window.start, first.start)
+            inside += shared.total_seconds()
+            seconds += (window.until - window.start).total_seconds()
+    return 3 - 2 * inside / seconds
 
 
 def _scored(window: OutOfSample) -> OutOfSample:
-    table = np.pad(window.table, ((0, len(window.times) - len(window.table)), (0, 0)))
-    earned = simulate(table, window.prices, window.record.costs.booked, window.levels).log_return
-    return replace(window, log_returns=[earned, *window.log_returns[1:]])
+    """Return the window with the log return of its table as the agent's."""
+    later_candles = len(window.times) - len(window.table)
+    table = np.pad(window.table, ((0, later_candles), (0, 0)))
+    ledger = simulate(table, window.prices, window.record.costs.booked, window.levels)
+    return replace(window, log_returns=[ledger.log_return, *window.log_returns[1:]])

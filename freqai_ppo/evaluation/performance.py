@@ -1,27 +1,26 @@
-"""A track record's result in its wallet's money, and how much of that luck could give."""
+"""A track record's result in its wallet's money, with intervals and the break-even fee."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.evaluation.alternatives import holding, trend_rule, ungated
-from freqai_ppo.evaluation.stretch import Stretch, by_candle
-from freqai_ppo.evaluation.track_record import TrackRecord, once
+from freqai_ppo.evaluation.stretch import Stretch
+from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Account, account_of
 from freqai_ppo.market.candles import YEAR
-from freqai_ppo.threads import in_parallel
 
-BLOCKS = 120  # of consecutive candles, which the bootstrap draws
-DRAWS = 2000
-
-Range = tuple[float, float, float]  # a figure, and the ends of its 95% interval
+_BLOCKS = 120  # of consecutive candles, which the bootstrap draws
+_DRAWS = 2000
 
 
 @dataclass(frozen=True)
 class Performance:
+    """The account as traded, beside those of plainer ways to trade the same candles."""
+
     account: Account
     # As freqtrade counts them: its Sharpe ratio of the daily balance, and closed trades' drawdown
     sharpe: float
@@ -29,28 +28,6 @@ class Performance:
     ungated: Account
     holding: Account
     trend: Account
-
-
-@dataclass(frozen=True)
-class Luck:
-    """Of an account that has traded, with open trades at their worth."""
-
-    profit: Range
-    sharpe: Range  # a year
-    drawdown: Range
-    break_even_fee: float | None
-
-
-@once
-def performance(track: TrackRecord) -> Performance | None:
-    """None while too few candles have been traded."""
-    if not track.stretches:
-        return None
-    kinds = (lambda _: track.stretches, ungated, trend_rule)
-    own, always, trend = in_parallel(lambda parts: account_of(parts(track), track.wallets), kinds)
-    spot = track.windows[-1].record.trading_mode == "spot"
-    sharpe = own.sharpe if spot else own.closed_sharpe
-    return Performance(own, sharpe, own.closed_drawdown, always, holding(track), trend)
 
 
 @dataclass(frozen=True)
@@ -67,54 +44,103 @@ class Headline:
     doubt: str = ""  # the name of what makes it no evidence
 
 
+class Interval(NamedTuple):
+    """The ends of a 95% interval."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """How uncertain an account's figures are, with open trades at their worth."""
+
+    profit: Interval
+    sharpe: Interval  # a year
+    drawdown: Interval
+
+
+def performance(track: TrackRecord) -> Performance | None:
+    """Book a track record and its alternatives. Return None while too few candles were traded."""
+    if not track.stretches:
+        return None
+    account = account_of(track.stretches, track.wallets)
+    is_spot = track.windows[-1].record.trading_mode == "spot"
+    return Performance(
+        account=account,
+        sharpe=account.sharpe if is_spot else account.closed_sharpe,
+        drawdown=account.closed_drawdown,
+        ungated=account_of(ungated(track), track.wallets),
+        holding=holding(track),
+        trend=account_of(trend_rule(track), track.wallets),
+    )
+
+
 def headline(track: TrackRecord) -> Headline:
-    start, end = min(w.start for w in track.windows), max(w.until for w in track.windows)
-    parts = (track.stretches, ungated(track)) if track.stretches else ()
-    accounts = [account_of(own, track.wallets) for own in parts]
-    traded, unhindered = [own.profit / own.balance for own in accounts] or (0.0, 0.0)
-    trades = len(accounts[0].trades) if accounts else 0
-    dates = int(start.timestamp()), int(end.timestamp())
-    doubt = track.doubts[0].name if track.doubts else ""
-    return Headline(*dates, len(track.pairs), trades, traded, unhindered, bool(track.proven), doubt)
+    """Return a run's figures for the list of runs."""
+    trades = 0
+    as_traded = 0.0
+    no_gate = 0.0
+    if track.stretches:
+        account = account_of(track.stretches, track.wallets)
+        trades = len(account.trades)
+        as_traded = account.total_return
+        no_gate = account_of(ungated(track), track.wallets).total_return
+    return Headline(
+        start=int(track.start.timestamp()),
+        end=int(track.until.timestamp()),
+        pairs=len(track.pairs),
+        trades=trades,
+        as_traded=as_traded,
+        no_gate=no_gate,
+        proven=track.proven,
+        doubt=track.doubts[0].name if track.doubts else "",
+    )
 
 
-def luck_of(track: TrackRecord, account: Account) -> Luck:
-    parts, gains, trades = track.stretches, account.gains, account.trades
-    starts = np.unique(np.linspace(0, len(gains), BLOCKS, endpoint=False).astype(int))
+def intervals_of(account: Account, candle_seconds: int) -> Intervals:
+    """Return the 95% intervals of an account that has traded, by a block bootstrap."""
+    gains = account.gains
+    starts = np.unique(np.linspace(0, len(gains), _BLOCKS, endpoint=False).astype(int))
     blocks = np.add.reduceat(gains.to_numpy(), starts)
-    drawn = np.random.default_rng(0).choice(blocks, (DRAWS, len(blocks)))
-    seconds = gains.index[-1] - gains.index[0] + track.windows[-1].step
-    yearly = math.sqrt(len(blocks) * YEAR / seconds)
-    falls = [_drawdown(each / account.balance) for each in (drawn, blocks)]
+    drawn = np.random.default_rng(0).choice(blocks, (_DRAWS, len(blocks)))
 
-    sizes = [part.ledger.exposure * part.by_row(_stakes(part, account)) for part in parts]
-    orders = sum(
-        part.costs.leverage * np.abs(np.diff(size, prepend=0, append=0)).sum()
-        for size, part in zip(sizes, parts, strict=True)
+    # Blocks are coarser than days and candles. So each draw's departure from the real blocks is
+    # added to the account's own figure.
+    seconds = gains.index[-1] - gains.index[0] + candle_seconds
+    blocks_a_year = len(blocks) * YEAR / seconds
+    sharpes = account.sharpe + math.sqrt(blocks_a_year) * (_sharpe(drawn) - _sharpe(blocks))
+    drawdowns = (
+        account.drawdown + _drawdown(drawn / account.balance) - _drawdown(blocks / account.balance)
     )
-    before_fees = trades["gross"].sum() + trades["funding"].sum()
-    return Luck(
-        profit=_range(account.profit, drawn.sum(axis=1)),
-        sharpe=_range(account.sharpe, account.sharpe + yearly * (_sharpe(drawn) - _sharpe(blocks))),
-        drawdown=_range(account.drawdown, (account.drawdown + falls[0] - falls[1]).clip(0, 1)),
-        break_even_fee=float(before_fees / orders) if before_fees > 0 else None,
+    return Intervals(
+        profit=_interval(drawn.sum(axis=1)),
+        sharpe=_interval(sharpes),
+        drawdown=_interval(drawdowns.clip(0, 1)),
     )
 
 
-def timing_score(parts: Sequence[Stretch]) -> float:
-    """What the exposure earns above its mean, in standard errors of a sign-flip test by date."""
-    _, gains = by_candle(parts, lambda p: (p.ledger.exposure - p.ledger.exposure.mean()) * p.market)
-    return float(gains.sum() / (np.linalg.norm(gains) or 1))
+def break_even_fee(track: TrackRecord, account: Account) -> float | None:
+    """Return the fee for each order that would leave no profit, or None if no fee is that low."""
+    before_fees = account.trades["gross"].sum() + account.trades["funding"].sum()
+    if before_fees <= 0:
+        return None
+    ordered = sum(_value_of_orders(stretch, account) for stretch in track.stretches)
+    return float(before_fees / ordered)
 
 
-def _stakes(part: Stretch, account: Account) -> NDArray:
-    own = account.trades[account.trades["pair"] == part.pair].set_index("opened")["stake"]
-    return own.reindex(part.times[part.ledger.entries + 1], fill_value=0.0).to_numpy()
+def _value_of_orders(stretch: Stretch, account: Account) -> float:
+    """Return the value of all of a stretch's orders, at the stakes that the account gave them."""
+    trades = account.trades[account.trades["pair"] == stretch.pair].set_index("opened")
+    opened = stretch.times[stretch.ledger.entries + 1]
+    stakes = trades["stake"].reindex(opened, fill_value=0.0).to_numpy()
+    held = stretch.ledger.exposure * stretch.by_row(stakes)
+    return stretch.costs.leverage * np.abs(np.diff(held, prepend=0, append=0)).sum()
 
 
-def _range(value: float | NDArray, draws: NDArray) -> Range:
+def _interval(draws: NDArray) -> Interval:
     low, high = np.quantile(draws, [0.025, 0.975])
-    return float(value), float(low), float(high)
+    return Interval(float(low), float(high))
 
 
 def _sharpe(returns: NDArray) -> NDArray:
@@ -123,4 +149,5 @@ def _sharpe(returns: NDArray) -> NDArray:
 
 def _drawdown(returns: NDArray) -> NDArray:
     worth = 1 + returns.cumsum(axis=-1)
-    return (1 - worth / np.maximum(np.maximum.accumulate(worth, axis=-1), 1)).max(axis=-1)
+    peaks = np.maximum(np.maximum.accumulate(worth, axis=-1), 1)
+    return (1 - worth / peaks).max(axis=-1)

@@ -8,13 +8,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.evaluation.out_of_sample import OutOfSample, candles_of
+from freqai_ppo.evaluation.out_of_sample import OutOfSample, candles_of, joined_prices
 from freqai_ppo.market.ledger import UNREWARDED, Ledger, simulate
 from freqai_ppo.market.prices import Costs, Prices
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """The ledger of a pair's consecutive windows at the same costs."""
+
     pair: str
     times: NDArray  # (candles,), Unix time
     prices: Prices
@@ -30,13 +32,15 @@ class Stretch:
 
     @cached_property
     def stakes_paid(self) -> NDArray:
-        """By trade, what its ratio is over: the stake with its fee, or if sized the full stake."""
+        """What each trade's profit ratio is over: the stake with its fee, or a full sized stake."""
+        if self.levels:
+            return np.ones(self.ledger.trades)
         sides = self.ledger.exposure[self.ledger.entries]
-        return 1 + sides * self.costs.per_order * (not self.levels)
+        return 1 + sides * self.costs.per_order
 
     @cached_property
     def profits(self) -> NDArray:
-        """For each action's candle, in stakes: after all costs, with open trades at their worth."""
+        """The profit of each action's candle, in stakes: after costs, open trades included."""
         ledger = self.ledger
         worth = self.worth(ledger.returns)
         worth[ledger.exits - 1] = ledger.ratios  # a log return cannot lose more than everything
@@ -45,15 +49,17 @@ class Stretch:
         return gains * self.by_row(self.stakes_paid)
 
     def worth(self, log_returns: NDArray) -> NDArray:
-        """Each trade's profit ratio so far."""
+        """Return the open trade's profit ratio so far on each candle, from their log returns."""
         total = np.cumsum(log_returns)
-        return np.expm1(total - self.by_row((total - log_returns)[self.ledger.entries]))
+        before_entry = (total - log_returns)[self.ledger.entries]
+        return np.expm1(total - self.by_row(before_entry))
 
     def by_row(self, by_trade: NDArray) -> NDArray:
-        """Each trade's value on all of its candles, and zero on the others."""
+        """Repeat each trade's value on all of its candles, with zero on the others."""
         rows = np.arange(len(self.ledger.exposure))
-        number = np.searchsorted(self.ledger.entries, rows, "right")
-        return np.append(0, by_trade)[number] * (self.ledger.exposure != 0)
+        trades_so_far = np.searchsorted(self.ledger.entries, rows, "right")
+        latest = np.append(0, by_trade)[trades_so_far]
+        return np.where(self.ledger.exposure != 0, latest, 0)
 
 
 def stretches_of(
@@ -61,58 +67,80 @@ def stretches_of(
     table_of: Callable[[OutOfSample], NDArray],
     costs_of: Callable[[OutOfSample], Costs] = lambda window: window.record.costs.booked,
 ) -> list[Stretch]:
-    return [part for run in _unbroken(windows) for part in _booked(run, table_of, costs_of)]
+    """Book these windows, each with the action table and the costs that the functions give it.
+
+    By default the costs are those that freqtrade books, with no slippage.
+    """
+    return [
+        stretch
+        for consecutive in _consecutive(windows)
+        for stretch in _booked(consecutive, table_of, costs_of)
+    ]
 
 
 def by_candle(
-    parts: Sequence[Stretch], of: Callable[[Stretch], NDArray]
+    stretches: Sequence[Stretch], figure_of: Callable[[Stretch], NDArray]
 ) -> tuple[NDArray, NDArray]:
-    """Times, and the mean over pairs of a figure for each action's candle."""
-    times = np.concatenate([part.times[:-UNREWARDED] for part in parts])
-    times, index = np.unique(times, return_inverse=True)
-    pairs = len({part.pair for part in parts})
-    return times, np.bincount(index, np.concatenate([of(part) for part in parts])) / pairs
+    """Return the Unix times of all actions' candles, and a figure's mean over pairs on each."""
+    times = np.concatenate([stretch.times[:-UNREWARDED] for stretch in stretches])
+    figures = np.concatenate([figure_of(stretch) for stretch in stretches])
+    candles, candle_of_figure = np.unique(times, return_inverse=True)
+    pairs = len({stretch.pair for stretch in stretches})
+    return candles, np.bincount(candle_of_figure, figures) / pairs
 
 
-def _unbroken(windows: Iterable[OutOfSample]) -> list[list[OutOfSample]]:
-    runs: dict[str, list[list[OutOfSample]]] = defaultdict(list)
+def _consecutive(windows: Iterable[OutOfSample]) -> list[list[OutOfSample]]:
+    """Group each pair's windows. A gap, another timeframe or another sizing begins a new group."""
+    by_pair: dict[str, list[list[OutOfSample]]] = defaultdict(list)
     for window in sorted(windows, key=lambda window: window.times[0]):
-        own = runs[window.record.pair]
-        last = own[-1][-1] if own else window
-        if (last.until, last.step, last.levels) != (window.start, window.step, window.levels):
-            own.append([])
-        own[-1].append(window)
-    return [run for own in runs.values() for run in own]
+        groups = by_pair[window.record.pair]
+        if groups and _follows(window, groups[-1][-1]):
+            groups[-1].append(window)
+        else:
+            groups.append([window])
+    return [group for groups in by_pair.values() for group in groups]
+
+
+def _follows(window: OutOfSample, earlier: OutOfSample) -> bool:
+    is_alike = window.step == earlier.step and window.levels == earlier.levels
+    return is_alike and window.start == earlier.until
 
 
 def _booked(
-    run: Sequence[OutOfSample],
+    windows: Sequence[OutOfSample],
     table_of: Callable[[OutOfSample], NDArray],
     costs_of: Callable[[OutOfSample], Costs],
 ) -> Iterator[Stretch]:
-    """A stretch for each change of costs. As in freqtrade, a trade keeps those of its entry."""
-    times, prices = candles_of(run)
-    table = np.concatenate([table_of(window) for window in run])
+    """Book a pair's consecutive windows, as one stretch for each change of costs."""
+    pair = windows[0].record.pair
+    levels = windows[0].levels
+    times, prices = candles_of(windows)
+    table = np.concatenate([table_of(window) for window in windows])
     if len(times) < len(table) + UNREWARDED:
         # The last candle can still open or stop a trade. What is left closes at that candle's open.
-        times = np.append(times, times[-1] + run[0].step)
-        prices = Prices(*map(np.concatenate, zip(prices.arrays, _still(prices), strict=True)))
+        times = np.append(times, times[-1] + windows[0].step)
+        prices = joined_prices([prices, Prices.from_opens(prices.opens[-1:])])
     table = np.pad(table, ((0, len(times) - len(table)), (0, 0)))
-    costs, levels = [costs_of(window) for window in run], run[0].levels
-    starts = np.cumsum([0, *(len(window.table) for window in run[:-1])])
-    first, rows = 0, len(times) - UNREWARDED
+
+    window_costs = [costs_of(window) for window in windows]
+    window_starts = np.cumsum([0, *(len(window.table) for window in windows[:-1])])
+    rows = len(times) - UNREWARDED
+    first = 0
     while first < rows:
-        own = costs[np.searchsorted(starts, first, "right") - 1]
-        changes = (s for s, c in zip(starts, costs, strict=True) if s > first and c != own)
-        stop = min(next(changes, rows), rows)
-        ledger = simulate(table[first:], prices[first:], own, levels)
+        costs = window_costs[np.searchsorted(window_starts, first, "right") - 1]
+        changes = [
+            start
+            for start, other_costs in zip(window_starts, window_costs, strict=True)
+            if start > first and other_costs != costs
+        ]
+        stop = min([*changes, rows])
+        ledger = simulate(table[first:], prices[first:], costs, levels)
         if stop < rows:
-            stop = max([stop, *(first + ledger.exits[first + ledger.entries < stop])])
-            ledger = simulate(table[first : stop + 2], prices[first : stop + 2], own, levels)
-        span = np.s_[first : stop + UNREWARDED]
-        yield Stretch(run[0].record.pair, times[span], prices[span], ledger, own, levels)
+            # As in freqtrade, a trade keeps the costs of its entry. So the stretch waits for it.
+            entered_before = first + ledger.entries < stop
+            stop = max([stop, *(first + ledger.exits[entered_before])])
+            shortened = slice(first, stop + UNREWARDED)
+            ledger = simulate(table[shortened], prices[shortened], costs, levels)
+        candles = slice(first, stop + UNREWARDED)
+        yield Stretch(pair, times[candles], prices[candles], ledger, costs, levels)
         first = stop
-
-
-def _still(prices: Prices) -> tuple[NDArray, ...]:
-    return Prices.from_opens(prices.opens[-1:]).arrays

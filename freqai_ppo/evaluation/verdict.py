@@ -6,42 +6,42 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.agent.record import SIGNIFICANCE, Validation
+from freqai_ppo.agent.record import PROMISING, SIGNIFICANCE, Validation
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.ledger import Ledger, candle_returns
-from freqai_ppo.screening.screen import POWER_Z
-from freqai_ppo.threads import in_parallel
+from freqai_ppo.screening import signflip
 
-DRAWS = 2000
-_CHUNK = 2048  # candles whose random signs are held at once
-_ROUNDING = 1e-9
 _LEAST_Z = 1.645  # the normal's quantile at 95%
 
 
 @dataclass(frozen=True)
 class Score:
+    """A checkpoint's figures on the validation rows."""
+
     log_return: float  # after fees
     sharpe: float  # for one candle, not annualised
     drawdown: float  # the deepest fall from a peak, as a share of it
     trades: int
 
     def merit(self, metric: str) -> float:
-        """The metric, signed so that more is better."""
+        """Return the figure with this name, signed so that more is better."""
         return -self.drawdown if metric == "drawdown" else getattr(self, metric)
 
     def improves_on(self, other: "Score", metrics: Sequence[str]) -> bool:
-        """Whether one metric is better and none is worse."""
+        """Return whether one of the metrics is better than the other's, and none is worse."""
         gains = [self.merit(metric) - other.merit(metric) for metric in metrics]
         return all(gain >= 0 for gain in gains) and any(gain > 0 for gain in gains)
 
 
 def score(ledger: Ledger) -> Score:
-    equity = np.concatenate([[0.0], ledger.returns.cumsum()])
+    """Return the figures by which a ledger is compared with others."""
+    log_equity = np.concatenate([[0.0], ledger.returns.cumsum()])
+    below_peak = log_equity - np.maximum.accumulate(log_equity)
     spread = ledger.returns.std()
     return Score(
         log_return=ledger.log_return,
         sharpe=float(ledger.returns.mean() / spread) if spread > 0 else 0.0,
-        drawdown=float(1 - np.exp((equity - np.maximum.accumulate(equity)).min())),
+        drawdown=float(1 - np.exp(below_peak.min())),
         trades=ledger.trades,
     )
 
@@ -55,63 +55,90 @@ def judge(
     candles_a_year: float,
     trials: int = 1,
 ) -> Validation:
-    """`tried` holds the exposure of every checkpoint that the chosen one was compared with.
+    """Test whether the chosen checkpoint beat what the best checkpoint would make by luck.
 
-    `trials` is how many such trainings, with other settings, were compared on these candles.
+    `tried` holds the exposure of every checkpoint that the chosen one was compared with. `trials`
+    is how many such trainings, with other settings, were compared on these candles.
+
+    The test is made twice, and both must pass: on the exposure itself, and on its timing, which is
+    the exposure less its mean. Timing earns nothing from a market that only rose or fell.
     """
-    parts = [candle_returns(market.prices.opens) for market in markets.each]
-    sizes, returns = [len(part) for part in parts], np.concatenate(parts)
-    moved = np.repeat([market.costs.leverage for market in markets.each], sizes) * returns
+    pair_returns = [candle_returns(market.prices.opens) for market in markets.each]
+    returns = np.concatenate(pair_returns)
+    gains, timing_gains = _gains_by_date([chosen.exposure, *tried], markets, pair_returns)
+    draws, timing_draws = signflip.best_by_luck(np.stack([gains, timing_gains]), seed=seed)
+    gross = gains[0].sum()
+    timing_gross = timing_gains[0].sum()
 
-    def by_date(exposure: NDArray) -> NDArray:
-        """One coin for each date, however many pairs it has."""
-        # Demeaned positions earn nothing from a market that only rose or fell.
-        by_pair = np.split(exposure.astype(float), np.cumsum(sizes)[:-1])
-        demeaned = np.concatenate([own - own.mean() for own in by_pair])
-        return markets.by_date(np.stack([exposure * moved, demeaned * moved]))
+    # The trials are taken to be independent of each other.
+    p_alone = max(
+        float(signflip.p_value(gross, draws)),
+        float(signflip.p_value(timing_gross, timing_draws)),
+    )
+    p_value = 1 - (1 - p_alone) ** trials
+    luck = _expected_best(draws, trials)
+    timing_luck = _expected_best(timing_draws, trials)
 
-    earned = np.stack([by_date(exposure) for exposure in (chosen.exposure, *tried)], axis=1)
-    gross = earned[:, 0].sum(axis=1)  # (raw, demeaned)
-    null = np.sort(_best_by_luck(earned, seed))  # (raw, demeaned) by draw
-    # The chance that each draw is the best of `trials`, which are taken to be independent.
-    chances = np.diff((np.arange(DRAWS + 1) / DRAWS) ** trials)
-    luck = null @ chances
-    alone = (1 + (null >= gross[:, None] - _ROUNDING).sum(axis=1).max()) / (1 + DRAWS)
-    p_value = float(1 - (1 - alone) ** trials)
-
-    costs = gross[0] - chosen.log_return
-    verdict = "no_edge"
     # Funding that was received is a gain, but no sign of timing.
-    if (gross - [costs, max(costs, 0)] > np.maximum(luck, 0) + _ROUNDING).all():
-        verdict = "edge" if p_value <= SIGNIFICANCE else "promising"
+    timing_costs = max(gross - chosen.log_return, 0)
+    is_ahead = _beats(chosen.log_return, luck) and _beats(timing_gross - timing_costs, timing_luck)
+    if not is_ahead or p_value > PROMISING:
+        verdict = "no_edge"
+    elif p_value > SIGNIFICANCE:
+        verdict = "promising"
+    else:
+        verdict = "edge"
 
-    hurdle = np.quantile(null[0], (1 - SIGNIFICANCE) ** (1 / trials))
-    z = max(hurdle / (np.linalg.norm(earned[0], axis=1).max() or 1), _LEAST_Z) + POWER_Z
-    moves = np.linalg.norm(earned[1, 0]) > 1e-12
+    has_timing = np.linalg.norm(timing_gains[0]) > 1e-12
     return Validation(
         verdict=verdict,
         p_value=p_value,
-        luck=float(luck[0]),
+        luck=luck,
         buy_and_hold=float(markets.by_date(returns).sum()),
         long=float((chosen.exposure > 0).mean()),
         short=float((chosen.exposure < 0).mean()),
         checkpoints=len(tried),
         trials=trials,
-        detectable_sharpe=float(z * np.sqrt(candles_a_year / earned.shape[-1])),
-        foresight=float(np.corrcoef(chosen.exposure, returns)[0, 1]) if moves else 0.0,
+        detectable_sharpe=_detectable_sharpe(gains, draws, trials, candles_a_year),
+        foresight=float(np.corrcoef(chosen.exposure, returns)[0, 1]) if has_timing else 0.0,
         **vars(score(chosen)),
-    ).graded()
+    )
 
 
-def _best_by_luck(earned: NDArray, seed: int) -> NDArray:
-    """The best checkpoint's gross return when each candle's direction is a coin toss."""
-    rng, rows = np.random.default_rng(seed), earned.reshape(-1, earned.shape[-1])
-    parts = np.split(rows, range(_CHUNK, rows.shape[1], _CHUNK), axis=1)
-    coins = [rng.integers(0, 256, (part.shape[1], DRAWS // 8), np.uint8) for part in parts]
+def _gains_by_date(
+    exposures: Sequence[NDArray], markets: Markets, pair_returns: Sequence[NDArray]
+) -> tuple[NDArray, NDArray]:
+    """Return what each exposure earns before costs, and what its timing earns.
 
-    def total(chunk: int) -> NDArray:
-        signs = np.unpackbits(coins[chunk], axis=1).view(np.int8) * 2 - 1
-        return parts[chunk] @ signs.astype(float)
+    Both are (exposures, dates): a date has one entry, however many pairs it has.
+    """
+    sizes = [len(returns) for returns in pair_returns]
+    leverages = np.repeat([market.costs.leverage for market in markets.each], sizes)
+    moves = leverages * np.concatenate(pair_returns)
+    gains = []
+    timing_gains = []
+    for exposure in exposures:
+        by_pair = np.split(exposure.astype(float), np.cumsum(sizes)[:-1])
+        timing = np.concatenate([part - part.mean() for part in by_pair])
+        gains.append(markets.by_date(exposure * moves))
+        timing_gains.append(markets.by_date(timing * moves))
+    return np.stack(gains), np.stack(timing_gains)
 
-    totals = np.sum(in_parallel(total, range(len(parts))), axis=0)
-    return totals.reshape(*earned.shape[:-1], DRAWS).max(axis=1)
+
+def _expected_best(draws: NDArray, trials: int) -> float:
+    """Return the expected maximum of so many picks from the draws, which are in rising order."""
+    chance_of_being_best = np.diff((np.arange(len(draws) + 1) / len(draws)) ** trials)
+    return float(draws @ chance_of_being_best)
+
+
+def _beats(log_return: float, luck: float) -> bool:
+    """Return whether a result is above both zero and what luck is expected to give."""
+    return log_return > max(luck, 0) + signflip.ROUNDING
+
+
+def _detectable_sharpe(gains: NDArray, draws: NDArray, trials: int, candles_a_year: float) -> float:
+    """Return the least yearly Sharpe ratio that would be called an edge four times in five."""
+    hurdle = np.quantile(draws, (1 - SIGNIFICANCE) ** (1 / trials))
+    standard_error = np.linalg.norm(gains, axis=1).max() or 1
+    needed_z = max(hurdle / standard_error, _LEAST_Z) + signflip.POWER_Z
+    return float(needed_z * np.sqrt(candles_a_year / gains.shape[1]))

@@ -1,1 +1,1 @@
-"""Results as text and as a page. The figures come from the parts below."""
+"""Results as text, as JSON and as a page."""

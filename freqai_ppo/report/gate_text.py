@@ -9,18 +9,30 @@ from freqai_ppo.text import count, listed, moment, money, printable
 
 
 def change_sentence(gate: Gate, entry: int, wallet: Wallet) -> str:
-    """With what the paper trades have made since the score last turned."""
-    opened, first = gate.opened[entry], max(gate.changes[gate.changes < entry], default=0)
-    what, how = ("OPENED", f"above {OPENS}") if opened else ("CLOSED", f"below {CLOSES}")
-    turn = first + (np.argmin if opened else np.argmax)(gate.scores[first:entry])
-    recent = gate.profits[turn + 1 : entry + 1]
+    """Say that the gate opened or closed on the day with this index.
+
+    The sentence gives what the paper trades have made since the score last turned.
+    """
+    last_change = max(gate.changes[gate.changes < entry], default=0)
+    scores_since = gate.scores[last_change:entry]
+    if gate.opened[entry]:
+        verb = "OPENED"
+        threshold = f"above {OPENS}"
+        turn = last_change + scores_since.argmin()
+    else:
+        verb = "CLOSED"
+        threshold = f"below {CLOSES}"
+        turn = last_change + scores_since.argmax()
+    profits = gate.profits[turn + 1 : entry + 1]
     return (
-        f"The gate {what} on {moment(gate.date(entry))}: its score is {gate.scores[entry]:.2f}, "
-        f"{how}, after {_paper(recent.sum(), wallet)} on paper in {count(len(recent), 'day')}."
+        f"The gate {verb} on {moment(gate.date(entry))}: its score is {gate.scores[entry]:.2f}, "
+        f"{threshold}, after {_in_money(profits.sum(), wallet)} on paper in "
+        f"{count(len(profits), 'day')}."
     )
 
 
 def state_sentence(gate: Gate, wallet: Wallet) -> str:
+    """Say whether the gate is open, since when, and what would change that."""
     since = f" since {moment(gate.date(gate.changes[-1]))}" if len(gate.changes) else ""
     score = f"its score is {gate.scores[-1]:.2f}"
     if gate.opened[-1]:
@@ -29,34 +41,40 @@ def state_sentence(gate: Gate, wallet: Wallet) -> str:
 
 
 def distance_sentence(gate: Gate, wallet: Wallet) -> str:
+    """Say what the paper trades must make for a closed gate to open."""
     if not gate.shortfall:
         return f"It opens above {OPENS}, which takes a run of good paper trades."
-    profit = _paper(gate.shortfall, wallet)
+    profit = _in_money(gate.shortfall, wallet)
     return f"It opens above {OPENS}, which takes about {profit} on paper in {OUTLOOK} days."
 
 
 def evidence_text(gate: Gate) -> str:
+    """Return the evidence as a number, or in words where it is huge."""
     return f"{gate.evidence:,.1f}" if gate.evidence < 1e6 else "over a million"
 
 
 def proof_sentence(track: TrackRecord) -> str:
+    """Say whether an edge is proven, with the evidence and what a proof needs."""
     if track.doubts:
         names = " and ".join(doubt.name for doubt in track.doubts)
         return f"NO EDGE SHOWN. Because of its {names}, this result is no evidence."
-    gate, least = track.gate, needed(track.trials)
-    evidence = evidence_text(gate)
+    gate = track.gate
+    least = needed(track.trials)
     figures = (
-        f"The evidence from {count(len(gate.scores) - 1, 'day')} of paper trades is {evidence}, "
-        f"and a proof needs {least:,.0f} after {count(track.trials, 'trial')}."
+        f"The evidence from {count(len(gate.scores) - 1, 'day')} of paper trades is "
+        f"{evidence_text(gate)}, and a proof needs {least:,.0f} after "
+        f"{count(track.trials, 'trial')}."
     )
     if track.proven:
         return f"EDGE PROVEN ON THESE DATES. {figures} Edges can die."
-    reached = np.flatnonzero(gate.log_evidence >= np.log(least))
-    faded = f" It last had that on {moment(gate.date(reached[-1]))}." if len(reached) else ""
-    return f"NO EDGE SHOWN. {figures}{faded * (not track.lost)}"
+    proven_days = np.flatnonzero(gate.log_evidence >= np.log(least))
+    if len(proven_days) and not track.lost:
+        figures += f" It last had that on {moment(gate.date(proven_days[-1]))}."
+    return f"NO EDGE SHOWN. {figures}"
 
 
 def lost_sentence(track: TrackRecord) -> str:
+    """Say which of a bot's files cannot be read, what follows from that, and what to do."""
     return (
         f"{count(len(track.lost), 'file')} of the track record cannot be read in either copy, and "
         f"may hold losses: {listed(track.lost, 2)}. So the gate stays closed, and nothing counts "
@@ -64,5 +82,6 @@ def lost_sentence(track: TrackRecord) -> str:
     )
 
 
-def _paper(stakes: float, wallet: Wallet) -> str:
+def _in_money(stakes: float, wallet: Wallet) -> str:
+    """Return a profit in stakes as an amount of the wallet's currency."""
     return f"{money(stakes * wallet.usual_stake, wallet.balance)} {printable(wallet.currency)}"

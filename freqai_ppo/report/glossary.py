@@ -1,11 +1,12 @@
-"""The report's words."""
+"""The words that the page explains. The manual's glossary begins each entry with the same text."""
 
 from freqai_ppo.evaluation.alternatives import TREND_DAYS
 from freqai_ppo.evaluation.gate import CLOSES, OPENS
 
 GLOSSARY = {
     "agent": "The network that chooses flat, long or short on each candle.",
-    "window": "One training, and the candles after it that its agent decides on.",
+    "window": "The dates that one agent learns from and is validated on. It then decides on the "
+    "candles after them.",
     "paper trades": "What the agents would have done after their training, allowed or not.",
     "gate": f"It lets the agents trade while their paper trades score well: from {OPENS}, until "
     f"the score falls below {CLOSES}. Where trade_when names a verdict, that is the gate.",
@@ -21,7 +22,7 @@ GLOSSARY = {
     "holding": "One stake in each pair throughout, at no cost.",
     "trend rule": f"Each day, the side that the price has moved to over {TREND_DAYS} days.",
     "reliance": "The share of an agent's decisions that change when a feature is moved in time.",
-    "value": "The log return that is then lost, with its 95% interval.",
+    "value": "The log return that an agent loses when a feature is moved in time.",
     "screen": "Each feature's own relation to later returns, measured with no agent.",
     "informative": "The screen finds a relation that luck does not explain.",
     "noise": "The screen cannot tell it from luck. It may still work with another feature.",

@@ -1,4 +1,4 @@
-"""The one thing to try next."""
+"""The one thing to try next, after a backtest or a screen."""
 
 from collections.abc import Iterable
 
@@ -17,16 +17,18 @@ _OTHER_FEATURES = (
 
 
 def after_screen(screen: Screen) -> str:
+    """Return the line that ends a screen."""
     backtest = "backtest later dates than these, to see whether an agent makes money of it."
-    return f"Next: {_leak(screen) or _obstacle(screen) or backtest}"
+    return f"Next: {_step_for_leak(screen) or _step_if_nothing_pays(screen) or backtest}"
 
 
 def next_step(track: TrackRecord, result: Performance | None) -> str:
+    """Return the line that ends a summary."""
     return f"Next: {_step(track, result)}"
 
 
 def _step(track: TrackRecord, result: Performance | None) -> str:
-    screen = track.screen
+    """Return the step that the gravest finding calls for."""
     if track.doubts:
         return track.doubts[0].next_step
     if track.windows[-1].trade_when:  # only a bot's windows have their own
@@ -35,29 +37,38 @@ def _step(track: TrackRecord, result: Performance | None) -> str:
         )
     if not result:
         return "backtest a longer timerange."
-    if screen and (leak := _leak(screen)):
+    screen = track.screen
+    leak = _step_for_leak(screen) if screen else None
+    if leak:
         return leak
     if track.proven:
         return "run `freqai-ppo placebo` to rule out a leak, and then a dry-run."
     if not screen:
         return "run `freqai-ppo screen`, to see whether these features say anything."
-    earned = result.ungated.profit > 0
-    if not screen.found and earned and any(r.entry.significant for r in pooled(track, "indicator")):
+    has_earned = result.ungated.profit > 0
+    if has_earned and not screen.found and _has_helpful_indicator(track):
         return "run `freqai-ppo placebo`. A feature helps, though alone it says nothing."
-    return _obstacle(screen) or _with_signal(track, screen, earned=earned)
+    return _step_if_nothing_pays(screen) or _step_if_unproven(track, screen, has_earned=has_earned)
 
 
-def _leak(screen: Screen) -> str | None:
-    if suspects := [own for own in screen.found if abs(own.correlations[0]) >= _TOO_GOOD]:
-        return (
-            f"run `freqai-ppo placebo`. {_names(suspects[:1])} correlates "
-            f"{suspects[0].correlations[0]:+.2f} with the next candle, which on a real market "
-            "means that it holds a later one."
-        )
+def _has_helpful_indicator(track: TrackRecord) -> bool:
+    return any(result.entry.significant for result in pooled(track, "indicator"))
+
+
+def _step_for_leak(screen: Screen) -> str | None:
+    """Return a step if a column predicts the next candle better than a real market allows."""
+    for relation in screen.found:
+        correlation = relation.correlations[0]
+        if abs(correlation) >= _TOO_GOOD:
+            return (
+                f"run `freqai-ppo placebo`. {_names([relation])} correlates {correlation:+.2f} "
+                "with the next candle, which on a real market means that it holds a later one."
+            )
     return None
 
 
-def _obstacle(screen: Screen) -> str | None:
+def _step_if_nothing_pays(screen: Screen) -> str | None:
+    """Return a step if the screen has no column that could pay the fees."""
     if any(map(screen.pays, screen.relations)):
         return None
     if screen.found:
@@ -72,27 +83,32 @@ def _obstacle(screen: Screen) -> str | None:
             f"These show a Sharpe ratio from {screen.detectable_sharpe:.1f}, and real edges have 1 "
             f"or {_REAL_SHARPE}."
         )
-    if hints := [relation for relation in screen.relations if relation.hinted]:
+    hints = [relation for relation in screen.relations if relation.hinted]
+    if hints:
         return f"keep {_names(hints)}, of which the screen has a hint. Then {_OTHER_FEATURES}"
     return _OTHER_FEATURES
 
 
-def _with_signal(track: TrackRecord, screen: Screen, *, earned: bool) -> str:
-    """The screen finds what could pay, and no edge is proven."""
-    paying, record = list(filter(screen.pays, screen.relations)), track.windows[-1].record
-    names, lead = _names(paying), paying[0]
+def _step_if_unproven(track: TrackRecord, screen: Screen, *, has_earned: bool) -> str:
+    """Return the step where the screen has a column that could pay, and no edge is proven."""
+    paying = [relation for relation in screen.relations if screen.pays(relation)]
     used = {result.entry.feature for result in pooled(track, "indicator") if result.used_in}
-    uses_it = learned_something(track) and lead.indicator in used
-    if earned and uses_it:
+    if has_earned and learned_something(track) and paying[0].indicator in used:
         return (
-            f"gather more paper trades, from a longer timerange or a dry-run. The agents use "
-            f"{_names([lead])}, which is informative, and with no gate they gained."
+            "gather more paper trades, from a longer timerange or a dry-run. The agents use "
+            f"{_names(paying[:1])}, which is informative, and with no gate they gained."
         )
-    more = ['train_on to "whitelist"'] * (len(track.pairs) > 1 and not record.pairs)
-    more += ['history_days to "all"'] * (record.settings.get("history_days") != "all")
-    if more:
+
+    names = _names(paying)
+    record = track.windows[-1].record
+    settings = []
+    if len(track.pairs) > 1 and not record.pairs:
+        settings.append('train_on to "whitelist"')
+    if record.settings.get("history_days") != "all":
+        settings.append('history_days to "all"')
+    if settings:
         return (
-            f"give the agents more rows: set rl_config.{' and '.join(more)}. The screen finds "
+            f"give the agents more rows: set rl_config.{' and '.join(settings)}. The screen finds "
             f"{names}, and they made nothing of it."
         )
     if len(screen.found) < len(screen.relations) / 2:
@@ -107,4 +123,5 @@ def _with_signal(track: TrackRecord, screen: Screen, *, earned: bool) -> str:
 
 
 def _names(relations: Iterable[Relation]) -> str:
+    """Return the first few of these columns' indicators, each named once."""
     return listed(list(dict.fromkeys(relation.indicator for relation in relations)), 3)

@@ -1,90 +1,144 @@
-"""What the report shows, and in which order."""
+"""What the HTML report shows, and in which order."""
 
+import calendar
+from collections import Counter
 from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
 
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import Performance, performance
-from freqai_ppo.evaluation.track_record import TrackRecord, once
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.importance.engine import by_evidence
-from freqai_ppo.importance.pooled import kinds_of, pooled
+from freqai_ppo.importance.pooled import Pooled, kinds_of, pooled
 from freqai_ppo.report import figures, screen_text
 from freqai_ppo.report.gate_text import evidence_text, lost_sentence, proof_sentence
 from freqai_ppo.report.glossary import GLOSSARY
 from freqai_ppo.report.html import Card, Page, Section, Table
-from freqai_ppo.report.months import month_rows
 from freqai_ppo.report.next_step import next_step
-from freqai_ppo.report.ranking import POOLED, advice_of, pooled_rows
+from freqai_ppo.report.ranking import POOLED, advice_tips, advice_title, pooled_rows
 from freqai_ppo.report.result import beside_rows, booked_sentence, detail_sentences, mode_name
 from freqai_ppo.report.runs_text import origin_rows
-from freqai_ppo.report.summary import luck_lines, pair_rows, scope, verdict_rows
-from freqai_ppo.report.trade_chart import trade_chart
-from freqai_ppo.report.window_table import baseline_lines, verdict_sentence
-from freqai_ppo.text import count, moment, money, percent
+from freqai_ppo.report.summary import pair_rows, scope, verdict_rows, verdict_sentences
+from freqai_ppo.report.window_table import baseline_sentence, verdict_sentence
+from freqai_ppo.screening.screen import Screen
+from freqai_ppo.text import Rows, count, moment, money, percent
 
 TOP = 15  # bars in a figure, and rows of features
 _NOTABLE = 0.002  # of the balance: a difference from freqtrade that the page leads with
-_SCORE = 'Every agent is paper-traded, allowed or not. With trade_when "record", this decides.'
+_FEW_PAIRS = 4  # whose charts are all listed at the top level
 
 
 def track_page(track: TrackRecord) -> bytes:
+    """Return the report of a backtest or a bot, as one HTML file that needs no other."""
     result = performance(track)
-    sections = [*(_result(track, result) if result else ()), *_features(track)]
-    last = max(track.windows, key=lambda window: window.start).record
-    sections += _pairs(track)
+    latest = max(track.windows, key=lambda window: window.start).record
+
+    sections = []
     if result:
-        verdicts = [Table(verdict_rows(track, result), toned=True)], [figures.verdicts(track)]
-        sections.append(Section("Verdicts", luck_lines(track), *verdicts, folded=True))
-    if last.pairs:
-        sections.append(Section("The latest shared agent", parts=_agent(last), folded=True))
+        sections.append(_result_section(track, result))
+        sections.append(_months_section(track, result))
+        sections.append(_gate_section(track))
+        sections.append(_pairs_section(track, result))
+    sections.append(_importance_section(track))
+    if track.screen:
+        sections.append(_screen_section(track.screen))
+    sections += _advice_sections(track)
+    sections.append(_trades_section(track, result))
+    if result:
+        sections.append(_verdicts_section(track, result))
+    if latest.pairs:
+        parts = _agent_sections(latest)
+        sections.append(Section("The latest shared agent", parts=parts, folded=True))
     sections.append(Section("What made this run", terms=origin_rows(track), folded=True))
     sections.append(Section("Glossary", terms=list(GLOSSARY.items()), folded=True))
-    origin, cards = track.origin, _cards(track, result) if result else []
-    name = f"{origin.strategy}, run {track.label}" if origin.strategy else track.label
-    market = f"{last.timeframe} {last.trading_mode}"
+
+    origin = track.origin
+    market = f"{latest.timeframe} {latest.trading_mode}"
     about = [origin.note, mode_name(track.mode), market, scope(track, ", ")]
-    subtitle = " · ".join(filter(None, about))
-    return Page(
-        name,
-        subtitle,
-        cards,
-        _lead(track, result),
-        sections,
-        next_step(track, result).replace("`", ""),
-    ).html()
+    page = Page(
+        name=f"{origin.strategy}, run {track.label}" if origin.strategy else track.label,
+        subtitle=" · ".join(filter(None, about)),
+        cards=_cards(track, result) if result else [],
+        lead=_lead(track, result),
+        sections=sections,
+        next=next_step(track, result).replace("`", ""),
+    )
+    return page.html()
 
 
 def window_page(record: Record, top: int) -> bytes:
-    """It needs `plotly.min.js` beside it: one copy serves all of a pair's windows."""
+    """Return the HTML report of one training.
+
+    It needs `plotly.min.js` beside it: one copy serves all of a pair's windows.
+    """
     entries = [entry for entry in by_evidence(record.importance) if entry.reliance][:top]
-    note = "On the validation rows." if entries else "No feature changes a decision."
-    shown = [figures.importance(entries)] if entries else []
-    sections = [Section("Feature importance", [note], figures=shown), *_agent(record)]
-    lead, subtitle = (
-        [verdict_sentence(record.validation)],
-        f"trades from {moment(record.window.end)}",
+    importance = Section(
+        "Feature importance",
+        figures=[figures.importance(entries)] if entries else [],
+        lines=["On the validation rows." if entries else "No feature changes a decision."],
     )
-    return Page(record.title, subtitle, [], lead, sections).html(whole=False)
+    page = Page(
+        name=record.title,
+        subtitle=f"trades from {moment(record.window.end)}",
+        cards=[],
+        lead=[verdict_sentence(record.validation)],
+        sections=[importance, *_agent_sections(record)],
+    )
+    return page.html(whole=False)
+
+
+def month_rows(account: Account, until: datetime) -> Rows:
+    """Return a table of the wallet's return in each month. A flat month has a dash.
+
+    Years stand side by side, which a phone has room for.
+    """
+    gains = account.gains.iloc[1:]
+    worth_before = (account.worth - account.gains).iloc[1:]
+    # A gain is dated by the open that settles it, and was made in the candle before.
+    dates = pd.to_datetime(np.minimum(gains.index, int(until.timestamp())) - 1, unit="s")
+
+    def returns_by(*keys: pd.Index) -> dict:
+        return (
+            gains.groupby(list(keys)).sum() / worth_before.groupby(list(keys)).first()
+        ).to_dict()
+
+    def cell(value: float | None) -> str:
+        if value is None:
+            return ""
+        return f"{value:+.1%}" if value else "-"
+
+    by_month = returns_by(dates.year, dates.month)
+    by_year = returns_by(dates.year)
+    rows: Rows = [("month", *map(str, by_year))]
+    for month in sorted(set(dates.month)):
+        cells = (cell(by_month.get((year, month))) for year in by_year)
+        rows.append((calendar.month_abbr[month], *cells))
+    rows.append(("year", *map(cell, by_year.values())))
+    return rows
 
 
 def _cards(track: TrackRecord, result: Performance) -> list[Card]:
-    account, wallet = result.account, track.wallets[0]
-    traded = bool(len(account.trades))
+    """Return the headline figures."""
+    account = result.account
+    wallet = track.wallets[0]
+    has_traded = not account.trades.empty
     profit = f"{money(account.profit, wallet.balance)} {wallet.currency}"
-    others = (f"{own.profit / wallet.balance:+.1%}" for own in (result.ungated, result.holding))
+    holding = f"holding {result.holding.total_return:+.1%}"
+    pairs = count(account.trades["pair"].nunique(), "pair")
     return [
         _edge_card(track),
-        Card("Return", f"{account.profit / wallet.balance:+.2%}" if traded else "0%", profit),
-        Card("On paper, no gate", next(others), f"holding {next(others)}"),
-        Card("Sharpe ratio", f"{result.sharpe:.2f}" if traded else "none", "as in freqtrade"),
+        Card("Return", f"{account.total_return:+.2%}" if has_traded else "0%", profit),
+        Card("On paper, no gate", f"{result.ungated.total_return:+.1%}", holding),
+        Card("Sharpe ratio", f"{result.sharpe:.2f}" if has_traded else "none", "as in freqtrade"),
         Card("Drawdown", f"{result.drawdown:.1%}", f"{account.drawdown:.1%} with open trades"),
-        Card(
-            "Trades",
-            f"{len(account.trades):,}",
-            f"in {count(account.trades['pair'].nunique(), 'pair')}",
-        ),
+        Card("Trades", f"{len(account.trades):,}", f"in {pairs}"),
     ]
 
 
@@ -97,122 +151,162 @@ def _edge_card(track: TrackRecord) -> Card:
 
 
 def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
-    """Only what must be read before the figures are believed."""
+    """Return only the sentences that must be read before the figures are believed."""
+    wallet = track.wallets[0]
     lines = track.all_caveats if result else ["Too few candles have been traded."]
-    booked, balance = track.booked, track.wallets[0].balance
-    if result and booked and abs(booked.profit - result.account.profit) > _NOTABLE * balance:
-        lines.append(booked_sentence(booked, track.wallets[0]))
-    return [*lines, *([lost_sentence(track)] if track.lost else [])]
+    if result and track.booked:
+        gap = track.booked.profit - result.account.profit
+        if abs(gap) > _NOTABLE * wallet.balance:
+            lines.append(booked_sentence(track.booked, wallet))
+    if track.lost:
+        lines.append(lost_sentence(track))
+    return lines
 
 
-def _result(track: TrackRecord, result: Performance) -> list[Section]:
-    wallet, beside = track.wallets[0], Table(beside_rows(track, result), toned=True)
+def _result_section(track: TrackRecord, result: Performance) -> Section:
+    wallet = track.wallets[0]
     details = detail_sentences(track, result)
-    details += [booked_sentence(track.booked, wallet)] if track.booked else []
-    accounts = {"As traded": result.account, "With no gate": result.ungated}
-    if result.account.gains.equals(result.ungated.gains):
-        del accounts["With no gate"]
-    until = max(window.until for window in track.windows)
-    months = [Table(month_rows(own, until), name, toned=True) for name, own in accounts.items()]
-    luck = [Section("Costs and intervals", details, folded=True)] * bool(details)
-    lines, scores = [proof_sentence(track), _SCORE], [figures.scores(track.gate)]
-    return [
-        Section("Result", (), [beside], [figures.equity(result, wallet.currency)], parts=luck),
-        Section("Months", tables=months),
-        Section("Track record", lines, figures=scores, folded=track.trade_when != RECORD),
-        Section(
-            "Pairs",
-            tables=[Table(pair_rows(track, result), toned=True)],
-            folded=len(track.pairs) > TOP,
-        ),
-    ]
+    if track.booked:
+        details.append(booked_sentence(track.booked, wallet))
+    return Section(
+        "Result",
+        figures=[figures.equity(result, wallet.currency)],
+        tables=[Table(beside_rows(track, result), toned=True)],
+        parts=[Section("Costs and intervals", lines=details, folded=True)] if details else [],
+    )
 
 
-@once
-def _features(track: TrackRecord) -> list[Section]:
-    kinds = [_importance(track, kind) for kind in kinds_of(track)]
-    main = next((s for s in kinds if not s.folded), None)
-    others = [section for section in kinds if section is not main]
-    if names := [r.entry.feature for r in pooled(track, "indicator") if r.entry.reliance][:TOP]:
-        caption = "The share of decisions that each indicator changes, in each window."
-        heat = [figures.over_time(track, names)]
-        others.insert(0, Section("Importance over time", [caption], figures=heat, folded=True))
-    sections = [
-        replace(main or Section("Importance", ["None has been measured yet."]), parts=others)
-    ]
-    if screen := track.screen:
-        rows = (
-            screen_text.horizon_rows(screen, "indicator"),
-            screen_text.year_rows(screen, "indicator"),
+def _months_section(track: TrackRecord, result: Performance) -> Section:
+    tables = [Table(month_rows(result.account, track.until), "As traded", toned=True)]
+    if not result.account.gains.equals(result.ungated.gains):
+        tables.append(Table(month_rows(result.ungated, track.until), "With no gate", toned=True))
+    return Section("Months", tables=tables)
+
+
+def _gate_section(track: TrackRecord) -> Section:
+    note = 'Every agent is paper-traded, allowed or not. With trade_when "record", this decides.'
+    return Section(
+        "Track record",
+        figures=[figures.scores(track.gate)],
+        lines=[proof_sentence(track), note],
+        folded=track.trade_when != RECORD,
+    )
+
+
+def _pairs_section(track: TrackRecord, result: Performance) -> Section:
+    table = Table(pair_rows(track, result), toned=True)
+    return Section("Pairs", tables=[table], folded=len(track.pairs) > TOP)
+
+
+def _importance_section(track: TrackRecord) -> Section:
+    """Return the importance by indicator, with that over time and by other kinds folded inside."""
+    rankings = {kind: pooled(track, kind) for kind in kinds_of(track)}
+    by_kind = {kind: _ranking_section(track, kind, results) for kind, results in rankings.items()}
+    main = by_kind.pop("indicator", Section("Importance", lines=["None has been measured yet."]))
+    parts = list(by_kind.values())
+
+    indicators = [result.entry for result in rankings.get("indicator", [])]
+    names = [entry.feature for entry in indicators if entry.reliance][:TOP]
+    if names:
+        over_time = Section(
+            "Importance over time",
+            figures=[figures.over_time(track, names)],
+            lines=["The share of decisions that each indicator changes, in each window."],
+            folded=True,
         )
-        captions = "Correlation with the return over the next", "At its strongest horizon, by year"
-        tables = [Table(own[: TOP + 1], c) for own, c in zip(rows, captions, strict=True)]
-        lines = [screen_text.method(screen)]
-        intro = f"{screen_text.answer(screen)} It read {screen_text.title(screen, ', ')}."
-        sections.append(
-            Section("Screen: the features with no agent", lines, tables, intro=intro, folded=True)
-        )
-    title, tips = advice_of(track, most=1000)
-    if lines := [*[title] * bool(tips), *tips, *track.checks]:
-        sections.append(Section("Advice", lines, folded=not tips))
-    return sections
+        parts.insert(0, over_time)
+    return replace(main, parts=parts)
 
 
-def _importance(track: TrackRecord, kind: str) -> Section:
-    entries = [result.entry for result in pooled(track, kind) if result.entry.reliance][:TOP]
-    rows = pooled_rows(track, kind, TOP, lambda share: f"{share:.0%}")
+def _ranking_section(track: TrackRecord, kind: str, results: list[Pooled]) -> Section:
+    entries = [result.entry for result in results if result.entry.reliance][:TOP]
+    rows = pooled_rows(track, kind, results, TOP, lambda share: f"{share:.0%}")
     note = f"Measured {POOLED}. Intervals allow for the number of features. Green helps."
     return Section(
         f"Importance by {kind}",
-        [note if entries else "No feature changed a decision."],
-        [Table(rows)] * (len(rows) > 1),
-        [figures.importance(entries)] if entries else [],
+        figures=[figures.importance(entries)] if entries else [],
+        tables=[Table(rows)] if len(rows) > 1 else [],
+        lines=[note if entries else "No feature changed a decision."],
         folded=kind != "indicator",
     )
 
 
-@once
-def _pairs(track: TrackRecord) -> list[Section]:
-    """The pair with most trades comes first. One that made none shows its paper trades."""
-    result = performance(track)
-    made = result.account.trades["pair"].value_counts() if result else {}
-    paper = result.ungated.trades["pair"].value_counts() if result else {}
-    on_paper = ungated(track)
+def _screen_section(screen: Screen) -> Section:
+    by_horizon = screen_text.horizon_rows(screen, "indicator", TOP)
+    by_year = screen_text.year_rows(screen, "indicator", TOP)
+    return Section(
+        "Screen: the features with no agent",
+        intro=f"{screen_text.answer(screen)} It read {screen_text.title(screen, ', ')}.",
+        tables=[
+            Table(by_horizon, "Correlation with the return over the next"),
+            Table(by_year, "At its strongest horizon, by year"),
+        ],
+        lines=[screen_text.method(screen)],
+        folded=True,
+    )
+
+
+def _advice_sections(track: TrackRecord) -> list[Section]:
+    """Return a section of what to delete and what the feature checks said, if there is any."""
+    tips = advice_tips(track, most=1000)
+    if tips:
+        return [Section("Advice", lines=[advice_title(track), *tips, *track.checks])]
+    if track.checks:
+        return [Section("Advice", lines=track.checks, folded=True)]
+    return []
+
+
+def _trades_section(track: TrackRecord, result: Performance | None) -> Section:
+    """Return each pair's chart, most trades first. A pair that made none shows its paper trades."""
+    made = Counter(result.account.trades["pair"] if result else [])
+    on_paper = Counter(result.ungated.trades["pair"] if result else [])
+    paper_only = on_paper.keys() - made.keys()
+    paper_stretches = ungated(track) if paper_only else []
+
     sections: list[Section] = []
-    for pair in sorted(track.pairs, key=lambda p: (-made.get(p, 0), -paper.get(p, 0))):
-        real = pair in made or pair not in paper
-        parts = [part for part in (track.stretches if real else on_paper) if part.pair == pair]
+    for pair in sorted(track.pairs, key=lambda pair: (-made[pair], -on_paper[pair])):
+        if pair in paper_only:
+            heading = f"{pair}: {on_paper[pair]} on paper only"
+            stretches = [stretch for stretch in paper_stretches if stretch.pair == pair]
+        else:
+            heading = f"{pair}: {count(made[pair], 'trade')}"
+            stretches = [stretch for stretch in track.stretches if stretch.pair == pair]
         windows = [window for window in track.windows if window.record.pair == pair]
+        chart = [figures.trades(stretches, windows)] if stretches else []
         latest = max(windows, key=lambda window: window.start).record
-        agent = [] if latest.pairs else _agent(latest)  # a shared one has a section of its own
-        trades = count(made.get(pair, 0), "trade") if real else f"{paper[pair]} on paper only"
-        sections.append(
-            Section(
-                f"{pair}: {trades}",
-                figures=[trade_chart(parts, windows)] if parts else [],
-                parts=[Section("Its latest agent", parts=agent, folded=True)] * bool(agent),
-                folded=bool(sections),
-            )
-        )
+        parts = []
+        if not latest.pairs:  # a shared agent has a section of its own
+            parts.append(Section("Its latest agent", parts=_agent_sections(latest), folded=True))
+        sections.append(Section(heading, figures=chart, parts=parts, folded=len(sections) > 0))
+
+    if len(sections) > _FEW_PAIRS:
+        first, *others = sections
+        sections = [first, Section(count(len(others), "other pair"), parts=others, folded=True)]
     note = "Point at an entry or an exit, to see the features that decided it."
-    others = [Section(count(len(sections) - 1, "other pair"), parts=sections[1:], folded=True)]
-    return [
-        Section(
-            "Trades", intro=note, parts=sections if len(sections) <= 4 else sections[:1] + others
-        )
-    ]
+    return Section("Trades", intro=note, parts=sections)
 
 
-def _agent(record: Record) -> list[Section]:
+def _verdicts_section(track: TrackRecord, result: Performance) -> Section:
+    return Section(
+        "Verdicts",
+        figures=[figures.verdicts(track)],
+        tables=[Table(verdict_rows(track, result), toned=True)],
+        lines=verdict_sentences(track),
+        folded=True,
+    )
+
+
+def _agent_sections(record: Record) -> list[Section]:
+    """Return the sections on one agent: its training, and its response to its leading features."""
     result = record.validation
     lines = [
         f"{verdict_sentence(result)} Validation {percent(result.log_return)}, luck alone "
         f"{percent(result.luck)}. It trades from {moment(record.window.end)}."
     ]
     if record.baseline:
-        lines.append(" ".join(map(str.strip, baseline_lines(record, record.baseline))))
-    sections = [Section("Its training", lines, figures=[figures.learning(record)])]
+        lines.append(baseline_sentence(record, record.baseline))
+    sections = [Section("Its training", figures=[figures.learning(record)], lines=lines)]
     if record.responses:
         note = "The mean position that it takes from flat, with one feature held at each reading."
-        sections.append(Section("Its response", [note], figures=figures.responses(record)))
+        sections.append(Section("Its response", figures=figures.responses(record), lines=[note]))
     return sections

@@ -1,137 +1,198 @@
 """What made a run, what differs between two, and a list of them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
+from freqai_ppo.agent.record import Record
 from freqai_ppo.evaluation.origin import Origin, flattened
 from freqai_ppo.evaluation.performance import Headline
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.text import Rows, columns, listed, moment, when
 
-Listed = tuple[str, Origin, Headline | None]  # with its identifier
+Listed = tuple[str, Origin, Headline | None]  # a run's identifier, and no headline if it is damaged
 
+_ANY_NUMBER = 10**6  # of slots: from here on, they stand for no limit
 # Parts of a fingerprint that no setting shows
 _HIDDEN = ("the reward", "the model's fit or callbacks", "the learner")
 
 
 def origin_rows(track: TrackRecord) -> Rows:
-    facts = {
+    """Return the name and value of each fact and setting that made a run."""
+    values = {
         "run": track.label,
         "note": track.origin.note,
         **_facts(track),
         "pairs": ", ".join(track.pairs),
     }
     if track.origin.made:
-        facts["made"] = f"{when(track.origin.made)} UTC"
-    settings = {key: _shown(value) for key, value in _settings(track).items()}
-    return [(name, value) for name, value in (facts | settings).items() if value]
+        values["made"] = f"{when(track.origin.made)} UTC"
+    values |= _settings(track, as_written=True)
+    return [(name, value) for name, value in values.items() if value]
 
 
 def differences(first: TrackRecord, second: TrackRecord) -> list[str]:
-    """From the first to the second."""
-    both, found = (first, second), []
-    alike = bool(first.origin.strategy) == bool(second.origin.strategy)  # in what was stored
-    old, new = (
-        _facts(each) | {k: _shown(v) for k, v in _settings(each, written=alike).items()}
-        for each in both
-    )
-    for name in old | new:
-        if old.get(name) != new.get(name) and (alike or (old.get(name) and new.get(name))):
-            found.append(f"{name}: {old.get(name) or 'unset'} -> {new.get(name) or 'unset'}")
-    found += _changed("pairs", first.pairs, second.pairs)
-    indicators = list(_changed("indicators", *(_features(each, "indicator") for each in both)))
-    features = indicators or list(_changed("columns", *(_features(e, "column") for e in both)))
-    found += [*features, *_hidden(first, second, values=not features)]
-    sources = first.origin.source, second.origin.source
-    if first.origin.strategy == second.origin.strategy and sources[0] != sources[1]:
-        found.append("the strategy's file was edited")
-    return found
+    """Return a line for each thing that changed from the first run to the second."""
+    changes = _changed_settings(first, second)
+    changes += _changed_names("pairs", first.pairs, second.pairs)
+    features = _changed_features(first, second)
+    changes += features
+    changes += _changed_fingerprints(first, second, same_features=not features)
+    is_same_strategy = first.origin.strategy == second.origin.strategy
+    if is_same_strategy and first.origin.source != second.origin.source:
+        changes.append("the strategy's file was edited")
+    return changes
 
 
 def runs_text(runs: Sequence[Listed]) -> str:
-    head = ("run", "made", "strategy", "pairs", "dates", "trades", "return", "no gate", "edge")
-    rows: Rows = [(*head, "note" * any(origin.note for _, origin, _ in runs))]
-    for identifier, origin, own in runs:
-        figures: tuple[str, ...] = ("", "damaged", "", "", "", "")
-        if own:
-            dates = "-".join(f"{_date(time):%Y%m%d}" for time in (own.start, own.end))
-            returns = f"{own.as_traded:+.1%}", f"{own.no_gate:+.1%}"
-            proven = own.doubt.upper() or ("proven" if own.proven else "not shown")
-            figures = (str(own.pairs), dates, str(own.trades), *returns, proven)
+    """Return the table that `freqai-ppo runs` prints."""
+    note = "note" if any(origin.note for _, origin, _ in runs) else ""
+    rows: Rows = [
+        ("run", "made", "strategy", "pairs", "dates", "trades", "return", "no gate", "edge", note)
+    ]
+    for identifier, origin, headline in runs:
         made = f"{_date(origin.made):%m-%d %H:%M}" if origin.made else ""
+        figures = _headline_cells(headline) if headline else ("", "damaged", "", "", "", "")
         rows.append((f"{identifier}@{origin.number}", made, origin.strategy, *figures, origin.note))
     return "\n".join(columns(rows, "<<<><>>><<"))
 
 
 def runs_json(runs: Sequence[Listed]) -> dict[str, Any]:
-    def entry(identifier: str, origin: Origin, own: Headline | None) -> dict[str, Any]:
-        found = {"run": f"{identifier}@{origin.number}", "damaged": not own, **asdict(origin)}
-        found |= asdict(own) if own else {}
-        times = (key for key in ("made", "start", "end") if key in found)
-        return found | {k: _date(t).isoformat() if (t := found[k]) else None for k in times}  # type: ignore[arg-type]
+    """Return what `freqai-ppo runs --format json` prints."""
+    entries = []
+    for identifier, origin, headline in runs:
+        entry = {"run": f"{identifier}@{origin.number}", "damaged": not headline, **asdict(origin)}
+        entry["made"] = _date(origin.made).isoformat() if origin.made else None
+        if headline:
+            entry |= asdict(headline)
+            entry["start"] = _date(headline.start).isoformat()
+            entry["end"] = _date(headline.end).isoformat()
+        entries.append(entry)
+    return {"version": 1, "runs": entries}
 
-    return {"version": 1, "runs": [entry(*run) for run in runs]}
+
+def _headline_cells(headline: Headline) -> tuple[str, ...]:
+    edge = "proven" if headline.proven else "not shown"
+    return (
+        str(headline.pairs),
+        f"{_date(headline.start):%Y%m%d}-{_date(headline.end):%Y%m%d}",
+        str(headline.trades),
+        f"{headline.as_traded:+.1%}",
+        f"{headline.no_gate:+.1%}",
+        headline.doubt.upper() or edge,
+    )
 
 
 def _facts(track: TrackRecord) -> dict[str, str]:
-    record, wallet, windows = track.windows[-1].record, track.wallets[-1], track.windows
-    dates = min(window.start for window in windows), max(window.until for window in windows)
+    """Return what made a run, apart from the settings of the `freqai` block."""
+    record = track.windows[-1].record
+    wallet = track.wallets[-1]
 
-    def cost(name: str) -> str:
-        values = {getattr(window.record.costs, name) for window in windows} - {None}
+    def costs(name: str) -> str:
+        values = {getattr(window.record.costs, name) for window in track.windows} - {None}
         return listed([np.format_float_positional(value, trim="-") for value in sorted(values)])
 
     return {
         "strategy": track.origin.strategy,
         "model": track.origin.model,
-        "dates": " to ".join(map(moment, dates)),
+        "dates": f"{moment(track.start)} to {moment(track.until)}",
         "timeframe": record.timeframe,
         "trading_mode": record.trading_mode,
-        **{name: cost(name) for name in ("fee", "leverage", "stoploss")},
+        "fee": costs("fee"),
+        "leverage": costs("leverage"),
+        "stoploss": costs("stoploss"),
         "wallet": f"{wallet.balance:,.10g} {wallet.currency}",
         "stake_amount": f"{wallet.stake:,.10g}" if wallet.stake else "unlimited",
-        "max_open_trades": str(wallet.slots) if wallet.slots < 10**6 else "any",
+        "max_open_trades": str(wallet.slots) if wallet.slots < _ANY_NUMBER else "any",
     }
 
 
-def _settings(track: TrackRecord, *, written: bool = True) -> dict[str, Any]:
-    """As written; or for a bot, or an older run, as its agents were trained."""
-    if written and track.origin.strategy:
-        return dict(track.origin.settings)
-    trained = {k: v for k, v in track.windows[-1].record.settings.items() if k != "tuned"}
-    return {k: v for k, v in flattened(trained) if v} | {"trade_when": track.trade_when}
+def _settings(track: TrackRecord, *, as_written: bool) -> dict[str, str]:
+    """Return a run's settings as JSON text, by dotted key: as written, or as its agents had them.
+
+    A bot's track record and an old stored run have only the latter.
+    """
+    if as_written and track.origin.strategy:
+        settings = dict(track.origin.settings)
+    else:
+        trained = dict(track.windows[-1].record.settings)
+        trained.pop("tuned", None)
+        settings = {key: value for key, value in flattened(trained) if value}
+        settings["trade_when"] = track.trade_when
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items()}
 
 
-def _features(track: TrackRecord, kind: str) -> list[str]:
-    return sorted({entry.feature for w in track.windows for entry in w.groups.get(kind, [])})
+def _changed_settings(first: TrackRecord, second: TrackRecord) -> list[str]:
+    """Return a line for each fact or setting that differs."""
+    # Where only one run has stored its origin, what the other lacks is unknown, and not unset.
+    stored_alike = bool(first.origin.strategy) == bool(second.origin.strategy)
+    old = _facts(first) | _settings(first, as_written=stored_alike)
+    new = _facts(second) | _settings(second, as_written=stored_alike)
+    changes = []
+    for name in old | new:
+        before = old.get(name)
+        after = new.get(name)
+        if before != after and (stored_alike or (before and after)):
+            changes.append(f"{name}: {before or 'unset'} -> {after or 'unset'}")
+    return changes
 
 
-def _changed(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
-    for verb, own, other in (("added", new, set(old)), ("removed", old, set(new))):
-        if only := [each for each in own if each not in other]:
-            yield f"{name} {verb}: {listed(only, 8)}"
+def _changed_features(first: TrackRecord, second: TrackRecord) -> list[str]:
+    """Name the indicators that were added or removed; or if there are none, the columns."""
+
+    def names(track: TrackRecord, kind: str) -> list[str]:
+        entries = (entry for window in track.windows for entry in window.groups.get(kind, []))
+        return sorted({entry.feature for entry in entries})
+
+    for kind in ("indicator", "column"):
+        changes = _changed_names(f"{kind}s", names(first, kind), names(second, kind))
+        if changes:
+            return changes
+    return []
 
 
-def _hidden(first: TrackRecord, second: TrackRecord, *, values: bool) -> Iterator[str]:
-    """What only the fingerprints show. Rows can be told apart only where both had the same."""
-    old, new = ({(w.record.owner, w.start): w.record for w in t.windows} for t in (first, second))
-    key = min(old.keys() & new.keys(), default=None)
-    a, b = (own[key] if key else next(iter(own.values())) for own in (old, new))
-    names = list(_HIDDEN)
-    if key and a.window == b.window and a.pairs.keys() == b.pairs.keys():
-        names += ["the candles", "the feature values"][: 1 + values]
-    for name in names:
-        if a.fingerprint_parts.get(name) != b.fingerprint_parts.get(name):
-            yield f"{name} changed"
+def _changed_names(noun: str, old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """Return a line for the names that were added, and one for those that were removed."""
+    kept = set(old) & set(new)
+    added = [name for name in new if name not in kept]
+    removed = [name for name in old if name not in kept]
+    changes = []
+    if added:
+        changes.append(f"{noun} added: {listed(added, 8)}")
+    if removed:
+        changes.append(f"{noun} removed: {listed(removed, 8)}")
+    return changes
 
 
-def _shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _changed_fingerprints(
+    first: TrackRecord, second: TrackRecord, *, same_features: bool
+) -> list[str]:
+    """Name the changes that only the agents' fingerprints show."""
+
+    def records(track: TrackRecord) -> dict[tuple[str, datetime], Record]:
+        return {(window.record.owner, window.start): window.record for window in track.windows}
+
+    old_records = records(first)
+    new_records = records(second)
+    shared = min(old_records.keys() & new_records.keys(), default=None)
+    old = old_records[shared] if shared else first.windows[0].record
+    new = new_records[shared] if shared else second.windows[0].record
+
+    parts = list(_HIDDEN)
+    # The rows' digests say something only if both agents learnt from the same dates and pairs.
+    if shared and old.window == new.window and old.pairs.keys() == new.pairs.keys():
+        parts.append("the candles")
+        if same_features:
+            parts.append("the feature values")
+    return [
+        f"{part} changed"
+        for part in parts
+        if old.fingerprint_parts.get(part) != new.fingerprint_parts.get(part)
+    ]
 
 
 def _date(time: int) -> datetime:

@@ -12,40 +12,45 @@ from freqai_ppo.text import Rows, block, columns, count, day, listed, wrapped
 
 
 def screen_text(screen: Screen, kind: str, top: int | None) -> str:
-    tables = [
-        horizon_rows(screen, kind)[: top and top + 1],
-        year_rows(screen, kind)[: top and top + 1],
-    ]
+    """Return what `freqai-ppo screen` prints, for the top groups of this kind."""
+    by_horizon = horizon_rows(screen, kind, top)
+    by_year = year_rows(screen, kind, top)
+    left_out = len(screen.strongest(kind)) - len(by_horizon[1:])
+
     lines = [*wrapped(answer(screen)), "", "Correlation with the return over the next:"]
-    lines += columns(tables[0], "<<" + ">" * (len(screen.horizons) + 1) + "<")
-    if (rest := len(screen.strongest(kind)) - len(tables[0]) + 1) > 0:
-        lines.append(f"{rest} weaker ones are left out. --by {kind} lists all.")
+    lines += columns(by_horizon, "<<" + ">" * (len(screen.horizons) + 1) + "<")
+    if left_out:
+        lines.append(f"{left_out} weaker ones are left out. --by {kind} lists all.")
     lines += ["", "At its strongest horizon, by year:"]
-    lines += columns(tables[1], "<" + ">" * (len(tables[1][0]) - 1))
+    lines += columns(by_year, "<" + ">" * (len(by_year[0]) - 1))
     lines += ["", *wrapped(method(screen)), "", *wrapped(after_screen(screen))]
     return block(f"Screen  {title(screen)}", lines)
 
 
 def title(screen: Screen, between: str = "  ") -> str:
+    """Return the screen's numbers of pairs and columns, and its dates."""
     sizes = f"{count(screen.pairs, 'pair')}, {count(len(screen.relations), 'column')}"
     return f"{sizes}{between}{day(screen.start)} to {day(screen.end)}"
 
 
 def answer(screen: Screen) -> str:
-    if found := screen.found:
-        names = listed(list(dict.fromkeys(relation.indicator for relation in found)))
-        paying = sum(map(screen.pays, found))
+    """Say which indicators are related to later returns, or how strong one would have to be."""
+    relations = screen.found
+    if not relations:
         return (
-            f"FOUND: {count(len(found), 'column')} related to later returns, of {names}. "
-            f"{paying or 'None'} of them could pay a fee of {screen.fee:.3%}."
+            "NOTHING FOUND: no column is related to later returns by more than luck. These candles "
+            f"would show one that gives a yearly Sharpe ratio of {screen.detectable_sharpe:.1f}."
         )
+    names = listed(list(dict.fromkeys(relation.indicator for relation in relations)))
+    paying = sum(map(screen.pays, relations))
     return (
-        "NOTHING FOUND: no column is related to later returns by more than luck. These candles "
-        f"would show one that gives a yearly Sharpe ratio of {screen.detectable_sharpe:.1f}."
+        f"FOUND: {count(len(relations), 'column')} related to later returns, of {names}. "
+        f"{paying or 'None'} of them could pay a fee of {screen.fee:.3%}."
     )
 
 
 def method(screen: Screen) -> str:
+    """Say how to read the p-values, and what a screen cannot see."""
     tests = len(screen.relations) * len(screen.horizons)
     return (
         f"p allows for all {tests:,} columns and horizons, and must be {FOUND_AT} or less. A hint "
@@ -54,67 +59,82 @@ def method(screen: Screen) -> str:
     )
 
 
-def horizon_rows(screen: Screen, kind: str) -> Rows:
-    spans = [span(screen, horizon) for horizon in screen.horizons]
-    rows: Rows = [(kind, "strongest" * (kind != "column"), *spans, "p", "reading")]
-    for name, own in screen.strongest(kind).items():
-        detail = {"column": "", "indicator": own.detail}.get(kind, own.indicator)
-        figures = map(_correlation, own.correlations)
-        rows.append((name, detail, *figures, _p(own), reading(screen, own)))
+def horizon_rows(screen: Screen, kind: str, top: int | None) -> Rows:
+    """Return a table of the top groups' correlations at each horizon."""
+    spans = [_span(screen, horizon) for horizon in screen.horizons]
+    rows: Rows = [(kind, "" if kind == "column" else "strongest", *spans, "p", "reading")]
+    for name, relation in list(screen.strongest(kind).items())[:top]:
+        strongest = {"column": "", "indicator": relation.detail}.get(kind, relation.indicator)
+        correlations = map(_correlation_text, relation.correlations)
+        rows.append((name, strongest, *correlations, _p_text(relation), _reading(screen, relation)))
     return rows
 
 
-def year_rows(screen: Screen, kind: str) -> Rows:
+def year_rows(screen: Screen, kind: str, top: int | None) -> Rows:
+    """Return a table of the top groups' correlations in each year, at their strongest horizon."""
     rows: Rows = [(kind, "over", *map(str, screen.years), "alike", "break-even fee")]
-    for name, own in screen.strongest(kind).items():
-        years, alike = map(_correlation, own.by_year), "{}/{}".format(*own.years_alike)
+    for name, relation in list(screen.strongest(kind).items())[:top]:
+        correlations = map(_correlation_text, relation.by_year)
+        alike, years = relation.years_alike
         # What luck has earned pays for nothing.
-        fee = f"{own.break_even_fee:.3%}" if own.hinted else ""
-        rows.append((name, span(screen, own.horizon), *years, alike, fee))
+        fee = f"{relation.break_even_fee:.3%}" if relation.hinted else ""
+        rows.append((name, _span(screen, relation.horizon), *correlations, f"{alike}/{years}", fee))
     return rows
 
 
-def reading(screen: Screen, relation: Relation) -> str:
+def screen_entries(screen: Screen, kind: str) -> list[dict[str, Any]]:
+    """Return a row for each group of this kind, for JSON, CSV and pandas."""
+    entries = []
+    for name, relation in screen.strongest(kind).items():
+        alike, years = relation.years_alike
+        entry = {
+            "kind": kind,
+            "feature": name,
+            "column": relation.column,
+            "horizon": relation.horizon,
+            "score": relation.score,
+            "p_value": relation.p_value,
+            "informative": relation.found,
+            "break_even_fee": relation.break_even_fee,
+            "pays_fees": screen.pays(relation),
+            "years_alike": alike,
+            "years": years,
+        }
+        for horizon, correlation in zip(screen.horizons, relation.correlations, strict=True):
+            entry[f"correlation_{horizon}"] = correlation
+        for year, yearly in zip(screen.years, relation.by_year, strict=True):
+            entry[f"year_{year}"] = yearly
+        entries.append(entry)
+    return entries
+
+
+def screen_json(screen: Screen, entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return what `freqai-ppo screen --format json` prints, around these entries."""
+    about = asdict(screen)
+    del about["relations"]
+    about["start"] = datetime.fromtimestamp(screen.start, UTC).isoformat()
+    about["end"] = datetime.fromtimestamp(screen.end, UTC).isoformat()
+    return {"version": 1, **about, "features": entries, "next": after_screen(screen)}
+
+
+def _reading(screen: Screen, relation: Relation) -> str:
+    """Sum a relation up in a word or three."""
     if relation.found:
         return "informative" if screen.pays(relation) else "informative, below fees"
     return "a hint" if relation.hinted else "noise"
 
 
-def span(screen: Screen, horizon: int) -> str:
+def _span(screen: Screen, horizon: int) -> str:
+    """Return a number of candles as a length of time, such as "4d"."""
     return timeframe_name(horizon * screen.candle_seconds)
 
 
-def screen_entries(screen: Screen, kind: str) -> list[dict[str, Any]]:
-    """For JSON, CSV and pandas."""
-    return [
-        {
-            "kind": kind,
-            "feature": name,
-            **{key: getattr(own, key) for key in ("column", "horizon", "score", "p_value")},
-            "informative": own.found,
-            "break_even_fee": own.break_even_fee,
-            "pays_fees": screen.pays(own),
-            **dict(zip(("years_alike", "years"), own.years_alike, strict=True)),
-            **{
-                f"correlation_{h}": c
-                for h, c in zip(screen.horizons, own.correlations, strict=True)
-            },
-            **{f"year_{year}": c for year, c in zip(screen.years, own.by_year, strict=True)},
-        }
-        for name, own in screen.strongest(kind).items()
-    ]
+def _correlation_text(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{round(value, 3) + 0.0:+.3f}"  # the sum turns -0.0 into 0.0
 
 
-def screen_json(screen: Screen, entries: list[dict[str, Any]]) -> dict[str, Any]:
-    about = {key: value for key, value in asdict(screen).items() if key != "relations"}
-    about |= {k: datetime.fromtimestamp(about[k], UTC).isoformat() for k in ("start", "end")}
-    return {"version": 1, **about, "features": entries, "next": after_screen(screen)}
-
-
-def _correlation(value: float | None) -> str:
-    return "" if value is None else f"{round(value, 3) + 0.0:+.3f}"
-
-
-def _p(relation: Relation) -> str:
-    """Rounded up, so that none seems to pass that does not."""
+def _p_text(relation: Relation) -> str:
+    """Return the p-value rounded up, so that none seems to pass that does not."""
     return f"{math.ceil(1000 * relation.p_value) / 1000:.3f}"

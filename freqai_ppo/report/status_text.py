@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.activity import Decision, Fill, Status
 from freqai_ppo.evaluation.drift_from_backtest import (
     LEAST_FILLS,
-    Course,
+    BotResult,
     Slippage,
     courses,
     slippage_of,
@@ -24,13 +24,15 @@ from freqai_ppo.report.reason_text import SIDES, reason_lines
 from freqai_ppo.report.result import mode_name
 from freqai_ppo.text import Rows, block, columns, count, duration, money, printable, when, wrapped
 
-_NAMES = {"as_traded": "as traded", "no_gate": "with no gate"}
+_RESULT_NAMES = {"as_traded": "as traded", "no_gate": "with no gate"}
 _MOST_SLIPPAGE = 0.05  # that the setting takes
+_SLIPPAGE_DIGITS = 5  # to which one is advised
+_LEAST_PATIENCE = 120  # seconds that a bot may take over a candle before it counts as missed
 
 
 @dataclass(frozen=True)
 class Standing:
-    """Of a bot, at one moment."""
+    """All that is known of a bot at one moment."""
 
     name: str
     status: Status
@@ -43,169 +45,208 @@ class Standing:
     rehearsal: bool = False
 
     @cached_property
-    def courses(self) -> dict[str, Course]:
+    def results(self) -> dict[str, BotResult]:
+        """Its result as traded and with no gate, each beside its backtest's range."""
         return courses(self.track, self.backtest) if self.track else {}
 
     @cached_property
     def slippage(self) -> Slippage | None:
+        """Its fills against the opens that the ledger assumes, once an order followed a signal."""
         return slippage_of(self.fills, self.track) if self.track else None
 
 
 def state_of(status: Status, now: float) -> str:
-    """A kill leaves no word, so it shows only once a candle has been missed."""
-    step = seconds_of(status.timeframe)
+    """Return whether a bot is "running", "stopped" or "silent".
+
+    A kill leaves no word, so it shows only once a candle has been missed.
+    """
     if status.stopped:
         return "stopped"
-    last = max((own.candle + step for own in status.decisions), default=status.written)
-    return "silent" if now > last + step + max(step / 4, 120) else "running"
+    step = seconds_of(status.timeframe)
+    decided = max((decision.candle + step for decision in status.decisions), default=status.written)
+    patience = max(step / 4, _LEAST_PATIENCE)
+    return "silent" if now > decided + step + patience else "running"
 
 
 def status_text(bot: Standing) -> str:
-    status, state = bot.status, state_of(bot.status, bot.now)
-    kind = "REHEARSAL" if bot.rehearsal else mode_name(status.mode)
-    ago = duration(max(bot.now - status.written, 0))
-    health = {
-        "running": f"It is running, and was last heard from {ago} ago.",
-        "stopped": f"It was STOPPED on {when(status.written)}.",
-        "silent": f"It has MISSED A CANDLE, and was last heard from {ago} ago. Read its log.",
-    }[state]
-    parts = [
-        [health, *(line for each in _gate_sentences(bot) for line in wrapped(each))],
-        _pair_lines(status),
-        _result_lines(bot),
-        wrapped(_fills_sentence(bot)),
-    ]
-    lines = [line for part in parts for line in ("", *part)][1:]
-    return block(f"Status  {printable(bot.name)}  {kind}  {status.timeframe}", lines)
+    """Return what `freqai-ppo status` prints: the bot's health, gate, pairs, result and fills."""
+    status = bot.status
+    lines = [_health_sentence(bot), *wrapped(_gate_sentence(bot))]
+    lines += ["", *_pair_lines(status)]
+    lines += ["", *_result_lines(bot)]
+    lines += ["", *wrapped(_fills_sentence(bot))]
+    mode = "REHEARSAL" if bot.rehearsal else mode_name(status.mode)
+    return block(f"Status  {printable(bot.name)}  {mode}  {status.timeframe}", lines)
 
 
 def status_json(bot: Standing) -> dict[str, Any]:
-    status, gate, step = bot.status, bot.settled.gate, seconds_of(bot.status.timeframe)
-
-    def pair(own: Decision) -> dict[str, Any]:
-        return {
-            "pair": own.pair,
-            "candle": datetime.fromtimestamp(own.candle, UTC).isoformat(),
-            "position": SIDES[own.position],
-            "action": None if own.action is None else SIDES[own.action],
-            "obstacle": own.obstacle or None,
-            "reasons": [reason._asdict() for reason in own.reasons],
-            "agent_age_hours": own.trained_until and (own.candle + step - own.trained_until) / 3600,
-            "verdict": own.verdict,
-        }
-
-    opened = bool(gate.opened[-1]) and not bot.settled.lost
+    """Return what `freqai-ppo status --format json` prints."""
+    status = bot.status
+    step = seconds_of(status.timeframe)
+    gate = None
+    if status.trade_when == RECORD:
+        is_open = bool(bot.settled.gate.opened[-1]) and not bot.settled.lost
+        gate = {"open": is_open, "score": bot.settled.gate.scores[-1]}
     return {
         "version": 1,
         "state": state_of(status, bot.now),
         "mode": "rehearsal" if bot.rehearsal else status.mode,
         "trade_when": status.trade_when,
-        "gate": {"open": opened, "score": gate.scores[-1]} if status.trade_when == RECORD else None,
-        "pairs": list(map(pair, status.decisions)),
-        "result": {name: asdict(own) for name, own in bot.courses.items()},
-        "backtest": bot.backtest and bot.backtest.label,
+        "gate": gate,
+        "pairs": [_decision_json(decision, step) for decision in status.decisions],
+        "result": {name: asdict(result) for name, result in bot.results.items()},
+        "backtest": bot.backtest.label if bot.backtest else None,
         "closed_profit_abs": sum(fill.profit or 0 for fill in bot.fills),
-        "fills": bot.slippage and asdict(bot.slippage),
-        "slippage_to_set": _to_set(bot.slippage),
+        "fills": asdict(bot.slippage) if bot.slippage else None,
+        "slippage_to_set": _slippage_to_set(bot.slippage),
     }
 
 
-def _gate_sentences(bot: Standing) -> list[str]:
-    rule, settled = bot.status.trade_when, bot.settled
+def _decision_json(decision: Decision, step: int) -> dict[str, Any]:
+    age = _agent_age(decision, step)
+    return {
+        "pair": decision.pair,
+        "candle": datetime.fromtimestamp(decision.candle, UTC).isoformat(),
+        "position": SIDES[decision.position],
+        "action": None if decision.action is None else SIDES[decision.action],
+        "obstacle": decision.obstacle or None,
+        "reasons": [reason._asdict() for reason in decision.reasons],
+        "agent_age_hours": None if age is None else age / 3600,
+        "verdict": decision.verdict,
+    }
+
+
+def _agent_age(decision: Decision, step: int) -> int | None:
+    """Return the seconds from the end of the agent's training to this decision, if it has one."""
+    return decision.candle + step - decision.trained_until if decision.trained_until else None
+
+
+def _health_sentence(bot: Standing) -> str:
+    written = bot.status.written
+    ago = duration(max(bot.now - written, 0))
+    return {
+        "running": f"It is running, and was last heard from {ago} ago.",
+        "stopped": f"It was STOPPED on {when(written)}.",
+        "silent": f"It has MISSED A CANDLE, and was last heard from {ago} ago. Read its log.",
+    }[state_of(bot.status, bot.now)]
+
+
+def _gate_sentence(bot: Standing) -> str:
+    rule = bot.status.trade_when
     if rule == "always":
-        return ['There is no gate: trade_when is "always".']
+        return 'There is no gate: trade_when is "always".'
     if rule != RECORD:
-        return [f'Each agent\'s verdict decides whether it trades: trade_when is "{rule}".']
-    if settled.lost:
-        return [lost_sentence(settled)]
-    return [state_sentence(settled.gate, settled.wallets[-1])]
+        return f'Each agent\'s verdict decides whether it trades: trade_when is "{rule}".'
+    if bot.settled.lost:
+        return lost_sentence(bot.settled)
+    return state_sentence(bot.settled.gate, bot.settled.wallets[-1])
 
 
 def _pair_lines(status: Status) -> list[str]:
+    """Return a table of each pair's position and the reasons for it."""
     if not status.decisions:
         return ["It is starting, and has not decided on a candle yet."]
     step = seconds_of(status.timeframe)
     rows: Rows = [("pair", "position", "agent's age", "verdict", "why")]
-    for own in status.decisions:
-        age = duration(own.candle + step - own.trained_until) if own.trained_until else ""
-        first, *more = _why(own)
-        rows.append(
-            (own.pair, SIDES[own.position], age, (own.verdict or "").replace("_", " "), first)
-        )
+    for decision in status.decisions:
+        seconds = _agent_age(decision, step)
+        age = "" if seconds is None else duration(seconds)
+        verdict = (decision.verdict or "").replace("_", " ")
+        first, *more = _why_lines(decision)
+        rows.append((decision.pair, SIDES[decision.position], age, verdict, first))
         rows += [("", "", "", "", line) for line in more]
-    last = max(own.candle for own in status.decisions) + step
-    every = status.retrain_hours
-    retrains = (
-        "are frozen" if every is None else f"retrain every {duration(max(3600 * every, step))}"
-    )
-    return [*columns(rows, "<<><<"), f"Decided at {when(last)} UTC. Agents {retrains}."]
+
+    decided = max(decision.candle for decision in status.decisions) + step
+    if status.retrain_hours is None:
+        schedule = "are frozen"
+    else:
+        schedule = f"retrain every {duration(max(3600 * status.retrain_hours, step))}"
+    return [*columns(rows, "<<><<"), f"Decided at {when(decided)} UTC. Agents {schedule}."]
 
 
-def _why(own: Decision) -> list[str]:
-    if own.action is None or (own.obstacle and own.action == FLAT):
-        return textwrap.wrap(own.obstacle, 48) or [""]
-    if own.obstacle:
-        return [
-            f"not allowed to trade; it would go {SIDES[own.action]}:",
-            *reason_lines(own.reasons),
-        ]
-    if own.action != own.position:
-        wish = f"the agent chose {SIDES[own.action]}, and freqtrade is not:"
-        return [wish, *reason_lines(own.reasons)]
-    return reason_lines(own.reasons)
+def _why_lines(decision: Decision) -> list[str]:
+    """Return at least one line on why a pair has its position."""
+    if decision.action is None or (decision.obstacle and decision.action == FLAT):
+        return textwrap.wrap(decision.obstacle, 48) or [""]
+    side = SIDES[decision.action]
+    reasons = reason_lines(decision.reasons)
+    if decision.obstacle:
+        return [f"not allowed to trade; it would go {side}:", *reasons]
+    if decision.action != decision.position:
+        return [f"the agent chose {side}, and freqtrade is not:", *reasons]
+    return reasons
 
 
 def _result_lines(bot: Standing) -> list[str]:
-    if not (bot.track and bot.courses):
+    """Return a table of the bot's profit against its backtest's range, with notes on both."""
+    if not (bot.track and bot.results):
         return ["There is no result yet."]
     wallet = bot.track.wallets[-1]
-
-    def cash(amount: float) -> str:
-        return money(amount, wallet.balance)
-
+    cash = partial(money, balance=wallet.balance)
     since = when(min(int(window.fills[0]) for window in bot.track.windows))
     rows: Rows = [(f"since {since}", "trades", f"profit, {wallet.currency}", "expected, 95%", "")]
-    for name, own in bot.courses.items():
-        span = reading = ""
-        if own.expected:
-            (low, high), span = own.expected, " to ".join(map(cash, own.expected))
-            reading = (
-                "BELOW IT" if own.profit < low else "above it" if own.profit > high else "within it"
-            )
-        rows.append((_NAMES[name], str(own.trades), cash(own.profit), span, reading))
+    for name, result in bot.results.items():
+        expected = " to ".join(map(cash, result.expected or ()))
+        profit = cash(result.profit)
+        rows.append((_RESULT_NAMES[name], str(result.trades), profit, expected, _place(result)))
+    if bot.status.trade_when == "always":  # with no gate, the second row repeats the first
+        rows = rows[:2]
+
     closed = [fill.profit for fill in bot.fills if fill.profit is not None]
-    notes = [
+    notes = (
         "Those are at the candles' opens, with open trades at their worth. freqtrade has booked "
-        f"{cash(sum(closed))} in {count(len(closed), 'closed trade')}."
-    ]
+        f"{cash(sum(closed))} in {count(len(closed), 'closed trade')}. {_range_sentence(bot)}"
+    )
+    return [*columns(rows, "<>>><"), *wrapped(notes)]
+
+
+def _place(result: BotResult) -> str:
+    """Say where the profit lies against the expected range, if there is one."""
+    if not result.expected:
+        return ""
+    low, high = result.expected
+    if result.profit < low:
+        return "BELOW IT"
+    return "above it" if result.profit > high else "within it"
+
+
+def _range_sentence(bot: Standing) -> str:
+    """Say where the expected range comes from, or why there is none."""
     if not bot.backtest:
-        notes.append("There is no backtest under this identifier to expect anything from.")
-    elif any(own.expected for own in bot.courses.values()):
-        notes.append(f"The range is from {bot.backtest.label}, for as many candles in a trade.")
-        notes += [f"THAT BACKTEST HAD ANOTHER SETUP: {bot.other_setup}."] * bool(bot.other_setup)
-    else:
-        notes.append("A range needs a trade of the bot's, and some of the backtest's.")
-    shown = rows[:2] if bot.status.trade_when == "always" else rows
-    return [*columns(shown, "<>>><"), *wrapped(" ".join(notes))]
+        return "There is no backtest under this identifier to expect anything from."
+    if not any(result.expected for result in bot.results.values()):
+        return "A range needs a trade of the bot's, and some of the backtest's."
+    source = f"The range is from {bot.backtest.label}, for as many candles in a trade."
+    if bot.other_setup:
+        return f"{source} THAT BACKTEST HAD ANOTHER SETUP: {bot.other_setup}."
+    return source
 
 
 def _fills_sentence(bot: Standing) -> str:
-    if not (found := bot.slippage):
+    """Say how much slippage the bot's orders had, and what to set for it."""
+    slippage = bot.slippage
+    if not slippage:
         return "No order has followed a signal yet, so there are no fills to measure."
-    cost = f"{abs(found.mean):.3%} {'better' if found.mean < 0 else 'worse'}"
-    text = f"{count(found.orders, 'order')} filled {cost} than the assumed open"
-    simulated = " A dry-run's fills are simulated, and real ones may be worse."
-    simulated *= bot.status.mode != "live"
-    if found.margin is None:
-        return f"{text}. A slippage to set takes orders on {LEAST_FILLS} candles.{simulated}"
-    advised, now = _to_set(found), bot.status.slippage
-    advice = f'Set "slippage": {advised:.5f} in rl_config, which has {now:g}.'
-    if abs(max(found.mean, 0) - now) <= max(found.margin, 5e-6):
-        advice = f'That fits "slippage": {now:g}, as it is set.'
-    return f"{text} (±{found.margin:.3%}). {advice}{simulated}"
+    cost = f"{abs(slippage.mean):.3%} {'better' if slippage.mean < 0 else 'worse'}"
+    text = f"{count(slippage.orders, 'order')} filled {cost} than the assumed open"
+    if slippage.margin is None:
+        text += f". A slippage to set takes orders on {LEAST_FILLS} candles."
+    else:
+        text += f" (±{slippage.margin:.3%})."
+        setting = bot.status.slippage
+        tolerance = max(slippage.margin, 10**-_SLIPPAGE_DIGITS / 2)
+        if abs(max(slippage.mean, 0) - setting) <= tolerance:
+            text += f' That fits "slippage": {setting:g}, as it is set.'
+        else:
+            advised = f"{_slippage_to_set(slippage):.{_SLIPPAGE_DIGITS}f}"
+            text += f' Set "slippage": {advised} in rl_config, which has {setting:g}.'
+    if bot.status.mode != "live":
+        text += " A dry-run's fills are simulated, and real ones may be worse."
+    return text
 
 
-def _to_set(found: Slippage | None) -> float | None:
-    if not found or found.margin is None:
+def _slippage_to_set(slippage: Slippage | None) -> float | None:
+    """Return the value for `rl_config.slippage`, or None while there are too few fills."""
+    if not slippage or slippage.margin is None:
         return None
-    return round(min(max(found.mean, 0), _MOST_SLIPPAGE), 5)
+    return round(min(max(slippage.mean, 0), _MOST_SLIPPAGE), _SLIPPAGE_DIGITS)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pandas import Series
+
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import Performance, performance
@@ -10,98 +12,119 @@ from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.report.ranking import POOLED, advice, opinion_lines, pooled_table
 from freqai_ppo.report.result import mode_name, result_lines
-from freqai_ppo.text import (
-    Rows,
-    block,
-    columns,
-    count,
-    moment,
-    money,
-    printable,
-    wrapped,
-)
+from freqai_ppo.text import Rows, block, columns, count, moment, money, printable, wrapped
 
 
 def summary(track: TrackRecord, top: int) -> str:
+    """Return the text that ends a backtest: its result, verdicts, pairs, features and next step."""
     result = performance(track)
     lines = [*result_lines(track, result), ""]
     if result:
         lines += columns(verdict_rows(track, result), "<>>>>")
-        lines += [part for line in luck_lines(track) for part in wrapped(line)]
+        for sentence in verdict_sentences(track):
+            lines += wrapped(sentence)
     if result and len(track.pairs) > 1:
-        lines += ["", *columns(rows := pair_rows(track, result), "<" + ">" * (len(rows[0]) - 1))]
+        rows = pair_rows(track, result)
+        lines += ["", *columns(rows, "<" + ">" * (len(rows[0]) - 1))]
     lines += ["", f"Feature importance, {POOLED}", *pooled_table(track, "indicator", top)]
     lines += opinion_lines(track)
-    if tips := advice(track):
+    tips = advice(track)
+    if tips:
         lines += ["", *tips]
-    return block(f"Summary  {title(track)}", [*lines, "", *wrapped(next_step(track, result))])
+    lines += ["", *wrapped(next_step(track, result))]
+    return block(f"Summary  {title(track)}", lines)
 
 
 def title(track: TrackRecord) -> str:
+    """Return one line with a track record's size, dates, label, mode and strategy."""
     names = filter(None, (track.label, mode_name(track.mode), track.origin.strategy))
     return "  ".join([scope(track), *map(printable, names)])
 
 
 def scope(track: TrackRecord, between: str = "  ") -> str:
-    first = min(window.start for window in track.windows)
-    last = max(window.until for window in track.windows)
+    """Return a track record's numbers of pairs and windows, and its dates."""
     return (
         f"{count(len(track.pairs), 'pair')}, {count(len(track.trainings), 'window')}{between}"
-        f"{moment(first)} to {moment(last)}"
+        f"{moment(track.start)} to {moment(track.until)}"
     )
 
 
 def verdict_rows(track: TrackRecord, result: Performance) -> Rows:
-    """A trade belongs to the window that opened it."""
+    """Return a table of what was made after each verdict. A trade counts where it was opened."""
+    balance = result.account.balance
     rows: Rows = [("verdict", "windows", "trades", "profit", "with no gate")]
     for verdict in reversed(VERDICTS):
-        group = [t for t in track.trainings if t[0].record.validation.verdict == verdict]
-        windows = [window for pairs in group for window in pairs]
-        made, unhindered = (_opened_in(windows, own) for own in (result.account, result.ungated))
-        profits = (money(sum(own), result.account.balance) for own in (made, unhindered))
-        rows.append((verdict.replace("_", " "), str(len(group)), str(len(made)), *profits))
+        trainings = [
+            training
+            for training in track.trainings
+            if training[0].record.validation.verdict == verdict
+        ]
+        windows = [window for training in trainings for window in training]
+        made = _profits_opened_in(windows, result.account)
+        on_paper = _profits_opened_in(windows, result.ungated)
+        rows.append(
+            (
+                verdict.replace("_", " "),
+                str(len(trainings)),
+                str(len(made)),
+                money(sum(made), balance),
+                money(sum(on_paper), balance),
+            )
+        )
     return rows
 
 
-def luck_lines(track: TrackRecord) -> list[str]:
-    verdicts = [window.record.validation.verdict for window, *_ in track.trainings]
-    lines = [
-        f"Called edge: {verdicts.count('edge')} of {count(len(verdicts), 'window')}. With nothing "
-        f"to find, about one in {1 / SIGNIFICANCE:.0f} is."
+def verdict_sentences(track: TrackRecord) -> list[str]:
+    """Say how many windows were called an edge, and how the ones with none failed."""
+    results = [training[0].record.validation for training in track.trainings]
+    edges = sum(result.verdict == "edge" for result in results)
+    sentences = [
+        f"Called edge: {edges} of {count(len(results), 'window')}. With nothing to find, about "
+        f"one in {1 / SIGNIFICANCE:.0f} is."
     ]
-    results = [window.record.validation for window, *_ in track.trainings]
-    if stayed := [bool(result.stayed) for result in results if result.verdict == "no_edge"]:
-        lines.append(
-            f"Of those with no edge, {sum(stayed)} learned nothing, and "
-            f"{len(stayed) - sum(stayed)} learned something that failed."
+    failures = [result for result in results if result.verdict == "no_edge"]
+    if failures:
+        stayed = sum(result.stayed is not None for result in failures)
+        sentences.append(
+            f"Of those with no edge, {stayed} learned nothing, and {len(failures) - stayed} "
+            "learned something that failed."
         )
-    return lines
+    return sentences
 
 
 def pair_rows(track: TrackRecord, result: Performance) -> Rows:
-    figures = ("trades", "profit", "with no gate", "holding")
-    rows: Rows = [("pair", "edge", "promising", "no edge", *figures)]
+    """Return a table of each pair's verdicts and profits."""
+    # A shared agent's verdicts are the same for every pair.
+    is_shared = all(window.record.pairs for window in track.windows)
+    verdicts = [] if is_shared else list(reversed(VERDICTS))
+    headings = [verdict.replace("_", " ") for verdict in verdicts]
+    rows: Rows = [("pair", *headings, "trades", "profit", "with no gate", "holding")]
     for pair in track.pairs:
-        verdicts = [w.record.validation.verdict for w in track.windows if w.record.pair == pair]
-        counts = (str(verdicts.count(verdict)) for verdict in reversed(VERDICTS))
-        own = [
-            account.trades.loc[account.trades["pair"] == pair, "profit"]
+        records = [window.record for window in track.windows if window.record.pair == pair]
+        given = [record.validation.verdict for record in records]
+        counts = [str(given.count(verdict)) for verdict in verdicts]
+        trades = str(len(_profits_of(pair, result.account)))
+        profits = [
+            money(_profits_of(pair, account).sum(), result.account.balance)
             for account in (result.account, result.ungated, result.holding)
         ]
-        profits = (money(each.sum(), result.account.balance) for each in own)
-        rows.append((pair, *counts, str(len(own[0])), *profits))
-    if all(window.record.pairs for window in track.windows):  # the verdicts are the same for all
-        return [(row[0], *row[1 + len(VERDICTS) :]) for row in rows]
+        rows.append((pair, *counts, trades, *profits))
     return rows
 
 
-def _opened_in(windows: Sequence[OutOfSample], account: Account) -> list[float]:
-    """The profits of the trades that these windows opened."""
-    trades = dict(iter(account.trades.groupby("pair")))
+def _profits_of(pair: str, account: Account) -> Series:
+    """Return the profit of each of a pair's trades."""
+    return account.trades.loc[account.trades["pair"] == pair, "profit"]
+
+
+def _profits_opened_in(windows: Sequence[OutOfSample], account: Account) -> list[float]:
+    """Return the profit of each trade that these windows opened."""
+    trades_by_pair = dict(iter(account.trades.groupby("pair")))
     profits = []
-    for window in (window for window in windows if window.record.pair in trades):
-        pair_trades = trades[window.record.pair]
-        fills = window.fills
-        is_opened = pair_trades["opened"].between(fills[0], fills[-1])
-        profits += pair_trades["profit"][is_opened].tolist()
+    for window in windows:
+        trades = trades_by_pair.get(window.record.pair)
+        if trades is not None:
+            fills = window.fills
+            is_opened = trades["opened"].between(fills[0], fills[-1])
+            profits += trades["profit"][is_opened].tolist()
     return profits

@@ -2,60 +2,71 @@
 
 from collections.abc import Sequence
 
-from freqai_ppo import text
-from freqai_ppo.agent.record import PROMISING, Baseline, Importance, Record, Validation
+from freqai_ppo.agent.predictions import may_trade
+from freqai_ppo.agent.record import PROMISING, VERDICTS, Baseline, Importance, Record, Validation
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import USED
-from freqai_ppo.report.ranking import push
-from freqai_ppo.text import count, listed, moment, percent, printable, wrapped
+from freqai_ppo.report.ranking import push, value_text
+from freqai_ppo.text import (
+    Rows,
+    block,
+    columns,
+    count,
+    listed,
+    moment,
+    percent,
+    printable,
+    share_bar,
+    wrapped,
+)
 
-RANKABLE, FEW_TRADES = 5, 30  # trades
+RANKABLE = 5  # trades, below which an agent with no edge gets no ranking
+FEW_TRADES = 30  # below which a ranking says what is used, and not what works
 
 
 def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
-    window, result = record.window, record.validation
-    agents = sorted(agent.log_return for agent in record.agents)
-    spread = f"   {len(agents)} agents {percent(agents[0])} to {percent(agents[-1])}"
+    """Return the log's long account of a training: its verdict, figures and top features."""
+    window = record.window
+    result = record.validation
+    returns = (
+        f"log return {percent(result.log_return)} after fees   luck alone {percent(result.luck)}   "
+        f"buy and hold {percent(result.buy_and_hold)}"
+    )
+    members = [member.log_return for member in record.agents]
+    if len(members) > 1:
+        returns += f"   {len(members)} agents {percent(min(members))} to {percent(max(members))}"
+
     lines = [
         f"trained from {moment(window.start)}   validated from {moment(window.split)}   "
         f"trades from {moment(window.end)}",
         *wrapped(f"{verdict_sentence(result)} {permission(result, trade_when)}"),
-        f"log return {percent(result.log_return)} after fees   luck alone {percent(result.luck)}   "
-        f"buy and hold {percent(result.buy_and_hold)}{spread if len(agents) > 1 else ''}",
+        returns,
         f"{count(result.trades, 'trade')}, long {result.long:.0%} and short {result.short:.0%} of "
         f"the time. These rows can detect a Sharpe ratio from {result.detectable_sharpe:.1f}.",
-        *["It then learned from these rows too. The figures are from before."] * record.refitted,
-        "",
-        *_ranking(record, top),
     ]
+    if record.refitted:
+        lines.append("It then learned from these rows too. The figures are from before.")
+    lines += ["", *_ranking_lines(record, top)]
     if record.baseline:
-        lines += ["", *baseline_lines(record, record.baseline)]
-    return text.block(f"Feature importance  {printable(record.title)}  {label}".rstrip(), lines)
+        lines += ["", *wrapped(baseline_sentence(record, record.baseline))]
+    return block(f"Feature importance  {printable(record.title)}  {label}".rstrip(), lines)
 
 
 def window_line(record: Record, label: str) -> str:
+    """Return the log's one line on a training: its verdict, the reason, and what it uses."""
     result = record.validation
-    uses = f"; uses {listed(leading(record), 3)}" if leading(record) else ""
-    other = f"; LightGBM {percent(record.baseline.log_return)}" if record.baseline else ""
-    title = f"{printable(record.pair)} {label}: {result.verdict.replace('_', ' ')}"
-    return f"{title}, {_brief_reason(result)}{other}{uses * (not result.stayed)}"
-
-
-def _brief_reason(result: Validation) -> str:
-    made, luck, p = percent(result.log_return), percent(result.luck), f"p {result.p_value:.2g}"
-    if result.verdict != "no_edge":
-        return f"as its {made} beats luck's {luck} ({p})"
-    return {
-        "stayed": f"as it learned nothing, and stayed {result.stayed}",
-        "rode": f"as its {made} only rode the market ({percent(result.buy_and_hold)})",
-        "narrow": f"as luck often matches its {made} ({p})",
-        "behind": f"as its {made} is behind luck's {luck}",
-    }[_failure(result)]
+    verdict = result.verdict.replace("_", " ")
+    line = f"{printable(record.pair)} {label}: {verdict}, {_brief_reason(result)}"
+    if record.baseline:
+        line += f"; LightGBM {percent(record.baseline.log_return)}"
+    if leading(record) and not result.stayed:
+        line += f"; uses {listed(leading(record), 3)}"
+    return line
 
 
 def message(record: Record, trade_when: str) -> str:
-    """For Telegram, or a webhook."""
+    """Return what a bot sends to Telegram or a webhook after a retrain."""
     result = record.validation
     return (
         f"{printable(record.title)} retrained. {verdict_sentence(result)} "
@@ -65,20 +76,23 @@ def message(record: Record, trade_when: str) -> str:
 
 
 def leading(record: Record) -> list[str]:
-    """The three indicators that it relies on most."""
+    """Return the indicators that an agent relies on most, up to three."""
     entries = sorted(record.groups.get("indicator", []), key=lambda entry: -entry.reliance)
     return [entry.feature for entry in entries[:3] if entry.reliance >= USED]
 
 
 def change_of_lead(before: Record, record: Record) -> str | None:
-    old, new = leading(before), leading(record)
-    if not old or not new or old[0] == new[0]:
+    """Say that a retrained agent has another leading feature, or return None if it has not."""
+    old = leading(before)[:1]
+    new = leading(record)[:1]
+    if not old or not new or old == new:
         return None
     pair = printable(record.title)
-    return f"{pair}: the leading feature changed from {listed(old[:1])} to {listed(new[:1])}."
+    return f"{pair}: the leading feature changed from {listed(old)} to {listed(new)}."
 
 
 def leak_warning(record: Record) -> str | None:
+    """Warn that an agent seems to see the future, or return None if it does not."""
     if not record.has_leak_alarm:
         return None
     suspect = listed([entry.feature for entry in record.importance[:1]])
@@ -90,81 +104,126 @@ def leak_warning(record: Record) -> str | None:
 
 
 def verdict_sentence(result: Validation) -> str:
+    """Say what the verdict is, and why."""
+    p_value = f"p {result.p_value:.2g}"
     if result.verdict == "edge":
-        return f"EDGE: unlikely to be luck (p {result.p_value:.2g})."
+        return f"EDGE: unlikely to be luck ({p_value})."
     if result.verdict == "promising":
-        return f"PROMISING: better than luck, not proven (p {result.p_value:.2g})."
-    return (
-        "NO EDGE: "
-        + {
-            "stayed": f"it learned nothing, and stayed {result.stayed}.",
-            "rode": "what it learned only rode the market's direction.",
-            "narrow": f"its lead is one that luck often has (p {result.p_value:.2g}).",
-            "behind": "what it learned failed to beat luck.",
-        }[_failure(result)]
-    )
-
-
-def _failure(result: Validation) -> str:
-    """Why it has no edge."""
-    luck = max(result.luck, 0)
-    if result.stayed or result.log_return <= luck:
-        return "stayed" if result.stayed else "behind"
-    leaning = (result.long - result.short) * result.buy_and_hold
-    return (
-        "rode" if result.log_return - leaning <= luck or result.p_value <= PROMISING else "narrow"
-    )
+        return f"PROMISING: better than luck, not proven ({p_value})."
+    reasons = {
+        "stayed": f"it learned nothing, and stayed {result.stayed}",
+        "behind": "what it learned failed to beat luck",
+        "rode": "what it learned only rode the market's direction",
+        "narrow": f"its lead is one that luck often has ({p_value})",
+    }
+    return f"NO EDGE: {reasons[_failure(result)]}."
 
 
 def permission(result: Validation, trade_when: str) -> str:
+    """Say whether an agent with this verdict may trade."""
     if trade_when == RECORD:
         return "The track record decides whether it trades."
-    if result.may_trade(trade_when):
+    if may_trade(trade_when, VERDICTS.index(result.verdict), gate_open=False):
         return "Trading is allowed."
     return f'Staying flat (trade_when is "{trade_when}").'
 
 
-def baseline_lines(record: Record, baseline: Baseline) -> list[str]:
-    theirs, ours = [name for name, gain in baseline.gains.items() if gain][:3], leading(record)
+def baseline_sentence(record: Record, baseline: Baseline) -> str:
+    """Say what LightGBM made on the same rows, and where it leans on other features."""
+    theirs = [name for name, gain in baseline.gains.items() if gain][:3]
+    ours = leading(record)
     sentence = (
         f"LightGBM on the same rows: {percent(baseline.log_return)} in "
         f"{count(baseline.trades, 'trade')}, the agent {percent(record.validation.log_return)} "
         f"(which was chosen on them). It leans on {listed(theirs) or 'nothing'}."
     )
-    for who, own, other in (("LightGBM", theirs, ours), ("the agent", ours, theirs)):
-        if only := [name for name in own if name not in other]:
-            sentence += f" Only {who} leads with {listed(only)}."
-    return wrapped(sentence)
+    only_theirs = [name for name in theirs if name not in ours]
+    if only_theirs:
+        sentence += f" Only LightGBM leads with {listed(only_theirs)}."
+    only_ours = [name for name in ours if name not in theirs]
+    if only_ours:
+        sentence += f" Only the agent leads with {listed(only_ours)}."
+    return sentence
 
 
-def _ranking(record: Record, top: int) -> list[str]:
-    entries, trades = record.groups.get("indicator", []), record.validation.trades
+def _brief_reason(result: Validation) -> str:
+    """Return the clause that follows the verdict in a training's one line."""
+    made = percent(result.log_return)
+    luck = percent(result.luck)
+    p_value = f"p {result.p_value:.2g}"
+    if result.verdict != "no_edge":
+        return f"as its {made} beats luck's {luck} ({p_value})"
+    reasons = {
+        "stayed": f"as it learned nothing, and stayed {result.stayed}",
+        "behind": f"as its {made} is behind luck's {luck}",
+        "rode": f"as its {made} only rode the market ({percent(result.buy_and_hold)})",
+        "narrow": f"as luck often matches its {made} ({p_value})",
+    }
+    return reasons[_failure(result)]
+
+
+def _failure(result: Validation) -> str:
+    """Return why an agent has no edge: "stayed", "behind", "rode" or "narrow"."""
+    if result.stayed:
+        return "stayed"
+    luck = max(result.luck, 0)
+    if result.log_return <= luck:
+        return "behind"
+    from_direction = (result.long - result.short) * result.buy_and_hold
+    # With a p-value that would do, only the test of its timing can have failed it.
+    if result.log_return - from_direction <= luck or result.p_value <= PROMISING:
+        return "rode"
+    return "narrow"
+
+
+def _ranking_lines(record: Record, top: int) -> list[str]:
+    """Return a table of the top indicators on the validation rows, or say why there is none."""
+    result = record.validation
+    entries = record.groups.get("indicator", [])
     used = [entry for entry in by_evidence(entries) if entry.reliance > 0]
     if not used:
         return ["No feature changes a decision, so there is nothing to rank."]
-    if trades < RANKABLE and record.validation.verdict == "no_edge":
+    if result.trades < RANKABLE and result.verdict == "no_edge":
+        trades = count(result.trades, "trade")
         uses = listed(leading(record)) or "nothing much"
-        return wrapped(f"{count(trades, 'trade')} cannot rank features. The agent uses {uses}.")
-    lines = text.columns(_rows(used[:top], len(record.agents)), "<><<<><")
-    rest = []
-    if len(used) > top:
-        rest.append(f"{len(used) - top} more, under {max(e.reliance for e in used[top:]):.0%}.")
-    if unused := [entry.feature for entry in entries if not entry.reliance]:
-        rest.append(f"Unused: {listed(unused)}.")
-    if any(entry.significant for entry in used[:top]):
-        rest.append("* more than luck.")
-    if trades < FEW_TRADES or record.validation.verdict != "edge":
-        few = "With so few trades" if trades < FEW_TRADES else "Without an edge"
-        rest.append(f"{few}, this says what the agent uses, not what works.")
-    return [*lines, *wrapped(" ".join(rest))]
+        return wrapped(f"{trades} cannot rank features. The agent uses {uses}.")
+
+    shown = used[:top]
+    rest = used[top:]
+    unused = [entry.feature for entry in entries if not entry.reliance]
+    notes = []
+    if rest:
+        notes.append(f"{len(rest)} more, under {max(entry.reliance for entry in rest):.0%}.")
+    if unused:
+        notes.append(f"Unused: {listed(unused)}.")
+    if any(entry.significant for entry in shown):
+        notes.append("* more than luck.")
+    if result.trades < FEW_TRADES:
+        notes.append("With so few trades, this says what the agent uses, not what works.")
+    elif result.verdict != "edge":
+        notes.append("Without an edge, this says what the agent uses, not what works.")
+    table = columns(_ranking_rows(shown, len(record.agents)), "<><<<><")
+    return [*table, *wrapped(" ".join(notes))]
 
 
-def _rows(entries: Sequence[Importance], agents: int) -> Sequence[Sequence[str]]:
-    best = "strongest" if any(entry.strongest for entry in entries) else ""
-    rows = [("indicator", "columns", "reliance", "value (profit lost)", "high is", "agents", best)]
-    for e in entries:
-        agree = "" if e.agreement is None else f"{round(e.agreement * agents)}/{agents}"
-        value = text.interval(e.value, e.value_low, e.value_high) + "*" * e.significant
-        bar = text.share_bar(e.reliance)
-        rows.append((e.feature, str(e.columns), bar, value, push(e), agree, e.strongest))
+def _ranking_rows(entries: Sequence[Importance], members: int) -> Rows:
+    strongest = "strongest" if any(entry.strongest for entry in entries) else ""
+    rows: Rows = [
+        ("indicator", "columns", "reliance", "value (profit lost)", "high is", "agents", strongest)
+    ]
+    for entry in entries:
+        agreeing = ""
+        if entry.agreement is not None:
+            agreeing = f"{round(entry.agreement * members)}/{members}"
+        rows.append(
+            (
+                entry.feature,
+                str(entry.columns),
+                share_bar(entry.reliance),
+                value_text(entry),
+                push(entry),
+                agreeing,
+                entry.strongest,
+            )
+        )
     return rows

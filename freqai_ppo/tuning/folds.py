@@ -18,41 +18,53 @@ LEAST_SPLITS = 4
 
 
 def split_folds(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
-    """Those for the trials, cut so that they hold no candle of the final period, and the rest."""
+    """Return the folds for the trials, and those of the final period.
+
+    The first are cut, so that they hold no candle of the final period.
+    """
     ends = sorted({split.end for _, split in folds})
     if len(ends) < LEAST_SPLITS:
         raise UserError(
             f"The timerange has {len(ends)} windows with enough candles, and tuning needs "
             f"{LEAST_SPLITS}. Lengthen it, or lower backtest_period_days."
         )
-    final = ends[-max(round(FINAL_SHARE * len(ends)), 1)]
+    final_windows = max(round(FINAL_SHARE * len(ends)), 1)
+    final_start = ends[-final_windows]
     searched = [
-        (panel.each(lambda data: data.cut(0, data.before(final))), split)
+        (panel.each(lambda data: data.cut(0, data.before(final_start))), split)
         for panel, split in folds
-        if split.end < final
+        if split.end < final_start
     ]
-    return searched, [fold for fold in folds if fold[1].end >= final]
+    final = [(panel, split) for panel, split in folds if split.end >= final_start]
+    return searched, final
 
 
 def by_date(
     loop: WalkForward, fit: Fit, folds: Sequence[Fold], slippage: float
 ) -> Iterator[list[OutOfSample]]:
-    """For each date, what each pair's agent did. It learns with `slippage`, and pays its own."""
+    """Walk forward, and yield for each date what every pair's agent did after it.
+
+    The agents learn with `slippage`, and their paper trades pay the user's own.
+    """
+
+    def at_training_costs(data: PairData) -> PairData:
+        return data.at_costs(replace(data.spec.costs, slippage=slippage))
+
     folds = sorted(folds, key=lambda fold: fold[1].end)
-    learnt = (
-        (panel.each(lambda d: d.at_costs(replace(d.spec.costs, slippage=slippage))), split)
-        for panel, split in folds
-    )
-    with closing(loop.walk(learnt, fit)) as agents:
-        done = zip(folds, agents, strict=True)
-        for size in Counter(split.end for _, split in folds).values():
-            yield [
-                window
-                for (panel, split), (agent, _) in islice(done, size)
-                for window in paper_traded(agent, panel.each(_with_slippage_booked), split)
-            ]
+    folds_by_date = Counter(split.end for _, split in folds)
+    training_folds = ((panel.each(at_training_costs), split) for panel, split in folds)
+    with closing(loop.walk(training_folds, fit)) as steps:
+        trained = zip(folds, steps, strict=True)
+        for number in folds_by_date.values():
+            windows = []
+            for (panel, split), (agent, _) in islice(trained, number):
+                windows += paper_traded(agent, panel.each(_with_slippage_booked), split)
+            yield windows
 
 
 def _with_slippage_booked(data: PairData) -> PairData:
-    """A summary books none, and settings must not win by ignoring the user's."""
+    """Return the pair with its slippage added to its fee.
+
+    A summary books no slippage, and settings must not win by ignoring the user's.
+    """
     return data.at_costs(replace(data.spec.costs, fee=data.spec.costs.per_order, slippage=0.0))
