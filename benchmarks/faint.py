@@ -62,7 +62,8 @@ def mean(pool):
 
 def importance(pool):
     def leaders(seed):
-        market, windows = faint_market(seed), []
+        market = faint_market(seed)
+        windows = []
         dates = market.panel.pairs[0].dates[market.known :: 365 * 6].to_pydatetime()
         for start in dates:
             split = Split(market.split.start, start, start + (dates[1] - dates[0]))

@@ -22,8 +22,8 @@ DRIFTS = {"lasts": 1, "reverses": -1, "ends": 0}
 
 def _profits(track, after):
     """With the gate and without, in stakes for each pair, after this many years of record."""
-    found = (by_candle(parts, lambda p: p.profits) for parts in (track.stretches, ungated(track)))
-    return [profits[times >= times[0] + after * YEAR].sum() for times, profits in found]
+    both = (by_candle(parts, lambda p: p.profits) for parts in (track.stretches, ungated(track)))
+    return [profits[times >= times[0] + after * YEAR].sum() for times, profits in both]
 
 
 def _ever_proven(track):
@@ -41,7 +41,7 @@ def _days_to_close(track):
 
 
 def _closing(tracks):
-    days = [own for own in map(_days_to_close, tracks) if own is not None]
+    days = [number for number in map(_days_to_close, tracks) if number is not None]
     low, middle, high = np.quantile(days, [0.25, 0.5, 0.75], method="nearest")
     return f"{middle:.0f} ({low:.0f} to {high:.0f}); {np.isinf(days).sum()} of {len(days)} never"
 
@@ -49,10 +49,11 @@ def _closing(tracks):
 def faint(pool):
     def market(seed):
         with tempfile.TemporaryDirectory() as folder:  # they share the agents before the turn
-            found = (records.turning(pool, seed, drift, Path(folder)) for drift in DRIFTS.values())
-            return [TrackRecord("", windows, RECORD) for windows in found]
+            runs = (records.turning(pool, seed, drift, Path(folder)) for drift in DRIFTS.values())
+            return [TrackRecord("", windows, RECORD) for windows in runs]
 
-    rows, markets = [], each(market, range(FIRST_SEED, FIRST_SEED + MARKETS))
+    markets = each(market, range(FIRST_SEED, FIRST_SEED + MARKETS))
+    rows = []
     for name, tracks in zip(DRIFTS, zip(*markets, strict=True), strict=True):
         after = 1 if name == "lasts" else TURN
         gated, always = np.array([_profits(track, after) for track in tracks]).T
@@ -73,15 +74,15 @@ def nothing(pool):
         track = TrackRecord("", records.nothing(pool, *case), RECORD)
         return track.gate.opened.mean(), _ever_proven(track), _any_helps(track)
 
-    found = {}
+    by_kind = {}
     for number, (name, (*_, markets)) in enumerate(records.NOTHING.items()):
         first = FIRST_SEED + 100 * number
-        found[name] = each(judged, [(name, seed) for seed in range(first, first + markets)])
-    found["all"] = [market for own in found.values() for market in own]
+        by_kind[name] = each(judged, [(name, seed) for seed in range(first, first + markets)])
+    by_kind["all"] = [market for results in by_kind.values() for market in results]
     rows = []
-    for name, own in found.items():
-        opened, proven, helps = np.sum(own, axis=0)
-        rows.append((name, len(own), f"{opened / len(own):.1%}", int(proven), int(helps)))
+    for name, results in by_kind.items():
+        opened, proven, helps = np.sum(results, axis=0)
+        rows.append((name, len(results), f"{opened / len(results):.1%}", int(proven), int(helps)))
     show("Nothing to find", ("markets", "records", "days open", "ever proven", "any helps"), rows)
 
 

@@ -14,7 +14,8 @@ _WARM_UP = 200
 
 
 def nothing_to_time(kind, seed, candles):
-    rng, size = np.random.default_rng([seed, KINDS.index(kind)]), candles + _WARM_UP
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    size = candles + _WARM_UP
     if kind == "real returns, random signs":
         require_candles()
         real = np.diff(np.log(pd.read_feather(CANDLES / "BTC_USDT-1h.feather")["open"]))

@@ -19,7 +19,8 @@ from freqai_ppo.walkforward.paper import paper_traded
 from harness.arrays import evaluator_of, fit_with, loop_of
 from harness.faint import FEE, faint_market
 
-YEAR, YEARS = timedelta(days=365), 5  # of a record
+YEAR = timedelta(days=365)
+YEARS = 5  # of a record
 SHARED = {"train_on": "whitelist", "history_days": "all"}
 LIGHT = {"agents": 1, "refit": False, "history_days": 365, "train_cycles": 10}
 COINS = ("ADA", "BTC", "ETH", "LTC", "XRP")
@@ -29,17 +30,20 @@ def record_of(pool, panel, known, rl_config, folder=None, agents=YEARS):
     """After `known` years, each period's agent. Without a `folder` for them, with importance."""
     settings = read_settings({"rl_config": rl_config})
     loop = loop_of(pool, settings, folder and Store(folder, bot=False))
-    first, period = panel.pairs[0].dates[0].to_pydatetime(), YEAR * YEARS / agents
+    first = panel.pairs[0].dates[0].to_pydatetime()
+    period = YEAR * YEARS / agents
     ends = [first + YEAR * known + period * number for number in range(agents)]
     splits = [Split(settings.window_start(end), end, end + period) for end in ends]
     windows = []
-    for own in [panel] if settings.training.shared else map(Panel, panel):
-        with closing(loop.walk([(own, split) for split in splits], fit_with(loop.trainer))) as walk:
+    for part in [panel] if settings.training.shared else map(Panel, panel):
+        with closing(
+            loop.walk([(part, split) for split in splits], fit_with(loop.trainer))
+        ) as walk:
             for agent, split in walk:
                 if folder:
-                    windows += paper_traded(agent, own, split)
+                    windows += paper_traded(agent, part, split)
                 else:
-                    windows += evaluator_of(agent).traded(agent, own, split.end, split.until)
+                    windows += evaluator_of(agent).traded(agent, part, split.end, split.until)
     return windows
 
 
@@ -57,21 +61,22 @@ def tossed(seed, pairs):
     """Real returns, with one random sign for each date, and features made from the prices."""
     real = _real_returns().iloc[:, :pairs]
     signs = np.random.default_rng(seed).choice([-1, 1], (len(real), 1))
-    found = []
+    panel = []
     for coin, closes in (100 * (1 + real * signs).cumprod()).items():
         features = price_features(closes)[200:]
         spec = MarketSpec(f"{coin}/USDT:USDT", "4h", "futures", Costs(FEE, stoploss=-0.2), 3)
-        values, opens = features.to_numpy(np.float32), closes.shift()[200:].to_numpy()
+        values = features.to_numpy(np.float32)
+        opens = closes.shift()[200:].to_numpy()
         dates = features.index.as_unit("s")
-        found.append(PairData(spec, tuple(features), values, dates, Prices.from_opens(opens)))
-    return Panel(*found, shared=True)
+        panel.append(PairData(spec, tuple(features), values, dates, Prices.from_opens(opens)))
+    return Panel(*panel, shared=True)
 
 
 @cache
 def _real_returns():
     require_candles()
     files = {coin: pd.read_feather(CANDLES / f"{coin}_USDT-4h.feather") for coin in COINS}
-    closes = pd.DataFrame({coin: own.set_index("date")["close"] for coin, own in files.items()})
+    closes = pd.DataFrame({coin: file.set_index("date")["close"] for coin, file in files.items()})
     return closes.asfreq("4h").ffill().pct_change().dropna()
 
 

@@ -11,7 +11,8 @@ from freqai_ppo.cli.example import example_config
 from harness.arrays import screened
 from harness.faint import FaintMarket, empty_market, faint_market, priced, trending_market
 
-RUNS, EMPTY = 50, 200
+RUNS = 50  # markets of each kind with an edge
+EMPTY = 200  # and with none
 DATES = "20200701-20250701"
 MARKETS = {
     "faint, 4h": (faint_market, "strong"),
@@ -46,9 +47,9 @@ NOTHING = {
 def finding(_):
     def run(make, name, seed):
         screen = screened(make(seed).panel)
-        found = [relation.indicator for relation in screen.found]
-        noise = any(each.startswith("noise") or each == "vol" for each in found)
-        return name in found, found[:1] == [name], noise
+        names = [relation.indicator for relation in screen.found]
+        noise = any(each.startswith("noise") or each == "vol" for each in names)
+        return name in names, names[:1] == [name], noise
 
     seeds = range(FIRST_SEED, FIRST_SEED + RUNS)
     rows = [(k, *np.sum(each(partial(run, *v), seeds), axis=0)) for k, v in MARKETS.items()]
@@ -67,9 +68,9 @@ def nothing(_):
 def speed(_):
     features = {"indicator_periods_candles": [10, 20], "include_shifted_candles": 5}
     changes = strategy("Wide") | {"freqai": {"feature_parameters": features}}
-    own, text = seconds_of_ours("screen", DATES, changes, base=example_config)
+    seconds, text = seconds_of_ours("screen", DATES, changes, base=example_config)
     whole = backtest(DATES, changes, base=example_config).seconds
-    row = text.splitlines()[0], f"{own:.0f}", f"{whole:.0f}", f"{own / whole:.1%}"
+    row = text.splitlines()[0], f"{seconds:.0f}", f"{whole:.0f}", f"{seconds / whole:.1%}"
     show("Whole commands", ("", "screen, s", "backtest, s", "share"), [row])
 
 

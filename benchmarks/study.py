@@ -23,7 +23,8 @@ from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.training.baseline import fit_baseline
 
-SEEDS, PLACEBOS = range(5), range(5)
+SEEDS = range(5)
+PLACEBOS = range(5)
 LATER = pd.Timestamp("2025-07-01", tz="UTC")
 COINS = "BTC ETH SOL XRP ADA DOGE AVAX LINK DOT LTC BCH NEAR NEO TRX XLM XTZ"
 SPOT = {
@@ -42,11 +43,11 @@ def _subject(changes, timerange):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for path in (*CANDLES.glob("*-4h.feather"), *CANDLES.glob("futures/*.feather")):
-            own = path.relative_to(CANDLES)
-            parts = [pd.read_feather(p) for p in (path, CANDLES / "later" / own) if p.exists()]
-            (folder / "candles" / own).parent.mkdir(parents=True, exist_ok=True)
+            relative = path.relative_to(CANDLES)
+            parts = [pd.read_feather(p) for p in (path, CANDLES / "later" / relative) if p.exists()]
+            (folder / "candles" / relative).parent.mkdir(parents=True, exist_ok=True)
             whole = pd.concat(parts).drop_duplicates("date", ignore_index=True)
-            whole.to_feather(folder / "candles" / own)
+            whole.to_feather(folder / "candles" / relative)
         with ReplayExchange(CandleFeed(folder / "candles")) as exchange:
             write_config(folder / "config.json", merged(example_config(), exchange.config, changes))
             arguments = [
@@ -70,7 +71,8 @@ def _seeded(subject, seed):
 
 def _lightgbm(subject, like):
     """On the same windows. `like` is a track record, which lends its records."""
-    records, windows = {w.record.window.end: w.record for w in like.windows}, []
+    records = {w.record.window.end: w.record for w in like.windows}
+    windows = []
     for panel, split in subject.folds:
         model = fit_baseline(panel.window(split, subject.loop.settings.training).whole)
         for data in panel.trading_in(split):
@@ -83,11 +85,12 @@ def _period(track, start, end):
     """With a fresh wallet. The gate goes on from the paper trades before."""
     windows = [w.cut(end) if w.until > end else w for w in track.windows if w.start < end]
     first = int(start.timestamp())
-    firsts = {pair: max(own, first) for pair, own in track.firsts.items()}
+    firsts = {pair: max(time, first) for pair, time in track.firsts.items()}
     track = replace(track, windows=windows, firsts=firsts)
-    result, gate = performance(track), track.gate
+    result = performance(track)
+    gate = track.gate
     accounts = result.account, result.ungated, result.holding, result.trend
-    accounts = [replace(own, gains=own.gains.loc[first:]) for own in accounts]
+    accounts = [replace(account, gains=account.gains.loc[first:]) for account in accounts]
     return track, accounts, gate.opened[max(first // 86400 - gate.first, 0) :].mean()
 
 
@@ -103,19 +106,17 @@ def _table(title, tracks, placebos, start, end):
             (name, _cell(gated), _cell(always), f"{opened:.0%}", f"{track.gate.evidence:.1f}")
         )
     rows += [
-        (name, "", _cell(own), "", "")
-        for name, own in (("Holding", holding), ("Trend rule", trend))
+        (name, "", _cell(account), "", "")
+        for name, account in (("Holding", holding), ("Trend rule", trend))
     ]
-    found = [_period(track, start, end) for track in placebos]
+    periods = [_period(track, start, end) for track in placebos]
     cells = []
     for kind in (0, 1):
-        returns = [accounts[kind].profit / accounts[kind].balance for _, accounts, _ in found]
+        returns = [accounts[kind].profit / accounts[kind].balance for _, accounts, _ in periods]
         cells.append(f"{np.mean(returns):+.0%} ({min(returns):+.0%} to {max(returns):+.0%})")
-    opened, evidence = (
-        np.mean([own[2] for own in found]),
-        max(own[0].gate.evidence for own in found),
-    )
-    rows.append((f"{len(found)} placebos", *cells, f"{opened:.0%}", f"at most {evidence:.1f}"))
+    opened = np.mean([share_open for _, _, share_open in periods])
+    evidence = max(track.gate.evidence for track, _, _ in periods)
+    rows.append((f"{len(periods)} placebos", *cells, f"{opened:.0%}", f"at most {evidence:.1f}"))
     header = ("", "with the gate", "with no gate", "days open", "evidence")
     show(
         f"{title}, {start:%Y-%m-%d} to {end:%Y-%m-%d}: return, Sharpe ratio, drawdown", header, rows
@@ -123,7 +124,8 @@ def _table(title, tracks, placebos, start, end):
 
 
 def _study(title, changes, first, last):
-    tracks, placebos = {}, []
+    tracks = {}
+    placebos = []
     with _subject(changes, f"{first}-{last}") as subject:
         for seed in SEEDS:
             print(f"{title}: seed {seed}", file=sys.stderr)

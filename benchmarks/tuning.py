@@ -15,7 +15,10 @@ from freqai_ppo.tuning.search import Budget, Search
 from harness.arrays import data_from, fit_with, hour, loop_of
 from harness.planted import planted_market
 
-WINDOW, STEP, FOLDS, TRIALS = 4000, 1500, 4, 12
+WINDOW = 4000  # candles
+STEP = 1500
+FOLDS = 4
+TRIALS = 12
 CANDLES = WINDOW + FOLDS * STEP
 SEEDS = range(FIRST_SEED, FIRST_SEED + 2)
 POOR = {"learning_rate": 0.00003, "ent_coef": 0.0, "gamma": 0.999}

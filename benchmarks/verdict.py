@@ -10,7 +10,8 @@ from benchmarks.nothing import KINDS, nothing_to_time
 from harness.arrays import data_from
 from harness.planted import planted_market
 
-WINDOW, STEP = 4320, 720  # 180 and 30 days of hours
+WINDOW = 4320  # hours: 180 days
+STEP = 720  # 30 days
 TRAININGS = 50  # of each kind of market
 CHAIN = 5  # continual trainings, after one from scratch
 
@@ -22,9 +23,12 @@ def _afresh(pool, kind, seed):
 
 
 def _continual(pool, kind, seed):
-    rows, results, agent = nothing_to_time(kind, seed, WINDOW + (CHAIN + 1) * STEP), [], None
+    rows = nothing_to_time(kind, seed, WINDOW + (CHAIN + 1) * STEP)
+    learning = replace(DEFAULTS, continual=True)
+    results = []
+    agent = None
     for first in range(0, (CHAIN + 1) * STEP, STEP):
-        stop, learning = first + WINDOW, replace(DEFAULTS, continual=True)
+        stop = first + WINDOW
         trained = train(pool, rows, stop, learning, first=first, before=agent)
         agent = trained.agent
         results.append((agent.record.validation, trained.simulate(rows.cut(stop, stop + STEP))))
@@ -42,10 +46,12 @@ def _row(name, results):
 
 def _table(title, run, markets):
     seeds = range(FIRST_SEED, FIRST_SEED + markets)
-    found = {kind: [r for part in each(partial(run, kind), seeds) for r in part] for kind in KINDS}
-    found["all"] = [result for results in found.values() for result in results]
+    by_kind = {
+        kind: [r for part in each(partial(run, kind), seeds) for r in part] for kind in KINDS
+    }
+    by_kind["all"] = [result for results in by_kind.values() for result in results]
     header = ("market", "trainings", "edge", "promising", "fees a year, of the stake")
-    show(title, header, [_row(*item) for item in found.items()])
+    show(title, header, [_row(*item) for item in by_kind.items()])
 
 
 def afresh(pool):

@@ -9,7 +9,8 @@ from freqai_ppo.cli.example import example_config
 from freqai_ppo.evaluation.stretch import by_candle
 from freqai_ppo.files import file_name
 
-DATES, SEEDS = "20210701-20250630", range(5)
+DATES = "20210701-20250630"
+SEEDS = range(5)
 WALLET = 50_000  # so that no drawdown leaves a stake unpaid
 
 

@@ -17,7 +17,8 @@ def record_of(number=0, verdict="edge", fee=0.001, pair="A/B"):
     end = START + timedelta(hours=number * CANDLES)
     validation = Validation(verdict, 0.1, 0.05, 0.01, 0.0, 0.1, 0.02, 40, 0.5, 0.5, 6, 1, 5.0, 0.1)
     agents = [AgentResult(0.1, [(1, 0.1)])]
-    span, costs = Span(end, end, end), Costs(fee)
+    span = Span(end, end, end)
+    costs = Costs(fee)
     return Record(
         pair, "1h", "futures", costs, 1, 1.0, span, validation, agents, "backtest", f"{number:016}"
     )
@@ -29,16 +30,17 @@ def track_of(positions, returns, groups=None, trials=1, **record):
     times = int(START.timestamp()) + 3600 * np.arange(len(prices.opens))
     windows = []
     for number, first in enumerate(range(0, len(positions), CANDLES)):
-        rows, table = (
-            np.s_[first : first + CANDLES + 2],
-            positions[first : first + CANDLES, None].repeat(3, axis=1),
+        rows = slice(first, first + CANDLES + 2)
+        window = OutOfSample(
+            record=record_of(number, **record),
+            times=times[rows],
+            prices=prices[rows],
+            table=positions[first : first + CANDLES, None].repeat(3, axis=1),
+            levels=0,
+            log_returns=[0.0, 0.0],
+            groups=groups[number] if groups else {},
         )
-        found = groups[number] if groups else {}
-        windows.append(
-            OutOfSample(
-                record_of(number, **record), times[rows], prices[rows], table, 0, [0.0, 0.0], found
-            )
-        )
+        windows.append(window)
     return TrackRecord("test", windows, "promising", trials=trials)
 
 

@@ -194,7 +194,7 @@ def _unit_trades(stretch: Stretch) -> DataFrame:
 
 
 def _stakes(trades: DataFrame, wallets: Sequence[Wallet]) -> NDArray:
-    """Return the full stake that the wallet gives each unit trade, or zero if it has none for it."""
+    """Return the full stake that the wallet gives each unit trade, or zero if it refuses."""
     pairs = trades["pair"].tolist()
     closed = trades["closed"].tolist()
     shares = trades["stake"].tolist()  # of the full stake, at entry

@@ -15,7 +15,7 @@ from freqai_ppo.storage.repair import keep_whole_lines
 
 
 def open_study(path: Path) -> optuna.Study:
-    """Open the study in this file, or begin one. What a killed search left unfinished is dropped."""
+    """Open the study in this file, or begin one. Trials that a kill cut short count as failed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     keep_whole_lines(path)
     optuna.logging.set_verbosity(optuna.logging.ERROR)

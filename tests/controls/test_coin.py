@@ -19,7 +19,7 @@ def moves(candles):
 
 
 def test_every_pair_keeps_its_sizes_and_shares_each_dates_toss():
-    signs = [moves(coin().tossed(own)) / moves(own) for own in (A, B[100:])]
+    signs = [moves(coin().tossed(real)) / moves(real) for real in (A, B[100:])]
     np.testing.assert_allclose(np.abs(signs[0]), 1, atol=1e-6)
     np.testing.assert_allclose(signs[0][100:], signs[1], atol=1e-6)
     assert abs(signs[0].mean()) < 0.06
@@ -29,7 +29,8 @@ def test_every_pair_keeps_its_sizes_and_shares_each_dates_toss():
 def test_a_mirrored_candle_has_its_wicks_on_the_other_side():
     tossed = coin().tossed(A)
     flipped = moves(tossed) * moves(A) < 0
-    upper, lower = tossed["high"] / tossed["open"] - 1, 1 - A["low"] / A["open"]
+    upper = tossed["high"] / tossed["open"] - 1
+    lower = 1 - A["low"] / A["open"]
     np.testing.assert_allclose(upper[flipped], lower[flipped], atol=1e-9)
 
 
@@ -43,8 +44,8 @@ def test_prices_stay_positive_through_a_tripling():
 def test_a_higher_timeframe_is_the_sum_of_the_tossed_candles_and_keeps_its_earlier_ones():
     daily = A.resample("1D", on="date").agg(HOW).reset_index()
     finer = coin().tossed(A[245:])
-    found = coin().summed(finer, daily, 86400)
-    assert found["date"].tolist() == daily["date"].tolist()
+    summed = coin().summed(finer, daily, 86400)
+    assert summed["date"].tolist() == daily["date"].tolist()
     expected = finer.resample("1D", on="date").agg(HOW)[1:]
-    pd.testing.assert_frame_equal(found.set_index("date")[11:], expected, check_freq=False)
-    assert found["close"][10] == pytest.approx(found["open"][11])
+    pd.testing.assert_frame_equal(summed.set_index("date")[11:], expected, check_freq=False)
+    assert summed["close"][10] == pytest.approx(summed["open"][11])

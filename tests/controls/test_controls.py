@@ -20,6 +20,7 @@ from harness.arrays import data_from, hour, loop_of
 from tests.rules import fit_follower
 
 PAIRS = ["A/X", "B/X", "C/X"]
+FEE = 0.0002
 SETTINGS = read_settings(
     {"rl_config": {"trade_when": "always", "train_on": "whitelist", "refit": False}}
 )
@@ -31,8 +32,10 @@ def honest(returns):
 
 def folds_of(seed, first=honest, candles=3000, edge=0.0):
     """Pairs that move almost as one. Agents follow the `first` feature."""
-    rng, pairs = np.random.default_rng(seed), []
-    common, known = rng.standard_t(4, candles), rng.standard_normal(candles)
+    rng = np.random.default_rng(seed)
+    common = rng.standard_t(4, candles)
+    known = rng.standard_normal(candles)
+    pairs = []
     for pair in PAIRS:
         returns = pd.Series(
             0.005 * (common + 0.3 * rng.standard_normal(candles) + edge * np.roll(known, 1))
@@ -41,7 +44,7 @@ def folds_of(seed, first=honest, candles=3000, edge=0.0):
         features = np.column_stack([known if edge else first(returns), closes, returns.abs()])
         opens = closes.shift(fill_value=100).to_numpy()
         pairs.append(
-            data_from(features, opens, ["%-first", "%-level", "%-size"], pair=pair, fee=0.0002)
+            data_from(features, opens, ["%-first", "%-level", "%-size"], pair=pair, fee=FEE)
         )
     return [(Panel(*pairs, shared=True), Split(hour(0), hour(500), hour(candles)))]
 
@@ -50,15 +53,15 @@ def subject_of(pool, real, tossed):
     return Subject(loop_of(pool, SETTINGS), fit_follower, Wallet.of_stakes(PAIRS), {}, real, tossed)
 
 
-def leaks_in(pool, seeds, first=honest):
+def leaks_in(pool, seeds, first=honest, candles=3000):
     foresight = Foresight(loop_of(pool, SETTINGS).features)
     for seed in seeds:
-        foresight.add(pairs_of(folds_of(seed, first)).values())
+        foresight.add(pairs_of(folds_of(seed, first, candles)).values())
     return [leak.feature for leak in foresight.leaks()]
 
 
 def test_honest_features_of_pairs_that_move_together_raise_no_alarm(pool):
-    assert sum(bool(leaks_in(pool, [seed])) for seed in range(60)) <= 1
+    assert sum(bool(leaks_in(pool, [seed], candles=1000)) for seed in range(60)) <= 1
 
 
 @pytest.mark.parametrize(
@@ -92,8 +95,8 @@ def test_the_next_placebo_is_queued_while_one_trains_and_results_stay_in_order(p
         return fit_follower(data_dictionary)
 
     subject = subject_of(pool, folds_of(0), folds_of)
-    found = replace(subject, fit=fit).runs((seed, folds_of(seed)) for seed in (1, 2))
-    for expected, (seed, track) in zip((1, 2), found, strict=True):
+    runs = replace(subject, fit=fit).runs((seed, folds_of(seed)) for seed in (1, 2))
+    for expected, (seed, track) in zip((1, 2), runs, strict=True):
         alone = subject.run(folds_of(expected))
         assert seed == expected
         np.testing.assert_array_equal(track.windows[0].table, alone.windows[0].table)
@@ -108,20 +111,22 @@ def test_a_real_edge_is_ahead_of_every_placebo_and_luck_is_not(pool):
 
 
 def test_a_planted_edge_has_the_sharpe_ratio_that_was_asked_for(pool):
-    ratios = []
-    for seed in range(4):
-        folds = folds_of(seed, candles=24 * 365 * 2)
-        track = subject_of(pool, folds, None).run(planted(folds, dict.fromkeys(PAIRS, 0), 6).folds)
-        days = track.gate.profits
-        ratios.append(days.mean() / days.std() * 365**0.5)
-    # Following the feature's sign is nearly the best rule. The mean's standard error is 0.4.
-    assert np.mean(ratios) == pytest.approx(5.7, abs=1)
+    folds = folds_of(0, candles=24 * 365 * 2)
+    subject = subject_of(pool, folds, None)
+    with_edge = subject.run(planted(folds, dict.fromkeys(PAIRS, 0), 6).folds).gate.profits
+    without = subject.run(folds)
+    # The agents decide alike on both, so the difference holds no luck, and no fees either.
+    gross = np.mean(with_edge - without.gate.profits)
+    orders = 2 * sum(stretch.ledger.trades for stretch in without.stretches)
+    net = gross - FEE * orders / len(with_edge)
+    # Following the feature's sign is nearly the best rule.
+    assert net / without.gate.profits.std() * 365**0.5 == pytest.approx(5.7, abs=0.5)
 
 
 def test_power_is_high_for_the_feature_that_agents_follow_and_none_for_another(pool):
     subject = subject_of(pool, folds_of(0), folds_of)
-    (found,), (missed,) = (power(subject, [1], 10, name, print) for name in ("first", "size"))
-    assert (found.feature, 0.85 < found.share < 1.05) == ("%-first", True)
+    (followed,), (missed,) = (power(subject, [1], 10, name, print) for name in ("first", "size"))
+    assert (followed.feature, 0.85 < followed.share < 1.05) == ("%-first", True)
     assert missed.share < 0.1
     with pytest.raises(UserError, match="Did you mean first"):
         power(subject, [1], 2, "frist", print)

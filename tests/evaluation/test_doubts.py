@@ -14,6 +14,8 @@ from freqai_ppo.report.window_table import leak_warning
 from freqai_ppo.storage.track_store import TrackStore
 from tests.track_records import random_market, record_of, track_of
 
+PROVEN = "EDGE PROVEN"
+
 
 def foreseeing(record, foresight=0.8, hours=500):
     window = replace(record.window, split=record.window.end - timedelta(hours=hours))
@@ -37,6 +39,7 @@ def strong_track(change=lambda record: record):
 def test_a_doubt_ends_the_proof_and_is_marked_everywhere(tmp_path, change, name):
     sound = strong_track()
     assert sound.proven
+    assert PROVEN in summary(sound, 3)
     assert result_json(sound)["doubts"] == []
 
     store = TrackStore(tmp_path)
@@ -50,7 +53,7 @@ def test_a_doubt_ends_the_proof_and_is_marked_everywhere(tmp_path, change, name)
     figures = result_json(track)
     assert (figures["proven"], figures["doubts"]) == (False, [name])
     assert figures["caveats"][0].startswith(name.upper())
-    assert "EDGE PROVEN" not in summary(track, 3)
+    assert PROVEN not in summary(track, 3)
     assert name.upper() in summary(track, 3)
     assert name.upper() in track_page(track).decode()
     assert comparison_json(sound, track)["b_is"] == "unknown"

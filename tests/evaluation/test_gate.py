@@ -52,10 +52,11 @@ def test_an_edge_opens_it_and_is_proven_and_its_reversal_closes_it():
 
 def test_the_shortfall_is_about_what_opens_it():
     rng = np.random.default_rng(1)
-    results, noise = rng.standard_normal(400) - 0.05, (-1.0) ** np.arange(OUTLOOK)
+    results = rng.standard_normal(400) - 0.05
+    noise = (-1.0) ** np.arange(OUTLOOK)
     closed = gate_of(results)
     ends = [np.append(results, noise + s * closed.shortfall / OUTLOOK) for s in (0.8, 1.2)]
-    assert [gate_of(own).opened[-1] for own in (results, *ends)] == [False, False, True]
+    assert [gate_of(days).opened[-1] for days in (results, *ends)] == [False, False, True]
 
 
 def test_trials_raise_the_bar_for_a_proof():

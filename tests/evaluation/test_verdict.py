@@ -40,8 +40,10 @@ def test_luck_is_the_expected_maximum_of_the_checkpoints():
 
 def test_ten_copies_of_a_pair_are_no_more_evidence_than_one():
     rng = np.random.default_rng(0)
-    tables, returns = random_tables(rng, 5), rng.normal(0, 0.01, CANDLES)
-    one, ten = best_of(tables, returns), best_of(tables, returns, pairs=10)
+    tables = random_tables(rng, 5)
+    returns = rng.normal(0, 0.01, CANDLES)
+    one = best_of(tables, returns)
+    ten = best_of(tables, returns, pairs=10)
     for figure in ("log_return", "luck", "p_value", "detectable_sharpe", "buy_and_hold"):
         assert getattr(ten, figure) == pytest.approx(getattr(one, figure))
     assert ten.trades == 10 * one.trades
@@ -66,7 +68,8 @@ def test_a_rising_market_is_not_skill():
 
 
 def test_a_slow_strategy_is_judged_by_its_evidence_and_not_by_its_trades():
-    table, rng = np.repeat([1, 2], CANDLES // 2), np.random.default_rng(0)
+    table = np.repeat([1, 2], CANDLES // 2)
+    rng = np.random.default_rng(0)
     right = best_of([table], rng.normal(0, 0.01, CANDLES) + np.where(table == 1, 0.002, -0.002))
     assert (right.verdict, right.trades) == ("edge", 2)
     lucky = [best_of([table], rng.normal(0, 0.01, CANDLES)).verdict for _ in range(100)]
@@ -96,8 +99,10 @@ def test_a_lead_that_luck_often_has_is_not_promising():
 
 def test_tuning_trials_cost_as_much_as_that_many_checkpoints():
     rng = np.random.default_rng(0)
-    tables, returns = random_tables(rng, 30), rng.normal(0, 0.01, CANDLES)
-    alone, tuned = best_of(tables[:1], returns), best_of(tables[:1], returns, trials=30)
+    tables = random_tables(rng, 30)
+    returns = rng.normal(0, 0.01, CANDLES)
+    alone = best_of(tables[:1], returns)
+    tuned = best_of(tables[:1], returns, trials=30)
     assert tuned.luck == pytest.approx(best_of(tables, returns).luck, rel=0.12)
     assert tuned.p_value == pytest.approx(1 - (1 - alone.p_value) ** 30)
 

@@ -6,21 +6,22 @@ import pytest
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.comparison import compare, overfitting
-from freqai_ppo.evaluation.performance import luck_of, performance
+from freqai_ppo.evaluation.performance import break_even_fee, intervals_of, performance
+from freqai_ppo.evaluation.wallet import account_of
 from freqai_ppo.report.comparison_text import comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.text import markdown_escaped
 from tests.track_records import CANDLES, random_market, record_of, track_of
 
 
-def judged(*market, **options):
-    """The account of one stake, and what luck could have made of it."""
-    account = performance(track := track_of(*market, **options)).account
-    return account, len(account.trades) and luck_of(track, account)
+def account_in(*market, **options):
+    track = track_of(*market, **options)
+    return account_of(track.stretches, track.wallets)
 
 
 def test_a_trade_runs_across_windows_and_a_forbidden_window_is_flat():
-    positions, returns = np.ones(3 * CANDLES, int), np.full(3 * CANDLES, 0.001)
+    positions = np.ones(3 * CANDLES, int)
+    returns = np.full(3 * CANDLES, 0.001)
     result = performance(track_of(positions, returns))
     (trade,) = result.account.trades.itertuples()
     assert [trade.gross, result.holding.profit] == pytest.approx([np.expm1(0.6)] * 2)
@@ -38,20 +39,25 @@ def test_holding_cannot_lose_more_than_its_stake():
 
 def test_at_the_break_even_fee_nothing_is_left():
     market = random_market(0, skill=0.15)
-    account, luck = judged(*market)
+    account = account_in(*market)
+    fee = break_even_fee(track_of(*market), account)
     gross = account.trades["gross"].sum()
-    assert judged(*market, fee=luck.break_even_fee)[0].profit == pytest.approx(0, abs=0.02 * gross)
+    assert account_in(*market, fee=fee).profit == pytest.approx(0, abs=0.02 * gross)
+
+    losing = random_market(0, skill=-0.15)
+    assert break_even_fee(track_of(*losing), account_in(*losing)) is None
 
 
 def test_intervals_cover_the_truth():
-    results = [judged(*random_market(seed, windows=4), fee=0.0)[1] for seed in range(60)]
+    accounts = (account_in(*random_market(seed, windows=4), fee=0.0) for seed in range(60))
+    results = [intervals_of(account, 3600) for account in accounts]
     for figure in ("profit", "sharpe"):
         ranges = [getattr(result, figure) for result in results]
-        assert 52 <= sum(low < 0 < high for _, low, high in ranges) < 60
+        assert 52 <= sum(low < 0 < high for low, high in ranges) < 60
 
 
 def test_choosing_among_noise_overfits_half_the_time_and_a_real_lead_never():
-    noise = np.random.default_rng(0).standard_normal((40, 20, 12))
+    noise = np.random.default_rng(0).standard_normal((60, 20, 8))
     assert np.mean([overfitting(returns) for returns in noise]) == pytest.approx(0.5, abs=0.08)
     assert overfitting(noise[0] + 3 * (np.arange(20) == 7)[:, None]) == 0
 
@@ -70,7 +76,7 @@ def test_compare_tells_skill_from_luck():
     )
     assert closed.startswith("NEITHER TRADED")
     assert "B IS BETTER" in " ".join(closed.split())
-    assert compare(lucky, skilled).totals[1] == pytest.approx(judged(positions, returns)[0].profit)
+    assert compare(lucky, skilled).totals[1] == pytest.approx(account_in(positions, returns).profit)
 
     unsteady = replace(
         skilled, windows=[replace(w, log_returns=[0.0, 1.0]) for w in skilled.windows]

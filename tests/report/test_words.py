@@ -8,7 +8,8 @@ import pytest
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.performance import performance
-from freqai_ppo.report.months import month_rows
+from freqai_ppo.importance.pooled import pooled
+from freqai_ppo.report.page import month_rows
 from freqai_ppo.report.ranking import advice, pooled_rows
 from freqai_ppo.report.runs_text import differences
 from freqai_ppo.report.summary import summary
@@ -18,7 +19,7 @@ from tests.track_records import CANDLES, random_market, record_of, track_of
 
 
 def relation(name, score=0.5, fee=0.01, **groups):
-    groups = {"indicator": [name]} | {kind: [f"{kind} {own}"] for kind, own in groups.items()}
+    groups = {"indicator": [name]} | {kind: [f"{kind} {value}"] for kind, value in groups.items()}
     return Relation(
         name, "", groups, [0.02] * 4, 1, score, 0.001 if score > 4 else 0.9, [0.02], fee
     )
@@ -78,7 +79,9 @@ def test_there_is_no_advice_without_a_screen_or_from_agents_that_learned_nothing
 
 
 def test_the_table_gives_the_second_opinion_and_lists_what_only_the_screen_found():
-    assert {row[0]: row[-1] for row in pooled_rows(track_with(4.5), "indicator", 10)[1:]} == {
+    track = track_with(4.5)
+    rows = pooled_rows(track, "indicator", pooled(track, "indicator"), 10)
+    assert {row[0]: row[-1] for row in rows[1:]} == {
         "used": "used and informative",
         "once": "used but noise",
         "idle": "unused, and noise",
@@ -117,15 +120,17 @@ def test_a_summary_ends_with_the_step_that_its_findings_call_for(skill, screen, 
     ],
 )
 def test_a_verdicts_one_line_gives_its_reason(changes, line):
-    validation = replace(record_of().validation, **changes).graded()
+    verdict = "no_edge" if changes else "edge"
+    validation = replace(record_of(verdict=verdict).validation, **changes)
     assert window_line(replace(record_of(), validation=validation), "1/9") == f"A/B 1/9: {line}"
 
 
 def test_a_months_return_is_that_of_its_own_candles():
-    positions, returns = np.zeros(8 * CANDLES, int), np.zeros(8 * CANDLES)
+    positions = np.zeros(8 * CANDLES, int)
+    returns = np.zeros(8 * CANDLES)
     last = 31 * 24 - 2  # the action that is held through January's last candle
-    positions[last], returns[last] = 1, np.log(1.1)
-    positions[last + 1], returns[last + 1] = 2, np.log(1.22)
+    positions[last : last + 2] = [1, 2]
+    returns[last : last + 2] = np.log([1.1, 1.22])
     track = track_of(positions, returns, fee=0.0)
     rows = month_rows(performance(track).account, track.windows[-1].until)
     assert rows == [
@@ -141,7 +146,7 @@ def test_only_what_differs_between_two_runs_is_named():
     groups = {"indicator": [*window()["indicator"][1:], Importance("funding")]}
     second = replace(
         second,
-        windows=[replace(own, groups=groups) for own in second.windows],
+        windows=[replace(traded, groups=groups) for traded in second.windows],
         origin=Origin(2, "Mine", source="b", settings={"conv_width": 1, "rl_config.agents": 2}),
     )
     assert differences(first, first) == differences(first, replace(first, origin=Origin())) == []
