@@ -1,11 +1,11 @@
 """What agents did after their training, what of it was allowed, and what makes it no evidence."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -192,19 +192,3 @@ def _seen_dates(windows: Sequence[OutOfSample]) -> Doubt | None:
         "then say nothing of its skill.",
         f"backtest the frozen agent from {end} on.",
     )
-
-
-F = TypeVar("F", bound=Callable)
-
-
-def once(function: F) -> F:
-    """Its results stay with the track record, since a summary and a page ask for the same."""
-
-    @wraps(function)
-    def remembered(track: TrackRecord, *arguments: Any) -> Any:
-        known, key = vars(track).setdefault("_known", {}), (function, *arguments)
-        if key not in known:
-            known[key] = function(track, *arguments)
-        return known[key]
-
-    return cast(F, remembered)
