@@ -1,4 +1,4 @@
-"""How the package tells of trouble: its errors, and its logger."""
+"""The errors that the package raises, and its logger."""
 
 import logging
 import zipfile

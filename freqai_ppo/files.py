@@ -1,3 +1,5 @@
+"""Writing files safely, and naming them."""
+
 import glob
 import os
 import re
@@ -7,7 +9,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
-    """A crash leaves the old file or the new one, never half of either."""
+    """Write a file so that a crash leaves the old content or the new, never half of either."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
@@ -28,24 +30,29 @@ def sweep(path: Path) -> None:
 
 
 def file_name(pair: str) -> str:
-    """As freqtrade names a pair's files, and never a path of its own."""
+    """Return a pair's name as freqtrade puts it into file names. It holds no path separator."""
     return re.sub(r"[^\w-]", "_", pair)
 
 
 def stamp(moment: datetime) -> str:
+    """Return a moment as it stands in file names, such as `20240310T000000Z`."""
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"
 
 
 def relative(path: Path, folder: Path) -> str:
-    """For a file in that folder to name it by, so that both can move together."""
-    path, folder = path.resolve(), folder.resolve()
-    near = path.is_relative_to(folder.parent) or path.is_relative_to(Path.cwd())
-    return Path(
-        os.path.relpath(path, folder) if near and path.drive == folder.drive else path
-    ).as_posix()
+    """Return how a file in `folder` should name `path`.
+
+    A path nearby is made relative, so that both can move together. Any other stays absolute.
+    """
+    path = path.resolve()
+    folder = folder.resolve()
+    is_near = path.is_relative_to(folder.parent) or path.is_relative_to(Path.cwd())
+    if is_near and path.drive == folder.drive:
+        path = Path(os.path.relpath(path, folder))
+    return path.as_posix()
 
 
 def user_file(name: str, user_data: Path) -> Path:
-    """From the working folder, or else from user_data."""
+    """Return the file that a user names: in the working folder, or else in `user_data`."""
     inside = user_data / name
     return inside if inside.exists() and not Path(name).exists() else Path(name)

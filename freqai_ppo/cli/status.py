@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from freqai_ppo.agent.record import Record, bot_mode
+from freqai_ppo.agent.record import bot_mode
 from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import user_config, user_data
 from freqai_ppo.config.fields import lookup
@@ -17,7 +17,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.report.status_text import Standing, state_of, status_json, status_text
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_fills, load_status
-from freqai_ppo.storage.fingerprint import changes, of_setup
+from freqai_ppo.storage.fingerprint import setup_changes
 from freqai_ppo.storage.folders import Folders, all_folders
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.track_store import TrackStore
@@ -91,16 +91,7 @@ def _standing(folder: Path, status: Status, now: float) -> Standing:
     differs = ""
     if track and backtest and not record.earlier:
         old, new = (max(t.windows, key=lambda w: w.start).record for t in (backtest, track))
-        differs = _difference(old, new)
+        changed = setup_changes(old, new)
+        differs = f"{changed} changed" if changed else ""
     about = load_fills(folder, mode), record.settled(), track, backtest, differs
     return Standing(folder.name, status, *about, now, rehearsal=bool(home))
-
-
-def _difference(backtest: Record, bot: Record) -> str:
-    """Each pair's own agent has its own market and column names, so those are not compared."""
-    parts = of_setup(bot.fingerprint_parts)
-    if backtest.owner != bot.owner and not bot.pairs:
-        own = ("the market", "the feature list", "the stop-loss or the leverage")
-        parts |= {name: backtest.fingerprint_parts.get(name, "") for name in own}
-    changed = changes(backtest.fingerprint_parts, parts)
-    return changed and f"{changed} changed"

@@ -4,30 +4,42 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from freqai_ppo.config import fields as f
-from freqai_ppo.config.fields import Block, Count, Flag, Names, NotNegative, Positive, Text, setting
+from freqai_ppo.config.fields import Block, Flag, Names, NotNegative, Positive, Text, setting
+from freqai_ppo.config.limits import MOST_REPEATS
 
 TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict that trades
 RECORD = "record"  # the value of trade_when under which no verdict has a say
-WHITELIST = (
-    "whitelist"  # the value of train_on, and what a shared agent is called in place of a pair
-)
+# The value of train_on, and what a shared agent is called in place of a pair
+WHITELIST = "whitelist"
 
 # Defaults that are fitted to a window's rows start from these.
-CYCLES, MIN_UPDATES, EVALUATIONS, BATCHES = 20, 40, 10, 4
-EXACT_UPDATES, LEAST_CYCLES = (80, 100), 3
-ENTROPY, ENTROPY_RANGE = 9, (0.03, 0.25)  # of exact rollouts: over the root of the rows
-LEARNING_RATE, LEARNING_RATE_UNITS = 0.007, 32
+CYCLES = 20  # passes over the training rows
+MIN_UPDATES = 40  # where actions are sampled
+EXACT_UPDATES = (80, 100)  # the fewest and the most, with exact rollouts
+LEAST_CYCLES = 3  # with exact rollouts, however many updates that takes
+EVALUATIONS = 10  # in a member's run
+BATCHES = 4  # in a rollout
+ENTROPY = 9  # with exact rollouts, ent_coef is this over the root of the rows
+ENTROPY_RANGE = (0.03, 0.25)
+LEARNING_RATE = 0.007
+LEARNING_RATE_UNITS = 32  # the width of a layer at which that rate holds
 
 MOST_LEVELS = 20
 
-_SB3, _FREQAI = "As in SB3.", "As in FreqAI."
+_ANY = 10**9  # the maximum of a size that costs nothing, so that no arithmetic overflows
+Count: Any = f.whole(1, _ANY)
+
+_SB3 = "As in SB3."
+_FREQAI = "As in FreqAI."
 
 
 class Importance(Block):
-    repeats: Count = setting(5, "Perturbations of each feature or group.")
+    """`rl_config.importance`: how feature importance is measured and shown."""
+
+    repeats: f.whole(1, MOST_REPEATS) = setting(5, "Perturbations of each feature or group.")
     top: Count = setting(10, "Lines in the log's tables.")
     correlation: f.between(0.1, 1) = setting(None, "Also group columns that correlate this much.")
     patterns: Annotated[
@@ -36,6 +48,8 @@ class Importance(Block):
 
 
 class Sizing(Block):
+    """`rl_config.sizing`, whose presence turns sized positions on."""
+
     levels: f.whole(1, MOST_LEVELS) = setting(4, "Steps from flat to the full stake, on each side.")
     risk_aversion: NotNegative = setting(
         0.1, "Penalises variance. The full stake pays from a Sharpe ratio of twice this a candle."
@@ -43,17 +57,22 @@ class Sizing(Block):
     use_sde: Flag = setting(True, "Explore with gSDE. If false, with Gaussian noise.")
     # gSDE's noise is a sum over the last layer, and at SB3's 0 it saturates the tanh.
     log_std_init: f.between(-10, 2) = setting(-2.0, "The size of the noise.", gaussian_noise=-1.0)
-    full_std: Flag = setting(True, "Accepted. With one action it changes nothing.")
-    sde_sample_freq: f.whole(-1) = setting(2, "Steps between draws of the noise. -1 is a rollout.")
+    sde_sample_freq: f.whole(-1, _ANY) = setting(
+        2, "Steps between draws of the noise. -1 is a rollout."
+    )
     learn_noise: Flag = setting(False, "Whether PPO adjusts the size of the noise.")
 
 
 class Tuned(Block):
-    trials: Count = setting(1, "Settings that tuning compared. The verdict pays for them.")
+    """`rl_config.tuned`: what tuning has seen, so that results can be corrected for it."""
+
+    trials: Count = setting(1, "Settings that tuning compared. The verdict is corrected for them.")
     until: f.Day = setting(None, "The day that tuning's candles end.")
 
 
 class RLConfig(Block):
+    """`rl_config`: what is trained, on which rows, and when it may trade."""
+
     train_on: f.one_of("pair", WHITELIST) = setting(
         "pair", "An agent for each pair, or one that learns from every pair and trades them all."
     )
@@ -67,7 +86,9 @@ class RLConfig(Block):
         "The least verdict that may trade, or that the track record decides. Changing it needs no "
         "retraining.",
     )
-    agents: Count = setting(4, "Members: PPO runs for each window.", subprocess_rollouts=1)
+    agents: f.whole(1, 256) = setting(
+        4, "Members: PPO runs for each window.", subprocess_rollouts=1
+    )
     combine: f.one_of("best", "mean") = setting(
         "best", "Whether the best member trades, or the mean of their outputs."
     )
@@ -76,30 +97,41 @@ class RLConfig(Block):
         "Once it has its verdict, the agent goes on to learn from the validation rows too.",
         'true with exact rollouts and train_on "whitelist" or history_days',
     )
-    cpu_count: Count = setting(None, "Worker processes. Changes no result.", "the usable cores")
-    learner: f.one_of("numpy", "sb3") = setting(
-        "numpy", "PPO in NumPy with a group lasso, or SB3's unmodified PPO as the reference."
+    cpu_count: f.whole(1, 1024) = setting(
+        None, "Worker processes. Changes no result.", "the usable cores"
     )
-    train_cycles: Count = setting(
+    learner: f.one_of("numpy", "sb3") = setting(
+        "numpy",
+        '"numpy" is our PPO, with a group lasso on the first layer and a falling learning rate: '
+        "compiled by Numba for exact rollouts, and in SB3's torch loop for sampled ones. "
+        '"sb3" is the unmodified PPO of stable-baselines3, as a reference.',
+    )
+    train_cycles: f.whole(1, 100_000) = setting(
         None,
         "Passes over the training rows.",
         f"{CYCLES}, within {EXACT_UPDATES[0]} to {EXACT_UPDATES[1]} updates but at least "
         f"{LEAST_CYCLES}; where actions are sampled, {CYCLES} and at least {MIN_UPDATES} updates",
     )
-    eval_cycles: Positive = setting(None, "Passes to each evaluation.", f"1/{EVALUATIONS} of a run")
+    eval_cycles: f.positive_up_to(_ANY) = setting(
+        None, "Passes to each evaluation.", f"1/{EVALUATIONS} of a run"
+    )
     eval_metrics: f.list_of(f.one_of("log_return", "sharpe", "drawdown")) = setting(
         ("log_return",),
         "A checkpoint wins if one improves and none worsens. Members rank by the first.",
         sizing=("sharpe",),  # by log return, the largest size would always win
     )
-    net_arch: f.list_of(Count) = setting((32, 32), "Units in each hidden layer.")
+    net_arch: f.list_of(f.whole(1, 4096), most=16) = setting(
+        (32, 32), "Units in each hidden layer."
+    )
     reward: f.one_of("per_candle", "on_close") = setting(
         "per_candle", "Whether a trade's log return is paid as it accrues, or when it closes."
     )
     rollouts: f.one_of("exact", "batched", "subprocess") = setting(
         "exact",
-        "Expected advantages of every action, hundreds of sampled episodes in NumPy, or Gymnasium "
-        'environments in each worker process. What cannot be exact is "batched".',
+        '"exact" computes the expected advantage of every action. "batched" samples actions in '
+        'hundreds of episodes, stepped as one array. "subprocess" samples them in Gymnasium '
+        "environments, stepped in turn inside each worker; it starts no further process. What "
+        'cannot be exact is "batched", and the log says why.',
         MyRLEnv="subprocess",
     )
     slippage: f.between(0, 0.05) = setting(
@@ -123,6 +155,8 @@ class RLConfig(Block):
 
 
 class PPOParameters(Block):
+    """`model_training_parameters`: the arguments of SB3's PPO."""
+
     seed: f.optional(f.whole(0)) = setting(0, "Each member's seed derives from it.")
     learning_rate: Positive = setting(
         None,
@@ -130,11 +164,11 @@ class PPOParameters(Block):
         f"{LEARNING_RATE} at {LEARNING_RATE_UNITS} units, less if wider",
     )
     # SB3 redraws gSDE's noise at each rollout, and each draw costs a fee.
-    n_steps: Count = setting(
+    n_steps: f.whole(1, 2**18) = setting(
         32, "Steps of each episode in a rollout.", sizing=16, sampled_actions=8
     )
-    batch_size: f.whole(2) = setting(None, _SB3, f"1/{BATCHES} of a rollout")
-    n_epochs: Count = setting(1, _SB3, sampled_actions=2)
+    batch_size: f.whole(2, _ANY) = setting(None, _SB3, f"1/{BATCHES} of a rollout")
+    n_epochs: f.whole(1, 1000) = setting(1, _SB3, sampled_actions=2)
     gamma: f.between(0, 1) = setting(
         0.99, f"{_SB3} It looks about 1 / (1 - gamma) candles on.", sampled_actions=0.9
     )
@@ -154,13 +188,6 @@ class PPOParameters(Block):
     vf_coef: NotNegative = setting(0.5, _SB3)
     max_grad_norm: Positive = setting(0.5, _SB3)
     target_kl: f.optional(Positive) = setting(None, _SB3)
-    stats_window_size: Count = setting(100, "Accepted. No episode statistics are kept.")
-    verbose: f.whole(-1) = setting(0, "Accepted. Workers print nothing.")
-    device: f.one_of("cpu", "cuda", "auto") = setting(
-        "cpu", 'Where members train: see [A GPU](extras.md#a-gpu). "auto" takes it where it wins.'
-    )
-    use_sde: Flag = setting(None, "Only with rl_config.sizing.", "as in sizing")
-    sde_sample_freq: f.whole(-1) = setting(None, "Only with rl_config.sizing.", "as in sizing")
     policy_kwargs: Annotated[
         dict[str, Any] | None,
         Field(max_length=0),
@@ -172,52 +199,59 @@ class FreqaiBlock(Block):
     """A block of FreqAI's, of which only some keys mean something here."""
 
 
-def _share_or_count(size: float) -> float:
-    if size >= 1 and (size == 1 or not isinstance(size, int)):
-        raise ValueError
-    return size
-
-
 class SplitParameters(FreqaiBlock):
+    """`data_split_parameters`: how a window is cut into training and validation rows."""
+
     test_size: Annotated[
-        Positive,
-        AfterValidator(_share_or_count),
+        f.whole(2, _ANY) | f.number("a share", gt=0, lt=1),
         f.Wants("a share above 0 and below 1, such as 0.25, or a number of candles"),
     ] = setting(0.25, "The validation rows, which choose and judge the agent: a window's last.")
 
 
 class FeatureParameters(FreqaiBlock):
+    """`feature_parameters`: how FreqAI expands the strategy's features."""
+
     include_timeframes: f.list_of(Text) = setting(None, _FREQAI, "required")
     include_corr_pairlist: Names = setting(None, _FREQAI, "required")
-    indicator_periods_candles: f.list_of(Count) = setting(None, _FREQAI, "required")
-    include_shifted_candles: f.whole(0) = setting(0, _FREQAI)
+    indicator_periods_candles: f.list_of(f.whole(1, 1_000_000), most=1000) = setting(
+        None, _FREQAI, "required"
+    )
+    include_shifted_candles: f.whole(0, 10_000) = setting(0, _FREQAI)
     principal_component_analysis: Flag = setting(
         False, "Keeps 99.9% of the variance. Importance still names your columns."
     )
-    plot_feature_importances: f.whole(0) = setting(0, "Features on a page beside each record.")
+    plot_feature_importances: f.whole(0, _ANY) = setting(
+        0, "Features on a page beside each record."
+    )
 
 
 class Freqai(FreqaiBlock):
+    """The config's whole `freqai` block."""
+
     rl_config: RLConfig = RLConfig()
     model_training_parameters: PPOParameters = PPOParameters()
     enabled: Flag = setting(None, _FREQAI, "required")
     identifier: Text = setting(None, "Its folders in user_data/models and ppo-records.", "required")
-    train_period_days: Count = setting(
+    train_period_days: f.whole(1, 15_000) = setting(
         None, "A window's length, validation included, unless history_days is set.", "required"
     )
-    backtest_period_days: Positive = setting(7, "How long a window's agent trades.")
-    live_retrain_hours: NotNegative = setting(
+    backtest_period_days: f.positive_up_to(100_000) = setting(
+        7, "How long a window's agent trades."
+    )
+    live_retrain_hours: f.between(0, 10**7) = setting(
         None,
         "Between a bot's trainings. 0 trains after every candle.",
         "backtest_period_days, or half of expiration_hours if that is less",
     )
-    expiration_hours: NotNegative = setting(0, "A bot's older agent stays flat. 0 is never.")
-    purge_old_models: Annotated[Flag | f.whole(0), f.Wants("true, false or a whole number")] = (
-        setting(
-            2, "Agents that a bot keeps for each pair, or for the whitelist. 0 or false keeps all."
-        )
+    expiration_hours: f.between(0, 10**7) = setting(
+        0, "A bot's older agent stays flat. 0 is never."
     )
-    conv_width: Count = setting(1, "Candles whose features the agent sees at once.")
+    purge_old_models: Annotated[
+        Flag | f.whole(0, _ANY), f.Wants("true, false or a whole number")
+    ] = setting(
+        2, "Agents that a bot keeps for each pair, or for the whitelist. 0 or false keeps all."
+    )
+    conv_width: f.whole(1, 10_000) = setting(1, "Candles whose features the agent sees at once.")
     continual_learning: Flag = setting(False, "Each window starts from the last one's agent.")
     activate_tensorboard: Flag = setting(True, "Curves go to <identifier>/tensorboard.")
     override_exchange_checks: Flag = setting(False, "Lets FreqAI run on Kraken and Hyperliquid.")
@@ -233,6 +267,12 @@ NO_EFFECT = {
     "rl_config.max_training_drawdown_pct": "windows are scored whole",
     "rl_config.add_state_info": "the agent always sees its position, and no other state",
     "rl_config.randomize_starting_position": "episodes always start all over the window",
+    "rl_config.sizing.full_std": "there is only one action",
+    "model_training_parameters.device": "members train on the CPU",
+    "model_training_parameters.verbose": "workers print nothing",
+    "model_training_parameters.stats_window_size": "no episode statistics are kept",
+    "model_training_parameters.use_sde": "gSDE needs sized positions: set rl_config.sizing.use_sde",
+    "model_training_parameters.sde_sample_freq": "set rl_config.sizing.sde_sample_freq",
     "feature_parameters.label_period_candles": "there are no labels",
     "feature_parameters.buffer_train_data_candles": "there are no labels that look ahead",
     "feature_parameters.weight_factor": "every training row weighs the same",
@@ -261,12 +301,25 @@ SCRAMBLING = (
 )
 
 
+# Such a key draws a line when it is true or not empty, except for these, which draw one when they
+# have another value than the one here.
+_SILENT_VALUES = {
+    "save_backtest_models": True,
+    "rl_config.sizing.full_std": True,
+    "model_training_parameters.device": "cpu",
+    "model_training_parameters.use_sde": None,  # either value may differ from sizing's
+}
+
+
 def notes_on_unused(freqai: Mapping[str, Any]) -> list[str]:
-    """A line for each key that asks for something that does not happen here."""
-    # What these ask for when false is what does not happen.
-    asks = {"save_backtest_models": lambda value: value is False}
-    return [
-        f"{path} has no effect: {reason}."
-        for path, reason in NO_EFFECT.items()
-        if asks.get(path, bool)(f.lookup(freqai, path))
-    ]
+    """Return a line for each key that asks for something that does not happen here."""
+    lines = []
+    for path, reason in NO_EFFECT.items():
+        value = f.lookup(freqai, path)
+        if path in _SILENT_VALUES:
+            asks_in_vain = value not in (None, _SILENT_VALUES[path])
+        else:
+            asks_in_vain = bool(value)
+        if asks_in_vain:
+            lines.append(f"{path} has no effect: {reason}.")
+    return lines

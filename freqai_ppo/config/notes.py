@@ -1,7 +1,6 @@
 """What is said of keys that are not ours, and of stock values that act in a way nobody expects."""
 
 from collections.abc import Iterator, Mapping
-from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import joblib
@@ -10,7 +9,7 @@ from freqai_ppo.config.fields import Block, block_in, closest
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, Freqai, FreqaiBlock
 from freqai_ppo.text import count, printable
 
-_LONG = 12  # letters, from which a word may have one more wrong
+_SLIP_LIKENESS = 0.9  # from which a long key counts as misspelt
 
 
 class Stranger(NamedTuple):
@@ -18,36 +17,49 @@ class Stranger(NamedTuple):
 
     path: str
     meant: str | None  # the setting that it looks like
-    misspelt: bool
+    misspelt: bool  # whether it is so close to that setting that it is refused
 
 
 def strangers(
     written: Mapping[str, Any], block: type[Block] = Freqai, prefix: str = ""
 ) -> Iterator[Stranger]:
+    """Yield each key of a written block, or of the blocks in it, that is no setting."""
     known = block.model_fields
     for key, value in written.items():
+        path = prefix + key
         if key in known:
-            if (inner := block_in(known[key])) and isinstance(value, Mapping):
-                yield from strangers(value, inner, f"{prefix}{key}.")
-        elif value is not None and prefix + key not in (*NO_EFFECT, *SCRAMBLING):
+            inner = block_in(known[key])
+            if inner and isinstance(value, Mapping):
+                yield from strangers(value, inner, f"{path}.")
+        elif value is not None and path not in NO_EFFECT and path not in SCRAMBLING:
             near = closest(key, known)
-            # FreqAI's own blocks take any key, so a config that runs may have such a one.
-            misspelt = bool(near and _is_slip(key, near)) and not issubclass(block, FreqaiBlock)
-            yield Stranger(prefix + key, near if misspelt else _home(key) or near, misspelt)
+            # FreqAI's blocks take any key, so a config that runs may hold a near miss there.
+            if near and _is_slip(key, near) and not issubclass(block, FreqaiBlock):
+                yield Stranger(path, near, misspelt=True)
+            else:
+                yield Stranger(path, _proper_path(key) or near, misspelt=False)
 
 
 def strangers_line(written: Mapping[str, Any]) -> str | None:
-    names = [
-        printable(each.path) + f" (did you mean {each.meant}?)" * bool(each.meant)
-        for each in strangers(written)
-    ]
-    return f"Not settings of freqai-ppo, so it ignores them: {', '.join(names)}." if names else None
+    """Return one line for the log that lists the keys that are ignored, if there are any."""
+    names = []
+    for stranger in strangers(written):
+        name = printable(stranger.path)
+        names.append(f"{name} (did you mean {stranger.meant}?)" if stranger.meant else name)
+    if not names:
+        return None
+    return f"Not settings of freqai-ppo, so it ignores them: {', '.join(names)}."
 
 
 def surprises(freqai: Freqai) -> list[str]:
-    """Most of them make a bot differ from its backtest."""
-    retrain, expiry = freqai.live_retrain_hours, freqai.expiration_hours
-    period, lines = 24 * freqai.backtest_period_days, []
+    """Return a line for each valid value whose effect a user is unlikely to expect.
+
+    Most of them make a bot differ from its backtest.
+    """
+    retrain = freqai.live_retrain_hours
+    expiry = freqai.expiration_hours
+    period = 24 * freqai.backtest_period_days
+    lines = []
     if retrain is not None and retrain < period / 2:
         often = f"every {retrain:g} hours" if retrain else "after every candle"
         lines.append(
@@ -66,7 +78,8 @@ def surprises(freqai: Freqai) -> list[str]:
         )
     if not freqai.purge_old_models:
         lines.append("purge_old_models is off: a bot keeps every agent, and its folder grows.")
-    workers, cores = freqai.rl_config.cpu_count or 0, joblib.cpu_count()
+    workers = freqai.rl_config.cpu_count or 0
+    cores = joblib.cpu_count()
     if workers > cores and not freqai.rl_config.ray_address:
         lines.append(
             f"rl_config.cpu_count is {workers}, on {count(cores, 'core')}. The stock learner caps "
@@ -76,16 +89,22 @@ def surprises(freqai: Freqai) -> list[str]:
 
 
 def _is_slip(word: str, setting: str) -> bool:
-    """One letter that is wrong, missing, added or swapped. "epochs" is another model's key."""
-    blocks = SequenceMatcher(None, word.lower(), setting).get_matching_blocks()
-    same = sum(block.size for block in blocks)
-    wrong = len(word) - same, len(setting) - same
-    return max(wrong) <= 1 or (len(setting) >= _LONG and sum(wrong) <= 3 and max(wrong) <= 2)
+    """Say whether a word is a setting with about one letter wrong, missing, added or swapped.
+
+    Anything further off, such as "epochs" for "n_epochs", may be another model's key.
+    """
+    letters = len(setting)
+    likeness = min((letters - 1) / letters, _SLIP_LIKENESS)
+    return len(word) <= letters + 1 and closest(word, [setting], likeness) is not None
 
 
-def _home(key: str, block: type[Block] = Freqai, prefix: str = "freqai.") -> str | None:
-    """Where a setting of this name belongs."""
+def _proper_path(key: str, block: type[Block] = Freqai, prefix: str = "freqai.") -> str | None:
+    """Return where a setting of this name belongs, if there is one in any block."""
     if key in block.model_fields:
         return prefix + key
-    inner = ((name, block_in(field)) for name, field in block.model_fields.items())
-    return next(filter(None, (_home(key, b, f"{prefix}{n}.") for n, b in inner if b)), None)
+    for name, field in block.model_fields.items():
+        inner = block_in(field)
+        path = _proper_path(key, inner, f"{prefix}{name}.") if inner else None
+        if path:
+            return path
+    return None

@@ -4,38 +4,48 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from freqai_ppo.config.fields import lookup
+from freqai_ppo.config.fields import lookup, shortest
 from freqai_ppo.config.keys import SCRAMBLING, PPOParameters, RLConfig, SplitParameters
 from freqai_ppo.config.notes import strangers
 from freqai_ppo.config.settings import read_settings
 
-_PARAMETERS = "model_training_parameters"
+_Wish = tuple[str, Any, str]  # a key's dotted path, the value that it should have, and why
 
 
 class Change(NamedTuple):
+    """One key that a later config file overrides."""
+
     path: str
     old: Any
     new: Any  # None removes the key
     why: str = ""
 
     def __str__(self) -> str:
-        old, new = (json.dumps(value, ensure_ascii=False) for value in (self.old, self.new))
-        what = (
-            f"{old} -> {'our default' if self.new is None else new}"
-            if self.old is not None
-            else new
-        )
-        return f"{self.path}: {what}" + f" ({self.why})" * bool(self.why)
+        """Return a line such as `path: old -> new (why)`."""
+        text = json.dumps(self.new, ensure_ascii=False)
+        if self.old is not None:
+            old = json.dumps(self.old, ensure_ascii=False)
+            text = f"{old} -> {'our default' if self.new is None else text}"
+        if self.why:
+            text += f" ({self.why})"
+        return f"{self.path}: {text}"
 
 
 def changes_for(written: Mapping[str, Any], *, tuned_for_us: bool) -> list[Change]:
-    """Other models' keys stay, since a strategy may read them."""
-    wanted = [*_required(written), *(() if tuned_for_us else _learners(written))]
-    found = (Change(path, lookup(written, path), new, why) for path, new, why in wanted)
-    return [change for change in found if change.old not in (None, change.new)]
+    """Return the changes with which a written block suits our model.
+
+    Unless the block is `tuned_for_us`, values that were chosen for another learner are reset.
+    Other models' keys stay, since a strategy may read them.
+    """
+    wishes = list(_required(written))
+    if not tuned_for_us:
+        wishes += _resets(written)
+    changes = [Change(path, lookup(written, path), new, why) for path, new, why in wishes]
+    return [change for change in changes if change.old not in (None, change.new)]
 
 
 def nested(changes: list[Change]) -> dict[str, Any]:
+    """Return the changes' new values as blocks of a config."""
     root: dict[str, Any] = {}
     for change in changes:
         *blocks, key = change.path.split(".")
@@ -46,11 +56,13 @@ def nested(changes: list[Change]) -> dict[str, Any]:
     return root
 
 
-def _required(written: Mapping[str, Any]) -> Iterator[tuple[str, Any, str]]:
+def _required(written: Mapping[str, Any]) -> Iterator[_Wish]:
+    """Yield the values without which our model would refuse the block."""
     for path in SCRAMBLING:
         yield path, False, "an agent meets candles in their order"
-    if lookup(written, path := "data_split_parameters.test_size") == 0:
-        yield path, SplitParameters().test_size, "these rows choose and judge the agent"
+    test_size = "data_split_parameters.test_size"
+    if lookup(written, test_size) == 0:
+        yield test_size, SplitParameters().test_size, "these rows choose and judge the agent"
     if written.get("continual_learning"):
         why = "FreqAI, too, turns it off under continual_learning"
         yield "feature_parameters.principal_component_analysis", False, why
@@ -58,20 +70,18 @@ def _required(written: Mapping[str, Any]) -> Iterator[tuple[str, Any, str]]:
         yield f"rl_config.{key}", getattr(RLConfig(), key), "the one that is offered"
 
 
-def _learners(written: Mapping[str, Any]) -> Iterator[tuple[str, Any, str]]:
-    other = "chosen for another learner"
+def _resets(written: Mapping[str, Any]) -> Iterator[_Wish]:
+    """Yield our defaults for the keys whose values would only suit another learner."""
+    other_learner = "chosen for another learner"
     for key in PPOParameters.model_fields:
         if key != "seed":
-            yield f"{_PARAMETERS}.{key}", None, other
+            yield f"model_training_parameters.{key}", None, other_learner
     for path, meant, misspelt in strangers(written):
         if misspelt:
             yield path, None, f"it would be taken for a misspelt {meant}"
-    yield "rl_config.net_arch", list(RLConfig().net_arch), other
+    yield "rl_config.net_arch", list(RLConfig().net_arch), other_learner
     if written.get("live_retrain_hours") == 0:
-        periods = {
-            key: written[key]
-            for key in ("backtest_period_days", "expiration_hours")
-            if key in written
-        }
+        periods = {key: written.get(key) for key in ("backtest_period_days", "expiration_hours")}
+        hours = read_settings(periods).retrain_hours
         why = "as often as the backtest, and not after every candle"
-        yield "live_retrain_hours", read_settings(periods).retrain_hours, why
+        yield "live_retrain_hours", shortest(hours), why

@@ -1,7 +1,8 @@
 """Reading the `freqai` block: the checks before any training, and what its keys come to."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,20 +11,20 @@ from pydantic import ValidationError
 
 from freqai_ppo.config.fields import lookup, mistakes
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, WHITELIST, Freqai, RLConfig, Sizing, Tuned
-from freqai_ppo.config.limits import excesses
 from freqai_ppo.config.notes import strangers
 from freqai_ppo.errors import UserError
 from freqai_ppo.text import printable
 
-_NOISE = ("use_sde", "sde_sample_freq")  # SB3's own keys for gSDE, which belong to sizing here
-NOT_FOR_PPO = ("seed", "verbose", "device", "policy_kwargs", *_NOISE)
-_MAY_BE_NULL = ("clip_range_vf", "target_kl")  # and are then part of a fingerprint
+NOT_FOR_PPO = ("seed", "policy_kwargs")  # of model_training_parameters, those not passed on as is
 BEGINNING = datetime(2009, 1, 1, tzinfo=UTC)  # before any exchange's first candle
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """Every setting that changes what an agent learns from its rows, or its verdict."""
+    """Every setting that changes what an agent learns from its rows, or its verdict.
+
+    All of it is in an agent's fingerprint. `keys.py` says what each field means.
+    """
 
     train_on: str
     history_days: int | str | None
@@ -38,7 +39,7 @@ class TrainConfig:
     eval_metrics: tuple[str, ...]
     net_arch: tuple[int, ...]
     conv_width: int
-    test_size: float
+    test_size: float  # a share of the rows, or from 2 on a number of them
     pca: bool
     continual: bool
     seed: int
@@ -48,28 +49,33 @@ class TrainConfig:
 
     @property
     def shared(self) -> bool:
+        """Whether one agent learns from all pairs."""
         return self.train_on == WHITELIST
 
     @property
     def levels(self) -> int:
+        """The steps from flat to the full stake, or 0 without sizing."""
         return self.sizing.levels if self.sizing else 0
 
     def trials_at(self, moment: datetime) -> int:
-        """How many settings tuning has compared on the candles from this moment on."""
+        """Return how many settings tuning has compared on the candles from this moment on."""
         seen = not self.tuned.until or f"{moment:%Y-%m-%d}" < self.tuned.until
         return self.tuned.trials if seen else 1
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A checked `freqai` block, with the defaults that depend on other keys worked out."""
+
     freqai: Freqai
     training: TrainConfig
     cpu_count: int
-    notes: tuple[str, ...] = ()  # for the log
-    device: str = "cpu"  # "auto" only where a GPU could do the training
+    notes: tuple[str, ...] = ()  # for the log: where the learner is not the usual one, and why
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the user's block
 
     @property
     def rl(self) -> RLConfig:
+        """The `rl_config` block."""
         return self.freqai.rl_config
 
     def window_start(self, end: datetime, earliest: datetime = BEGINNING) -> datetime:
@@ -81,12 +87,21 @@ class Settings:
 
     @property
     def retrain_hours(self) -> float:
-        """FreqAI's default is no pause at all. This one makes the bot do what the backtest did."""
-        given, usual = self.freqai.live_retrain_hours, 24 * self.freqai.backtest_period_days
-        return min(usual, self.freqai.expiration_hours / 2 or usual) if given is None else given
+        """The time between a bot's trainings.
+
+        FreqAI's default is no pause at all. Ours makes the bot do what the backtest did.
+        """
+        freqai = self.freqai
+        if freqai.live_retrain_hours is not None:
+            return freqai.live_retrain_hours
+        backtest_hours = 24 * freqai.backtest_period_days
+        if freqai.expiration_hours:
+            return min(backtest_hours, freqai.expiration_hours / 2)
+        return backtest_hours
 
     @property
     def kept_agents(self) -> int:
+        """How many agents a bot keeps for each pair. 0 keeps all."""
         keep = self.freqai.purge_old_models
         return Freqai().purge_old_models if keep is True else int(keep)
 
@@ -95,137 +110,147 @@ class Settings:
 class OwnCode:
     """What a user's model brings, where defaults depend on it."""
 
-    env: bool = False
-    timed_reward: bool = False  # one that depends on earlier steps
-    callbacks: bool = False
+    env: bool = False  # a MyRLEnv
+    timed_reward: bool = False  # a reward that depends on earlier steps
 
 
-def read_settings(written: Mapping[str, Any], own: OwnCode = OwnCode()) -> Settings:
-    """Check the `freqai` block as the user wrote it, and list every mistake at once."""
-    found = [
-        *(
-            f"{printable(key.path)} is not a setting. Did you mean {key.meant}?"
-            for key in strangers(written)
-            if key.misspelt
-        ),
-        *excesses(written),
-        *_conflicts(written, own.env),
-    ]
+def read_settings(written: Mapping[str, Any], code: OwnCode = OwnCode()) -> Settings:
+    """Check the `freqai` block as the user wrote it, and return what it comes to."""
+    freqai = _checked(written, code)
+    rl = freqai.rl_config
+    notes = []
+
+    rollouts = rl.value("rollouts", MyRLEnv=code.env)
+    why_sampled = _why_sampled(rl, code)
+    if rollouts == "exact" and why_sampled:
+        rollouts = "batched"
+        notes.append(f'Rollouts are "batched", not "exact", since {why_sampled}.')
+    if code.env and "rollouts" not in rl.given():
+        notes.append('Rollouts are "subprocess", not "exact", since the model has a MyRLEnv.')
+
+    refit = rl.refit
+    if refit is None:
+        has_many_rows = rl.train_on == WHITELIST or rl.history_days is not None
+        refit = has_many_rows and rollouts == "exact"
+        if has_many_rows and not refit:
+            notes.append(
+                f'There is no refit with "{rollouts}" rollouts, so agents do not learn from the '
+                "validation rows."
+            )
+
+    training = _train_config(freqai, rollouts, refit)
+    cpu_count = rl.cpu_count or joblib.cpu_count()
+    return Settings(freqai, training, cpu_count, tuple(notes), deepcopy(dict(written)))
+
+
+def _checked(written: Mapping[str, Any], code: OwnCode) -> Freqai:
+    """Return the block as a model, or raise one error that lists every mistake in it."""
+    sentences: list[str] = []
     try:
         freqai = Freqai.model_validate(_in_effect(written))
     except ValidationError as error:
-        found[:0] = dict.fromkeys(mistakes(error, Freqai, written))
-    if found:
-        heading = [f"The freqai settings have {len(found)} mistakes:"] * (len(found) > 1)
-        raise UserError("\n  ".join([*heading, *found]))
+        sentences += dict.fromkeys(mistakes(error, Freqai, written))  # a key can fail many times
+    for key in strangers(written):
+        if key.misspelt:
+            sentences.append(f"{printable(key.path)} is not a setting. Did you mean {key.meant}?")
+    sentences += _conflicts(written, code)
+    if len(sentences) > 1:
+        sentences.insert(0, f"The freqai settings have {len(sentences)} mistakes:")
+    if sentences:
+        raise UserError("\n  ".join(sentences))
+    return freqai
 
-    rl, ppo = freqai.rl_config, freqai.model_training_parameters.given()
-    rollouts = rl.value("rollouts", MyRLEnv=own.env)
-    notes = []
-    if rollouts == "exact" and (reason := _must_sample(rl, own)):
-        rollouts = "batched"
-        notes.append(f'Rollouts are "batched", not "exact", since {reason}.')
-    long = rl.train_on == WHITELIST or rl.history_days is not None
-    if long and rollouts != "exact" and "refit" not in rl.given():
-        notes.append(
-            f'There is no refit with "{rollouts}" rollouts, so agents do not learn from the '
-            "validation rows."
-        )
-    noise = {key: ppo[key] for key in _NOISE if key in ppo}
-    training = TrainConfig(
+
+def _train_config(freqai: Freqai, rollouts: str, refit: bool) -> TrainConfig:
+    """Gather the settings that training reads from the blocks that hold them."""
+    rl = freqai.rl_config
+    ppo = freqai.model_training_parameters
+    sizing = rl.sizing
+    if sizing:
+        # Its default depends on use_sde, and a fingerprint must hold the value that is used.
+        noise = sizing.value("log_std_init", gaussian_noise=not sizing.use_sde)
+        sizing = sizing.model_copy(update={"log_std_init": noise})
+    return TrainConfig(
         train_on=rl.train_on,
         history_days=rl.history_days,
         combine=rl.combine,
-        refit=rl.given().get("refit", long and rollouts == "exact"),
+        refit=refit,
         agents=rl.value("agents", subprocess_rollouts=rollouts == "subprocess"),
         learner=rl.learner,
         rollouts=rollouts,
         reward=rl.reward,
         train_cycles=rl.train_cycles,
         eval_cycles=rl.eval_cycles,
-        eval_metrics=rl.value("eval_metrics", sizing=rl.sizing),
+        eval_metrics=rl.value("eval_metrics", sizing=sizing),
         net_arch=rl.net_arch,
         conv_width=freqai.conv_width,
         test_size=freqai.data_split_parameters.test_size,
         pca=freqai.feature_parameters.principal_component_analysis,
         continual=freqai.continual_learning,
-        seed=freqai.model_training_parameters.seed or 0,
-        ppo={key: value for key, value in ppo.items() if key not in NOT_FOR_PPO},
+        seed=ppo.seed,
+        ppo={key: value for key, value in ppo.given().items() if key not in NOT_FOR_PPO},
         tuned=rl.tuned,
-        sizing=rl.sizing and Sizing(**noise | rl.sizing.given()),
+        sizing=sizing,
     )
-    device = _device(ppo.get("device", "cpu"), rollouts, rl, own)
-    return Settings(freqai, training, rl.cpu_count or joblib.cpu_count(), tuple(notes), device)
 
 
-def _device(wanted: str, rollouts: str, rl: RLConfig, own: OwnCode) -> str:
-    sampled = _must_sample(rl, own) or f'rl_config.rollouts is "{rollouts}"'
-    obstacles = {
-        f"it takes only exact rollouts, and {sampled}": rollouts != "exact",
-        "the model has callbacks, which it cannot call at every step": own.callbacks,
-        "rl_config.ray_address sends the training to a cluster": rl.ray_address,
-    }
-    obstacle = next((text for text, holds in obstacles.items() if holds), None)
-    if obstacle and wanted == "cuda":
-        raise UserError(
-            f'model_training_parameters.device is "cuda", but {obstacle}. Set it to "cpu".'
-        )
-    return "cpu" if obstacle else wanted
-
-
-def _must_sample(rl: RLConfig, own: OwnCode) -> str | None:
-    reasons = {
-        "sizing has continuous actions": rl.sizing,
-        'reward "on_close" depends on when a trade began': rl.reward == "on_close",
-        "the reward depends on earlier steps": own.timed_reward,
-        'learner "sb3" is the unmodified PPO': rl.learner == "sb3",
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+def _why_sampled(rl: RLConfig, code: OwnCode) -> str | None:
+    """Return why rollouts cannot be exact, or None if they can."""
+    if rl.sizing:
+        return "sizing has continuous actions"
+    if rl.reward == "on_close":
+        return 'reward "on_close" depends on when a trade began'
+    if code.timed_reward:
+        return "the reward depends on earlier steps"
+    if rl.learner == "sb3":
+        return 'learner "sb3" is the unmodified PPO'
+    return None
 
 
 def _in_effect(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Without the keys that have no effect. A null is how a later config file removes a key."""
+    """Return a block without nulls and keys that have no effect.
+
+    A null is how a later config file removes a key.
+    """
     return {
         key: _in_effect(value, f"{prefix}{key}.") if isinstance(value, dict) else value
         for key, value in block.items()
-        if f"{prefix}{key}" not in NO_EFFECT and (value is not None or key in _MAY_BE_NULL)
+        if value is not None and f"{prefix}{key}" not in NO_EFFECT
     }
 
 
-def _conflicts(written: Mapping[str, Any], own_env: bool) -> Iterator[str]:
-    def at(path: str) -> Any:
-        return lookup(written, path)
-
-    for path in filter(at, SCRAMBLING):
+def _conflicts(written: Mapping[str, Any], code: OwnCode) -> Iterator[str]:
+    """Yield a sentence for each value that is valid in itself, but cannot be used here."""
+    for path in SCRAMBLING:
+        if lookup(written, path):
+            yield (
+                f"{path} is true. An agent must meet candles in their order, and be judged on "
+                "later ones. Set it to false."
+            )
+    history = lookup(written, "rl_config.history_days")
+    period = lookup(written, "train_period_days")
+    if type(history) is int and type(period) is int and 0 < history < period:
         yield (
-            f"{path} is true. An agent must meet candles in their order, and be judged on later "
-            "ones. Set it to false."
-        )
-    history, least = at("rl_config.history_days"), at("train_period_days")
-    if type(history) is int and type(least) is int and 0 < history < least:
-        yield (
-            f"rl_config.history_days is {history}, less than train_period_days ({least}), from "
+            f"rl_config.history_days is {history}, less than train_period_days ({period}), from "
             "which a window grows. Raise it, or remove it."
         )
-    if own_env and (rollouts := at("rl_config.rollouts")) in ("exact", "batched"):
+    rollouts = lookup(written, "rl_config.rollouts")
+    if code.env and rollouts in ("exact", "batched"):
         yield (
             f'rl_config.rollouts is "{rollouts}", which cannot run a MyRLEnv. Remove the setting, '
             "or write the reward as a vectorised `reward` function."
         )
-    if at("rl_config.sizing") is not None:
-        for other, used in (
-            ("a MyRLEnv", own_env),
-            ('rollouts "subprocess"', at("rl_config.rollouts") == "subprocess"),
-            ('reward "on_close"', at("rl_config.reward") == "on_close"),
-        ):
-            if used:
+    if lookup(written, "rl_config.sizing") is not None:
+        clashes = {
+            "a MyRLEnv": code.env,
+            'rollouts "subprocess"': rollouts == "subprocess",
+            'reward "on_close"': lookup(written, "rl_config.reward") == "on_close",
+        }
+        for other, is_used in clashes.items():
+            if is_used:
                 yield f"rl_config.sizing cannot be used with {other}. Remove one of the two."
-    elif at("model_training_parameters.use_sde") is True:
-        yield (
-            "model_training_parameters.use_sde is true, but gSDE needs continuous actions, and "
-            'this agent has three. Remove it, or add "sizing": {} to rl_config.'
-        )
-    if at("continual_learning") and at("feature_parameters.principal_component_analysis"):
+    has_pca = lookup(written, "feature_parameters.principal_component_analysis")
+    if has_pca and lookup(written, "continual_learning"):
         yield (
             "continual_learning cannot be used with principal_component_analysis, whose "
             "components differ in each window. Turn one of them off."

@@ -18,11 +18,12 @@ from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import notes_on_unused
-from freqai_ppo.config.limits import MOST_WINDOWS, excesses
+from freqai_ppo.config.limits import MOST_WINDOWS
 from freqai_ppo.config.notes import strangers_line, surprises
 from freqai_ppo.config.settings import OwnCode, Settings, read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError, logger
+from freqai_ppo.freqai.internals import find_class
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.workers.ray_pool import require_ray
@@ -31,34 +32,40 @@ NEWEST_TESTED = "2026.11"  # raise it once `make test-newest` passes on a later 
 # The base class indexes these, and freqtrade's schema fills them in only inside an `rl_config`.
 _NEEDED = {"model_type": "PPO", "policy_type": "MlpPolicy", "model_reward_parameters": {}}
 OURS = "from_freqai_ppo"  # a key of the configs that our own commands load
-_DATED = (RunMode.BACKTEST, RunMode.HYPEROPT, RunMode.PLOT)
-_PERIODS = "feature_parameters.indicator_periods_candles"
+_DATED = (RunMode.BACKTEST, RunMode.HYPEROPT, RunMode.PLOT)  # these need a timerange
 
 
 def load_settings(config: Config, code: OwnCode) -> Settings:
-    freqai, own = config["freqai"], as_written(config)
-    settings = read_settings(own, code)
+    """Check the config's `freqai` block, log what is notable in it, and return its settings.
+
+    The config gains the keys that FreqAI's base class needs, and loses the API's secrets.
+    """
+    written = as_written(config)
+    settings = read_settings(written, code)
     check_early(config)
     hide_api_secrets(config)
     if settings.rl.ray_address:
         require_ray()
-    if warning := untested_release():
+
+    for warning in filter(None, (untested_release(), strangers_line(written))):
         logger.warning(warning)
-    for note in (*notes_on_unused(own), *settings.notes):
+    notes = [*notes_on_unused(written), *settings.notes]
+    if config.get("runmode") in TRADE_MODES:
+        notes += surprises(settings.freqai)
+    for note in notes:
         logger.info(note)
-    if line := strangers_line(own):
-        logger.warning(line)
-    for note in surprises(settings.freqai) if config.get("runmode") in TRADE_MODES else ():
-        logger.info(note)
-    given = freqai.get("rl_config", {}).items()
-    freqai["rl_config"] = _NEEDED | {key: value for key, value in given if value is not None}
+
+    rl_config = config["freqai"].get("rl_config", {})
+    given = {key: value for key, value in rl_config.items() if value is not None}
+    config["freqai"]["rl_config"] = _NEEDED | given
     return settings
 
 
 def hide_api_secrets(config: Config) -> None:
-    """Blank them in the copy that freqtrade puts into a result, where it blanks only the password.
+    """Blank the API's keys in the copy of the config that freqtrade puts into a result.
 
-    A backtest from FreqUI cannot do without them, so keeping them in another file is not enough.
+    freqtrade blanks only the password. A backtest from FreqUI cannot do without the keys, so
+    keeping them in another file is not enough.
     """
     server = lookup(config, "original_config.api_server") or {}
     for key in server.keys() & {"jwt_secret_key", "ws_token"}:
@@ -66,20 +73,23 @@ def hide_api_secrets(config: Config) -> None:
 
 
 def check_early(config: Config) -> None:
-    """freqtrade loads candles by these keys before it makes the model."""
+    """Check the two keys by which freqtrade loads candles, before it makes the model."""
     if not lookup(config, "freqai.enabled"):
         return
-    if not lookup(config["freqai"], _PERIODS):
+    periods = lookup(config, "freqai.feature_parameters.indicator_periods_candles")
+    if not periods:
         raise UserError(
-            f"{_PERIODS} is missing. FreqAI needs one period or more there, such as [12], even if "
-            "no feature uses it."
+            "feature_parameters.indicator_periods_candles is missing. FreqAI needs one period or "
+            "more there, such as [12], even if no feature uses it."
         )
-    if found := list(excesses(config["freqai"], ("train_period_days", _PERIODS))):
-        raise UserError(" ".join(found))
+    days = config["freqai"].get("train_period_days") or None  # freqtrade's default is 0
+    read_settings(
+        {"train_period_days": days, "feature_parameters": {"indicator_periods_candles": periods}}
+    )
 
 
 def is_backtest(config: Config) -> bool:
-    """Whether `freqtrade backtesting` itself is to train with it."""
+    """Say whether `freqtrade backtesting` itself is to train with this config."""
     others = config.get(OURS) or config.get("freqai_backtest_live_models")
     return config.get("runmode") == RunMode.BACKTEST and not others
 
@@ -100,7 +110,7 @@ def folders_of(config: Config) -> Folders:
 
 
 def check_timerange(config: Config) -> None:
-    """FreqAI would count windows from 1970, or without end."""
+    """Refuse a timerange that lacks an end: FreqAI would count windows from 1970, or for ever."""
     if config.get("runmode") in TRADE_MODES or config.get("freqai_backtest_live_models"):
         return
     if not config.get("timerange") and config.get("runmode") not in _DATED:
@@ -115,6 +125,7 @@ def check_timerange(config: Config) -> None:
 
 
 def dates_of(timerange: str | None) -> tuple[datetime | None, datetime | None]:
+    """Return the start and the end of a timerange as freqtrade writes it. Either may be open."""
     try:
         dates = TimeRange.parse_timerange(timerange)
     except (OperationalException, ValueError, TypeError) as error:
@@ -125,7 +136,9 @@ def dates_of(timerange: str | None) -> tuple[datetime | None, datetime | None]:
 
 
 def check_windows(seconds: float, days: float) -> None:
-    if days > 0 and (windows := seconds / (days * DAY)) > MOST_WINDOWS:
+    """Refuse a `backtest_period_days` that cuts so many seconds into too many windows."""
+    windows = seconds / (days * DAY) if days > 0 else 0
+    if windows > MOST_WINDOWS:
         raise UserError(
             f"backtest_period_days is {days:g}, which cuts the timerange into {windows:,.0f} "
             f"windows. The limit is {MOST_WINDOWS:,}. Raise it."
@@ -133,13 +146,14 @@ def check_windows(seconds: float, days: float) -> None:
 
 
 def as_written(config: Config) -> dict[str, Any]:
-    """The `freqai` block, without the defaults of freqtrade's schema."""
+    """Return the `freqai` block, without the defaults of freqtrade's schema."""
     written = config.get("original_config", config).get("freqai", {})
-    return _as_written(config["freqai"], written, CONF_SCHEMA["definitions"]["freqai"])  # type: ignore[index]
+    definitions: Any = CONF_SCHEMA["definitions"]
+    return _without_defaults(config["freqai"], written, definitions["freqai"])
 
 
 def market_sides(config: Config, orders: Mapping[str, Any]) -> list[str]:
-    """The pricing blocks whose side freqtrade refuses for these order types."""
+    """Return the pricing blocks whose side freqtrade refuses for these order types."""
     return [
         f"{kind}_pricing"
         for kind, taken in (("entry", "ask"), ("exit", "bid"))
@@ -150,23 +164,24 @@ def market_sides(config: Config, orders: Mapping[str, Any]) -> list[str]:
 
 
 def untested_release(release: str = freqtrade.__version__) -> str | None:
-    """A development build's name begins with the release that it leads to."""
-    found, tested = (tuple(map(int, re.findall(r"\d+", r)[:2])) for r in (release, NEWEST_TESTED))
-    if found <= tested:
+    """Return a warning if this freqtrade is newer than any that the tests have run on."""
+    if _year_and_month(release) <= _year_and_month(NEWEST_TESTED):
         return None
     return f"freqai-ppo is tested up to freqtrade {NEWEST_TESTED}, not on {release}. Dry-run first."
 
 
 def model_class(config: Config) -> type | None:
-    """The one that freqtrade would load. Making it would write to the identifier's folder."""
-    resolver, name = FreqaiModelResolver, config.get("freqaimodel", "")
-    folders = filter(Path.is_dir, resolver.build_search_paths(config, resolver.user_subdir))
-    return next(
-        filter(None, (resolver._search_object(f, object_name=name)[0] for f in folders)), None
-    )
+    """Return the model's class that freqtrade would load, without making an instance of it."""
+    resolver = FreqaiModelResolver
+    for folder in filter(Path.is_dir, resolver.build_search_paths(config, resolver.user_subdir)):
+        model = find_class(resolver, folder, config.get("freqaimodel", ""))
+        if model:
+            return model
+    return None
 
 
 def naming_of(config: Config) -> Naming:
+    """Return what FreqAI builds column names from under this config."""
     features = config["freqai"]["feature_parameters"]
     return Naming(
         correlated=tuple(features["include_corr_pairlist"]),
@@ -178,7 +193,7 @@ def naming_of(config: Config) -> Naming:
 
 @contextmanager
 def stopping_freqtrade() -> Iterator[None]:
-    """Our errors, as the one exception that freqtrade prints plainly and exits non-zero on."""
+    """Raise our errors as the one exception that freqtrade prints plainly and exits non-zero on."""
     try:
         yield
     except (UserError, TrainingError) as error:
@@ -188,18 +203,25 @@ def stopping_freqtrade() -> Iterator[None]:
 
 
 def file_trouble(error: OSError) -> UserError:
+    """Return the error for a file that cannot be read or written, with its likeliest fix."""
     return UserError(
         f"A file cannot be read or written: {error}. If the disk is full, free some space and "
         "run again: finished windows are kept."
     )
 
 
-def _as_written(block: Mapping[str, Any], written: Any, schema: Any) -> dict[str, Any]:
-    own = {}
+def _year_and_month(release: str) -> list[int]:
+    """Return a release's first two numbers. A development build has those that it leads to."""
+    return [int(number) for number in re.findall(r"\d+", release)[:2]]
+
+
+def _without_defaults(block: Mapping[str, Any], written: Any, schema: Any) -> dict[str, Any]:
+    """Return a block without the keys that only freqtrade's schema has filled in."""
+    kept = {}
     for key, value in block.items():
         rule = schema.get("properties", {}).get(key, {})
         if isinstance(value, dict):
-            own[key] = _as_written(value, written.get(key) or {}, rule)
+            kept[key] = _without_defaults(value, written.get(key) or {}, rule)
         elif key in written or "default" not in rule or value != rule["default"]:
-            own[key] = value
-    return own
+            kept[key] = value
+    return kept

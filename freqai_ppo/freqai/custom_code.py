@@ -22,17 +22,20 @@ from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.walkforward.hooks import Hook
 from freqai_ppo.workers.sharing import dumps
 
+# These mark the lines of an environment that were written for the stock learner's actions.
 _STOCK_WORDS = ("Actions.", "Positions.", "ActionRLEnv")
-_DIGITS = 8  # of the largest trial reward, that count in a fingerprint
+_DIGITS = 8  # of the largest sampled reward, that count in a fingerprint
 
 
 def reward_of(model: type[Any]) -> RewardSpec:
-    function, env = model.reward, model.MyRLEnv
+    """Return a model's reward or environment, once it is known to run, with its digest."""
+    function = model.reward
+    env = model.MyRLEnv
     if not (inspect.isclass(env) and issubclass(env, MarketEnv)):
         raise UserError(
             f"{model.__name__}.MyRLEnv is written for the stock learner, whose actions mean other "
             "things here. Make it a subclass of freqai_ppo.MarketEnv, and compute the reward from "
-            f"self.latest: see docs/switching.md.{_stock_lines(_file_of(env))}"
+            f"self.latest: see docs/extending.md.{_stock_lines(_file_of(env))}"
         )
     if function is not None and env is not MarketEnv:
         raise UserError(f"{model.__name__} has both a reward and a MyRLEnv. Delete one.")
@@ -42,11 +45,11 @@ def reward_of(model: type[Any]) -> RewardSpec:
     if not reward.is_own:
         return RewardSpec()
     # The text shows any edit to the file. The rewards show edits to what it imports.
-    return replace(reward, source=digest(source_of(function or env), _rounded(_tried(reward))))
+    return replace(reward, source=digest(source_of(function or env), _rounded(_sampled(reward))))
 
 
 def source_of(code: Callable[..., Any]) -> str:
-    """Return the file that defines it, without its comments and layout."""
+    """Return the file that defines a function or class, without its comments and layout."""
     file = _file_of(code)
     return syntax_of(ast.parse(file.read_bytes())) if file else ""
 
@@ -73,12 +76,14 @@ def syntax_of(node: object) -> str:
 
 
 def _piece_of(node: ast.expr) -> str:
+    """Write out a piece of an f-string, so that neighbouring pieces of text simply join."""
     if isinstance(node, ast.Constant):
         return str(node.value).encode(errors="surrogatepass").hex()
     return f"{{{syntax_of(node)}}}"
 
 
 def load_hook(name: str, user_data: Path) -> Hook:
+    """Return the function that an entry of `rl_config.hooks` names."""
     place, _, function = name.rpartition(":")
     problem = f'rl_config.hooks has "{name}"'
     if not place:
@@ -96,19 +101,23 @@ def load_hook(name: str, user_data: Path) -> Hook:
 
 
 def _stock_lines(file: Path | None) -> str:
+    """Return a list of the lines in a file that use the stock learner's names, or ""."""
     if not (file and file.is_file()):
         return ""
     lines = enumerate(file.read_text("utf-8", errors="replace").splitlines(), 1)
-    found = [
+    to_change = [
         f"\n  {file.name}:{number}: {line.strip()}"
         for number, line in lines
         if any(word in line.split("#")[0] for word in _STOCK_WORDS)
     ]
-    return f" The lines to change:{''.join(found)}" if found else ""
+    return f" The lines to change:{''.join(to_change)}" if to_change else ""
 
 
 def _file_of(code: Callable[..., Any]) -> Path | None:
-    """`inspect` cannot say, since freqtrade's loader registers no module."""
+    """Return the file that defines a function, a partial, a class or its instance.
+
+    `inspect` cannot say, since freqtrade's loader registers no module.
+    """
     kind = code if inspect.isclass(code) else type(code)
     for candidate in (code, getattr(code, "func", None), *vars(kind).values()):
         if inspect.isfunction(candidate) and Path(candidate.__code__.co_filename).is_file():
@@ -116,14 +125,14 @@ def _file_of(code: Callable[..., Any]) -> Path | None:
     return None
 
 
-def _tried(reward: RewardSpec) -> np.ndarray:
-    """Its rewards on a made-up market, which also shows before any training that it works."""
+def _sampled(reward: RewardSpec) -> np.ndarray:
+    """Return the rewards on a made-up market, which shows before any training that they work."""
     rng = np.random.default_rng(0)
     inputs = Inputs(rng.standard_normal((300, 1), np.float32), np.ones(300, bool), 1)
     prices = Prices.from_opens(100 * np.exp(0.01 * rng.standard_normal(300).cumsum()))
     columns = {name: rng.uniform(0.1, 1, 300) for name in reward.columns}
     try:
-        dumps(reward)
+        dumps(reward)  # as on its way to a worker
         with np.errstate(all="ignore"):
             return reward.sample(Market(inputs, prices, Costs(0.001), 3, columns), "per_candle")
     except Exception as error:

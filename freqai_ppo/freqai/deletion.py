@@ -38,6 +38,7 @@ def secure_records(user_data: Path, config: Mapping[str, Any]) -> None:
         return
     doomed = Folders.of(user_data, freqai["identifier"])
     migrated(doomed)
-    for mark in list(doomed.models.glob("*/**/run_params.json")):  # as of an identifier "ppo/a"
+    # Deleting "ppo" also deletes an identifier such as "ppo/a".
+    for mark in list(doomed.models.glob("*/**/run_params.json")):
         identifier = mark.parent.relative_to(user_data / MODELS).as_posix()
         migrated(Folders.of(user_data, identifier))

@@ -19,25 +19,36 @@ from freqai_ppo.storage.bot_status import load_status
 T = TypeVar("T")
 Traded = TypeVar("Traded", OutOfSample, OpenStretch)
 _LATEST = "latest.npz"  # a pair's candles since its windows were last written. It has no copy.
-_WALLETS, _EARLIER = Path("wallets.json"), Path("earlier.json")
+_WALLETS = Path("wallets.json")
+_EARLIER = Path("earlier.json")  # says that the backtest's windows in `earlier/` are complete
 
 
 class BotRecord:
-    """It reads the files once, and then keeps them and itself alike."""
+    """The windows that a bot has traded, and the paper trades of the backtest that it continues.
+
+    It reads the files once, and from then on writes each change to both copies. A path in it is
+    relative to a copy's folder.
+    """
 
     def __init__(self, root: Path) -> None:
-        self._name, self._copies = root.name, (root / "traded/bot", root / "traded/bot_copy")
-        self._sound: dict[Path, Path] = {}  # by a file whose other copy is not, its sound one
-        self.lost: set[Path] = set()
+        self._name = root.name
+        self._copies = (root / "traded/bot", root / "traded/bot_copy")
+        self._to_mend: dict[Path, Path] = {}  # by a file that has one sound copy, that copy
+        self.lost: set[Path] = set()  # windows of which neither copy can be read
         read = partial(_read_sharing, {})
         self._windows = self._read_all("*/[0-9]*.npz", read)
-        stretches = self._read_all("*/open.json", formats.read_open).values()
-        self.open = {own[0].record.pair: own for own in stretches if own}  # oldest first
+        # By pair, the terms that it has traded under since its last retrain, oldest first
+        self.open = {
+            stretches[0].record.pair: stretches
+            for stretches in self._read_all("*/open.json", formats.read_open).values()
+            if stretches
+        }
         self._first_mode = _first_mode(self._windows.values(), root)
         self._unlabelled = self._label()
         self._last = {window.record.pair: window for window in self._windows.values()}
         wallets = self._json(_WALLETS, "wallets").get("wallets", [])
         self.wallets = [formats.made(Wallet, each) for each in wallets]
+        # The runs that had been tried when it took over its backtest, or 0 if it has not
         self.trials: int = self._json(_EARLIER, "earlier record").get("trials", 0)
         # These are written first, so without that file they are of a catch-up that was cut short.
         earlier = self._read_all("earlier/*/*.npz", read) if self.trials else {}
@@ -46,7 +57,7 @@ class BotRecord:
 
     def mend(self) -> None:
         """Write again each copy that is damaged, and each file that did not name its mode."""
-        for path, sound in self._sound.items():
+        for path, sound in self._to_mend.items():
             if all((copy / path).exists() for copy in self._copies):
                 logger.warning("A copy of %s was damaged, and is written again.", sound)
             self._write(path, sound.read_bytes())
@@ -54,14 +65,17 @@ class BotRecord:
             save()
 
     def last(self, pair: str) -> OutOfSample | None:
+        """Return a pair's most recent settled window."""
         return self._last.get(pair)
 
     def windows(self) -> list[OutOfSample]:
+        """Return every settled window of the bot's, in either mode."""
         return list(self._windows.values())
 
     def save(self, window: OutOfSample) -> None:
-        """A new window, or one that has grown."""
-        pair, path = window.record.pair, _path_of(window)
+        """Store a new window, or one that has grown."""
+        pair = window.record.pair
+        path = _path_of(window)
         self._write(path, formats.write_traded(window))
         self._windows[path] = window
         self.lost.discard(path)
@@ -69,28 +83,35 @@ class BotRecord:
             self._last[pair] = window
 
     def save_open(self, pair: str, stretches: Sequence[OpenStretch]) -> None:
+        """Replace the terms that a pair has traded under since its last retrain."""
         self.open[pair] = list(stretches)
         self._write(Path(file_name(pair), "open.json"), formats.write_open(stretches))
 
     def latest(self, pair: str) -> OutOfSample | None:
+        """Return a pair's candles that are not settled yet, as a window."""
         return self._read_latest(self._copies[0] / file_name(pair) / _LATEST)
 
     def save_latest(self, window: OutOfSample) -> None:
+        """Replace a pair's candles that are not settled yet."""
         path = self._copies[0] / file_name(window.record.pair) / _LATEST
         write_atomically(path, formats.write_traded(window))
 
     def save_wallet(self, wallet: Wallet) -> None:
+        """Add a wallet, unless it differs from the last in nothing but its date."""
         if not self.wallets or replace(self.wallets[-1], since=wallet.since) != wallet:
             self.wallets.append(wallet)
             self._write(_WALLETS, formats.write_json("wallets", {"wallets": self.wallets}).encode())
 
     def save_earlier(self, windows: Sequence[OutOfSample], trials: int) -> None:
-        for path in (path for copy in self._copies for path in copy.glob("earlier/*/*.npz")):
-            path.unlink()
+        """Store the backtest's paper trades, and how many runs had been tried by then."""
+        for copy in self._copies:
+            for path in copy.glob("earlier/*/*.npz"):
+                path.unlink()
         for window in windows:
             self._write("earlier" / _path_of(window), formats.write_traded(window))
         self._write(_EARLIER, formats.write_json("earlier record", {"trials": trials}).encode())
-        self.earlier, self.trials = list(windows), trials
+        self.earlier = list(windows)
+        self.trials = trials
 
     def settled(self) -> TrackRecord:
         """Return what the gate is judged on: every mode's candles whose funding is known."""
@@ -126,6 +147,7 @@ class BotRecord:
         )
 
     def _with_latest(self) -> list[OutOfSample]:
+        """Return the settled windows, continued by each pair's candles that are not settled."""
         windows = dict(self._windows)
         paths = sorted(self._copies[0].glob(f"*/{_LATEST}"))
         for latest in filter(None, map(self._read_latest, paths)):
@@ -138,6 +160,7 @@ class BotRecord:
         return list(windows.values())
 
     def _read_latest(self, path: Path) -> OutOfSample | None:
+        """Read a pair's `latest.npz`, if it is there and sound."""
         window = formats.readable(path, formats.read_traded)
         return window and self._labelled(window)
 
@@ -155,27 +178,32 @@ class BotRecord:
         return saves
 
     def _labelled(self, traded: Traded) -> Traded:
+        """Give what names no bot's mode the one in which the bot began."""
         if _has_mode(traded):
             return traded
         return replace(traded, record=replace(traded.record, mode=self._first_mode))
 
     def _json(self, path: Path, kind: str) -> dict[str, Any]:
+        """Return a JSON file's content, which is empty if neither copy can be read."""
         return self._read_all(str(path), lambda text: formats.read_json(kind, text)).get(path, {})
 
     def _read_all(self, pattern: str, read: Callable[[bytes], T]) -> dict[Path, T]:
+        """Read each matching file from its first sound copy, and note which copies are not."""
         paths = {path.relative_to(copy) for copy in self._copies for path in copy.glob(pattern)}
-        found = {}
+        contents = {}
         for path in sorted(paths):
             both = {copy / path: formats.readable(copy / path, read) for copy in self._copies}
-            if not (sound := [(file, own) for file, own in both.items() if own is not None]):
+            sound = [(file, content) for file, content in both.items() if content is not None]
+            if not sound:
                 self.lost.add(path)
                 continue
-            found[path] = sound[0][1]
+            file, contents[path] = sound[0]
             if len(sound) < len(both):
-                self._sound[path] = sound[0][0]
-        return found
+                self._to_mend[path] = file
+        return contents
 
     def _write(self, path: Path, content: bytes) -> None:
+        """Write both copies of a file."""
         for copy in self._copies:
             write_atomically(copy / path, content)
 
@@ -208,18 +236,23 @@ def _wallets_during(
 
 
 def _first_order(window: OutOfSample) -> int:
+    """Return the Unix time at which a window's first decision would fill."""
     return int(window.fills[0])
 
 
 def _read_sharing(known: dict[str, Record], content: bytes) -> OutOfSample:
-    """Each pair's file repeats its agent's record, which is most of a window's memory."""
+    """Read a window, whose record shares its contents with the `known` one of the same agent.
+
+    Each pair's file repeats its agent's record, which is most of a window's memory.
+    """
     window = formats.read_traded(content)
-    own = window.record
-    shared = replace(known.setdefault(own.fingerprint, own), pair=own.pair, costs=own.costs)
-    shared = replace(shared, mode=own.mode)
-    return replace(window, record=shared) if shared == own else window
+    record = window.record
+    first = known.setdefault(record.fingerprint, record)
+    shared = replace(first, pair=record.pair, costs=record.costs, mode=record.mode)
+    return replace(window, record=shared) if shared == record else window
 
 
 def _path_of(window: OutOfSample) -> Path:
+    """Return a window's file, relative to a copy's folder."""
     record = window.record
     return Path(file_name(record.pair), f"{stamp(window.start)}_{record.fingerprint}.npz")

@@ -1,127 +1,155 @@
 """Digests of all that an agent depends on, so that a stale one is never reused.
 
-Every name and value here is part of a stored format: change one, and every stored agent retrains.
-So a new setting goes in `_LATER_SETTINGS`, and counts only where it differs from what held before.
+A fingerprint is a cache key: when it changes, the agent is trained again, and nothing is lost. It
+is the digest of named parts. A record keeps those too, so that the log can say what has changed.
 """
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Fold, Panel, Window
-from freqai_ppo.hashing import digest
+from freqai_ppo.hashing import digest, digest_by_value
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.storage.formats import stored, write_record
 
-# Raise this when the same rows and settings would give another agent or verdict.
-LEARNER = 1
-_LATER_SETTINGS = {
-    "learner": "numpy",
-    "train_on": "pair",
-    "history_days": None,
-    "combine": "best",
-    "refit": False,
+# Raise this when the same rows and settings would give another agent, verdict or fingerprint, as
+# with a new field of `TrainConfig`. The log then names the release, and not the user's settings.
+LEARNER = 2
+
+# What the log calls each part. These hold for every window of a setup.
+_SETUP_PHRASES = {
+    "learner": "the release of freqai-ppo",
+    "market": "the market",
+    "fee": "the fee",
+    "slippage": "the slippage",
+    "risk": "the stop-loss or the leverage",
+    "seed": "the seed",
+    "settings": "the settings",
+    "reward": "the reward",
+    "features": "the feature list",
+    "code": "the model's fit or callbacks",
 }
-_OF_A_WINDOW = ("the candles", "the feature values", "the agent before")
+_PHRASES = _SETUP_PHRASES | {
+    "candles": "the candles",
+    "values": "the feature values",
+    "previous": "the agent before",
+}
+_OF_A_PAIR = ("market", "features", "risk")  # these differ between the agents of one setup
+_ANY_VALUE: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def stored_settings(config: TrainConfig) -> dict[str, Any]:
-    sizing, later = config.sizing, {key: getattr(config, key) for key in _LATER_SETTINGS}
-    return {
-        "agents": config.agents,
-        "rollouts": config.rollouts,
-        "reward": config.reward,
-        "train_cycles": config.train_cycles,
-        "eval_cycles": config.eval_cycles,
-        "eval_metrics": list(config.eval_metrics),
-        "net_arch": list(config.net_arch),
-        "conv_width": config.conv_width,
-        "test_size": config.test_size,
-        "pca": config.pca,
-        "continual": config.continual,
-        "seed": config.seed,
-        "ppo": dict(config.ppo),
-        "tuned": {"trials": config.tuned.trials, "until": config.tuned.until or "9999-01-01"},
-        "sizing": sizing
-        and {
-            "levels": sizing.levels,
-            "risk_aversion": sizing.risk_aversion,
-            "use_sde": sizing.use_sde,
-            "log_std_init": sizing.given().get("log_std_init"),
-            "full_std": sizing.full_std,
-            "sde_sample_freq": sizing.sde_sample_freq,
-            "learn_noise": sizing.learn_noise,
-        },
-    } | {key: value for key, value in later.items() if value != _LATER_SETTINGS[key]}
+    """Return every training setting as a JSON value, as a record holds them."""
+    return _ANY_VALUE.dump_python(config, mode="json", warnings=False)
 
 
 def setup_parts(
     specs: list[MarketSpec], names: tuple, config: TrainConfig, reward: RewardSpec, code: str
 ) -> dict[str, str]:
-    """What holds for every window. `code` is a digest of a model's own `fit` and callbacks."""
-    settings, costs = stored_settings(config), [spec.costs for spec in specs]
-    risks = [(c.stoploss, c.leverage, c.liquidation) for c in costs]
+    """Return the parts of a fingerprint that hold for every window.
+
+    `names` are the features. `code` is a digest of the user's `fit` and callbacks, or "".
+    """
+    settings = stored_settings(config)
+    seed = settings.pop("seed")
+    costs = [spec.costs for spec in specs]
+    markets = [(spec.pair, spec.timeframe, spec.trading_mode, spec.actions) for spec in specs]
     return {
-        "the learner": digest(LEARNER),
-        "the market": digest(*((s.pair, s.timeframe, s.trading_mode, s.actions) for s in specs)),
-        "the fee": digest(*(c.fee for c in costs)),
-        "the slippage": digest(*(c.slippage for c in costs)),
-        "the stop-loss or the leverage": digest(*risks),
-        "the seed": digest(settings.pop("seed")),
-        "the settings": digest(settings),
-        "the reward": digest((reward.source, reward.columns)),
-        "the feature list": digest(names),
-    } | ({"the model's fit or callbacks": code} if code else {})
+        "learner": digest(LEARNER),
+        "market": digest(*markets),
+        "fee": digest(*(each.fee for each in costs)),
+        "slippage": digest(*(each.slippage for each in costs)),
+        "risk": digest(*((each.stoploss, each.leverage, each.liquidation) for each in costs)),
+        "seed": digest(seed),
+        "settings": digest_by_value(settings),
+        "reward": digest((reward.source, reward.columns)),
+        "features": digest(names),
+        "code": code,
+    }
 
 
 def window_parts(
     window: Window, reward: RewardSpec, code: str, before: str | None
 ) -> dict[str, str]:
-    """`before` is the fingerprint of the agent that this window's members go on from."""
-    both = (*window.training, *window.validation)
+    """Return all parts of the fingerprint of a window's agent.
+
+    `before` is the fingerprint of the agent that this window's members go on from, if any.
+    """
+    rows = [*window.training, *window.validation]
+    candles = [array for data in rows for array in (data.dates.asi8, *data.prices.arrays)]
+    values = [array for data in rows for array in (data.features, *data.columns.values())]
     specs = [data.spec for data in window.whole]
-    digests = (
-        digest(*(array for data in both for array in (data.dates.asi8, *data.prices.arrays))),
-        digest(*(array for data in both for array in (data.features, *data.columns.values()))),
-        digest(before),
-    )
-    parts = setup_parts(specs, both[0].names, window.config, reward, code)
-    return parts | dict(zip(_OF_A_WINDOW, digests, strict=True))
+    return setup_parts(specs, rows[0].names, window.config, reward, code) | {
+        "candles": digest(*candles),
+        "values": digest(*values),
+        "previous": digest(before),
+    }
 
 
-def of_setup(parts: Mapping[str, str]) -> dict[str, str]:
-    return {name: part for name, part in parts.items() if name not in _OF_A_WINDOW}
+def differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Return the names of those parts of `new` that `old` has otherwise."""
+    return [name for name, part in new.items() if old.get(name) != part]
+
+
+def phrases(names: Sequence[str]) -> list[str]:
+    """Return what the log calls these differing parts.
+
+    Across releases it names only the release. Another release can have other defaults, and digest
+    the same code in another way, so a further difference need not be the user's doing.
+    """
+    if "learner" in names:
+        return [_PHRASES["learner"]]
+    return [_PHRASES[name] for name in names]
 
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> str:
-    """The parts that differ, as the log names them. `new` may be the setup's alone."""
-    names = {**new, **of_setup(old)}
-    return " and ".join(name for name in names if old.get(name) != new.get(name))
+    """Say what differs, as in "the fee and the seed". `new` may hold only the setup's parts."""
+    return " and ".join(phrases(differing(old, new)))
+
+
+def setup_changes(backtest: Record, bot: Record) -> str:
+    """Say what differs between a backtest's setup and a bot's. A release alone is no difference."""
+    names = differing(backtest.fingerprint_parts, bot.fingerprint_parts)
+    names = [name for name in names if name in _SETUP_PHRASES]
+    if backtest.owner != bot.owner and not bot.pairs:
+        names = [name for name in names if name not in _OF_A_PAIR]
+    return "" if names == ["learner"] else " and ".join(phrases(names))
+
+
+def is_same_training(old: Record, new: Record) -> bool:
+    """Say whether two agents learnt from the same rows with the same setup, in any releases."""
+    ignored = {"learner"}
+    # The agent that it went on from is named by a fingerprint, which differs between releases.
+    if all(record.fingerprint_parts.get("previous") != digest(None) for record in (old, new)):
+        ignored.add("previous")
+    return ignored.issuperset(differing(old.fingerprint_parts, new.fingerprint_parts))
 
 
 def traded_key(record: Record, method: str, panel: Panel, start: datetime, until: datetime) -> str:
-    """Of all that a traded window depends on, given just its rows. `method` is the importance's."""
+    """Return a digest of all that an agent's paper trades from `start` to `until` depend on.
 
-    def key(data: PairData) -> str:
-        costs, first = stored(data.spec.costs), data.before(start)
-        about = (text, method, costs, first, str(until))
-        return digest(about, data.dates.asi8, data.features, *data.prices.arrays)
+    The panel holds just their rows. `method` is the digest of the importance's settings.
+    """
+    agent = write_record(record)
 
-    text = write_record(record)
-    return digest(*map(key, panel)) if panel.shared else key(panel.pairs[0])
+    def key_of(data: PairData) -> str:
+        terms = (agent, method, stored(data.spec.costs), data.before(start), str(until))
+        return digest(terms, data.dates.asi8, data.features, *data.prices.arrays)
+
+    return digest(*map(key_of, panel))
 
 
 def study_key(folds: Sequence[Fold], config: TrainConfig, source: str) -> str:
-    def market(spec: MarketSpec) -> dict[str, Any]:
-        names = {"pair": spec.pair, "timeframe": spec.timeframe, "trading_mode": spec.trading_mode}
-        return names | {"costs": stored(spec.costs), "actions": spec.actions, "levels": spec.levels}
-
+    """Return a digest of all that a tuning study depends on."""
     pairs = {data.spec.pair: data for panel, _ in folds for data in panel}.values()
     return digest(
-        (LEARNER, stored_settings(config), source),
-        [(market(d.spec), str(s.start), str(s.until)) for panel, s in folds for d in panel],
+        (stored_settings(config), source),
+        [(str(d.spec), str(s.start), str(s.until)) for panel, s in folds for d in panel],
         *(array for data in pairs for array in (data.features, *data.prices.arrays)),
     )

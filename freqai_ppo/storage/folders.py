@@ -15,6 +15,8 @@ RECORDS = "ppo-records"
 
 @dataclass(frozen=True)
 class Folders:
+    """Where one identifier's files lie."""
+
     models: Path  # a backtest's agents, each training's record, and the pages
     records: Path  # runs, studies, and all that a bot stores
 
@@ -42,6 +44,7 @@ class Folders:
 
     @property
     def name(self) -> str:
+        """The last part of the identifier."""
         return self.records.absolute().name
 
     def exist(self) -> bool:

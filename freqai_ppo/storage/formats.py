@@ -1,187 +1,169 @@
-"""The stored formats, key by key, so that no rename in the code can change a file.
+"""The stored formats, as JSON and arrays.
 
-Reading skips a key that it does not know, and gives a missing one its default. So a key may be
-added within a version. Anything else needs a new version, and fixtures in `tests/formats`.
+A dataclass is stored under the names of its fields, which `tests/formats` pins. Reading skips a key
+that it does not know, and gives a missing one its default. So a field with a default may be added
+within a version. Anything else needs a new version, and fixtures in `tests/formats`.
 """
 
 import io
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from freqai_ppo.agent import record as rec
 from freqai_ppo.agent.reasons import Reasons
+from freqai_ppo.agent.record import Groups, Record
 from freqai_ppo.errors import DAMAGE, UserError
-from freqai_ppo.evaluation.activity import Decision, Fill, Status
-from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
-from freqai_ppo.evaluation.performance import Headline
-from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.screening.screen import Relation, Screen
+from freqai_ppo.storage.old_records import in_todays_form
 
 T = TypeVar("T")
 
-VERSIONS = {"record": 1, "agent": 1, "export": 1, "traded window": 1, "open stretch": 1, "run": 1}
-VERSIONS |= {"prediction history": 1, "study": 1, "wallets": 1, "earlier record": 1}
-VERSIONS |= {"candle log": 1, "status": 1, "fill": 1, "frames": 1}
-
-# In their order in a file. After renaming an attribute, write "stored_key=attribute".
-_KEYS = {
-    Costs: "fee slippage leverage stoploss liquidation",
-    rec.Span: "start split end",
-    rec.Validation: "verdict log_return luck p_value buy_and_hold sharpe drawdown trades long "
-    "short checkpoints trials detectable_sharpe foresight",
-    rec.AgentResult: "log_return curve",
-    rec.Importance: "feature reliance value value_low value_high significant gross fees error "
-    "gross_error direction agreement columns strongest",
-    rec.Response: "feature readings exposure",
-    rec.Baseline: "log_return trades rounds enter leave gains booster",
-    rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
-    "steps seconds window validation agents importance groups responses importance_method baseline "
-    "pairs refitted",
-    Wallet: "currency balance capital tradable stake slots pairs since",
-    Booked: "profit trades skipped added by_entries other_exits by_exits by_stakes "
-    "other_leverages highest_leverage",
-    Origin: "number strategy model source note made settings",
-    Status: "mode timeframe trade_when retrain_hours slippage written stopped decisions",
-    Decision: "pair candle position held action obstacle trained_until verdict reasons",
-    Fill: "pair order time side buys price kind tag profit candle held reasons mode",
-    Headline: "start end pairs trades as_traded no_gate proven doubt",
-    Relation: "column detail groups correlations horizon score p_value by_year break_even_fee",
-    Screen: "start end pairs candle_seconds horizons years fee hurdle detectable_sharpe relations",
+VERSIONS = {
+    "agent": 1,
+    "candle log": 1,
+    "earlier record": 1,
+    "export": 1,
+    "fill": 1,
+    "frames": 1,
+    "open stretch": 1,
+    "prediction history": 1,
+    "record": 1,
+    "run": 1,
+    "status": 1,
+    "study": 1,
+    "traded window": 1,
+    "wallets": 1,
 }
-# Left out where they are empty, since a stored window is found by its record's text.
-_LATER_KEYS = ("pairs", "refitted")
-_PRICES = ("opens", "highs", "lows", "funding")
-_REASONS = ("times", "held", "columns", "readings", "shares", "highs")
-ATTRIBUTES = {
-    kind: {key.split("=")[0]: key.split("=")[-1] for key in keys.split()}
-    for kind, keys in _KEYS.items()
-}
+_UNSTORED_FIELD = "repeats"  # an importance's raw figures, which only the Python API returns
+_PRICE_ARRAYS = ("opens", "highs", "lows", "funding")
+_REASON_ARRAYS = ("times", "held", "columns", "readings", "shares", "highs")
+_adapter = cache(TypeAdapter)
 
 
-def check_version(kind: str, found: int) -> None:
-    if found > VERSIONS[kind]:
+def check_version(kind: str, version: int) -> None:
+    """Refuse a format version that only a later release can read."""
+    if version > VERSIONS[kind]:
         raise UserError(
-            f"A stored {kind} has format version {found}, and this release reads up to "
+            f"A stored {kind} has format version {version}, and this release reads up to "
             f"{VERSIONS[kind]}. Upgrade freqai-ppo, or use another identifier."
         )
 
 
 def stored(value: Any) -> Any:
-    """The keys of one of the types above, as they are written."""
+    """Return a date as text, or a dataclass as a dictionary of its fields."""
     if isinstance(value, datetime):
         return value.isoformat()
-    return {key: getattr(value, name) for key, name in ATTRIBUTES[type(value)].items()}
+    names = (field.name for field in fields(value))
+    return {name: getattr(value, name) for name in names if name != _UNSTORED_FIELD}
+
+
+def made(kind: type[T], data: Any) -> T:
+    """Build a dataclass, and those within it, from stored JSON. A misfit raises a ValueError."""
+    return _adapter(kind).validate_python(data)  # type: ignore[arg-type]
 
 
 def write_json(kind: str, content: dict[str, Any]) -> str:
+    """Return the JSON text of a file of this kind, with its format version."""
     return json.dumps({"version": VERSIONS[kind], **content}, default=stored, allow_nan=False)
 
 
 def read_json(kind: str, text: str | bytes) -> dict[str, Any]:
+    """Parse the JSON of a file of this kind, and check its format version."""
     content = json.loads(text)
     check_version(kind, content["version"])
     return content
 
 
-def write_record(record: rec.Record) -> str:
-    keys = stored(record).items()
-    return write_json("record", {k: v for k, v in keys if v or k not in _LATER_KEYS})
-
-
-def read_record(text: str | bytes) -> rec.Record:
-    data = read_json("record", text)
-    window = {key: datetime.fromisoformat(data["window"][key]) for key in ATTRIBUTES[rec.Span]}
-    data |= {
-        "costs": read_costs(data["costs"]),
-        "pairs": {pair: read_costs(costs) for pair, costs in data.get("pairs", {}).items()},
-        "window": made(rec.Span, window),
-        "validation": made(rec.Validation, data["validation"]),
-        "agents": [made(rec.AgentResult, entry) for entry in data["agents"]],
-        "importance": [made(rec.Importance, entry) for entry in data["importance"]],
-        "groups": _groups(data["groups"]),
-        "responses": [made(rec.Response, entry) for entry in data["responses"]],
-        "baseline": data["baseline"] and made(rec.Baseline, data["baseline"]),
-    }
-    return made(rec.Record, data)
-
-
-def write_traded(traded: OutOfSample) -> bytes:
-    header = {
-        "record": write_record(traded.record),
-        "levels": traded.levels,
-        "log_returns": traded.log_returns,
-        "groups": traded.groups,
-        "trade_when": traded.trade_when,
-    } | ({"reasons": list(traded.reasons.names)} if traded.reasons else {})
-    text = np.frombuffer(write_json("traded window", header).encode(), np.uint8)
-    arrays: dict[str, Any] = dict(zip(_PRICES, traded.prices.arrays, strict=True))
-    if traded.followed is not None:
-        arrays["followed"] = traded.followed
-    if traded.reasons:
-        arrays |= {f"reasons_{name}": getattr(traded.reasons, name) for name in _REASONS}
-    content = io.BytesIO()
-    np.savez_compressed(content, header=text, times=traded.times, table=traded.table, **arrays)
-    return content.getvalue()
-
-
-def read_traded(content: bytes) -> OutOfSample:
-    arrays = np.load(io.BytesIO(content), allow_pickle=False)
-    header = read_json("traded window", arrays["header"].tobytes())
-    names = header.get("reasons")
-    return OutOfSample(
-        record=read_record(header["record"]),
-        times=arrays["times"],
-        prices=Prices(*(arrays[name] for name in _PRICES)),
-        table=arrays["table"],
-        levels=header["levels"],
-        log_returns=header["log_returns"],
-        groups=_groups(header["groups"]),
-        trade_when=header["trade_when"],
-        followed=arrays.get("followed"),
-        reasons=names and Reasons(names, *(arrays[f"reasons_{name}"] for name in _REASONS)),
-    )
-
-
-def read_screen(data: dict[str, Any]) -> Screen:
-    return made(Screen, data | {"relations": [made(Relation, each) for each in data["relations"]]})
-
-
-def write_open(stretches: Sequence[OpenStretch]) -> bytes:
-    rows = [(s.since, write_record(s.record), s.levels, s.trade_when) for s in stretches]
-    return write_json("open stretch", {"stretches": rows}).encode()
-
-
-def read_open(content: bytes) -> list[OpenStretch]:
-    return [
-        OpenStretch(datetime.fromisoformat(since), read_record(record), levels, trade_when)
-        for since, record, levels, trade_when, *_ in read_json("open stretch", content)["stretches"]
-    ]
-
-
 def readable(path: Path, read: Callable[[bytes], T]) -> T | None:
-    """None for a file that is missing or damaged."""
+    """Return what `read` makes of a file's content, or None if the file is missing or damaged."""
     try:
         return read(path.read_bytes())
     except (OSError, *DAMAGE):
         return None
 
 
-def made(kind: type[T], data: dict[str, Any]) -> T:
-    return kind(**{name: data[key] for key, name in ATTRIBUTES[kind].items() if key in data})
-
-
 def read_costs(data: dict[str, Any]) -> Costs:
-    return made(Costs, data | {"liquidation": tuple(data["liquidation"])})
+    """Build a pair's costs from stored JSON."""
+    return made(Costs, data)
 
 
-def _groups(data: dict[str, list[dict[str, Any]]]) -> rec.Groups:
-    return {
-        kind: [made(rec.Importance, entry) for entry in entries] for kind, entries in data.items()
+def write_record(record: Record) -> str:
+    """Return the JSON text of a training's record."""
+    return write_json("record", stored(record))
+
+
+def read_record(text: str | bytes) -> Record:
+    """Read a training's record from its JSON text."""
+    data = in_todays_form(read_json("record", text))
+    # pydantic would parse these into a time zone class of its own, which pandas tells from UTC.
+    window = {key: datetime.fromisoformat(data["window"][key]) for key in ("start", "split", "end")}
+    return made(Record, data | {"window": window})
+
+
+def write_traded(traded: OutOfSample) -> bytes:
+    """Return the content of a traded window's `.npz` file: its arrays, and a header in JSON."""
+    header = {
+        "record": write_record(traded.record),
+        "levels": traded.levels,
+        "log_returns": traded.log_returns,
+        "groups": traded.groups,
+        "trade_when": traded.trade_when,
     }
+    arrays: dict[str, Any] = {"times": traded.times, "table": traded.table}
+    arrays |= zip(_PRICE_ARRAYS, traded.prices.arrays, strict=True)
+    if traded.followed is not None:
+        arrays["followed"] = traded.followed
+    if traded.reasons:
+        header["reasons"] = list(traded.reasons.names)
+        arrays |= {f"reasons_{name}": getattr(traded.reasons, name) for name in _REASON_ARRAYS}
+    header_bytes = np.frombuffer(write_json("traded window", header).encode(), np.uint8)
+    content = io.BytesIO()
+    np.savez_compressed(content, header=header_bytes, **arrays)
+    return content.getvalue()
+
+
+def read_traded(content: bytes) -> OutOfSample:
+    """Read a traded window from the content of its file."""
+    arrays = np.load(io.BytesIO(content), allow_pickle=False)
+    header = read_json("traded window", arrays["header"].tobytes())
+    reasons = None
+    if header.get("reasons"):
+        reason_arrays = (arrays[f"reasons_{name}"] for name in _REASON_ARRAYS)
+        reasons = Reasons(header["reasons"], *reason_arrays)
+    return OutOfSample(
+        record=read_record(header["record"]),
+        times=arrays["times"],
+        prices=Prices(*(arrays[name] for name in _PRICE_ARRAYS)),
+        table=arrays["table"],
+        levels=header["levels"],
+        log_returns=header["log_returns"],
+        groups=made(Groups, header["groups"]),
+        trade_when=header["trade_when"],
+        followed=arrays.get("followed"),
+        reasons=reasons,
+    )
+
+
+def write_open(stretches: Sequence[OpenStretch]) -> bytes:
+    """Return the content of a pair's `open.json`: the terms that a bot has lately traded under."""
+    rows = [
+        (stretch.since, write_record(stretch.record), stretch.levels, stretch.trade_when)
+        for stretch in stretches
+    ]
+    return write_json("open stretch", {"stretches": rows}).encode()
+
+
+def read_open(content: bytes) -> list[OpenStretch]:
+    """Read the terms in a pair's `open.json`, oldest first."""
+    return [
+        OpenStretch(datetime.fromisoformat(since), read_record(record), levels, trade_when)
+        for since, record, levels, trade_when, *_ in read_json("open stretch", content)["stretches"]
+    ]

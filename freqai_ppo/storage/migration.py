@@ -27,7 +27,7 @@ _OF_A_BOT = ("bot", "traded/bot", STATUS)
 
 
 def migrated(folders: Folders) -> Folders:
-    """Move an identifier's records out of `models`, if any are there. Returns where they lie."""
+    """Move an identifier's records out of `models`, if any are there. Return where they lie."""
     if folders.models == folders.records or not _left_behind(folders.models):
         return folders
     if not os.access(folders.models, os.W_OK):  # such as a backup, which is read as it is
@@ -39,6 +39,7 @@ def migrated(folders: Folders) -> Folders:
 
 
 def _move(folders: Folders) -> None:
+    """Copy the files to the records folder, keep each run's last agents, and only then delete."""
     files = _left_behind(folders.models)  # another process may just have moved them
     if not files:
         return
@@ -64,6 +65,7 @@ def _move(folders: Folders) -> None:
 
 
 def _left_behind(models: Path) -> list[Path]:
+    """Return the files in FreqAI's folder that belong in the records folder."""
     paths = [models / name for name in _FILES]
     for name in _FOLDERS:
         if not (models / name / "run_params.json").exists():  # an identifier such as "ppo/bot"
@@ -104,11 +106,13 @@ def _place_of_run(folder: Path, content: bytes) -> Path:
 
 
 def _spare_name(path: Path) -> Path:
+    """Return an unused name for the older of two files that have this one."""
     names = (path.with_name(f"{path.name}.older{number}") for number in count(1))
     return next(name for name in names if not name.exists())
 
 
 def _remove_empty_folders(models: Path) -> None:
+    """Remove the folders that the move has emptied."""
     for name in _FOLDERS:
         for folder, _, _ in os.walk(models / name, topdown=False):
             with suppress(OSError):  # it is not empty

@@ -1,4 +1,7 @@
-"""FreqAI and Optuna write their files in place, and cannot start on one that a crash has cut."""
+"""Mending files that a crash has cut.
+
+FreqAI and Optuna write theirs in place, and cannot start on one that is not whole.
+"""
 
 import json
 import pickle
@@ -16,6 +19,7 @@ METADATA = "global_metadata.json"
 
 
 def repair(folder: Path) -> None:
+    """Set aside FreqAI's damaged files in a folder, and restore predictions from their backup."""
     for name in ("pair_dictionary.json", METADATA, "metric_tracker.json"):
         if _is_damaged(folder / name, json.loads):
             _set_aside(folder / name, "No agent depends on it")
@@ -28,7 +32,7 @@ def repair(folder: Path) -> None:
 
 
 def keep_whole_lines(path: Path) -> None:
-    """Of a journal in JSON lines, each of which builds on those before it."""
+    """Cut a journal in JSON lines before its first damaged line, since later ones build on it."""
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     whole = list(takewhile(lambda line: line.endswith(b"\n") and _holds(line, json.loads), lines))
     if len(whole) < len(lines):
@@ -36,10 +40,12 @@ def keep_whole_lines(path: Path) -> None:
 
 
 def _is_damaged(path: Path, load: Callable[[bytes], Any]) -> bool:
+    """Say whether a file exists, and does not hold a dictionary."""
     return path.exists() and not _holds(path.read_bytes(), load)
 
 
 def _holds(content: bytes, load: Callable[[bytes], Any]) -> bool:
+    """Say whether `load` makes a dictionary of this content."""
     try:
         return isinstance(load(content), dict)
     except Exception:  # a cut pickle can raise nearly anything
@@ -47,6 +53,7 @@ def _holds(content: bytes, load: Callable[[bytes], Any]) -> bool:
 
 
 def _set_aside(path: Path, consequence: str, instead: bytes | None = None) -> None:
+    """Keep a damaged file under another name, put `instead` in its place, and log both."""
     earlier = len(list(path.parent.glob(f"{path.name}.dam*")))
     kept = path.with_name(f"{path.name}.damaged{earlier or ''}")
     if instead is None:

@@ -1,4 +1,4 @@
-"""Sizes past their limit, keys that are not ours, and stock values that surprise."""
+"""Sizes past their maximum, keys that are not ours, and stock values that surprise."""
 
 import re
 
@@ -6,43 +6,47 @@ import pytest
 from pydantic import TypeAdapter
 
 from freqai_ppo.config import schema
-from freqai_ppo.config.limits import LIMITS
 from freqai_ppo.config.notes import strangers_line, surprises
 from freqai_ppo.config.overlay import Change, nested
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
 
 # These are no sizes, or only their being above zero matters.
-FREE = ("seed", "verbose", "learning_rate", "ent_coef", "clip_range", "clip_range_vf", "vf_coef")
-FREE += ("max_grad_norm", "target_kl", "risk_aversion")
+FREE = {"seed", "learning_rate", "ent_coef", "clip_range", "clip_range_vf", "vf_coef"}
+FREE |= {"max_grad_norm", "target_kl", "risk_aversion"}
 
 
 def block(path, value):
     return nested([Change(path, None, value)])
 
 
-def test_every_number_without_an_upper_bound_has_a_limit():
-    def unbounded(rule):
-        parts = [rule.get("items"), *rule.get("anyOf", [])]
-        own = rule.get("type") in ("integer", "number") and not {"maximum", "le"} & set(rule)
-        return own or any(map(unbounded, filter(None, parts)))
+def test_every_size_has_a_maximum():
+    def is_unbounded(rule):
+        is_number = rule.get("type") in ("integer", "number")
+        inner = filter(None, [rule.get("items"), *rule.get("anyOf", [])])
+        has_bound = {"maximum", "exclusiveMaximum"} & set(rule)
+        return (is_number and not has_bound) or any(map(is_unbounded, inner))
 
-    paths = {
-        f"{prefix}.{name}".lstrip(".")
-        for prefix, name, field in schema.keys()  # noqa: SIM118
-        if name not in FREE and unbounded(TypeAdapter(field.rebuild_annotation()).json_schema())
-    }
-    assert paths == set(LIMITS)
+    rules = {k.name: TypeAdapter(k.field.rebuild_annotation()) for k in schema.all_keys()}
+    assert {name for name, rule in rules.items() if is_unbounded(rule.json_schema())} == FREE
 
 
-@pytest.mark.parametrize("path", LIMITS)
-def test_a_size_is_taken_up_to_its_limit_and_refused_past_it(path):
-    limit = LIMITS[path]
-    shaped = (lambda n: [n]) if limit.entries else (lambda n: n)
-    read_settings(block(path, shaped(limit.most)))
-    for value in (limit.most + 1, 10**400):
-        with pytest.raises(UserError, match=rf"{path} (is|has) .*the limit is {limit.most:,}\."):
-            read_settings(block(path, shaped(value)))
+@pytest.mark.parametrize(
+    ("path", "most", "past", "wanted"),
+    [
+        ("rl_config.agents", 256, 257, "a whole number from 1 to 256"),
+        ("rl_config.train_cycles", 100_000, 10**400, "a whole number from 1 to 100,000"),
+        ("rl_config.net_arch", [4096], [4097], "each a whole number from 1 to 4096"),
+        ("rl_config.net_arch", [8] * 16, [8] * 17, "a list of 1 to 16 entries"),
+        ("backtest_period_days", 100_000, 10**400, "a number above 0, up to 100,000"),
+        ("train_period_days", 15_000, 15_001, "a whole number from 1 to 15,000"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_size_is_taken_up_to_its_maximum_and_refused_past_it(path, most, past, wanted):
+    read_settings(block(path, most))
+    with pytest.raises(UserError, match=rf"^{path} is .*\. It must be .*{wanted}"):
+        read_settings(block(path, past))
 
 
 def test_keys_of_other_models_change_nothing_and_share_one_line():
@@ -65,6 +69,7 @@ def test_keys_of_other_models_change_nothing_and_share_one_line():
         ("trade_when", "freqai.rl_config.trade_when"),
         ("rl_config.learning_rate", "freqai.model_training_parameters.learning_rate"),
         ("model_training_parameters.epochs", "n_epochs"),
+        ("rl_config.n_agents", "agents"),
         ("conv_widht", "conv_width"),  # it ran in a release, so it is no error
     ],
 )
@@ -73,9 +78,8 @@ def test_a_key_that_is_ignored_says_which_it_looks_like(path, meant):
     assert f"{path} (did you mean {meant}?)" in strangers_line(block(path, 2))
 
 
-def test_a_null_removes_a_key():
-    nulls = dict.fromkeys(("learning_rate", "device", "policy_kwargs", "gama"))
-    freqai = {"model_training_parameters": nulls, "rl_config": {"sizing": None}}
+def test_a_null_removes_even_a_misspelt_key():
+    freqai = {"model_training_parameters": {"gama": None}}
     assert (read_settings(freqai), strangers_line(freqai)) == (read_settings({}), None)
 
 
@@ -91,4 +95,5 @@ def test_a_null_removes_a_key():
     ],
 )
 def test_a_stock_value_with_a_surprising_effect_is_named(freqai, said):
-    assert [said in line for line in surprises(read_settings(freqai).freqai)] == [True] * bool(said)
+    lines = surprises(read_settings(freqai).freqai)
+    assert [said in line for line in lines] == ([True] if said else [])

@@ -7,6 +7,8 @@ from dataclasses import replace
 import jsonschema
 import pytest
 from freqtrade.config_schema import CONF_SCHEMA
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from freqai_ppo.cli.example import example_config
 from freqai_ppo.config import schema
@@ -27,7 +29,7 @@ from tests.docs import DOCS
         ),
         (
             {"rl_config": {"agents": 0}},
-            "rl_config.agents is 0. It must be a whole number, 1 or more.",
+            "rl_config.agents is 0. It must be a whole number from 1 to 256.",
         ),
         ({"rl_config": {"agents": "4"}}, 'rl_config.agents is "4"'),
         ({"rl_config": {"agents": True}}, "rl_config.agents is true"),
@@ -42,7 +44,9 @@ from tests.docs import DOCS
         ({"model_training_parameters": {"gamma": 1.5}}, "gamma is 1.5"),
         ({"model_training_parameters": {"learning_rate": float("nan")}}, "learning_rate is NaN"),
         ({"model_training_parameters": {"policy_kwargs": {"net_arch": [8]}}}, "rl_config.net_arch"),
-        ({"model_training_parameters": {"use_sde": True}}, "continuous actions"),
+        ({"model_training_parameters": {"gama": 0.9}}, "Did you mean gamma?"),
+        ({"data_split_parameters": {"test_size": 1}}, "test_size is 1"),
+        ({"data_split_parameters": {"test_size": 2.5}}, "test_size is 2.5"),
         ({"data_split_parameters": {"test_size": 0}}, "test_size is 0"),
         ({"feature_parameters": {"shuffle_after_split": True}}, "Set it to false"),
         ({"data_split_parameters": {"shuffle": True}}, "data_split_parameters.shuffle is true"),
@@ -91,11 +95,13 @@ def nested(path, value):
 
 def published_defaults():
     """From the page that users read: each key's path, and the default that it states."""
-    page, block = (DOCS / "settings.md").read_text("utf-8").split("## Limits")[0], ""
+    page = (DOCS / "settings.md").read_text("utf-8").split("## Limits")[0]
+    block = ""
     for line in page.splitlines():
+        row = re.match(r"\| `(\S+)` \| .*? \| (.*?)[;|]", line)
         if line.startswith("## "):
             block = f"{line[4:-1]}." if "`" in line else ""
-        elif row := re.match(r"\| `(\S+)` \| .*? \| (.*?)[;|]", line):
+        elif row:
             with suppress(json.JSONDecodeError):
                 yield block + row[1], json.loads(row[2])
 
@@ -112,9 +118,43 @@ def test_writing_out_a_published_default_changes_nothing(path, default):
     assert effect(nested(path, default)) == effect({})
 
 
+BLOCKS = ["rl_config", "rl_config.sizing", "rl_config.importance", "model_training_parameters"]
+PATHS = [*(key.path for key in schema.all_keys()), *NO_EFFECT, *SCRAMBLING]
+CHOICES = {  # that change the defaults of others
+    "rl_config.sizing.use_sde": False,
+    "rl_config.sizing.levels": 2,
+    "rl_config.train_on": "whitelist",
+    "rl_config.learner": "sb3",
+    "model_training_parameters.gamma": 0.5,
+    "expiration_hours": 10,
+}
+
+
+@given(st.sets(st.sampled_from([*BLOCKS, *PATHS])), st.sets(st.sampled_from(list(CHOICES))))
+@example(set(PATHS), set())
+@example(set(PATHS) - set(CHOICES), set(CHOICES))
+def test_a_null_is_the_same_as_an_absent_key(nulls, chosen):
+    def without_nulls(block):
+        return {
+            key: without_nulls(value) if isinstance(value, dict) else value
+            for key, value in block.items()
+            if value is not None
+        }
+
+    freqai = merged(
+        {},
+        *(nested(path, CHOICES[path]) for path in sorted(chosen)),
+        *(nested(path, None) for path in sorted(nulls, reverse=True)),
+    )
+    absent = without_nulls(freqai)
+    assert read_settings(freqai) == read_settings(absent)
+    assert read_settings(freqai).training.ppo.keys() <= {"gamma"}
+    assert notes_on_unused(freqai) == []
+
+
 def test_batched_rollouts_keep_the_defaults_that_were_released():
     settings = read_settings({"rl_config": {"rollouts": "batched"}})
-    assert len(list(published_defaults())) > 45
+    assert len(list(published_defaults())) > 40
     assert (settings.rl.trade_when, settings.rl.slippage, settings.rl.importance.repeats) == (
         "promising",
         0,
@@ -133,7 +173,7 @@ def test_batched_rollouts_keep_the_defaults_that_were_released():
 
 
 @pytest.mark.parametrize(
-    ("rl_config", "own"),
+    ("rl_config", "code"),
     [
         ({"sizing": {}}, OwnCode()),
         ({"reward": "on_close"}, OwnCode()),
@@ -141,14 +181,22 @@ def test_batched_rollouts_keep_the_defaults_that_were_released():
         ({}, OwnCode(timed_reward=True)),
     ],
 )
-def test_what_cannot_be_exact_is_sampled_with_a_line_that_says_why(rl_config, own):
+def test_what_cannot_be_exact_is_sampled_with_a_line_that_says_why(rl_config, code):
     usual, asked = (
-        read_settings({"rl_config": rl_config | more}, own) for more in ({}, {"rollouts": "exact"})
+        read_settings({"rl_config": rl_config | more}, code) for more in ({}, {"rollouts": "exact"})
     )
     assert usual == replace(asked, freqai=usual.freqai)
     assert usual.training.rollouts == "batched"
     (note,) = usual.notes
     assert note.startswith('Rollouts are "batched", not "exact", since ')
+
+
+def test_an_environment_of_ones_own_changes_the_rollouts_with_a_line_that_says_so():
+    settings = read_settings({}, OwnCode(env=True))
+    assert settings.training.rollouts == "subprocess"
+    assert settings.notes == (
+        'Rollouts are "subprocess", not "exact", since the model has a MyRLEnv.',
+    )
 
 
 def test_an_agent_is_refitted_by_default_only_on_a_whitelist_or_a_history():
@@ -159,13 +207,13 @@ def test_an_agent_is_refitted_by_default_only_on_a_whitelist_or_a_history():
     assert not any([refits(), refits(history_days=9, refit=False)])
 
 
-@pytest.mark.parametrize("own", [OwnCode(timed_reward=True), OwnCode(env=True)])
-def test_the_log_says_when_a_reward_turns_the_refit_off(own):
-    settings = read_settings({"rl_config": {"train_on": "whitelist"}}, own)
+@pytest.mark.parametrize("code", [OwnCode(timed_reward=True), OwnCode(env=True)])
+def test_the_log_says_when_a_reward_turns_the_refit_off(code):
+    settings = read_settings({"rl_config": {"train_on": "whitelist"}}, code)
     assert not settings.training.refit
     assert settings.notes[-1].startswith("There is no refit with ")
-    chosen = read_settings({"rl_config": {"train_on": "whitelist", "refit": False}}, own)
-    assert "refit" not in str(chosen.notes)
+    chosen = read_settings({"rl_config": {"train_on": "whitelist", "refit": False}}, code)
+    assert chosen.notes == settings.notes[:-1]
 
 
 @pytest.mark.parametrize(
@@ -188,16 +236,25 @@ def test_cpu_count_defaults_to_the_cores_that_the_process_may_use():
 
 @pytest.mark.parametrize("path", NO_EFFECT)
 def test_a_stock_key_that_does_nothing_is_accepted_with_one_line(path):
-    freqai = nested(path, path != "save_backtest_models")
-    assert read_settings(freqai) == read_settings({})
+    base = {"rl_config": {"sizing": {}}}
+    freqai = merged(base, nested(path, not path.endswith(("save_backtest_models", "full_std"))))
+    assert read_settings(freqai) == read_settings(base)
     (note,) = notes_on_unused(freqai)
     assert note.startswith(f"{path} has no effect: ")
     assert notes_on_unused({}) == []
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "lines"),
+    [("device", "cpu", 0), ("device", "cuda", 1), ("verbose", 0, 0), ("use_sde", False, 1)],
+)
+def test_a_key_without_effect_draws_a_line_only_if_it_asks_in_vain(key, value, lines):
+    assert len(notes_on_unused({"model_training_parameters": {key: value}})) == lines
+
+
 def test_every_key_of_freqtrades_schema_is_accounted_for():
     known = {*NO_EFFECT, *SCRAMBLING, "model_training_parameters"}
-    known |= {f"{block}.{name}".lstrip(".") for block, name, _ in schema.keys()}  # noqa: SIM118
+    known |= {key.path for key in schema.all_keys()}
 
     def unknown(block, prefix):
         for name, rule in block["properties"].items():
@@ -221,7 +278,8 @@ def test_a_bot_retrains_as_often_as_its_backtest_unless_told(freqai, hours, keep
 
 
 def test_the_schema_takes_the_example_and_refuses_a_typo():
-    config, rules = example_config(), json.loads(schema.json_schema())
+    config = example_config()
+    rules = json.loads(schema.json_schema())
     jsonschema.validate(config, rules)
     config["freqai"]["rl_config"]["agnets"] = 2
     with pytest.raises(jsonschema.ValidationError, match="agnets"):

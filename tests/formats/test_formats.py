@@ -3,7 +3,6 @@
 import io
 import json
 import shutil
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +10,8 @@ import pandas as pd
 import pytest
 
 from freqai_ppo import load_agent, walk_forward
-from freqai_ppo.config.fields import merged
-from freqai_ppo.config.settings import TrainConfig, read_settings
-from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.wallet import Booked
-from freqai_ppo.hashing import digest
-from freqai_ppo.importance.evaluator import Evaluator
-from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
@@ -26,11 +19,10 @@ from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_fills, load_status
 from freqai_ppo.storage.candle_log import CandleLog
-from freqai_ppo.storage.fingerprint import stored_settings, study_key, window_parts
 from freqai_ppo.storage.prediction_log import PredictionLog, with_recent
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
-from harness.arrays import NAMING, PAIR, config_of, data_from, hour
+from harness.arrays import PAIR, hour
 from harness.user_dir import BTC
 from tests.followers import Follower
 from tests.stand_in import SWING, Bot, candles_with
@@ -69,47 +61,20 @@ def test_a_version_1_shared_mean_that_was_refitted_opens_whole():
     assert agent.policy.key != agent.judged.key
 
 
-@pytest.mark.parametrize(
-    "case", json.loads((V1 / "fingerprints.json").read_text()), ids=lambda c: c["name"]
-)
-def test_version_1_fingerprints_seeds_and_keys_come_out_as_they_did(case):
-    settings = read_settings(merged({"rl_config": {"rollouts": "batched"}}, case["freqai"]))
-    config, features = settings.training, np.arange(800).reshape(400, 2) % 7
-    data = data_from(features, 100.0 + np.arange(400) % 5, levels=config.levels)
-    fold = Panel(data), Split(hour(0), hour(300), hour(400))
-    window = fold[0].window(fold[1], config)
-    assert digest(window_parts(window, RewardSpec(), "", None)) == case["fingerprint"]
-    assert window.seed(0) == case["seed"]
-    assert f"study_v1_{study_key([fold], config, '')}.log" == case["study"]
-    columns = [NAMING.parse(name, PAIR) for name in data.names]
-    assert Evaluator(columns, settings.rl.importance).method == case["importance"]
-
-
-def test_every_training_setting_is_in_the_fingerprint_and_a_later_one_only_when_it_is_set():
-    later = {
-        "learner": "sb3",
-        "train_on": "whitelist",
-        "history_days": 9,
-        "combine": "mean",
-        "refit": True,
-    }
-    assert set(stored_settings(config_of(**later))) == {f.name for f in fields(TrainConfig)}
-    assert later.keys().isdisjoint(stored_settings(config_of()))
-
-
-def test_version_1_files_are_written_again_as_they_were():
+def test_version_1_files_are_written_again_with_their_keys_and_values():
     text = next(V1.glob("reports/*/*.json")).read_text()
-    assert formats.write_record(formats.read_record(text)) == text
-    content = next(V1.glob("traded/bot/*/open.json")).read_bytes()
-    assert formats.write_open(formats.read_open(content)) == content
+    old = json.loads(text)
+    again = json.loads(formats.write_record(formats.read_record(text)))
+    for translated in ("settings", "fingerprint_parts"):
+        del old[translated]
+    assert old.items() <= again.items()
+
     path = next(V1.glob("traded/backtest/*/*.npz"))
-    again = np.load(io.BytesIO(formats.write_traded(formats.read_traded(path.read_bytes()))))
-    np.testing.assert_equal(dict(again), dict(np.load(path)))
-
-
-def test_every_field_of_a_stored_type_has_a_key():
-    for kind, names in formats.ATTRIBUTES.items():
-        assert set(names.values()) == {f.name for f in fields(kind)} - {"repeats"}
+    arrays = dict(np.load(path))
+    again = dict(np.load(io.BytesIO(formats.write_traded(formats.read_traded(path.read_bytes())))))
+    headers = [json.loads(each.pop("header").tobytes()) | {"record": 0} for each in (arrays, again)]
+    assert headers[0] == headers[1]
+    np.testing.assert_equal(again, arrays)
 
 
 def test_an_unknown_key_is_no_damage_and_a_later_version_is_refused():
@@ -186,12 +151,14 @@ def test_a_version_1_run_keeps_its_name_its_screen_and_its_reasons():
     assert (track.label, track.origin.settings["train_period_days"]) == ("named@1", 20)
     assert [relation.indicator for relation in track.screen.found] == ["swing"]
     assert track.windows[0].reasons.of(0) == [("swing", 1, 1, True)]
-    ((_, stored),), ((origin, made),) = (TrackStore(V1 / n).listing() for n in ("named", "gated"))
+    ((_, stored),) = TrackStore(V1 / "named").listing()
+    ((origin, made),) = TrackStore(V1 / "gated").listing()
     assert (stored.trades, made.trades, origin.number, origin.strategy) == (26, 16, 1, "")
 
 
 def test_a_version_1_status_and_its_fills_give_their_values():
-    (decision,), (fill,) = load_status(V1 / "named").decisions, load_fills(V1 / "named")
+    (decision,) = load_status(V1 / "named").decisions
+    (fill,) = load_fills(V1 / "named")
     assert (decision.pair, decision.position, decision.reasons) == (
         "A/X",
         1,

@@ -12,12 +12,14 @@ import pytest
 
 from freqai_ppo import load_agent
 from freqai_ppo.errors import DamagedError, UserError
+from freqai_ppo.storage import agent_checks, agent_file
 from freqai_ppo.storage.agent_file import export
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.repair import keep_whole_lines
 
 V1 = Path(__file__).parents[1] / "formats" / "v1"
-ARRAYS, HEADER = "agent0/arrays.npz", "agent0/agent.json"
+ARRAYS = "agent0/arrays.npz"
+HEADER = "agent0/agent.json"
 
 
 def entries():
@@ -26,32 +28,37 @@ def entries():
 
 
 def packed(content):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as own:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, value in content.items():
-            with own.open(name, "w") as entry:
+            with archive.open(name, "w") as entry:
                 for part in [value] if isinstance(value, bytes) else value:
                     entry.write(part)
     return file.getvalue()
 
 
 def loaded(folder, changed):
-    (path := folder / "agent.zip").write_bytes(packed(entries() | changed))
+    path = folder / "agent.zip"
+    path.write_bytes(packed(entries() | changed))
     return load_agent(path)
 
 
 def with_array(name, change):
     arrays = dict(np.load(io.BytesIO(entries()[ARRAYS])))
-    np.savez(content := io.BytesIO(), **arrays | {name: change(arrays[name])})
+    content = io.BytesIO()
+    np.savez(content, **arrays | {name: change(arrays[name])})
     return {ARRAYS: content.getvalue()}
 
 
 def test_load_agent_opens_every_kind_of_export(tmp_path):
-    one, shared = load_agent(V1 / "export.zip"), load_agent(V1 / "shared_export.zip", "ANY/X")
+    one = load_agent(V1 / "export.zip")
+    shared = load_agent(V1 / "shared_export.zip", "ANY/X")
     assert one.policy.key == load_agent(next(V1.glob("backtest/*/*/*.zip"))).policy.key
     assert shared.record.pair == "whitelist"
     sized = load_agent(V1 / "sized_export.zip")
     other = replace(sized, record=replace(sized.record, pair="B/X"))
-    (path := tmp_path / "two.zip").write_bytes(export([one, other]))
+    path = tmp_path / "two.zip"
+    path.write_bytes(export([one, other]))
     assert load_agent(path, "B/X").policy.key == sized.policy.key
     for pair in (None, "C/X"):
         with pytest.raises(UserError, match=r"has agents for BTC/USDT:USDT, B/X\. Name one"):
@@ -93,39 +100,53 @@ def test_an_export_whose_parts_disagree_is_refused(tmp_path, entry, change, flaw
 
 def huge_header():
     header = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
-    np.lib.format.write_array_header_1_0(content := io.BytesIO(), header)
+    content = io.BytesIO()
+    np.lib.format.write_array_header_1_0(content, header)
     return content.getvalue()
 
 
 @pytest.mark.parametrize(
     ("changed", "flaw"),
     [
-        (lambda zeros: {HEADER: zeros}, "agent.json unpacks to 300 MB, and the limit is 250 MB"),
-        (lambda zeros: {"a": zeros, "b": zeros}, "it unpacks to 600 MB, and the limit is 500 MB"),
-        (lambda zeros: {ARRAYS: packed({"mean.npy": zeros})}, "arrays.npz unpacks to 300 MB"),
+        (lambda zeros: {HEADER: zeros}, "agent.json unpacks to 30 MB, and the limit is 25 MB"),
+        (lambda zeros: {"a": zeros, "b": zeros}, "it unpacks to 60 MB, and the limit is 50 MB"),
+        (lambda zeros: {ARRAYS: packed({"mean.npy": zeros})}, "arrays.npz unpacks to 30 MB"),
         (lambda _: {ARRAYS: packed({"mean.npy": huge_header()})}, "shorter than its shape"),
     ],
 )
 def test_an_export_that_unpacks_to_too_much_is_refused_before_it_is_unpacked(
-    tmp_path, changed, flaw
+    tmp_path, monkeypatch, changed, flaw
 ):
-    (path := tmp_path / "a.zip").write_bytes(packed(entries() | changed([bytes(10**6)] * 300)))
+    monkeypatch.setattr(agent_checks, "MOST_ENTRY_BYTES", 25e6)  # a tenth, which packs quickly
+    monkeypatch.setattr(agent_checks, "MOST_EXPORT_BYTES", 50e6)
+    path = tmp_path / "a.zip"
+    path.write_bytes(packed(entries() | changed([bytes(10**6)] * 30)))
     tracemalloc.start()
     try:
         with pytest.raises(DamagedError, match=flaw):
             load_agent(path)
-        assert tracemalloc.get_traced_memory()[1] < 20e6
+        assert tracemalloc.get_traced_memory()[1] < 2e6
     finally:
         tracemalloc.stop()
 
 
+def test_an_agent_that_could_not_be_read_again_is_not_stored(monkeypatch):
+    agent = load_agent(V1 / "export.zip")
+    monkeypatch.setattr(agent_file, "MOST_ENTRY_BYTES", 1000)
+    with pytest.raises(UserError, match="Lower net_arch, agents or conv_width"):
+        agent_file.with_agent(b"", agent)
+
+
 def test_no_cut_or_flipped_byte_gives_another_agent_or_another_error(tmp_path):
-    content, rng = (V1 / "export.zip").read_bytes(), np.random.default_rng(0)
-    true, refused = load_agent(V1 / "export.zip").policy.key, 0
+    content = (V1 / "export.zip").read_bytes()
+    rng = np.random.default_rng(0)
+    true = load_agent(V1 / "export.zip").policy.key
+    refused = 0
     for at in [*rng.integers(len(content), size=60), *range(len(content) - 260, len(content), 3)]:
         flipped = content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :]
         for damaged in (content[:at], flipped):
-            (path := tmp_path / "a.zip").write_bytes(damaged)
+            path = tmp_path / "a.zip"
+            path.write_bytes(damaged)
             try:
                 assert load_agent(path).policy.key == true
             except DamagedError:
@@ -136,18 +157,20 @@ def test_no_cut_or_flipped_byte_gives_another_agent_or_another_error(tmp_path):
 @pytest.mark.parametrize("tail", [b'{"c": 3', b'{"c": 3}', b'\0\0\0\n{"d": 4}\n'])
 def test_a_journal_goes_on_from_its_whole_lines_and_the_rest_is_kept_aside(tmp_path, tail):
     whole = b'{"a": 1}\n{"b": 2}\n'
-    (path := tmp_path / "study.log").write_bytes(whole + tail)
+    path = tmp_path / "study.log"
+    path.write_bytes(whole + tail)
     for _ in range(2):
         keep_whole_lines(path)
-    found = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
-    assert found == {"study.log": whole, "study.log.damaged": whole + tail}
+    files = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    assert files == {"study.log": whole, "study.log.damaged": whole + tail}
 
 
 @pytest.mark.parametrize(
     "identifier", ["../x", "/tmp", "a/../..", "link", "a\0", ".", "a/..", "", " ", None, 7]
 )
 def test_an_identifier_must_lie_inside_the_models(tmp_path, identifier):
-    (models := tmp_path / "models").mkdir()
+    models = tmp_path / "models"
+    models.mkdir()
     (models / "link").symlink_to(tmp_path)
     folders = Folders.of(tmp_path, "runs/a")
     assert folders == Folders(models / "runs/a", tmp_path / "ppo-records/runs/a")

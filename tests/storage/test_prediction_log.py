@@ -1,14 +1,13 @@
 import numpy as np
 import pandas as pd
 
-from freqai_ppo.agent import predictions
-from freqai_ppo.agent.predictions import values_of
-from freqai_ppo.storage import prediction_log
+from freqai_ppo.agent.predictions import PREDICTED, Predictions
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.prediction_log import RECENT, PredictionLog, bring_up_to_date
 
-PAIR, TIMES = "A/X", 3600 * np.arange(1, 5001)
-LONG = values_of(np.array([[1, 1, 1]]), 0, 0.5, 2, 1)
+PAIR = "A/X"
+TIMES = 3600 * np.arange(1, 5001)
+LONG = Predictions.of(np.array([[1, 1, 1]]), 0, confidence=0.5, verdict=2, do_predict=PREDICTED)
 
 
 def opened(folder, levels=0):
@@ -25,15 +24,18 @@ def filled(folder, candles):
 
 
 def test_a_long_history_is_appended_to_and_rewritten_only_now_and_then(tmp_path):
-    log, path, rewrites = filled(tmp_path, 4000), tmp_path / "historic_predictions.pkl", []
+    log = filled(tmp_path, 4000)
+    path = tmp_path / "historic_predictions.pkl"
+    rewrites = []
     for stop in range(4001, 4501):
         before = path.stat().st_size
         log = opened(tmp_path) if stop % 100 == 0 else log  # a kill costs no rewrite
         log.add(PAIR, TIMES[:stop], LONG)
         log.save()
-        rewrites += [stop] * (path.stat().st_size != before)
+        if path.stat().st_size != before:
+            rewrites.append(stop)
     assert rewrites == [4210, 4431]  # once the new rows are a 20th of all
-    np.testing.assert_array_equal(opened(tmp_path).at(PAIR, TIMES), log.at(PAIR, TIMES))
+    assert opened(tmp_path).at(PAIR, TIMES).to_frame().equals(log.at(PAIR, TIMES).to_frame())
 
     # As --freqai-backtest-live-models does, beside a running bot
     bring_up_to_date(Folders(tmp_path / "models", tmp_path))
@@ -55,15 +57,14 @@ def test_a_line_that_a_kill_has_cut_costs_only_its_own_candle(tmp_path):
         log.save()
         if stop == 4002:
             (tmp_path / RECENT).write_bytes((tmp_path / RECENT).read_bytes()[:-20])
-    assert opened(tmp_path).at(PAIR, TIMES[3999:4003])[:, -1].tolist() == [1, 1, 0, 1]
+    assert opened(tmp_path).at(PAIR, TIMES[3999:4003]).do_predict.tolist() == [1, 1, 0, 1]
 
 
-def test_a_new_prediction_column_voids_no_history(tmp_path, monkeypatch):
+def test_rows_from_before_a_column_existed_are_still_predictions(tmp_path):
     filled(tmp_path, 3)
-    names = [*predictions.labels(0), "&-new", "do_predict"]
-    monkeypatch.setattr(prediction_log, "prediction_columns", lambda _: names)
-    monkeypatch.setattr(prediction_log, "values_of", lambda *a: np.insert(values_of(*a), 5, 0, 1))
-    assert opened(tmp_path).at(PAIR, TIMES[2:3]).tolist() == [[1, 1, 1, 0.5, 2, 0, 0, 1]]
+    stored = pd.read_pickle(tmp_path / "historic_predictions.pkl")[PAIR].drop(columns="&-gate")
+    row = PredictionLog(tmp_path, {PAIR: stored}, 0).at(PAIR, TIMES[2:3])
+    assert row.to_frame().equals(LONG.to_frame())
 
 
 def test_turning_sizing_on_and_off_keeps_each_stretchs_table(tmp_path):
@@ -71,7 +72,7 @@ def test_turning_sizing_on_and_off_keeps_each_stretchs_table(tmp_path):
     sized = opened(tmp_path, levels=2)
     assert sized.first_prediction(PAIR, 0) == TIMES[0]
     assert sized.table(PAIR, TIMES[:3], 0).tolist() == [[1, 1, 1], [0, 1, 2], [1, 1, 1]]
-    sized.add(PAIR, TIMES[:4], values_of(np.array([[3, 3, 3, 1, 3]]), 2, 1, 2, 1))
+    sized.add(PAIR, TIMES[:4], Predictions.of(np.array([[3, 3, 3, 1, 3]]), 2, do_predict=PREDICTED))
     sized.save()
     plain = opened(tmp_path)
     plain.add(PAIR, TIMES[:6], LONG)

@@ -23,7 +23,8 @@ def agent_of(end, fingerprint="a", **record):
 
 
 def test_the_newest_sound_agent_is_found_and_a_bot_sees_none_of_a_backtests(tmp_path):
-    store, agents = Store(tmp_path, bot=True), [agent_of(end) for end in (200, 300, 400)]
+    store = Store(tmp_path, bot=True)
+    agents = [agent_of(end) for end in (200, 300, 400)]
     for agent in agents:
         store.save(agent, b"")
     os.truncate(store.path_of(agents[2].record), 100)
@@ -34,7 +35,8 @@ def test_the_newest_sound_agent_is_found_and_a_bot_sees_none_of_a_backtests(tmp_
 
 
 def test_an_agent_is_loaded_with_its_own_fuller_record_and_a_replaced_one_is_kept(tmp_path):
-    store, agent = Store(tmp_path, bot=False), agent_of(200)
+    store = Store(tmp_path, bot=False)
+    agent = agent_of(200)
     store.save(agent, b"")
     store.save_record(replace(agent.record, importance_method="measured"))
     assert store.newest_agent(PAIR).record.importance_method == "measured"
@@ -45,7 +47,8 @@ def test_an_agent_is_loaded_with_its_own_fuller_record_and_a_replaced_one_is_kep
 
 
 def test_a_pairs_name_is_never_a_path(tmp_path):
-    store, agent = Store(tmp_path / "models", bot=False), agent_of(200, pair="../../up")
+    store = Store(tmp_path / "models", bot=False)
+    agent = agent_of(200, pair="../../up")
     store.save(agent, b"")
     store.save_record(agent.record)
     assert [path.name for path in tmp_path.iterdir()] == ["models"]
@@ -53,7 +56,8 @@ def test_a_pairs_name_is_never_a_path(tmp_path):
 
 
 def test_a_chart_gets_the_backtest_of_its_own_strategy_file_and_dates(tmp_path):
-    tracks, windows = TrackStore(tmp_path), track_of(*random_market(0, windows=2)).windows
+    tracks = TrackStore(tmp_path)
+    windows = track_of(*random_market(0, windows=2)).windows
     paths = [tracks.traded_path("A/B", w.start, "key") for w in windows]
     for path, window in zip(paths, windows, strict=True):
         tracks.save_traded(path, window)
@@ -69,7 +73,8 @@ def test_a_chart_gets_the_backtest_of_its_own_strategy_file_and_dates(tmp_path):
 
 
 def test_a_repeated_backtest_is_one_run_and_another_on_its_dates_is_a_trial(tmp_path):
-    tracks, windows = TrackStore(tmp_path), track_of(*random_market(0, windows=2)).windows
+    tracks = TrackStore(tmp_path)
+    windows = track_of(*random_market(0, windows=2)).windows
     paths = {tracks.traded_path("A/B", w.start, "key"): w for w in windows}
     for path, window in paths.items():
         tracks.save_traded(path, window)

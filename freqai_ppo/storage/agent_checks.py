@@ -14,66 +14,87 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.keys import MOST_LEVELS
-from freqai_ppo.config.limits import MOST_AGENT_BYTES, MOST_EXPORT_BYTES
+from freqai_ppo.config.limits import MOST_ENTRY_BYTES, MOST_EXPORT_BYTES
 from freqai_ppo.text import size
 
+EXPORT_INDEX = "export.json"  # the entry that only an export has
 # zipfile stops at an entry's stated size only for these.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_MOST_ENTRY_BYTES = 1.25 * MOST_AGENT_BYTES  # the estimate leaves out the biases and the scaling
 
 
 class Archive:
     """A zip file that counts what it unpacks, the zip files within it included."""
 
     def __init__(self, file: zipfile.ZipFile) -> None:
-        self._file, self.names, self._unpacked = file, file.namelist(), 0
-        if "export.json" in self.names:  # SB3's own entries, in the other kind, are never read
-            _refuse(sum(entry.file_size for entry in file.infolist()), MOST_EXPORT_BYTES, "it")
+        self.names = file.namelist()
+        self._file = file
+        self._unpacked = 0  # bytes
+        # A `best_model.zip` also holds SB3's entries, which are never read and so do not count.
+        if EXPORT_INDEX in self.names:
+            _check_size("it", _unpacked_size(file), MOST_EXPORT_BYTES)
 
     def read(self, name: str) -> bytes:
+        """Return an entry's content, unless it is too large."""
         self._count(self._file.getinfo(name))
         return _content(self._file, name)
 
     def arrays(self, name: str) -> dict[str, NDArray]:
+        """Return the arrays of an `.npz` entry by name, unless they are too large."""
         content = self.read(name)
-        self._unpacked -= len(content)
+        self._unpacked -= len(content)  # its arrays are counted instead
         with zipfile.ZipFile(io.BytesIO(content)) as inner:
-            _refuse(sum(entry.file_size for entry in inner.infolist()), _MOST_ENTRY_BYTES, name)
+            _check_size(name, _unpacked_size(inner), MOST_ENTRY_BYTES)
             for entry in inner.infolist():
                 self._count(entry)
-            return {n.removesuffix(".npy"): _array(_content(inner, n), n) for n in inner.namelist()}
+            return {entry.removesuffix(".npy"): _array(inner, entry) for entry in inner.namelist()}
 
     def _count(self, entry: zipfile.ZipInfo) -> None:
+        """Add an entry to what has been unpacked, or refuse it."""
         if entry.compress_type not in _METHODS:
             raise ValueError(f"{entry.filename} is packed by another method than deflate")
-        _refuse(entry.file_size, _MOST_ENTRY_BYTES, entry.filename)
+        _check_size(entry.filename, entry.file_size, MOST_ENTRY_BYTES)
         self._unpacked += entry.file_size
-        _refuse(self._unpacked, MOST_EXPORT_BYTES, "it")
+        _check_size("it", self._unpacked, MOST_EXPORT_BYTES)
 
 
-def _refuse(unpacked: int, most: float, what: str) -> None:
+def _unpacked_size(file: zipfile.ZipFile) -> int:
+    """Return the bytes that a zip file says its entries hold."""
+    return sum(entry.file_size for entry in file.infolist())
+
+
+def _check_size(what: str, unpacked: int, most: float) -> None:
+    """Refuse something that unpacks to more than `most` bytes."""
     if unpacked > most:
         raise ValueError(f"{what} unpacks to {size(unpacked)}, and the limit is {size(most)}")
 
 
 def _content(file: zipfile.ZipFile, name: str) -> bytes:
+    """Return an entry's content, unpacking no more than its stated size."""
     with file.open(name) as entry:  # with no size, it would first unpack up to a gigabyte
         return entry.read(file.getinfo(name).file_size + 1)
 
 
-def _array(content: bytes, name: str) -> NDArray:
-    """NumPy sets aside whatever memory the header asks for."""
+def _array(file: zipfile.ZipFile, name: str) -> NDArray:
+    """Load an `.npy` entry, if it is as long as its header says.
+
+    NumPy sets aside whatever memory the header asks for.
+    """
+    content = _content(file, name)
     stream = io.BytesIO(content)
-    header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else None
-    shape, _, kind = (header or npy.read_array_header_2_0)(stream)
+    if npy.read_magic(stream) == (1, 0):
+        shape, _, kind = npy.read_array_header_1_0(stream)
+    else:
+        shape, _, kind = npy.read_array_header_2_0(stream)
     if not kind.hasobject and math.prod(shape) * kind.itemsize > len(content):
         raise ValueError(f"{name} is shorter than its shape {shape}")
     return np.load(io.BytesIO(content), allow_pickle=False)
 
 
 def flaws(agent: Agent) -> Iterator[str]:
-    """Why it could not be traded. Only the first is sure to make sense."""
-    scaling, columns, width = agent.scaling, len(agent.features), agent.conv_width
+    """Yield the reasons why an agent could not trade. Only the first is sure to make sense."""
+    scaling = agent.scaling
+    columns = len(agent.features)
+    width = agent.conv_width
     if not all(isinstance(name, str) for name in agent.features):
         yield "its features are no list of names"
     if type(width) is not int or width < 1:
@@ -93,9 +114,11 @@ def flaws(agent: Agent) -> Iterator[str]:
 
 
 def _policy_flaws(policy: MlpPolicy, inputs: int) -> Iterator[str]:
+    """Yield what is wrong with a network that is to take this many features."""
     if type(policy.levels) is not int or not 0 <= policy.levels <= MOST_LEVELS:
         yield f"it has {policy.levels!r} steps of size"
-    if (outputs := len(policy.biases[-1])) not in ((1,) if policy.levels else (2, 3)):
+    outputs = len(policy.biases[-1])
+    if outputs not in ((1,) if policy.levels else (2, 3)):
         yield f"its network has {outputs} outputs"
     inputs += policy.state_inputs
     for number, (weights, bias) in enumerate(zip(policy.weights, policy.biases, strict=True), 1):
@@ -106,6 +129,7 @@ def _policy_flaws(policy: MlpPolicy, inputs: int) -> Iterator[str]:
 
 
 def _array_flaws(name: str, array: Any, shape: tuple[int, ...]) -> Iterator[str]:
+    """Yield what keeps an array from being finite numbers of this shape."""
     if array.shape != shape:
         yield f"{name} has the shape {array.shape}, and needs {shape}"
     if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
