@@ -35,21 +35,26 @@ def overhead(local):
 
 def _seconds():
     """Of the processor: the commands that have ended, and all else on this machine."""
-    commands, machine = sum(psutil.Process().cpu_times()[2:4]), psutil.cpu_times()
+    commands = sum(psutil.Process().cpu_times()[2:4])
+    machine = psutil.cpu_times()
     return np.array([commands, machine.user + machine.nice + machine.system - commands])
 
 
 def projection(_):
     """An agent for each pair, for a year. The line through the two is drawn on to 100 pairs."""
     first, last = (START + np.timedelta64(days, "D") for days in (200, 560))
-    dates, spent, rows = f"{first:%Y%m%d}-{last:%Y%m%d}", {}, []
+    dates = f"{first:%Y%m%d}-{last:%Y%m%d}"
+    spent = {}
+    rows = []
     with tempfile.TemporaryDirectory() as folder, two_nodes() as cluster:
         names = write_wallet(Path(folder), 10, 2)
         for pairs in (1, 2, 10):  # the first starts the cluster's workers
-            own = {"exchange": {"pair_whitelist": names[:pairs]}}
-            own["freqai"] = {"rl_config": {"ray_address": cluster.address}}
-            before, result = _seconds(), backtest(dates, own, datadir=Path(folder))
-            spent[pairs] = here, there = _seconds() - before
+            changes = {"exchange": {"pair_whitelist": names[:pairs]}}
+            changes["freqai"] = {"rl_config": {"ray_address": cluster.address}}
+            before = _seconds()
+            result = backtest(dates, changes, datadir=Path(folder))
+            spent[pairs] = _seconds() - before
+            here, there = spent[pairs]
             figures = (f"{seconds:.0f}" for seconds in (result.seconds, here, there))
             rows.append((pairs, len(result.track.windows), *figures))
     here, there = spent[2] + (spent[10] - spent[2]) * 98 / 8

@@ -29,7 +29,8 @@ FORMS = {
 
 class Case:
     def __init__(self, seed, candles=20_000, **options):
-        self.seed, self.candles = seed, candles
+        self.seed = seed
+        self.candles = candles
         self.market = planted_market(seed, candles=candles + UNSEEN, **options)
         market = self.market
         self.rows = data_from(market.features, market.opens, fee=market.fee, actions=market.actions)

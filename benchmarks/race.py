@@ -21,13 +21,13 @@ from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.table import EXPOSURE, FLAT, LONG, SHORT
 from freqai_ppo.training.baseline import fit_baseline
-from freqai_ppo.training.callbacks import policy_of
-from freqai_ppo.workers.sharing import Named
+from freqai_ppo.training.layers import policy_of
 from harness.arrays import trained
 from harness.faint import faint_market
 from harness.stock import RL_CONFIG
 
-SEEDS, SHARES = range(FIRST_SEED, FIRST_SEED + 2), (0.5, 0.8, 0.9)
+SEEDS = range(FIRST_SEED, FIRST_SEED + 2)
+SHARES = (0.5, 0.8, 0.9)
 CYCLES = (1, 2, 4, None)
 STOCK_SECONDS = 60
 STOCK_POLICY = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
@@ -47,7 +47,7 @@ class Contest:
 
     def share_of(self, policy, scaling):
         markets = self.later.markets(scaling).each
-        return self.share([own.simulate(policy.table(own.inputs)).exposure for own in markets])
+        return self.share([m.simulate(policy.table(m.inputs)).exposure for m in markets])
 
 
 def faint(seed):
@@ -89,7 +89,9 @@ def lightgbm(contest):
 
 def stock_ppo(contest):
     """As the stock learner sets it up, but with our environment, reward, scaling and pooling."""
-    scaling, best, share = contest.window.scaling, -np.inf, 0.0
+    scaling = contest.window.scaling
+    best = -np.inf
+    share = 0.0
     parts = contest.window.training, contest.window.validation
     training, validation = (part.markets(scaling) for part in parts)
 
@@ -101,17 +103,22 @@ def stock_ppo(contest):
     model = _stock(envs, n_steps=2048 // envs.num_envs // 16 * 16)
     for seconds in _updates([model]):
         policy = policy_of(model.policy, training.each[0])
-        if (score := validation.simulate(policy.table).log_return) > best:
-            best, share = score, contest.share_of(policy, scaling)
+        score = validation.simulate(policy.table).log_return
+        if score > best:
+            best = score
+            share = contest.share_of(policy, scaling)
         yield seconds, model.num_timesteps, share
 
 
 def stock_freqai(contest):
     """Its own environment, reward and scaling, and an agent for each pair. It pays no stop-loss."""
-    models, later, rl_config = [], [], RL_CONFIG | {"add_state_info": False}
+    models = []
+    later = []
+    rl_config = RL_CONFIG | {"add_state_info": False}
     del rl_config["max_training_drawdown_pct"]  # at 2%, it would see few of the rows
     for data, unseen in zip(contest.window.training, contest.later, strict=True):
-        low, span = data.features.min(axis=0), np.ptp(data.features, axis=0)
+        low = data.features.min(axis=0)
+        span = np.ptp(data.features, axis=0)
         features = pd.DataFrame(2 * (data.features - low) / span - 1)
         env = ReinforcementLearner.MyRLEnv(
             df=features,
@@ -132,8 +139,10 @@ def stock_freqai(contest):
 
 
 def _held(actions):
-    position = FLAT
-    return EXPOSURE[[position := FIVE_ACTIONS[position][action] for action in actions]]
+    positions = [FLAT]
+    for action in actions:
+        positions.append(FIVE_ACTIONS[positions[-1]][action])
+    return EXPOSURE[positions[1:]]
 
 
 def _stock(env, **ppo):
@@ -147,7 +156,8 @@ def _updates(models):
         began = time.perf_counter()
         for model in models:
             model.learn(model.n_steps * model.n_envs, reset_num_timesteps=False)
-        yield (spent := spent + time.perf_counter() - began)
+        spent += time.perf_counter() - began
+        yield spent
 
 
 RIVALS = {"LightGBM": lightgbm, "stock PPO": stock_ppo, "stock FreqAI": stock_freqai}
@@ -162,22 +172,24 @@ def rival(task, _):
 def race(pool):
     """By market and learner, the points' means over the seeds."""
     list(ours(planted(0), pool))  # starts the workers
-    found, task = {}, Named("benchmarks.race:rival")
+    points = {}
     for market, make in MARKETS.items():
         runs = {"ours": [list(ours(make(seed), pool)) for seed in SEEDS]}
         for learner in RIVALS:
-            futures = [pool.submit(task, (market, learner, seed)) for seed in SEEDS]
+            futures = [pool.submit(rival, (market, learner, seed)) for seed in SEEDS]
             runs[learner] = [future.result() for future in futures]
-        for learner, own in runs.items():
-            found[market, learner] = np.mean([run[: min(map(len, own))] for run in own], axis=0)
+        for learner, by_seed in runs.items():
+            shortest = min(map(len, by_seed))
+            points[market, learner] = np.mean([run[:shortest] for run in by_seed], axis=0)
     rows = []
-    for key, (seconds, steps, shares) in ((key, own.T) for key, own in found.items()):
+    for key, means in points.items():
+        seconds, steps, shares = means.T
         times = [f"{seconds[shares >= s][0]:.1f}" if shares.max() >= s else "never" for s in SHARES]
         rate = f"{steps[-1] / seconds[-1]:,.0f}" if steps[-1] > 0 else ""
         rows.append((*key, *times, f"{shares.max():.0%}", f"{seconds[-1]:.1f}", rate))
     header = ("market", "learner", *(f"s to {share:.0%}" for share in SHARES))
     show(f"Mean of {len(SEEDS)} markets", (*header, "best", "within, s", "rows/s"), rows)
-    return found
+    return points
 
 
 if __name__ == "__main__":

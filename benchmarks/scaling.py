@@ -15,19 +15,18 @@ from benchmarks.commands import peak_memory
 from benchmarks.common import DEFAULTS, FIRST_SEED, main, show, train
 from benchmarks.faint import shared_config
 from freqai_ppo.data.pair import pair_data
-from freqai_ppo.training.job import TRAIN_MEMBER, Job
+from freqai_ppo.training.job import Job
 from freqai_ppo.training.member import train_member
 from freqai_ppo.workers.pool import Pool
-from freqai_ppo.workers.sharing import Named
 from harness.arrays import START, data_from, spec_for
 from harness.faint import faint_market
 from harness.planted import planted_market
 
 _PARTS = {
-    "the gradients: forward, losses and back": ("actor_slopes", "critic_slopes"),
+    "the gradients: forward, losses and back": ("set_gradient",),
     "the rollout's forward pass": ("outputs_of",),
-    "rewards, rows and advantages": ("_rewards", "draw", "_gather", "softmax", "advantages"),
-    "Adam and the lasso": ("_step", "hand_over", "current", "after_update"),
+    "rewards, rows and advantages": ("_rewards", "draw", "take", "_advantages"),
+    "Adam and the lasso": ("step", "after_step", "after_update"),
     "evaluation": ("evaluate",),
 }
 
@@ -53,13 +52,15 @@ def _measured(candles, columns, learning=DEFAULTS):
     )
     with _warm(2) as pool, peak_memory(os.getpid(), every=0.25) as peaks:
         time.sleep(0.5)
-        before, began = peaks[-1], time.perf_counter()
+        before = peaks[-1]
+        began = time.perf_counter()
         train(pool, pair_data(frame, spec_for(), names, 1), candles, learning).validated()
         return time.perf_counter() - began, peaks[-1] - before
 
 
 def cores(_):
-    rows, seconds = _rows(20_000), {}
+    rows = _rows(20_000)
+    seconds = {}
     for size in (1, 2):
         with _warm(size) as pool:
             seconds[size] = np.median(
@@ -107,7 +108,8 @@ def _operations(columns, net_arch):
 
     Above the first layer, the actor has three positions and the critic two.
     """
-    first, later = 2 * 2 * columns * net_arch[0], 0
+    first = 2 * 2 * columns * net_arch[0]
+    later = 0
     for outputs, positions in ((3, 3), (1, 2)):
         later += positions * sum(2 * a * b for a, b in pairwise([*net_arch, outputs]))
     return 3 * first + 4 * later
@@ -124,12 +126,13 @@ def multiplying(*_):
 
 def limit(pool):
     """In turns, since what a virtual core can do changes from second to second."""
-    job, rounds = pool.share(_faint_job()), []
+    job = pool.share(_faint_job())
+    rounds = []
     work = _operations(job.training.each[0].inputs.size, job.config.net_arch)
     for _ in range(21):
         peaks, members = (
             [future.result() for future in [pool.submit(task, job) for _ in range(pool.cores)]]
-            for task in (Named("benchmarks.scaling:multiplying"), TRAIN_MEMBER)
+            for task in (multiplying, train_member)
         )
         rate = sum(member.steps / (member.ended - member.started) for member in members)
         rounds.append((rate, sum(peaks), rate * work / sum(peaks)))
@@ -141,7 +144,8 @@ def limit(pool):
 
 
 def profile(_):
-    job, profiler = _faint_job(), cProfile.Profile()
+    job = _faint_job()
+    profiler = cProfile.Profile()
     train_member(job, lambda _: None)
     profiler.runcall(train_member, job, lambda _: None)
     spent = {}

@@ -12,7 +12,9 @@ from freqai_ppo.market.ledger import candle_returns
 from harness.arrays import data_from
 from harness.planted import planted_market
 
-ROWS, UNSEEN, COLUMNS = 12_000, 60_000, 16
+ROWS = 12_000
+UNSEEN = 60_000
+COLUMNS = 16
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
 SIZED = replace(BATCHED, eval_metrics=("sharpe",))
 
@@ -37,12 +39,12 @@ def compared(pool):
         "sized, gSDE": replace(SIZED, sizing=Sizing()),
         "sized, Gaussian noise": replace(SIZED, sizing=Sizing(use_sde=False)),
     }
-    found = {
+    sharpes = {
         name: each(partial(sharpe, pool, learning), SEEDS) for name, learning in learners.items()
     }
     rows = [
         (name, *(f"{s:.3f}" for s in (*each_seed, np.mean(each_seed))))
-        for name, each_seed in found.items()
+        for name, each_seed in sharpes.items()
     ]
     show("Sharpe ratio for one candle, on unseen rows", ("agent", *map(str, SEEDS), "mean"), rows)
 

@@ -15,12 +15,16 @@ from freqai_ppo.workers.pool import Pool
 
 PICTURE = Path(__file__).parents[1] / "docs" / "benchmark.png"
 ONE_PAIR = {"exchange": {"pair_whitelist": FUTURES[:1]}}
-NARROW, NARROW_DATES, NARROW_ROWS = wide(["1h"], 0), "20230101-20230131", 3240
-WIDE, WIDE_DATES = wide(["5m", "1h"], 2, days=(30, 14)), "20250210-20250224"
+NARROW = wide(["1h"], 0)
+NARROW_DATES = "20230101-20230131"
+NARROW_ROWS = 3240
+WIDE = wide(["5m", "1h"], 2, days=(30, 14))
+WIDE_DATES = "20250210-20250224"
+WIDE_ROWS = 6480
 EXAMPLE = {"freqai": {"train_period_days": 180, "backtest_period_days": 30}}
 BRIEF = 2  # passes. The stock learner's rate is steady, and its usual 25 take many minutes.
 # `train_cycles` has no default, and 25 is the figure in freqtrade's documentation.
-STOCK_CYCLES, WIDE_ROWS = 25, 6480
+STOCK_CYCLES = 25
 COLOURS = {"ours": "#1f63b5", "LightGBM": "#2e8b57", "stock PPO": "#9aa3ad", "stock FreqAI": "#333"}
 FLOOR = -50  # percent. A share below it is drawn there.
 

@@ -4,18 +4,14 @@ import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import binding
 from numba.core import caching, serialize
 
 from freqai_ppo.hashing import digest
 
-# Two registers: with four rows at once, that keeps both of a core's multipliers busy.
-WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 # Numba notices an edit to a kernel's own file, but not to a kernel or constant that it imports.
 COMPILED_FOLDERS = ("kernels", "market")
 _SOURCES = [
@@ -23,14 +19,18 @@ _SOURCES = [
     for folder in COMPILED_FOLDERS
     for path in sorted(Path(__file__).parent.glob(f"{folder}/*.py"))
 ]
-_CACHE_KEY = digest(_SOURCES, WIDTH)
+_CACHE_KEY = digest(_SOURCES)
 # Sums may be reordered. NaN must still spread, since it is how a failed training is noticed.
 _REORDERED = {"reassoc", "contract", "arcp", "nsz"}
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any], fastmath: object = _REORDERED) -> Any:
-    """Python may call it, always with the same types: processes can race to cache a second set."""
+    """Compile a function that Python calls, and cache it on disk.
+
+    Call it always with the same types: processes can race to cache a second set.
+    """
+    # Numba names the cache's files after the function, so this is how the key gets in.
     function.__qualname__ += f"-{_CACHE_KEY}"
     compiled = numba.njit(function, nogil=True, fastmath=fastmath, **_OPTIONS)
     with suppress(RuntimeError):  # no folder can be written, so each process compiles
@@ -38,13 +38,17 @@ def kernel(function: Callable[..., Any], fastmath: object = _REORDERED) -> Any:
     return compiled
 
 
-exact_kernel = partial(kernel, fastmath=False)  # its sums are in the order written
+def exact_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a kernel whose sums keep the order in which they are written."""
+    return kernel(function, fastmath=False)
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """Only kernels may call it. It allocates nothing, so its slices need no reference counts."""
-    own = {"no_cpython_wrapper": True, "_nrt": False, "fastmath": _REORDERED}
-    return numba.njit(function, **own, **_OPTIONS)
+    """Compile a function that only kernels call. Its code is cached as a part of theirs.
+
+    Numba compiles it anew for each constant that it is called with, so pass those as `np.int64`.
+    """
+    return numba.njit(function, no_cpython_wrapper=True, fastmath=_REORDERED, **_OPTIONS)
 
 
 class _ChecksummedCode(caching.CompileResultCacheImpl):

@@ -11,12 +11,15 @@ _cores = 1  # a worker has no more, and a bot must leave the interpreter to its 
 
 
 def allow_cores(count: int) -> None:
+    """Set how many threads `in_parallel` may use, for the whole process."""
     global _cores
     _cores = count
 
 
 def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> list[B]:
-    size = min(_cores, len(items := list(items)))
+    """Return the function's result for each item, in order."""
+    items = list(items)
+    size = min(_cores, len(items))
     if size < 2 or not threading.main_thread().is_alive():  # at exit, no thread can be started
         return list(map(function, items))
     with ThreadPoolExecutor(size, "freqai-ppo-core") as threads:

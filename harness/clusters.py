@@ -11,13 +11,13 @@ os.environ.update(LOCAL, RAY_worker_niceness="0")  # or other tests would starve
 
 
 @contextmanager
-def two_nodes(cpus=1):
+def two_nodes():
     from ray.cluster_utils import Cluster
 
     with tempfile.TemporaryDirectory(prefix="ray") as folder:
         (Path(folder) / "ray").mkdir()
         os.environ["RAY_TMPDIR"] = folder
-        node = {"num_cpus": cpus, "node_ip_address": "127.0.0.1", "object_store_memory": 2 * 10**8}
+        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 2 * 10**8}
         cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
         try:
             cluster.add_node(**node)

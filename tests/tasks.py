@@ -25,10 +25,14 @@ def claim_another_release():
     ray_driver.release = lambda: "99"
 
 
-def lose_patience_with_ray():
+def see_no_cpus():
+    import ray
+
     from freqai_ppo.workers import ray_driver
 
-    ray_driver.JOINING, ray_driver.PATIENCE = 1, 1
+    ray.cluster_resources = dict
+    ray_driver.JOINING = 1
+    ray_driver.PATIENCE = 1
 
 
 def have_the_address(machine, _):

@@ -1,211 +1,277 @@
-"""An exact rollout's advantages, and the gradients of PPO's losses on it.
+"""Exact PPO: a rollout over every position and action, and the gradient of the loss on a batch.
 
-`training/batched.py` has the same in torch, where it is easier to read. A test holds them together.
-Arrays are (actions, positions, rows) or (positions, rows), and rows come stretch by stretch.
+A rollout's rows come segment by segment. The critic learns only how much more a long or a short is
+worth than being flat, since no decision depends on the level. So flat's value is zero.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
 from freqai_ppo.compiling import inner, kernel
-from freqai_ppo.kernels.tiles import (
-    BLOCK,
-    TILE,
-    Layers,
+from freqai_ppo.kernels.network import (
+    CHUNK,
+    Network,
     backward,
+    chunk_of,
+    feature_weights,
     forward,
-    shared_layer,
-    shared_slopes,
+    outputs_of,
 )
 from freqai_ppo.market.table import FLAT, LONG
 
-_LN2, _ROOT3 = float32(math.log(2)), float32(math.sqrt(3))
-_EXP_SERIES = tuple(float32(1 / math.factorial(n)) for n in range(6, -1, -1))
-_LOG_SERIES = tuple(float32(2 / n) for n in range(11, 0, -2))
-_ZERO, _HALF, _ONE = float32(0), float32(0.5), float32(1)
+_ZERO = float32(0)
 _NEVER = float32(-40)  # a log probability. Products of less would be denormal, and very slow.
 
 
-@inner
-def _exp(x: float32) -> float32:
-    """For x from _NEVER to 0. A call of the C library would keep its loop from using vectors."""
-    whole = np.floor(x / _LN2 + _HALF)
-    rest, value = x - whole * _LN2, _ZERO
-    for term in _EXP_SERIES:
-        value = value * rest + term
-    return value * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+class Rollout(NamedTuple):
+    """What the policy before an update makes of some segments.
+
+    All but the advantages and returns go on with one more row for each segment: that after its end.
+    """
+
+    inputs: NDArray  # (features, rows)
+    policy: NDArray  # (actions, positions, rows), the probabilities
+    log_policy: NDArray  # likewise
+    values: NDArray  # (positions, rows)
+    advantages: NDArray  # (actions, positions, rows)
+    returns: NDArray  # (positions, rows), the critic's targets
 
 
-@inner
-def _log(x: float32) -> float32:
-    """For x from 1 to 3."""
-    z, value = (x - _ROOT3) / (x + _ROOT3), _ZERO
-    for term in _LOG_SERIES:
-        value = value * z * z + term
-    return z * value + float32(math.log(3) / 2)
+class Objective(NamedTuple):
+    """The settings of PPO's loss, under SB3's names."""
+
+    clip_range: float
+    clip_range_vf: float  # infinite for no clipping
+    ent_coef: float
+    vf_coef: float
+    normalize_advantage: bool
 
 
-@kernel
-def softmax(logits: NDArray, policy: NDArray) -> None:
-    """Both are (actions, rows). The logits become log probabilities."""
-    actions, rows = policy.shape
-    top, sums = np.empty(rows, np.float32), np.empty(rows, np.float32)
-    for row in range(rows):
-        top[row], sums[row] = logits[0, row], _ZERO
-    for action in range(1, actions):
-        for row in range(rows):
-            top[row] = max(top[row], logits[action, row])
-    for action in range(actions):
-        for row in range(rows):
-            policy[action, row] = odds = _exp(max(logits[action, row] - top[row], _NEVER))
-            sums[row] += odds
-    for row in range(rows):
-        top[row] += _log(sums[row])
-    for action in range(actions):
-        for row in range(rows):
-            policy[action, row] /= sums[row]
-            logits[action, row] -= top[row]
+class Losses(NamedTuple):
+    """Means over a batch's rows and positions, under the names of SB3's curves."""
+
+    approx_kl: float  # the divergence from the rollout's policy
+    entropy_loss: float
+    value_loss: float
 
 
-@kernel
-def advantages(
-    rewards: NDArray,
-    done: NDArray,
-    steps: NDArray,
-    policy: NDArray,
-    values: NDArray,
-    gamma: float32,
-    decay: float32,
-    found: NDArray,
-    returns: NDArray,
-) -> None:
-    """Fill the last two. `values` go on with one row for each stretch: that after its end."""
-    positions, rows = returns.shape
-    stretches, short = values.shape[1] - rows, positions - 1
-    length, shorts = rows // stretches, float32(short > LONG)
-    later = np.zeros((positions, rows), np.float32)  # the discounted worth of each next position
-    for position in range(positions):
-        for row in range(rows):
-            returns[position, row] = _ZERO
-        for action in range(positions):
-            for row in range(rows):
-                found[action, position, row] = rewards[position, action, np.uint64(steps[row])]
-            for row in range(rows):
-                returns[position, row] += (
-                    policy[action, position, row] * found[action, position, row]
-                )
-    for stretch in range(stretches):
-        after = np.uint64(rows + stretch)
-        if_long, if_short = values[LONG, after], values[short, after]
-        for back in range(length):
-            at = np.uint64((stretch + 1) * length - 1 - back)
-            discount = _ZERO if done[np.uint64(steps[at])] else gamma
-            if_long = discount * (decay * if_long + (_ONE - decay) * values[LONG, after])
-            if_short = discount * (decay * if_short + (_ONE - decay) * values[short, after])
-            later[LONG, at], later[short, at] = if_long, if_short
-            # The mean under the policy: a maximum would learn from foresight.
-            for position in range(positions):
-                returns[position, at] += (
-                    policy[LONG, position, at] * if_long
-                    + policy[short, position, at] * if_short * shorts
-                )
-            if_long = returns[LONG, at] - returns[FLAT, at]
-            if_short, after = returns[short, at] - returns[FLAT, at], at
-    for position in range(short, -1, -1):
-        for action in range(positions):
-            for row in range(rows):
-                found[action, position, row] += later[action, row] - returns[position, row]
-        for row in range(rows):
-            returns[position, row] -= returns[FLAT, row]
-
-
-@kernel
-def actor_slopes(
-    layers: Layers,
-    slopes: Layers,
-    work: NDArray,
+def rollout_of(
+    actor: Network,
+    critic: Network,
     inputs: NDArray,
-    old: NDArray,
-    old_logs: NDArray,
-    found: NDArray,
+    rewards: NDArray,
+    discounts: NDArray,
+    gae_lambda: float,
+) -> Rollout:
+    """Return the advantage of every action from every position, on some segments of one length.
+
+    `rewards` are (positions, actions, rows). `discounts` are (rows,): gamma, or zero where an
+    episode ends. `inputs` are as in `Rollout`.
+    """
+    logits = outputs_of(actor, inputs, FLAT)
+    logits -= logits.max(axis=0)
+    log_policy = logits - np.log(np.exp(logits).sum(axis=0))
+    policy = np.exp(np.maximum(log_policy, _NEVER))
+    (values,) = outputs_of(critic, inputs, LONG)
+    advantages, returns = _advantages(rewards, discounts, policy, values, float32(gae_lambda))
+    return Rollout(inputs, policy, log_policy, values, advantages, returns)
+
+
+def set_gradient(
+    gradient: NDArray,
+    actor: Network,
+    critic: Network,
+    rollout: Rollout,
+    batch: slice,
+    objective: Objective,
+) -> Losses:
+    """Fill `gradient` with that of PPO's loss on a batch of the rollout's rows.
+
+    It is laid out as the one array that holds the parameters of both networks.
+    """
+    advantage_scale = 1.0
+    if objective.normalize_advantage:
+        # Under the policy the advantages' mean is zero, so this is their variance.
+        squares = rollout.policy[..., batch] * np.square(rollout.advantages[..., batch])
+        advantage_scale = 1 / (np.sqrt(squares.sum(axis=0).mean()) + 1e-8)
+    gradient[:] = 0
+    divergence, entropy = _add_actor_gradient(
+        actor,
+        actor._replace(parameters=gradient),
+        rollout,
+        batch.start,
+        batch.stop,
+        float32(advantage_scale),
+        float32(objective.clip_range),
+        float32(objective.ent_coef),
+    )
+    squared_error = _add_critic_gradient(
+        critic,
+        critic._replace(parameters=gradient),
+        rollout,
+        batch.start,
+        batch.stop,
+        float32(objective.clip_range_vf),
+        float32(objective.vf_coef),
+    )
+    return Losses(divergence, -entropy, squared_error)
+
+
+@kernel
+def _advantages(
+    rewards: NDArray, discounts: NDArray, policy: NDArray, values: NDArray, gae_lambda: float32
+) -> tuple[NDArray, NDArray]:
+    """Return the advantages and the returns: generalised advantage estimation, in expectation.
+
+    An action is the position to hold next, so it is worth its reward and what that position is
+    worth on the next row.
+    """
+    positions, _, rows = rewards.shape
+    segments = values.shape[1] - rows
+    length = rows // segments
+    advantages = np.empty((positions, positions, rows), np.float32)
+    returns = np.empty((positions, rows), np.float32)
+    later = np.empty(positions, np.float32)  # what each position is worth on the next row
+    means = np.empty(positions, np.float32)
+    for segment in range(segments):
+        for position in range(positions):
+            later[position] = values[position, rows + segment]
+        for row in range((segment + 1) * length - 1, segment * length - 1, -1):
+            discount = discounts[row]
+            for position in range(positions):
+                # The mean under the policy: a maximum would learn from foresight.
+                mean = _ZERO
+                for action in range(positions):
+                    worth = rewards[position, action, row] + discount * later[action]
+                    mean += policy[action, position, row] * worth
+                for action in range(positions):
+                    worth = rewards[position, action, row] + discount * later[action]
+                    advantages[action, position, row] = worth - mean
+                means[position] = mean
+            for position in range(positions):
+                target = means[position] - means[FLAT]
+                value = values[position, row]
+                returns[position, row] = target
+                later[position] = value + gae_lambda * (target - value)
+    return advantages, returns
+
+
+@kernel
+def _add_actor_gradient(
+    actor: Network,
+    gradient: Network,
+    rollout: Rollout,
     start: int,
     stop: int,
-    gain: float32,
-    clip: float32,
-    bonus: float32,
+    advantage_scale: float32,
+    clip_range: float32,
+    ent_coef: float32,
 ) -> tuple[float, float]:
-    """Of the clipped objective, with `gain` times the advantages, and of the entropy's `bonus`.
+    """Add the gradient of the clipped objective and of the entropy bonus.
 
-    Returns the mean divergence from the old policy, and the mean entropy.
+    Returns the mean divergence from the rollout's policy, and the mean entropy.
     """
-    actions, divergence, entropy = len(old), np.float64(0), np.float64(0)
-    share = float32(1 / (actions * (stop - start)))
-    logs, error = np.empty((BLOCK, TILE), np.float32), np.zeros((BLOCK, TILE), np.float32)
-    policy, common = np.empty((actions, TILE), np.float32), np.empty(TILE, np.float32)
-    for first in range(start, stop, TILE):
-        rows = min(TILE, stop - first)
-        shared_layer(layers, inputs[first:], work)
-        for position in range(actions):
-            forward(layers, position, work, logs, actions)
-            softmax(logs, policy)
-            moved = unsure = _ZERO
-            for row in range(TILE):
-                common[row] = _ZERO
-            for action in range(actions):
+    positions = actor.positions
+    share = float32(1 / (positions * (stop - start)))  # of one row and position in the mean
+    weights = feature_weights(actor)
+    divergence = _ZERO
+    entropy = _ZERO
+    for first in range(start, stop, CHUNK):
+        rows = min(CHUNK, stop - first)
+        inputs = chunk_of(rollout.inputs, first, rows)
+        activations = forward(actor, np.dot(weights, inputs), np.int64(FLAT))
+        policy, log_policy = _softmax(activations[-1])
+
+        # The loss's derivative in each action's log probability
+        error = np.empty_like(policy)
+        for action in range(positions):
+            for position in range(positions):
+                old = rollout.policy[action, position, first:]
+                old_logs = rollout.log_policy[action, position, first:]
+                advantages = rollout.advantages[action, position, first:]
+                new = policy[action, position * rows :]
+                new_logs = log_policy[action, position * rows :]
+                errors = error[action, position * rows :]
                 for row in range(rows):
-                    at = action, position, np.uint64(first + row)
-                    now, log, before = policy[action, row], logs[action, row], old[at]
-                    change = now - before if found[at] > 0 else before - now
-                    pull = gain * found[at] * now if change <= clip * before else _ZERO
-                    error[action, row] = own = bonus * now * log - pull
-                    common[row] += own
-                    moved += before * (old_logs[at] - log)
-                    unsure -= now * log
-            for action in range(actions):
-                for row in range(TILE):
-                    own = error[action, row] - policy[action, row] * common[row]
-                    error[action, row] = share * own if row < rows else _ZERO
-            divergence, entropy = divergence + moved, entropy + unsure
-            backward(layers, slopes, position, work, error, actions)
-        shared_slopes(slopes, inputs[first:], work)
+                    # The ratio is never formed, since the old probability may be next to zero.
+                    moved = new[row] - old[row] if advantages[row] > 0 else old[row] - new[row]
+                    is_clipped = moved > clip_range * old[row]
+                    advantage = _ZERO if is_clipped else advantage_scale * advantages[row]
+                    errors[row] = share * new[row] * (ent_coef * new_logs[row] - advantage)
+                    divergence += old[row] * (old_logs[row] - new_logs[row])
+                    entropy -= new[row] * new_logs[row]
+        _back_through_softmax(error, policy)
+        backward(actor, gradient, inputs, activations, error)
     return divergence * share, entropy * share
 
 
 @kernel
-def critic_slopes(
-    layers: Layers,
-    slopes: Layers,
-    work: NDArray,
-    inputs: NDArray,
-    old: NDArray,
-    returns: NDArray,
+def _add_critic_gradient(
+    critic: Network,
+    gradient: Network,
+    rollout: Rollout,
     start: int,
     stop: int,
-    weight: float32,
-    clip: float32,
+    clip_range: float32,
+    vf_coef: float32,
 ) -> float:
-    """Of `weight` times the mean squared error, which it returns. Being flat has no value."""
-    positions, loss, one = len(returns), np.float64(0), np.int64(1)
-    share = float32(1 / ((positions - 1) * (stop - start)))
-    values, error = np.empty((BLOCK, TILE), np.float32), np.zeros((BLOCK, TILE), np.float32)
-    for first in range(start, stop, TILE):
-        rows = min(TILE, stop - first)
-        shared_layer(layers, inputs[first:], work)
-        for position in range(1, positions):
-            forward(layers, position, work, values, one)
-            squares = _ZERO
+    """Add the gradient of `vf_coef` times the mean squared error, and return that error."""
+    share = float32(1 / ((critic.positions - LONG) * (stop - start)))
+    weights = feature_weights(critic)
+    squares = _ZERO
+    for first in range(start, stop, CHUNK):
+        rows = min(CHUNK, stop - first)
+        inputs = chunk_of(rollout.inputs, first, rows)
+        activations = forward(critic, np.dot(weights, inputs), np.int64(LONG))
+
+        error = np.empty_like(activations[-1])
+        for position in range(LONG, critic.positions):
+            old = rollout.values[position, first:]
+            returns = rollout.returns[position, first:]
+            new = activations[-1][0, (position - LONG) * rows :]
+            errors = error[0, (position - LONG) * rows :]
             for row in range(rows):
-                at = position, np.uint64(first + row)
-                change = values[0, row] - old[at]
-                miss = old[at] + min(max(change, -clip), clip) - returns[at]
-                error[0, row] = _ZERO if abs(change) > clip else (weight + weight) * share * miss
+                moved = new[row] - old[row]
+                miss = old[row] + min(max(moved, -clip_range), clip_range) - returns[row]
+                is_clipped = abs(moved) > clip_range
+                errors[row] = _ZERO if is_clipped else float32(2) * vf_coef * share * miss
                 squares += miss * miss
-            for row in range(rows, TILE):
-                error[0, row] = _ZERO
-            loss += squares
-            backward(layers, slopes, position, work, error, one)
-        shared_slopes(slopes, inputs[first:], work)
-    return loss * share
+        backward(critic, gradient, inputs, activations, error)
+    return squares * share
+
+
+@inner
+def _softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the probabilities and their logarithms. All three are (actions, rows)."""
+    actions, rows = logits.shape
+    policy = np.empty_like(logits)
+    log_policy = np.empty_like(logits)
+    for row in range(rows):
+        top = logits[0, row]
+        for action in range(1, actions):
+            top = max(top, logits[action, row])
+        total = _ZERO
+        for action in range(actions):
+            policy[action, row] = np.exp(max(logits[action, row] - top, _NEVER))
+            total += policy[action, row]
+        log_total = top + np.log(total)
+        for action in range(actions):
+            policy[action, row] /= total
+            log_policy[action, row] = logits[action, row] - log_total
+    return policy, log_policy
+
+
+@inner
+def _back_through_softmax(error: NDArray, policy: NDArray) -> None:
+    """Turn derivatives in the log probabilities into those in the logits, in place."""
+    actions, rows = error.shape
+    totals = np.zeros(rows, np.float32)
+    for action in range(actions):
+        for row in range(rows):
+            totals[row] += error[action, row]
+    for action in range(actions):
+        for row in range(rows):
+            error[action, row] -= policy[action, row] * totals[row]

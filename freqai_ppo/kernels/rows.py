@@ -7,48 +7,62 @@ from numpy.typing import NDArray
 
 from freqai_ppo.compiling import kernel
 from freqai_ppo.data.scaling import CLIP, Deferred
-from freqai_ppo.kernels.lanes import value_at
-from freqai_ppo.kernels.tiles import BLOCK, TILE, aligned, rounded
 from freqai_ppo.market.candles import Inputs
 
 
 class Rows:
-    """Of inputs with one scaling. Their candles are numbered through all of them in turn."""
+    """Chosen candles of several pairs with one scaling, numbered through all pairs in turn."""
 
     def __init__(self, each: Sequence[Inputs], candles: Sequence[NDArray]) -> None:
-        arrays = (own.features if isinstance(own, Deferred) else own.values for own in each)
-        self._arrays = [np.ascontiguousarray(own, np.float32) for own in arrays]  # kept alive
-        parts = zip(self._arrays, candles, strict=True)
-        self._addresses = np.concatenate(
-            [own.ctypes.data + own.shape[1] * own.itemsize * np.int64(at) for own, at in parts]
-        )
         first = each[0]
-        self._mean, self._gain, self._clip = np.zeros(first.size), np.ones(first.size), np.inf
+        self._features = [_flat_features(inputs) for inputs in each]
+        self._ends = np.cumsum([len(chosen) for chosen in candles])  # of each pair's rows
+        # (rows,): where each begins in its pair's flat features
+        self._offsets = np.concatenate(candles, dtype=np.int64) * first.columns
         if isinstance(first, Deferred):
-            own = first.scaling.mean, first.scaling.gain
-            self._mean[:], self._gain[:] = np.tile(own, first.width)
+            self._mean = np.tile(first.scaling.mean, first.width).astype(float)
+            self._gain = np.tile(first.scaling.gain, first.width).astype(float)
             self._clip = CLIP
+        else:  # they are scaled already
+            self._mean = np.zeros(first.size)
+            self._gain = np.ones(first.size)
+            self._clip = np.inf
 
-    def take(self, rows: NDArray | slice, columns: NDArray) -> NDArray:
-        """As in `Inputs.stacked`. Zeros follow, for a tile of rows and up to a block of columns."""
-        addresses = self._addresses[rows]
-        found = aligned((len(addresses) + TILE, rounded(len(columns), BLOCK)))
-        _gather(addresses, columns, self._mean[columns], self._gain[columns], self._clip, found)
-        return found
+    def take(self, rows: NDArray, columns: NDArray) -> NDArray:
+        """Return these columns of `Inputs.stacked` on these rows, as (columns, rows)."""
+        taken = np.empty((len(columns), len(rows)), np.float32)
+        offsets = self._offsets[rows]
+        pairs = np.searchsorted(self._ends, rows, side="right")
+        for pair, features in enumerate(self._features):
+            _gather(features, offsets, np.flatnonzero(pairs == pair), columns, taken)
+        _standardise(taken, self._mean[columns], self._gain[columns], self._clip)
+        return taken
+
+
+def _flat_features(inputs: Inputs) -> NDArray:
+    """Return a pair's rows end to end, so that a candle's `width` rows are one run of values."""
+    values = inputs.features if isinstance(inputs, Deferred) else inputs.values
+    flat = np.ascontiguousarray(values, np.float32).reshape(-1)
+    flat.flags.writeable = False  # as a mapped file is. To Numba, that is part of the type.
+    return flat
 
 
 @kernel
 def _gather(
-    rows: NDArray, columns: NDArray, mean: NDArray, gain: NDArray, clip: float, out: NDArray
+    features: NDArray, offsets: NDArray, places: NDArray, columns: NDArray, taken: NDArray
 ) -> None:
-    """A column past a row's end is one of the rows that follow."""
-    for first in range(0, len(rows), TILE):
-        for row in range(first, min(first + TILE, len(rows))):
-            own = np.uint64(row)
-            for at in range(len(columns)):
-                out[own, at] = value_at(rows[own], columns[at])
-        # Apart, so that several rows are on their way from memory, and this loop has vectors.
-        for row in range(first, min(first + TILE, len(rows))):
-            own = np.uint64(row)
-            for at in range(len(columns)):
-                out[own, at] = min(max((out[own, at] - mean[at]) * gain[at], -clip), clip)
+    """Fill those places of `taken` whose rows belong to the pair of these features."""
+    for place in places:
+        row = features[offsets[place] :]
+        for index in range(len(columns)):
+            # Unsigned, so that Numba need not test for an index that counts from the end.
+            taken[index, np.uint64(place)] = row[np.uint64(columns[index])]
+
+
+@kernel
+def _standardise(values: NDArray, mean: NDArray, gain: NDArray, clip: float) -> None:
+    """Scale and clip (columns, rows) in place, as `Scaling.standardised` does."""
+    for column in range(len(values)):
+        for row in range(values.shape[1]):
+            scaled = (values[column, row] - mean[column]) * gain[column]
+            values[column, row] = min(max(scaled, -clip), clip)

@@ -1,6 +1,6 @@
-"""A three-action policy's tables, for checkpoints and importance, which need very many.
+"""Action tables of a policy without sizing, for checkpoints and importance, which need very many.
 
-They round otherwise than `MlpPolicy`, which alone decides what is traded.
+They may round otherwise than `MlpPolicy`, which alone decides what is traded.
 """
 
 from collections.abc import Callable
@@ -10,87 +10,90 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.compiling import kernel
-from freqai_ppo.kernels.lanes import WIDTH, add, load, store
+from freqai_ppo.kernels.network import CHUNK, Network, chunk_of, forward, network_of
 from freqai_ppo.kernels.rows import Rows
-from freqai_ppo.kernels.tiles import (
-    BLOCK,
-    TILE,
-    Layers,
-    aligned,
-    forward,
-    laid_out,
-    shared_layer,
-    workspace,
-)
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 
-_CHUNK = 4096  # candles whose inputs are held at once
-_NOTHING = np.zeros((0, 0), np.float32)
-# By a candle's code, which has two bits for the action from each position
-_SETTLED = np.ascontiguousarray(settle(np.arange(64)[:, None] >> [0, 2, 4] & 3).T)
+_CANDLES_AT_ONCE = 4000  # whose scaled inputs are held
+_NO_BASE = np.zeros((0, 0), np.float32)
+# A candle's code has two bits for the action from each position. By code, the settled actions:
+_SETTLED = np.ascontiguousarray(settle(np.arange(64)[:, None] >> [0, 2, 4] & 3).T)  # (3, codes)
 
 
 class CompiledPolicy:
-    """The methods are as `MlpPolicy`'s."""
+    """`MlpPolicy.table` and `MlpPolicy.with_changes`, in compiled loops."""
 
     def __init__(self, policy: MlpPolicy) -> None:
-        self._actions, (first, *later) = policy.actions, policy.weights
-        self._features = first[: -policy.actions]
-        self._used = np.flatnonzero(self._features.any(axis=1))
-        first = np.vstack([self._features[self._used], first[-policy.actions :]])
-        self._layers = laid_out([first, *later], policy.biases, policy.actions)[0]
+        self._weights = policy.weights[0][: -policy.actions]  # (features, units)
+        used = np.flatnonzero(self._weights.any(axis=1))
+        self._network = network_of(policy.weights, policy.biases, used)
 
     def table(self, inputs: Inputs) -> Table:
-        candles = len(inputs.usable)
-        rows, found = Rows([inputs], [np.arange(candles)]), np.empty((candles, 3), np.int8, "F")
-        for part in (np.s_[first : first + _CHUNK] for first in range(0, candles, _CHUNK)):
-            seen = rows.take(part, self._used)
-            found[part] = self._chosen(self._layers, _NOTHING, seen, inputs.usable[part])
-        return found
+        """Return the settled action table. Only the features that have any weight are read."""
+        candles = np.arange(len(inputs.usable))
+        rows = Rows([inputs], [candles])
+        used = self._network.features
+        table = np.empty((len(candles), 3), np.int8, "F")
+        for first in range(0, len(candles), _CANDLES_AT_ONCE):
+            part = slice(first, first + _CANDLES_AT_ONCE)
+            seen = rows.take(candles[part], used)
+            table[part] = self._table(self._weights[used], seen, _NO_BASE, inputs.usable[part])
+        return table
 
     def with_changes(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
-        candles, units = len(inputs.usable), self._features.shape[1]
-        by_column = np.zeros(
-            (inputs.width, inputs.columns, self._layers.first.shape[1]), np.float32
-        )
-        by_column[..., :units] = self._features.reshape(*by_column.shape[:2], units)
-        first = aligned((candles + TILE, by_column.shape[2]))
-        np.matmul(inputs.values[:candles], by_column[0], out=first[:candles])
-        for lag in range(1, inputs.width):
-            first[:candles] += inputs.values[lag : lag + candles] @ by_column[lag]
+        """Return a function from columns and what is added to their values, to the table.
+
+        A few columns change the first layer by a low rank, so that layer is computed once.
+        """
+        candles = len(inputs.usable)
+        units = self._weights.shape[1]
+        by_lag = self._weights.reshape(inputs.width, inputs.columns, units)
+        base = np.zeros((units, candles), np.float32)
+        for lag, weights in enumerate(by_lag):
+            base += weights.T @ inputs.values[lag : lag + candles].T
 
         def table(columns: NDArray, moved: NDArray) -> Table:
-            change = np.zeros((candles + TILE, inputs.width, len(columns)), np.float32)
-            for lag in range(inputs.width):
-                change[:candles, lag] = moved[lag : lag + candles]
-            weights = by_column.take(columns, axis=1).reshape(-1, first.shape[1])
-            layers = self._layers._replace(first=weights)
-            stacked = change.reshape(len(change), len(weights))
-            return self._chosen(layers, first, stacked, inputs.usable)
+            changes = np.vstack([moved[lag : lag + candles].T for lag in range(inputs.width)])
+            weights = by_lag[:, columns].reshape(len(changes), units)
+            return self._table(weights, changes, base, inputs.usable)
 
         return table
 
-    def _chosen(self, layers: Layers, base: NDArray, inputs: NDArray, usable: NDArray) -> Table:
-        codes = np.zeros(len(inputs), np.uint8)
-        _choose(layers, workspace(layers), base, inputs, self._actions, codes)
-        return _SETTLED.take(codes[:-TILE] * usable, axis=1).T
+    def _table(self, weights: NDArray, inputs: NDArray, base: NDArray, usable: NDArray) -> Table:
+        """Return the table, from (features, units) weights and (features, candles) inputs."""
+        codes = _action_codes(
+            self._network,
+            np.ascontiguousarray(weights.T, np.float32),
+            np.ascontiguousarray(inputs, np.float32),
+            base,
+        )
+        return _SETTLED.take(codes * usable, axis=1).T
 
 
 @kernel
-def _choose(
-    layers: Layers, work: NDArray, base: NDArray, inputs: NDArray, actions: int, codes: NDArray
-) -> None:
-    """`base`, unless it is empty, is added to the first layer. All arrays end in a spare tile."""
-    logits, shared = np.empty((BLOCK, TILE), np.float32), work[-2]
-    logits[SHORT] = -np.inf
-    for first in range(0, len(inputs) - TILE, TILE):
-        shared_layer(layers, inputs[first:], work)
-        for at in range(0, shared.size if len(base) else 0, WIDTH):
-            store(shared, at, add(load(shared, at), load(base, first * base.shape[1] + at)))
-        for position in range(actions):
-            forward(layers, position, work, logits, actions)
-            for row in range(TILE):
-                flat, long, short = logits[FLAT, row], logits[LONG, row], logits[SHORT, row]
-                best = SHORT if short > max(flat, long) else LONG if long > flat else FLAT
-                codes[np.uint64(first + row)] += best << 2 * position
+def _action_codes(network: Network, weights: NDArray, inputs: NDArray, base: NDArray) -> NDArray:
+    """Return each candle's code for the likeliest actions.
+
+    The features' part of the first layer is `weights @ inputs`, plus `base` unless that is empty.
+    """
+    candles = inputs.shape[1]
+    codes = np.zeros(candles, np.uint8)
+    for first in range(0, candles, CHUNK):
+        rows = min(CHUNK, candles - first)
+        shared = np.dot(weights, chunk_of(inputs, first, rows))
+        for unit in range(len(base)):
+            unchanged = base[unit, first:]
+            for row in range(rows):
+                shared[unit, row] += unchanged[row]
+        logits = forward(network, shared, np.int64(FLAT))[-1]
+        chunk_codes = codes[first:]
+        for position in range(network.positions):
+            flat = logits[FLAT, position * rows :]
+            long = logits[LONG, position * rows :]
+            short = logits[-1, position * rows :]  # without shorts it is `long`, and cannot win
+            for row in range(rows):
+                action = LONG if long[row] > flat[row] else FLAT
+                action = SHORT if short[row] > max(flat[row], long[row]) else action
+                chunk_codes[row] += action << 2 * position
+    return codes

@@ -1,65 +1,54 @@
-"""PPO on expected advantages: every position and action on each candle, none sampled."""
+"""PPO on expected advantages: every position and action on each candle, none sampled.
+
+Our orders do not move prices, so the reward of every action is known without trying it. SB3's
+`learn` still runs the loop: it calls `collect_rollouts` and `train` in turn, and the callbacks.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any, cast
 
 import numpy as np
-from numpy import float32
 from numpy.typing import NDArray
+from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from freqai_ppo.kernels import ppo
-from freqai_ppo.kernels.tiles import outputs_of
+from freqai_ppo.kernels.network import Network
+from freqai_ppo.kernels.ppo import Losses, Objective, Rollout, rollout_of, set_gradient
 from freqai_ppo.market.table import FLAT
-from freqai_ppo.training.lasso import ShrinkingPPO
-from freqai_ppo.training.packed import Packed
-from freqai_ppo.training.segments import Stretches
+from freqai_ppo.training.adam import FlatAdam
+from freqai_ppo.training.lasso import GroupLasso
+from freqai_ppo.training.layers import actor_layers, critic_layers
+from freqai_ppo.training.segments import Segments
 
-# By member: the standard errors that an input's gradient needs to keep its weights, and the share
-# of a run over which the lasso grows to that. Two inputs that only work together need a slow start.
+# By member: the standard errors that a feature's gradient needs to keep its weights, and the share
+# of a run over which the lasso grows to that. Features that only work together need a slow start.
 LASSOS = ((1.8, 0.3), (2.0, 0.05), (2.5, 0.3), (1.6, 0.1))
-# By the end, the strongest input is spared this much of it. Else the policy would trade too late.
+# By the end, the strongest feature is spared this much of it. Else the policy would trade too late.
 RELIEF = 0.8
 
 
-class Rollout(NamedTuple):
-    """Rows come stretch by stretch. Inputs and values go on with the row after each stretch."""
+class ExactPPO(PPO):
+    """PPO with exact rollouts, a group lasso, and a learning rate that falls to zero.
 
-    inputs: NDArray  # (rows, kept features), padded
-    policy: NDArray  # (actions, positions, rows), the probabilities before the update
-    logs: NDArray  # likewise, their logarithms
-    advantages: NDArray  # likewise
-    values: NDArray  # (positions, rows), over that of being flat
-    returns: NDArray  # likewise
+    It is for discrete actions and a ReLU `MlpPolicy`. Its environment only gives the spaces, and
+    the number of segments in a rollout. Call `use` before `learn`.
+    """
 
+    def use(self, segments: Segments, member: int, steps: int, *, watched: bool = True) -> None:
+        """Learn from these segments for so many steps, with a lasso that fits their number.
 
-class ExactPPO(ShrinkingPPO):
-    """Its environment only gives the spaces, and the number of stretches in a rollout."""
-
-    watched = True  # whether a callback needs to hear of every step
-
-    def use(self, stretches: Stretches, member: int, steps: int) -> None:
-        """Learn from these rows, with a lasso that fits how many there are."""
-        self.stretches = stretches
+        `watched` says whether a callback needs to hear of every step.
+        """
+        self._segments = segments
+        self._watched = watched
+        standard_errors, self._ramp = LASSOS[member % len(LASSOS)]
+        # The least mean gradient that keeps a feature, in standard deviations of a batch's
+        rows_seen = min(len(segments.done), steps)
+        hurdle = standard_errors * math.sqrt(min(self.batch_size / rows_seen, 1))
         # Adam divides by a batch's root mean square, in which the mean has a part too.
-        seen = min(len(stretches.done), steps)
-        hurdle, self._ramp = LASSOS[member % len(LASSOS)]
-        hurdle *= math.sqrt(min(self.batch_size / seen, 1))
-        self._shrinkage.strength = hurdle / math.hypot(1, hurdle)
-
-    def schedule(self, progress: float) -> tuple[float, float, float]:
-        rate, step, _ = super().schedule(progress)
-        return rate, step * min(progress / self._ramp, 1), RELIEF * progress
-
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        self._packed = Packed(self.adam, self.actor, self.critic)
-
-    def _excluded_save_params(self) -> list[str]:
-        own = ["watched", "stretches", "_ramp", "_packed", "_rollout"]
-        return [*super()._excluded_save_params(), *own]
+        self._strength = hurdle / math.hypot(1, hurdle)
 
     def collect_rollouts(
         self,
@@ -68,68 +57,108 @@ class ExactPPO(ShrinkingPPO):
         rollout_buffer: RolloutBuffer,
         n_rollout_steps: int,
     ) -> bool:
+        """Draw the next segments and compute their advantages. Return whether to go on."""
         callback.on_rollout_start()
-        steps = self.stretches.draw(env.num_envs)
-        self._rollout = self.expected(steps)
-        if not self.watched:
-            self.num_timesteps += steps[:-1].size
+        steps = self._segments.draw(env.num_envs)
+        self._rollout = self.rollout_of(steps)
+        if not self._watched:
+            self.num_timesteps += env.num_envs * n_rollout_steps
             return True
-        for n_steps, step in enumerate(steps[:-1]):
+        for index in range(n_rollout_steps):
             self.num_timesteps += env.num_envs
-            callback.update_locals(self._as_sampled(n_steps, step))
+            callback.update_locals(self._as_if_sampled(index, steps[index]))
             if not callback.on_step():
                 return False
         callback.on_rollout_end()
         return True
 
-    def expected(self, steps: NDArray) -> Rollout:
-        """For stretches of steps, as `Stretches.draw` gives them."""
-        stretches, packed, rows = self.stretches, self._packed.current(), steps[:-1].size
-        order, positions = np.append(steps[:-1].T, steps[-1]), len(stretches.rewards)
-        inputs = stretches.rows.take(order, self.actor.kept[:-positions])
-        policy, logs, found = np.empty((3, positions, positions, rows), float32)
-        values = np.zeros((1, positions, len(order)), float32)
-        outputs_of(packed.actor, packed.work, inputs, FLAT, logs)
-        outputs_of(packed.critic, packed.work, inputs, FLAT + 1, values)
-        ppo.softmax(logs.reshape(positions, -1), policy.reshape(positions, -1))
-        returns = np.empty((positions, rows), float32)
-        ppo.advantages(
-            *(stretches.rewards, stretches.done, order, policy, values[0]),
-            *(float32(self.gamma), float32(self.gae_lambda), found, returns),
-        )
-        return Rollout(inputs, policy, logs, found, values[0], returns)
+    def rollout_of(self, steps: NDArray) -> Rollout:
+        """Return the present policy's rollout on segments, as `Segments.draw` gives them."""
+        segments = self._segments
+        within = steps[:-1].T.ravel()  # segment by segment
+        inputs = segments.rows.take(np.append(within, steps[-1]), self.actor.features)
+        rewards = segments.rewards.take(within, axis=2)
+        discounts = np.where(segments.done[within], 0, self.gamma).astype(np.float32)
+        return rollout_of(self.actor, self.critic, inputs, rewards, discounts, self.gae_lambda)
 
-    def _as_sampled(self, n_steps: int, step: NDArray) -> dict[str, object]:
-        """For callbacks that read SB3's locals: the likeliest action from flat, and its reward."""
-        actions = self._rollout.policy[:, FLAT, n_steps :: self.n_steps].argmax(axis=0)
-        rewards, dones = self.stretches.rewards[FLAT, actions, step], self.stretches.done[step]
+    def train(self) -> None:
+        """Update both networks from the last rollout, and drop the features that go unused."""
+        rollout_size = self.n_envs * self.n_steps
+        progress = (self.num_timesteps - rollout_size) / self._total_timesteps
+        rate = self.lr_schedule(1 - progress) * (1 - progress)
+        lasso_step = rate * self._strength * min(progress / self._ramp, 1)
+        objective = self._objective()
+        batches = [
+            slice(start, min(start + self.batch_size, rollout_size))
+            for start in range(0, rollout_size, self.batch_size)
+        ]
+
+        losses = []
+        for batch in batches * self.n_epochs:
+            loss = set_gradient(
+                self.adam.gradient, self.actor, self.critic, self._rollout, batch, objective
+            )
+            losses.append(loss)
+            if self.target_kl is not None and loss.approx_kl > 1.5 * self.target_kl:
+                break
+            self.adam.step(rate, self.max_grad_norm)
+            self._lasso.after_step(lasso_step, RELIEF * progress)
+        self._n_updates += self.n_epochs
+        for name, mean in zip(Losses._fields, np.mean(losses, axis=0), strict=True):
+            self.logger.record(f"train/{name}", mean)
+
+        if self._lasso.after_update(self.num_timesteps / self._total_timesteps):
+            # Dropped features get no gradient from now on, which also saves their arithmetic.
+            kept = np.flatnonzero(~self._lasso.dropped)
+            self.actor = self.actor._replace(features=kept)
+            self.critic = self.critic._replace(features=kept)
+            self.adam.forget_zeros()
+
+    def _setup_model(self) -> None:
+        # `policy_kwargs` are saved. Without our optimiser in them, any `PPO.load` opens the file.
+        stock = self.policy_kwargs
+        self.policy_kwargs = stock | {"optimizer_class": FlatAdam}
+        super()._setup_model()
+        self.policy_kwargs = stock
+
+        self.adam = cast(FlatAdam, self.policy.optimizer)
+        actor = actor_layers(self.policy)
+        critic = critic_layers(self.policy)
+        positions = int(actor[-1].out_features)
+        features = np.arange(actor[0].in_features - positions)
+        self.actor = Network(self.adam.values, self.adam.layout(actor), features, positions)
+        self.critic = Network(self.adam.values, self.adam.layout(critic), features, positions)
+        self._lasso = GroupLasso(self.policy, states=positions)
+
+    def _excluded_save_params(self) -> list[str]:
+        public = ["adam", "actor", "critic"]
+        private = ["_lasso", "_segments", "_watched", "_ramp", "_strength", "_rollout"]
+        return [*super()._excluded_save_params(), *public, *private]
+
+    def _objective(self) -> Objective:
+        """Return the settings of the loss. SB3 has made schedules of both clipping ranges."""
+        remaining = self._current_progress_remaining
+        clip_range: Any = self.clip_range
+        clip_range_vf: Any = self.clip_range_vf
+        return Objective(
+            clip_range(remaining),
+            np.inf if clip_range_vf is None else clip_range_vf(remaining),
+            self.ent_coef,
+            self.vf_coef,
+            self.normalize_advantage,
+        )
+
+    def _as_if_sampled(self, index: int, steps: NDArray) -> dict[str, object]:
+        """Return SB3's locals for each segment's step of this index, as callbacks read them.
+
+        The action is the likeliest from flat, and the reward is that action's.
+        """
+        rows = np.arange(len(steps)) * self.n_steps + index
+        actions = self._rollout.policy[:, FLAT, rows].argmax(axis=0)
         return {
-            "n_steps": n_steps,
+            "n_steps": index,
             "actions": actions,
-            "rewards": rewards,
-            "dones": dones,
-            "infos": [{}] * len(step),
+            "rewards": self._segments.rewards[FLAT, actions, steps],
+            "dones": self._segments.done[steps],
+            "infos": [{}] * len(steps),
         }
-
-    def _batches(self) -> list[slice]:
-        rows, size = self.n_envs * self.n_steps, self.batch_size
-        return [np.s_[at : min(at + size, rows)] for at in range(0, rows, size)] * self.n_epochs
-
-    def _gradients(self, batch: slice) -> tuple[float, float, float]:
-        own, packed, gain = self._rollout, self._packed.current(), 1.0
-        if self.normalize_advantage:
-            squares = own.policy[..., batch] * np.square(own.advantages[..., batch])
-            gain = 1 / (np.sqrt(squares.sum(axis=0).mean()) + 1e-8)
-        clip_values = np.inf if self.clip_range_vf is None else self._now(self.clip_range_vf)
-        divergence, entropy = ppo.actor_slopes(
-            *(packed.actor, packed.actor_slopes, packed.work),
-            *(own.inputs, own.policy, own.logs, own.advantages, batch.start, batch.stop),
-            *(float32(gain), float32(self._now(self.clip_range)), float32(self.ent_coef)),
-        )
-        loss = ppo.critic_slopes(
-            *(packed.critic, packed.critic_slopes, packed.work),
-            *(own.inputs, own.values, own.returns, batch.start, batch.stop),
-            *(float32(self.vf_coef), float32(clip_values)),
-        )
-        packed.hand_over()
-        return divergence, -entropy, loss

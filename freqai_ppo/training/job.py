@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from numpy.typing import NDArray
-from stable_baselines3.common import callbacks as sb3
+from stable_baselines3.common.callbacks import BaseCallback
 
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.settings import TrainConfig
@@ -13,35 +13,33 @@ from freqai_ppo.evaluation.verdict import Score
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.plan import Plan, plan
-from freqai_ppo.workers.sharing import Named
-
-# The learner loads Numba, which a process that only hands out jobs can do without.
-TRAIN_MEMBER = Named("freqai_ppo.training.member:train_member")
-STOCK_MODEL = Named("freqai_ppo.training.member:stock_model")
 
 
 @dataclass(frozen=True)
 class Job:
+    """All that one member needs: its rows, its settings and its seed."""
+
     training: Markets
     validation: Markets
     config: TrainConfig
     reward: RewardSpec = field(default_factory=RewardSpec)
-    callbacks: Sequence[sb3.BaseCallback] = ()  # the user's
+    callbacks: Sequence[BaseCallback] = ()  # the user's
     start: MlpPolicy | None = None  # the policy to go on from, in this job's scaling
     tensorboard: Path | None = None
     member: int = 0  # its number, which sets the strength of an exact run's lasso
     seed: int = 0
     name: str = ""  # sets its files apart from those of other pairs, windows and members
-    chooses: bool = True  # among checkpoints. If not, the last one stands.
+    chooses: bool = True  # among checkpoints. If not, as in a refit, the last one stands.
 
     @property
     def plan(self) -> Plan:
-        found = plan(self.config, self.training.steps, len(self.training.each))
-        return found if self.chooses else replace(found, eval_steps=found.steps)
+        """The rollouts, updates and evaluations that fit its rows."""
+        usual = plan(self.config, self.training.steps, len(self.training.each))
+        return usual if self.chooses else replace(usual, eval_steps=usual.steps)
 
 
 @dataclass(frozen=True)
-class Status:
+class MemberStatus:
     """What a member reports at each evaluation."""
 
     steps: int  # so far
@@ -52,15 +50,19 @@ class Status:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A member's policy at one evaluation, with its result on the validation rows."""
+
     steps: int
     score: Score
     policy: MlpPolicy
     key: str  # of the policy, as it was trained
-    exposure: NDArray  # on the validation rows: the verdict pays for each that could have won
+    exposure: NDArray  # (validation rows,): the verdict corrects for each that could have won
 
 
 @dataclass(frozen=True)
 class Member:
+    """The outcome of one PPO run."""
+
     best: Checkpoint | None  # None if every checkpoint held NaN
     best_model: bytes  # that checkpoint, as SB3 saved it
     tried: list[Checkpoint]  # all that could have been the best

@@ -1,8 +1,6 @@
-"""The rows of exact rollouts: stretches of consecutive candles, drawn by date for all pairs."""
+"""The rows of exact rollouts: segments of consecutive candles, drawn by date for all pairs."""
 
-from copy import copy
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,70 +14,83 @@ from freqai_ppo.market.reward_spec import RewardSpec
 DRIFT_Z = 2.0  # standard errors, up to which a window's mean return is taken for luck
 
 
-def unproven_drift(moves: NDArray, dates: NDArray) -> float:
-    """The part of the mean return that a non-negative garrote takes away.
+class Segments:
+    """A panel's steps with all their rewards, handed out in segments of `length` steps.
 
-    A lasso on the inputs leaves the policy free to lean to whichever side happened to win, and
-    nothing about a market is harder to measure than its mean.
-    """
-    by_date = np.bincount(dates, moves)
-    luck, total = DRIFT_Z**2 * np.square(by_date).sum(), by_date.sum() ** 2
-    return float(moves.mean() * (luck / total if total > luck else 1))
-
-
-class Stretches:
-    """Each pass visits every row once. Steps are numbered through all pairs in turn.
+    Steps are numbered through all pairs in turn, and each pass visits every step once.
 
     The pairs of one date stay together, so a batch's gradient is as noisy as the evidence is:
-    twelve pairs that move as one count as one. The group lasso measures inputs by that noise.
+    twelve pairs that move as one count as one. The group lasso measures features by that noise.
     """
 
     def __init__(self, markets: Markets, reward: RewardSpec, length: int, seed: int) -> None:
-        self._length, each = length, markets.each
-        self.rows = Rows([m.inputs for m in each], [m.steps for m in each])
-        self.done = np.concatenate([market.episode_ends for market in each])
-        each_dates = zip(each, markets.dates_of_each, strict=True)
-        self._dates = np.concatenate([own[m.steps] for m, own in each_dates], dtype=np.int32)
-        self.rewards = _rewards(markets, reward, self._dates)
-        self._rng, self._starts = np.random.default_rng(seed), np.zeros(0, int)
-
-    def reseeded(self, seed: int) -> Self:
-        """The same rows, for another member."""
-        other = copy(self)
-        other._rng, other._starts = np.random.default_rng(seed), np.zeros(0, int)
-        return other
-
-    def starts(self, count: int) -> NDArray:
-        """The next stretches' first steps."""
-        while len(self._starts) < count:
-            self._starts = np.append(self._starts, self._pass())
-        found, self._starts = self._starts[:count], self._starts[count:]
-        return found
+        each = markets.each
+        dates = [
+            numbers[market.steps]
+            for market, numbers in zip(each, markets.dates_of_each, strict=True)
+        ]
+        self._dates = np.concatenate(dates, dtype=np.int32)  # (steps,), each date's number
+        self.rows = Rows([market.inputs for market in each], [market.steps for market in each])
+        self.done = np.concatenate([market.episode_ends for market in each])  # (steps,)
+        self.rewards = _rewards(markets, reward, self._dates)  # (positions, actions, steps)
+        self._length = length
+        self._rng = np.random.default_rng(seed)
+        self._starts = np.zeros(0, int)  # the first steps of the segments that are yet to be drawn
 
     def draw(self, count: int) -> NDArray:
-        """The next stretches' steps, and the one after each: (length + 1, count)."""
-        return (self.starts(count) + np.arange(self._length + 1)[:, None]) % len(self.done)
+        """Return the next segments' steps, and the step after each: (length + 1, count)."""
+        while len(self._starts) < count:
+            self._starts = np.append(self._starts, self._one_pass())
+        starts = self._starts[:count]
+        self._starts = self._starts[count:]
+        return (starts + np.arange(self._length + 1)[:, None]) % len(self.done)
 
-    def _pass(self) -> NDArray:
-        dates, rng = self._dates, self._rng
-        starts = np.flatnonzero((dates - rng.choice(dates)) % self._length == 0)
-        turn = rng.random(dates.max() + 1)[dates[starts]]
-        return starts[np.argsort(turn, kind="stable")]
+    def _one_pass(self) -> NDArray:
+        """Return the first steps of segments that cover all steps, shuffled by date."""
+        dates = self._dates
+        offset = self._rng.choice(dates)
+        starts = np.flatnonzero((dates - offset) % self._length == 0)
+        rank_by_date = self._rng.random(dates.max() + 1)
+        return starts[np.argsort(rank_by_date[dates[starts]], kind="stable")]
+
+
+def unproven_drift(moves: NDArray, dates: NDArray) -> float:
+    """Return the part of the mean move that may be luck: what a non-negative garrote takes away.
+
+    A lasso on the features leaves the policy free to lean to whichever side happened to win, and
+    nothing about a market is harder to measure than its mean.
+    """
+    by_date = np.bincount(dates, moves)
+    squared_luck = DRIFT_Z**2 * np.square(by_date).sum()
+    squared_total = by_date.sum() ** 2
+    share = squared_luck / squared_total if squared_total > squared_luck else 1
+    return float(moves.mean() * share)
 
 
 def _rewards(markets: Markets, reward: RewardSpec, dates: NDArray) -> NDArray:
-    """In units of each pair's recent volatility, so that a wild coin cannot drown a calm one."""
-    each = markets.each
-    moves = [np.expm1(candle_returns(m.prices.opens))[m.steps] for m in each]
-    recent, spreads = list(map(turbulence, each)), [own.std() or 1.0 for own in moves]
-    for own, spread, now in zip(moves, spreads, recent, strict=True):
-        own /= spread * now
-    drift = unproven_drift(np.concatenate(moves), dates)
-    del moves
-    found = np.empty((each[0].actions, each[0].actions, len(dates)), np.float32)
-    parts = np.split(found, np.cumsum([len(now) for now in recent])[:-1], axis=2)
-    for market, spread, now, part in zip(each, spreads, recent, parts, strict=True):
-        alone = replace(market, prices=market.prices[:])  # what it caches goes with it
-        table = reward_table(alone, reward.function, drift * (spread * now))
-        part[:] = table * (reward.gain(market, "per_candle") / now)
-    return found
+    """Return every position and action's reward, less the unproven drift.
+
+    They are in units of each pair's recent volatility, so that a wild coin cannot drown a calm one.
+    """
+    relative = []  # by pair, the recent volatility over the usual one: (steps,)
+    usual = []
+    scaled_moves = []
+    for market in markets.each:
+        moves = np.expm1(candle_returns(market.prices.opens))[market.steps]
+        relative.append(turbulence(market))
+        usual.append(moves.std() or 1.0)
+        scaled_moves.append(moves / (usual[-1] * relative[-1]))
+    drift = unproven_drift(np.concatenate(scaled_moves), dates)
+    del scaled_moves
+
+    actions = markets.each[0].actions
+    rewards = np.empty((actions, actions, len(dates)), np.float32)
+    first = 0
+    for market, volatility, recent in zip(markets.each, usual, relative, strict=True):
+        # A copy of the prices, so that the arrays which they cache are freed with it.
+        uncached = replace(market, prices=market.prices[:])
+        table = reward_table(uncached, reward.function, drift * (volatility * recent))
+        stop = first + len(recent)
+        rewards[..., first:stop] = table * (reward.gain(market, "per_candle") / recent)
+        first = stop
+    return rewards

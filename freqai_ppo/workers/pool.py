@@ -1,4 +1,4 @@
-"""Long-lived worker processes, each on one thread.
+"""Long-lived worker processes, each of which computes on one core.
 
 They start as fresh interpreters. `multiprocessing` would import the `freqtrade` script in each,
 and forking is unsafe in a bot, which has threads.
@@ -30,33 +30,40 @@ _ONE_THREAD = dict.fromkeys(
 # Else glibc hands each batch's arrays back to the system, and faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
-_NEW_PROCESS_GROUP, _BELOW_NORMAL_PRIORITY = 0x200, 0x4000  # Windows', which only it defines
-
-Report = Callable[[Any], None]
+Report = Callable[[Any], None]  # hears of a task's progress
+Task = Callable[[Any, Report], Any]  # from an argument and a report to a result
 T = TypeVar("T")
 
 
-class Pool:
-    """Up to `size` workers, started when they are first needed."""
+def ignore(*_: object) -> None:
+    """Do nothing with a task's progress."""
 
-    elastic = False  # whether it may run far more tasks at once than this machine has cores
+
+class Pool:
+    """Up to `size` workers, started when they are first needed.
+
+    Each worker is driven by one thread of this process, so the threads' queue is the pool's.
+    """
 
     def __init__(self, size: int, niceness: int = 0) -> None:
-        self.cores, self._niceness = size, niceness
+        self.cores = size
+        self._niceness = niceness
         self._threads = ThreadPoolExecutor(size, "freqai-ppo")
         self._workers: dict[int, _Worker] = {}  # by the thread that drives each
         self._lock = threading.Lock()
         self._closed = False
         Path(tempfile.gettempdir()).mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.mkdtemp(prefix="freqai-ppo-")
-        self._removal = weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+        self._remove_scratch = weakref.finalize(
+            self, shutil.rmtree, self._scratch, ignore_errors=True
+        )
 
     def has_lost_its_folder(self) -> bool:
-        """A system's cleaner removes temporary folders that have lain unused for days."""
+        """Return whether its temporary folder is gone, as when a system cleans up unused ones."""
         return not Path(self._scratch).is_dir()
 
     def share(self, value: T) -> T:
-        """A copy whose arrays, and every slice of them, reach a task without being copied again."""
+        """Return a copy whose arrays, and every slice of them, reach a task without a copy."""
         try:
             return mapped(value, self._scratch)
         except OSError as error:
@@ -65,23 +72,21 @@ class Pool:
                 "or point TMPDIR elsewhere."
             ) from error
 
-    def submit(
-        self, function: Callable[[Any, Report], Any], argument: Any, report: Report = lambda _: None
-    ) -> Future:
+    def submit(self, function: Task, argument: Any, report: Report = ignore) -> Future:
         """Run `function(argument, report)` in a worker. `report` is called in this process."""
         return self._threads.submit(lambda: self._worker().run(function, argument, report))
 
     def submit_all(
-        self,
-        function: Callable[[Any, Report], Any],
-        arguments: Sequence[Any],
-        report: Callable[[int, Any], None],
+        self, function: Task, arguments: Sequence[Any], report: Callable[[int, Any], None] = ignore
     ) -> list[Future]:
-        """Tasks that share arrays. `report` is also told which of them it hears from."""
-        return [self.submit(function, a, partial(report, n)) for n, a in enumerate(arguments)]
+        """Run the function on each argument. `report` is also told the argument's index."""
+        return [
+            self.submit(function, argument, partial(report, index))
+            for index, argument in enumerate(arguments)
+        ]
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """Do a short piece of work where it suits this pool: here, rather than behind agents."""
+        """Do a short piece of work where it suits this pool: here, rather than behind members."""
         return function()
 
     def close(self) -> None:
@@ -89,13 +94,14 @@ class Pool:
         self._threads.shutdown(wait=False, cancel_futures=True)
         with self._lock:
             self._closed = True
-            workers, self._workers = self._workers.values(), {}
+            workers = list(self._workers.values())
+            self._workers = {}
         for worker in workers:
             worker.kill()
         self._threads.shutdown()
         for worker in workers:
             worker.release()
-        self._removal()
+        self._remove_scratch()
 
     def kill_workers(self) -> None:
         """Fail the tasks that are running. Later ones get new workers."""
@@ -104,6 +110,7 @@ class Pool:
                 worker.kill()
 
     def _worker(self) -> "_Worker":
+        """Return the calling thread's worker, and start one if it has none that lives."""
         thread = threading.get_ident()
         with self._lock:
             if self._closed:
@@ -115,14 +122,20 @@ class Pool:
             return self._workers[thread]
 
 
-def apart(niceness: int, system: str = os.name) -> dict[str, Any]:
-    """In a group of its own, Ctrl-C reaches the parent alone, and one signal ends its children."""
-    if system == "nt":
-        return {"creationflags": _NEW_PROCESS_GROUP | _BELOW_NORMAL_PRIORITY * bool(niceness)}
+def _group_options(niceness: int) -> dict[str, Any]:
+    """Return the options of `Popen` that give a worker a process group of its own.
+
+    Ctrl-C then reaches the parent alone, and one signal ends the worker with its children.
+    """
+    if sys.platform == "win32":
+        priority = subprocess.BELOW_NORMAL_PRIORITY_CLASS if niceness else 0
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | priority}
     return {"process_group": 0}
 
 
 class _Worker:
+    """This process's end of one worker. `worker.py` is the other end."""
+
     def __init__(self, scratch: str, niceness: int) -> None:
         paths = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch}
         self._process = subprocess.Popen(
@@ -130,33 +143,54 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | _ONE_THREAD | _KEEP_MEMORY | paths,
-            **apart(niceness),
+            **_group_options(niceness),
         )
         assert self._process.stdin
         assert self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._requests = self._process.stdin
+        self._replies = self._process.stdout
 
-    def run(self, function: Callable, argument: Any, report: Report) -> Any:
+    def run(self, function: Task, argument: Any, report: Report) -> Any:
+        """Send a task, pass on its progress, and return its result."""
         # Pickled twice, so that a task that cannot be loaded fails like any other.
         task = dumps((function, argument))
-        with self._alive():
+        with self._noticing_death():
             pickle.dump(task, self._requests)
             self._requests.flush()
-        while (reply := self._reply())[0] == "progress":
-            report(reply[1])
-        kind, value = reply
-        if kind == "refused":
-            raise TrainingError(value)
-        if kind == "failed":
-            raise TrainingError(f"A worker process raised an error:\n{value}")
-        return value
+        while True:
+            with self._noticing_death():
+                kind, value = pickle.load(self._replies)
+            if kind == "done":
+                return value
+            if kind == "refused":
+                raise TrainingError(value)
+            if kind == "failed":
+                raise TrainingError(f"A worker process raised an error:\n{value}")
+            report(value)
 
-    def _reply(self) -> tuple[str, Any]:
-        with self._alive():
-            return pickle.load(self._replies)
+    def has_ended(self) -> bool:
+        """Return whether the process has ended."""
+        return self._process.poll() is not None
+
+    def kill(self) -> None:
+        """End the process at once, with any that it has started."""
+        if self.has_ended():
+            return
+        if os.name == "posix":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+
+    def release(self) -> None:
+        """Wait for the process to end, and close its pipes."""
+        self._process.wait()
+        self._replies.close()
+        with suppress(OSError):
+            self._requests.close()
 
     @contextmanager
-    def _alive(self) -> Iterator[None]:
+    def _noticing_death(self) -> Iterator[None]:
+        """Turn a broken pipe into an error that says that the worker died."""
         try:
             yield
         except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a dead pipe is EINVAL
@@ -167,20 +201,3 @@ class _Worker:
                 f"A worker process died (status {self._process.wait()}). If the system killed it "
                 "for memory, lower rl_config.cpu_count, or use fewer features or candles."
             ) from None
-
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
-    def kill(self) -> None:
-        if self.has_ended():
-            return
-        if os.name == "posix":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-
-    def release(self) -> None:
-        self._process.wait()
-        self._replies.close()
-        with suppress(OSError):
-            self._requests.close()

@@ -1,13 +1,15 @@
-"""Sending work to another process: big arrays by their file, users' code by value."""
+"""Sending work to another process: big arrays by their file, users' code by value.
+
+`mapped` moves a value's arrays into a file. `dumps` then pickles any view of them as the file's
+name and an offset, so a window's rows are never copied on their way to a worker.
+"""
 
 import io
 import pickle
-import pkgutil
 import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,110 +18,123 @@ import numpy as np
 from numpy.typing import NDArray
 
 _SMALL = 4096  # bytes of an array that is as quickly copied
-_LINE = 64  # bytes, on a multiple of which each array begins
+_CACHE_LINE = 64  # bytes, on a multiple of which each array begins
 
 
-@dataclass(frozen=True)
-class Named:
-    """A function that only the process which calls it imports."""
-
-    name: str  # "module:function"
-
-    def __call__(self, *arguments: Any) -> Any:
-        return pkgutil.resolve_name(self.name)(*arguments)
-
-
-class File(np.memmap):
+class MappedFile(np.memmap):
     """Bytes that every process on this machine maps to the same memory."""
 
 
-def opened(path: str) -> File:
-    return File(path, mode="r")
-
-
 def mapped(value: Any, folder: str) -> Any:
-    """A copy whose big arrays lie, read-only, in one file. That lasts as long as any view of them.
+    """Return a copy whose big arrays lie, read-only, in one new file of this folder.
 
-    Arrays that are in such a file already stay where they are.
+    The file lasts as long as any view of them. Arrays that are in such a file already stay there.
     """
-    content, arrays = _dumps(value, np.ndarray)
-    moved = [
-        n
-        for n, own in enumerate(arrays)
-        if own.nbytes > _SMALL and not own.dtype.hasobject and _file_of(own) is None
+    content, arrays = _dumps_without(value, np.ndarray)
+    to_move = [
+        index
+        for index, array in enumerate(arrays)
+        if array.nbytes > _SMALL and not array.dtype.hasobject and _file_of(array) is None
     ]
-    if not moved:
+    if not to_move:
         return value
-    offsets = []
+    offsets = {}
     with tempfile.NamedTemporaryFile(dir=folder, suffix=".rows", delete=False) as written:
-        for n in moved:
-            offsets.append(written.seek(-written.tell() % _LINE, io.SEEK_CUR))
-            written.write(np.ascontiguousarray(arrays[n]).reshape(-1).view(np.uint8).data)
-    weakref.finalize((file := opened(written.name)).base, _remove, written.name)
-    for n, offset in zip(moved, offsets, strict=True):
-        arrays[n] = np.ndarray(arrays[n].shape, arrays[n].dtype, file, offset)
+        for index in to_move:
+            padding = -written.tell() % _CACHE_LINE
+            offsets[index] = written.seek(padding, io.SEEK_CUR)
+            written.write(np.ascontiguousarray(arrays[index]).reshape(-1).view(np.uint8).data)
+    file = _open(written.name)
+    weakref.finalize(file.base, _remove, written.name)
+    for index, offset in offsets.items():
+        arrays[index] = np.ndarray(arrays[index].shape, arrays[index].dtype, file, offset)
     return loads_apart(content, arrays)
 
 
 def dumps(value: Any) -> bytes:
+    """Pickle a value for another process on this machine."""
     content = io.BytesIO()
     _Pickler(content, protocol=5).dump(value)
     return content.getvalue()
 
 
-def dumps_apart(value: Any) -> tuple[bytes, list[File]]:
-    """For another machine: without the files that it maps, which come beside it."""
-    return _dumps(value, File)
+def dumps_apart(value: Any) -> tuple[bytes, list[MappedFile]]:
+    """Pickle a value for another machine, and return the files that must travel beside it."""
+    return _dumps_without(value, MappedFile)
 
 
-def loads_apart(content: bytes, apart: Sequence[NDArray]) -> Any:
-    return _ApartUnpickler(content, apart).load()
+def loads_apart(content: bytes, arrays: Sequence[NDArray]) -> Any:
+    """Unpickle a value, with these arrays in the places of those that were left out."""
+    return _ApartUnpickler(content, arrays).load()
 
 
-def _dumps(value: Any, kind: type) -> tuple[bytes, list[Any]]:
-    pickler = _ApartPickler(content := io.BytesIO(), kind)
+def _dumps_without(value: Any, kind: type) -> tuple[bytes, list[Any]]:
+    """Pickle a value without its objects of one type, and return those too."""
+    content = io.BytesIO()
+    pickler = _ApartPickler(content, kind)
     pickler.dump(value)
-    return content.getvalue(), [own for _, own in pickler.apart.values()]
+    return content.getvalue(), pickler.left_out
 
 
 class _Pickler(cloudpickle.Pickler):
-    """freqtrade's loader leaves a model file unimportable, so its functions go by value."""
+    """Pickle mapped arrays by their place in a file.
+
+    cloudpickle sends a model's functions by value, since freqtrade's loader leaves their file
+    unimportable.
+    """
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, File):
-            return opened, (str(value.filename),)
-        if type(value) is np.ndarray and value.size and (file := _file_of(value)) is not None:
-            offset = value.ctypes.data - file.ctypes.data
-            return np.ndarray, (value.shape, value.dtype, file, offset, value.strides)
+        if isinstance(value, MappedFile):
+            return _open, (str(value.filename),)
+        if type(value) is np.ndarray and value.size:
+            file = _file_of(value)
+            if file is not None:
+                offset = value.ctypes.data - file.ctypes.data
+                return np.ndarray, (value.shape, value.dtype, file, offset, value.strides)
         return super().reducer_override(value)
 
 
 class _ApartPickler(_Pickler):
+    """Write each object of one type as its index in `left_out`."""
+
     def __init__(self, content: io.BytesIO, kind: type) -> None:
         super().__init__(content, protocol=5)
+        self.left_out: list[Any] = []
         self._kind = kind
-        self.apart: dict[int, tuple[int, Any]] = {}
+        self._indices: dict[int, int] = {}  # by an object's id
 
     def persistent_id(self, value: Any) -> int | None:
         if type(value) is not self._kind:
             return None
-        return self.apart.setdefault(id(value), (len(self.apart), value))[0]
+        if id(value) not in self._indices:
+            self._indices[id(value)] = len(self.left_out)
+            self.left_out.append(value)
+        return self._indices[id(value)]
 
 
 class _ApartUnpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, apart: Sequence[NDArray]) -> None:
+    """Read what `_ApartPickler` wrote."""
+
+    def __init__(self, content: bytes, arrays: Sequence[NDArray]) -> None:
         super().__init__(io.BytesIO(content))
-        self._apart = apart
+        self._arrays = arrays
 
     def persistent_load(self, index: int) -> NDArray:
-        return self._apart[index]
+        return self._arrays[index]
 
 
-def _file_of(array: Any) -> File | None:
-    while not (array is None or isinstance(array, File)):
+def _open(path: str) -> MappedFile:
+    return MappedFile(path, mode="r")
+
+
+def _file_of(array: Any) -> MappedFile | None:
+    """Return the file that an array is a view of, if another process can still open it."""
+    while array is not None and not isinstance(array, MappedFile):
         array = getattr(array, "base", None)
     # A pool that has closed has taken its files away, though they are still mapped.
-    return array if array is not None and Path(str(array.filename)).exists() else None
+    if array is None or not Path(str(array.filename)).exists():
+        return None
+    return array
 
 
 def _remove(path: str) -> None:

@@ -19,6 +19,10 @@ from freqai_ppo.errors import TrainingError
 
 
 def main(scratch: str, niceness: int) -> None:
+    """Run one task after the other, and reply with its progress and then its outcome.
+
+    A reply is "progress", "done", "refused" (a message for the user) or "failed" (a traceback).
+    """
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not corrupt the replies
     # On Windows, a library that is being loaded looks at descriptor 0, and would wait behind the
@@ -48,11 +52,13 @@ def main(scratch: str, niceness: int) -> None:
 
 
 def _run(task: bytes, report: Callable[[Any], None]) -> Any:
+    """Load a task and run it, so that nothing refers to its rows afterwards."""
     function, argument = pickle.loads(task)
     return function(argument, report)
 
 
 def _listen(requests: BinaryIO, tasks: queue.Queue[bytes], scratch: str) -> None:
+    """Queue the tasks that arrive. Once the pipe closes, end the process, even within a task."""
     try:
         with suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:

@@ -1,37 +1,19 @@
-"""Compiled kernels on disk are used only if they are whole, and of today's constants."""
+"""Compiled kernels on disk are used only if they are whole, and of today's source."""
 
 import ast
 import errno
-import importlib
-import inspect
-import os
-import pkgutil
-import re
-import subprocess
-import sys
+import importlib.util
+import shutil
+from pathlib import Path
 
 import numba
 import pytest
 from numba.core import caching
 
-from freqai_ppo import kernels
-from freqai_ppo.compiling import COMPILED_IN, kernel
+from freqai_ppo import compiling
+from freqai_ppo.compiling import COMPILED_FOLDERS, kernel
 
-# It stands for another processor, or another release, that shares the cache's folder.
-SCRIPT = """
-import sys
-from freqai_ppo.kernels import lanes
-from freqai_ppo.market import ledger
-
-lanes.WIDTH, ledger.RUIN = int(sys.argv[1]), float(sys.argv[2])
-from freqai_ppo.compiling import kernel
-
-@kernel
-def constants():
-    return lanes.WIDTH, ledger.RUIN
-
-print(*constants(), len(constants.stats.cache_hits))
-"""
+PACKAGE = Path(compiling.__file__).parent
 
 
 def doubled(number):
@@ -42,38 +24,51 @@ def doubled(number):
 def new_kernel(tmp_path, monkeypatch):
     """Each call gives the kernel as a new process would have it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    return lambda: kernel(type(doubled)(doubled.__code__, globals()))
+    return lambda kernel=kernel: kernel(type(doubled)(doubled.__code__, globals()))
 
 
-def test_another_vector_width_or_another_constant_of_the_market_compiles_anew(tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
+@pytest.mark.parametrize("edited", ["market/table.py", "kernels/network.py"])
+def test_an_edit_to_a_file_that_kernels_import_from_compiles_anew(new_kernel, tmp_path, edited):
+    copy = tmp_path / "package"
+    for folder in COMPILED_FOLDERS:
+        shutil.copytree(PACKAGE / folder, copy / folder, ignore=shutil.ignore_patterns("__py*"))
+    shutil.copy(compiling.__file__, copy)
 
-    def run(*constants):
-        command = [sys.executable, tmp_path / "script.py", *constants]
-        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-        return subprocess.check_output(command, env=env, text=True).strip()
+    def is_loaded_from_disk():
+        spec = importlib.util.spec_from_file_location("copied", copy / "compiling.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        compiled = new_kernel(module.kernel)
+        assert compiled(21) == 42
+        return bool(compiled.stats.cache_hits)
 
-    assert run("32", "0.001") == "32 0.001 0"
-    assert run("16", "0.001") == "16 0.001 0"
-    assert run("32", "0.5") == "32 0.5 0"
-    assert run("32", "0.001") == "32 0.001 1"
+    assert [is_loaded_from_disk(), is_loaded_from_disk()] == [False, True]
+    with (copy / edited).open("a") as file:
+        file.write("FLAT = 1\n")
+    assert not is_loaded_from_disk()
 
 
-def test_every_constant_that_kernels_read_from_other_folders_is_in_the_caches_key():
-    foreign = set()
-    for listed in pkgutil.iter_modules(kernels.__path__, "freqai_ppo.kernels."):
-        module = importlib.import_module(listed.name)
-        imports = ast.walk(ast.parse(inspect.getsource(module)))
-        imported = {
-            alias.name
-            for node in imports
-            if isinstance(node, ast.ImportFrom)
-            and re.match(r"freqai_ppo\.(?!kernels)", node.module)
+def test_kernels_and_all_of_ours_that_they_read_lie_in_the_folders_of_the_caches_key():
+    folders = set()
+    for path in PACKAGE.rglob("*.py"):
+        source = path.read_text("utf-8")
+        if "freqai_ppo.compiling" not in source:
+            continue
+        folders.add(path.parent.name)
+        body = ast.parse(source).body
+        origins = {
+            alias.name: node.module.split(".")[1]
+            for node in body
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("freqai_ppo.")
             for alias in node.names
         }
-        for compiled in filter(numba.extending.is_jitted, vars(module).values()):
-            foreign |= imported.intersection(compiled.py_func.__code__.co_names)
-    assert foreign | {"WIDTH"} == set(COMPILED_IN)
+        for function in body:
+            decorators = set(map(ast.unparse, getattr(function, "decorator_list", [])))
+            if decorators & {"kernel", "exact_kernel", "inner"}:
+                nodes = [node for statement in function.body for node in ast.walk(statement)]
+                names = {node.id for node in nodes if isinstance(node, ast.Name)}
+                folders |= {origins[name] for name in names if name in origins}
+    assert folders == set(COMPILED_FOLDERS)
 
 
 @pytest.mark.parametrize("files", ["*.nbi", "*.nbc"])

@@ -1,4 +1,5 @@
 import io
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -9,21 +10,23 @@ from stable_baselines3.common import callbacks as sb3
 
 from freqai_ppo.evaluation.verdict import Score, score
 from freqai_ppo.market.ledger import Ledger
-from freqai_ppo.training.callbacks import BestModelCallback, policy_of
+from freqai_ppo.training.callbacks import BestModelCallback
 from freqai_ppo.training.job import Job
+from freqai_ppo.training.layers import policy_of
 from freqai_ppo.training.member import train_member
-from freqai_ppo.training.numpy_ppo import NumpyPPO
 from harness.arrays import config_of
+from tests.learners import exact_learner
 from tests.markets import panel_of, random_market
-from tests.training.test_numpy_ppo import prepared
 
 ALL = ("log_return", "sharpe", "drawdown")
 BEST = Score(log_return=0.1, sharpe=0.02, drawdown=0.05, trades=9)
 
 
 def fit(*callbacks, rows=1026, **settings):
-    reports, markets = [], (panel_of(random_market(0, rows)), panel_of(random_market(1)))
-    job = Job(*markets, config_of(**settings), seed=0, name="one", callbacks=callbacks)
+    reports = []
+    training = panel_of(random_market(0, rows))
+    validation = panel_of(random_market(1))
+    job = Job(training, validation, config_of(**settings), seed=0, name="one", callbacks=callbacks)
     return train_member(job, reports.append), reports
 
 
@@ -69,7 +72,7 @@ def test_cycles_are_passes_over_the_training_rows():
 
 
 def test_a_policy_with_nan_never_wins():
-    model, _ = prepared(NumpyPPO)
+    model = exact_learner(random_market(0))
     callback = BestModelCallback(
         model.env, panel_of(random_market(1)), ["drawdown"], lambda _: None
     )
@@ -77,7 +80,7 @@ def test_a_policy_with_nan_never_wins():
     callback.evaluate()
     sound = callback.best
     assert sound.score.drawdown > 0  # a NaN policy stays flat, and would beat that
-    model.actor.weights[1][0, 0] = np.nan
+    model.policy.action_net.weight.data[0, 0] = np.nan
     callback.evaluate()
     assert callback.best is sound
 
@@ -103,12 +106,13 @@ def test_the_saved_model_is_the_best_checkpoint_and_not_the_last(settings):
     assert model.num_timesteps == member.best.steps
     updates = int(model.policy.optimizer.state_dict()["state"][0]["step"])
     assert updates == member.best.steps / model.batch_size * model.n_epochs
-    assert b"freqai_ppo" not in member.best_model
+    with zipfile.ZipFile(io.BytesIO(member.best_model)) as archive:
+        assert b"freqai_ppo" not in archive.read("data")
 
 
 @pytest.mark.parametrize(
     ("learner", "kind"),
-    [({}, "ExactPPO"), ({"rollouts": "batched"}, "ShrinkingPPO"), ({"learner": "sb3"}, "PPO")],
+    [({}, "ExactPPO"), ({"rollouts": "batched"}, "SampledPPO"), ({"learner": "sb3"}, "PPO")],
 )
 def test_a_users_callback_stops_any_learner_and_what_it_has_learnt_stands(learner, kind):
     class Named(StopAt):
@@ -140,6 +144,7 @@ def test_plain_environments_start_no_process_beside_their_worker():
     assert fit(Counting(1), rollouts="subprocess")[0].steps == 8
 
 
-def test_an_agent_that_diverges_has_no_checkpoint():
-    outcome, _ = fit(train_cycles=5, eval_cycles=5, ppo={"learning_rate": 1e30})
+@pytest.mark.parametrize("rollouts", ["exact", "batched"])
+def test_an_agent_that_diverges_has_no_checkpoint(rollouts):
+    outcome, _ = fit(train_cycles=5, eval_cycles=5, rollouts=rollouts, ppo={"learning_rate": 1e30})
     assert outcome.best is None

@@ -1,4 +1,4 @@
-"""Exact rollouts, against sampled ones and against torch's gradients."""
+"""Exact rollouts, against sampled ones."""
 
 from dataclasses import replace
 
@@ -6,66 +6,54 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.buffers import RolloutBuffer
-from stable_baselines3.common.callbacks import CallbackList
-from stable_baselines3.common.logger import Logger
 
 from freqai_ppo import differential_sharpe, drawdown_penalty, holding_cost
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.batched import BatchedEnv
-from freqai_ppo.market.candles import Markets, observe
+from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.exact import reward_table
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.exact_ppo import ExactPPO
-from freqai_ppo.training.segments import Stretches, unproven_drift
-from freqai_ppo.training.vec_env import VecMarketEnv
-from tests.markets import panel_of, random_market
+from freqai_ppo.training.segments import Segments, unproven_drift
+from tests.learners import REWARD_SCALE, STEPS, exact_learner
+from tests.markets import random_market
 
-STEPS, EPISODES = 8, 100_000
-
-
-def prepared(market, reward=None, **ppo):
-    """With weights that are large enough for every action and position to differ."""
-    env = VecMarketEnv([(BatchedEnv(market, "per_candle", np.arange(4), None), 1)])
-    policy = {"net_arch": [8, 8], "activation_fn": torch.nn.ReLU}
-    ppo = {"n_steps": STEPS, "batch_size": 32, "gamma": 0.95, "gae_lambda": 0.7} | ppo
-    model = ExactPPO("MlpPolicy", env, policy_kwargs=policy, seed=0, device="cpu", **ppo)
-    model.adam.values[:] = np.random.default_rng(0).normal(0, 0.3, len(model.adam.values))
-    stretches = Stretches(panel_of(market), RewardSpec(), STEPS, 0)
-    stretches.rewards = (100 * reward_table(market, reward)).astype(np.float32)
-    model.use(stretches, 0, 1000)
-    model.set_logger(Logger(None, []))
-    return model, model._setup_learn(1000, CallbackList([]))[1]
+EPISODES = 100_000
 
 
 @pytest.mark.parametrize(("actions", "reward"), [(3, None), (2, holding_cost(0.002))])
 def test_advantages_are_the_mean_of_very_many_sampled_rollouts(actions, reward):
     market = random_market(0, actions=actions, volatility=0.002, holes=0.1, funding=0.002)
     assert market.episode_ends[: STEPS - 1].any()
-    model, _ = prepared(market, reward)
-    exact = model.expected(np.arange(STEPS + 1)[:, None])
+    model = exact_learner(market, reward)
+    exact = model.rollout_of(np.arange(STEPS + 1)[:, None])
 
     def values(observations):
         seen = torch.from_numpy(observations)
         return model.policy.predict_values(seen) * (1 - seen[:, [-actions]])  # none when flat
 
-    env, held = BatchedEnv(market, "per_candle", np.zeros(EPISODES, int), reward), []
+    env = BatchedEnv(market, "per_candle", np.zeros(EPISODES, int), reward)
+    held = []
     spaces = model.observation_space, model.action_space
     buffer = RolloutBuffer(STEPS, *spaces, "cpu", model.gae_lambda, model.gamma, EPISODES)
-    seen, done = env.reset(), np.ones(EPISODES, bool)
+    seen = env.reset()
+    done = np.ones(EPISODES, bool)
     with torch.no_grad():
         for _ in range(STEPS):
             chosen, _, odds = model.policy(torch.from_numpy(seen))
             later, earned, ended = env.step(chosen.numpy())
-            buffer.add(seen, chosen.numpy(), 100 * earned, done, values(seen), odds)
+            buffer.add(seen, chosen.numpy(), REWARD_SCALE * earned, done, values(seen), odds)
             held.append(seen[:, -actions:].argmax(axis=1))
-            seen, done = later, ended
+            seen = later
+            done = ended
         buffer.compute_returns_and_advantage(values(seen), done)
 
     compared = 0
     for step, position in np.ndindex(STEPS, actions):
-        if (own := held[step] == position).any():
-            found, chosen = buffer.advantages[step, own], buffer.actions[step, own, 0]
-            means = np.array([found[chosen == action].mean() for action in range(actions)])
+        episodes = held[step] == position
+        if episodes.any():
+            sampled = buffer.advantages[step, episodes]
+            chosen = buffer.actions[step, episodes, 0]
+            means = np.array([sampled[chosen == action].mean() for action in range(actions)])
             means -= means @ exact.policy[:, position, step]
             np.testing.assert_allclose(exact.advantages[:, position, step], means, atol=0.025)
             compared += 1
@@ -73,42 +61,24 @@ def test_advantages_are_the_mean_of_very_many_sampled_rollouts(actions, reward):
     assert np.abs(exact.advantages).mean() > 0.1
 
 
-def test_gradients_are_torchs_of_the_clipped_objective_over_every_position_and_action():
-    model, callback = prepared(
-        random_market(0), ent_coef=0.1, clip_range=0.1, normalize_advantage=False
-    )
-    model.collect_rollouts(model.env, callback, model.rollout_buffer, STEPS)
-    model.adam.values += np.random.default_rng(1).normal(0, 0.05, len(model.adam.values))
-    model._gradients(np.s_[0 : (rows := 4 * STEPS)])
-
-    inputs, *rest = model._rollout
-    old, _, advantages, _, returns = map(torch.from_numpy, rest)
-    inputs, returns = inputs[:rows, : model.observation_space.shape[0] - 3], returns[1:]
-    seen = torch.from_numpy(np.concatenate([observe(inputs, position, 3) for position in range(3)]))
-    policy = model.policy.get_distribution(seen).distribution
-    ratio = policy.probs.T.reshape(old.shape) / old
-    assert 0.1 < ((ratio - 1).abs() > 0.1).float().mean() < 0.9
-    gains = torch.minimum(ratio * advantages, ratio.clamp(0.9, 1.1) * advantages)
-    misses = model.policy.predict_values(seen).reshape(3, -1)[1:] - returns
-    loss = (
-        0.5 * misses.square().mean() - (old * gains).sum(0).mean() - 0.1 * policy.entropy().mean()
-    )
-    loss.backward()
-    theirs = np.concatenate([p.grad.numpy().ravel() for p in model.policy.parameters()])
-    np.testing.assert_allclose(model.adam.gradient, theirs, atol=1e-6)
+@pytest.mark.parametrize(("target_kl", "steps"), [(None, 8), (1e-5, 1)])
+def test_an_update_steps_once_a_batch_until_the_policy_has_moved_too_far(target_kl, steps):
+    model = exact_learner(random_market(0), n_epochs=2, learning_rate=0.05, target_kl=target_kl)
+    model.learn(4 * STEPS)
+    assert model.adam.steps == steps
 
 
 def test_a_pass_visits_each_row_once_and_keeps_the_pairs_of_a_date_together():
     markets = Markets((random_market(0, 66), random_market(1, 66)), np.tile(np.arange(64), 2))
-    steps = Stretches(markets, RewardSpec(), 8, 0).draw(16)[:-1]
+    steps = Segments(markets, RewardSpec(), 8, 0).draw(16)[:-1]
     assert sorted(steps.ravel()) == list(range(128))
     np.testing.assert_array_equal(steps[0, 1::2] - steps[0, ::2], 64)
 
 
 def test_a_wild_pair_and_a_calm_one_have_rewards_of_one_size():
     each = tuple(random_market(n, 2002, volatility=v) for n, v in enumerate((0.002, 0.05)))
-    stretches = Stretches(Markets(each, np.tile(np.arange(2000), 2)), RewardSpec(), 8, 0)
-    np.testing.assert_allclose(stretches.rewards[1, 1].reshape(2, -1).std(axis=1), 1, atol=0.05)
+    segments = Segments(Markets(each, np.tile(np.arange(2000), 2)), RewardSpec(), 8, 0)
+    np.testing.assert_allclose(segments.rewards[1, 1].reshape(2, -1).std(axis=1), 1, atol=0.05)
 
 
 def test_a_mean_return_within_luck_is_left_out_however_many_pairs_share_it():

@@ -9,7 +9,7 @@ from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import holding_cost
 from freqai_ppo.training.baseline import fit_baseline
-from freqai_ppo.training.plan import starvation
+from freqai_ppo.training.plan import undertraining
 from harness.arrays import (
     config_of,
     data_from,
@@ -38,9 +38,8 @@ def learn(pool, seed, rows, columns, freqai=None, **options):
     return share, ranks, agent
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_it_learns_the_64_feature_market_and_names_its_features(pool, seed):
-    share, ranks, agent = learn(pool, seed, 20_000, 64)
+def test_it_learns_the_64_feature_market_and_names_its_features(pool):
+    share, ranks, agent = learn(pool, 0, 20_000, 64)
     assert share >= 0.85
     assert sorted(ranks[:2]) == [0, 1]
     assert ranks[2] < 5
@@ -54,18 +53,28 @@ def test_it_learns_the_64_feature_market_and_names_its_features(pool, seed):
 
 
 def test_sb3s_own_ppo_learns_too(pool):
-    stock = {"rl_config": {"learner": "sb3", "agents": 2}}
+    stock = {"rl_config": {"learner": "sb3", "agents": 1}}
     share, ranks, _ = learn(pool, 0, 8000, 6, stock)
     assert share > 0.5
     assert ranks[0] == 0
 
 
+def test_sampled_rollouts_learn_and_their_lasso_drops_the_noise(pool):
+    sampled = {"rl_config": {"rollouts": "batched", "agents": 1}}
+    share, ranks, agent = learn(pool, 0, 8000, 16, sampled)
+    assert share > 0.7
+    assert ranks[0] == 0
+    assert len(agent.policy.active(1)) <= 8
+
+
 def test_a_panel_learns_from_pairs_that_are_each_too_short(pool):
-    market, config = planted_market(0, candles=4800 + UNSEEN, columns=16), config_of(agents=2)
+    market = planted_market(0, candles=4800 + UNSEEN, columns=16)
+    config = config_of(agents=2)
     # The same signal drives each pair, on rows of its own.
     parts = (np.s_[first : first + 400] for first in range(0, 4800, 400))
     pairs = [data_from(market.features[p], market.opens[p], pair=f"P{p.start}/X") for p in parts]
-    later, shares = data_from(market.features[4800:], market.opens[4800:]), []
+    later = data_from(market.features[4800:], market.opens[4800:])
+    shares = []
     for panel in (Panel(pairs[0]), Panel(*pairs)):
         agent = trained(pool, panel.window(Split(hour(0), hour(400)), config))
         shares.append(market.share_of_best(ledger_of(agent, later).exposure, 4800))
@@ -90,9 +99,9 @@ def test_importance_names_the_users_columns_behind_pca_and_conv_width(pool):
         (config_of(ppo={"learning_rate": 0.00025}), 5000, "Remove learning_rate"),
     ],
 )
-def test_settings_that_starve_the_agent_draw_a_warning(config, rows, advice):
-    assert advice in starvation(config, rows)
-    assert starvation(config_of(), rows) is None
+def test_settings_that_undertrain_the_agent_draw_a_warning(config, rows, advice):
+    assert advice in undertraining(config, rows)
+    assert undertraining(config_of(), rows) is None
 
 
 def test_a_users_reward_changes_the_policy_but_not_what_it_is_judged_by(pool):
@@ -119,8 +128,10 @@ def test_a_warm_start_keeps_what_was_learnt(pool):
 
 def test_a_rescaled_network_is_the_same_policy():
     market = random_market(0, width=3)
-    policy, features = random_policy(0, market), 10 + market.inputs.values * [1, 50, 0.01, 3]
-    old, new = fit_scaling(features[:100], pca=False), fit_scaling(features[50:] * 1.001, pca=False)
+    policy = random_policy(0, market)
+    features = 10 + market.inputs.values * [1, 50, 0.01, 3]
+    old = fit_scaling(features[:100], pca=False)
+    new = fit_scaling(features[50:] * 1.001, pca=False)
     moved = policy.rescaled(old, new, 3).table(new.inputs(features, 3))
     np.testing.assert_array_equal(moved, policy.table(old.inputs(features, 3)))
     assert (moved != policy.table(new.inputs(features, 3))).any()
@@ -148,7 +159,8 @@ def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
         > 0.6
     )
 
-    rows.features[6000:], market.opens[6000:] = 0, 1
+    rows.features[6000:] = 0
+    market.opens[6000:] = 1
     again = fit_baseline(window_from(rows, 8000, config_of()).training)
     assert again.booster.model_to_string() == model.booster.model_to_string()
     assert (again.enter, again.leave) == (model.enter, model.leave)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from freqai_ppo.errors import TrainingError
-from freqai_ppo.workers.pool import Pool, apart
+from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.sharing import dumps
 from tests import tasks
 from tests.processes import wait_until_gone
@@ -48,7 +48,8 @@ def test_a_killed_worker_is_named_and_replaced(pool):
 
 
 def test_closing_ends_a_busy_worker(pool):
-    busy, workers = threading.Event(), []
+    busy = threading.Event()
+    workers = []
     pool.submit(tasks.hang, None, lambda pid: (workers.append(pid), busy.set()))
     assert busy.wait(60)
     pool.close()
@@ -82,8 +83,11 @@ def test_a_dead_pipe_as_windows_reports_it_is_a_dead_worker(monkeypatch):
             pool.submit(tasks.divide, 2).result()
 
 
-def test_on_windows_a_worker_gets_no_ctrl_c_and_a_bots_has_a_lower_priority():
-    assert [apart(nice, "nt") for nice in (0, 10)] == [{"creationflags": n} for n in (512, 16896)]
+def test_a_worker_gets_no_ctrl_c_and_a_bots_has_a_lower_priority():
+    with closing(Pool(1, niceness=3)) as pool:
+        worker = pool.submit(tasks.chatter, 0).result()
+        assert os.getpgid(worker) == worker
+        assert psutil.Process(worker).nice() == min(psutil.Process().nice() + 3, 19)
 
 
 def test_any_slice_of_shared_rows_travels_without_its_values_while_one_file_lasts(pool):
@@ -103,5 +107,5 @@ def test_any_slice_of_shared_rows_travels_without_its_values_while_one_file_last
 def test_rows_that_a_closed_pool_shared_still_reach_the_next_pools_workers(pool):
     with closing(Pool(1)) as first:
         shared = first.share(np.ones(5000))
-    for own in (shared, pool.share(shared)):
-        assert pool.submit(tasks.total_by_file, own).result() == 5000
+    for rows in (shared, pool.share(shared)):
+        assert pool.submit(tasks.total_by_file, rows).result() == 5000

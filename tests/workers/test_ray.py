@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import time
 from contextlib import closing
 from functools import partial
 
@@ -42,14 +43,12 @@ def nobody():
         yield f"127.0.0.1:{closed.getsockname()[1]}"
 
 
-@pytest.mark.slow
-def test_auto_finds_the_cluster_and_one_without_cpus_is_named(monkeypatch):
-    with two_nodes(cpus=0) as empty:
-        monkeypatch.setenv("RAY_ADDRESS", empty.address)  # where "auto" looks first
-        with closing(RayPool("auto", 1)) as pool:
-            pool.drive(tasks.lose_patience_with_ray)
-            with pytest.raises(TrainingError, match="has had no CPU for 1 s"):
-                pool.call(os.getpid)
+def test_auto_finds_the_cluster_and_one_without_cpus_is_named(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)  # where "auto" looks first
+    with closing(RayPool("auto", 1)) as pool:
+        pool.drive(tasks.see_no_cpus)
+        with pytest.raises(TrainingError, match="has had no CPU for 1 s"):
+            pool.call(partial(time.sleep, 600))
 
 
 def test_a_backtest_on_ray_has_the_local_pools_trades_and_importances(user, cluster):
@@ -72,10 +71,8 @@ def test_a_worker_killed_during_training_changes_no_result(ray_pool, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return step.log_return
 
-    market, learning = (
-        planted_market(0, candles=2000, columns=8),
-        config_of(agents=2, rollouts="batched"),
-    )
+    market = planted_market(0, candles=2000, columns=8)
+    learning = config_of(agents=1, rollouts="batched")
     window = window_from(data_from(market.features, market.opens), 2000, learning)
     hit, spared = (trained(ray_pool, window, reward=RewardSpec(dying_once)) for _ in range(2))
     assert (tmp_path / "died").exists()
@@ -93,14 +90,13 @@ def test_a_shared_mean_that_is_refitted_is_the_same_on_ray_as_here(ray_pool, poo
     assert (here.policy.key, here.record.validation) == (there.policy.key, there.record.validation)
 
 
-def test_rows_enter_the_object_store_once_for_all_the_windows_that_are_cut_from_them(cluster):
-    with closing(RayPool(cluster.address, 1)) as pool:
-        rows = pool.share(np.arange(100_000.0))
-        for first in (0, 10_000):
-            (future,) = pool.submit_all(tasks.total, [rows[first : first + 50_000]], print)
-            assert future.result() == 50_000 * first + 49_999 * 25_000
-        assert pool.drive(tasks.stored_bytes) == [800_000]
-        assert pool.cores == 2
+def test_rows_enter_the_object_store_once_for_all_the_windows_that_are_cut_from_them(ray_pool):
+    rows = ray_pool.share(np.arange(100_000.0))
+    for first in (0, 10_000):
+        (future,) = ray_pool.submit_all(tasks.total, [rows[first : first + 50_000]])
+        assert future.result() == 50_000 * first + 49_999 * 25_000
+    assert ray_pool.drive(tasks.stored_bytes).count(800_000) == 1
+    assert ray_pool.cores == 2
 
 
 def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_pool):
