@@ -1,7 +1,7 @@
 """The record of one training. `storage/formats.py` says how it is stored."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -60,10 +60,6 @@ class Validation:
         shares = {"flat": 1 - self.long - self.short, "long": self.long, "short": self.short}
         held = max(shares, key=shares.__getitem__)
         return held if self.verdict == "no_edge" and shares[held] >= _THROUGHOUT else None
-
-    def graded(self) -> "Validation":
-        """Return it with the verdict `no_edge`, if luck reaches its lead too often."""
-        return replace(self, verdict="no_edge") if self.p_value > PROMISING else self
 
     def may_trade(self, trade_when: str) -> bool:
         """Say whether the verdict lets the agent trade under this rule, with the gate open."""
