@@ -12,13 +12,13 @@ from freqai_ppo.agent.record import Record
 from freqai_ppo.evaluation.origin import Origin, flattened
 from freqai_ppo.evaluation.performance import Headline
 from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.storage.fingerprint import differing, phrases
 from freqai_ppo.text import Rows, columns, listed, moment, when
 
 Listed = tuple[str, Origin, Headline | None]  # a run's identifier, and no headline if it is damaged
 
 _ANY_NUMBER = 10**6  # of slots: from here on, they stand for no limit
-# Parts of a fingerprint that no setting shows
-_HIDDEN = ("the reward", "the model's fit or callbacks", "the learner")
+_HIDDEN = ("learner", "reward", "code")  # the parts of a fingerprint that no setting shows
 
 
 def origin_rows(track: TrackRecord) -> Rows:
@@ -185,14 +185,11 @@ def _changed_fingerprints(
     parts = list(_HIDDEN)
     # The rows' digests say something only if both agents learnt from the same dates and pairs.
     if shared and old.window == new.window and old.pairs.keys() == new.pairs.keys():
-        parts.append("the candles")
+        parts.append("candles")
         if same_features:
-            parts.append("the feature values")
-    return [
-        f"{part} changed"
-        for part in parts
-        if old.fingerprint_parts.get(part) != new.fingerprint_parts.get(part)
-    ]
+            parts.append("values")
+    changed = differing(old.fingerprint_parts, new.fingerprint_parts)
+    return [f"{phrase} changed" for phrase in phrases([part for part in changed if part in parts])]
 
 
 def _date(time: int) -> datetime:

@@ -140,6 +140,21 @@ def test_a_months_return_is_that_of_its_own_candles():
     ]
 
 
+def test_a_change_that_only_the_fingerprints_show_is_named():
+    def with_parts(**changes):
+        track = track_with()
+        parts = dict.fromkeys(["learner", "reward", "fee", "candles", "values"], "a") | changes
+        windows = [
+            replace(w, record=replace(w.record, fingerprint_parts=parts)) for w in track.windows
+        ]
+        return replace(track, windows=windows)
+
+    assert differences(with_parts(), with_parts(reward="b", fee="b", values="b")) == [
+        "the reward changed",
+        "the feature values changed",
+    ]
+
+
 def test_only_what_differs_between_two_runs_is_named():
     first = replace(track_with(), origin=Origin(1, "Mine", source="a", settings={"conv_width": 1}))
     second = track_with(fee=0.002)
