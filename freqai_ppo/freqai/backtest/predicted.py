@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame, DatetimeIndex, Index, concat
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import Predictions, prediction_columns
+from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.evaluation.gate import Gate
 from freqai_ppo.market.candles import seconds_of
@@ -29,10 +29,7 @@ class Predicted:
             first = data.before(split.end)
             stop = data.before(split.until)
             features = data.cut(first, stop).in_order(agent.features).features
-            values = DataFrame(
-                np.asarray(agent.predict(features)), None, prediction_columns(self.levels)
-            )
-            window = (data.dates[first:stop].asi8, Predictions.from_frame(values, self.levels))
+            window = (data.dates[first:stop].asi8, agent.predict(features))
             self._windows.setdefault(data.spec.pair, []).append(window)
 
     def added_to(self, frame: DataFrame, pair: str) -> DataFrame:
