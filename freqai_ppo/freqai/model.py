@@ -108,7 +108,7 @@ class PPOModel(BaseReinforcementLearningModel):
         `super().fit`, and returns that agent or a copy of it.
         """
         window = window_of(data_dictionary)
-        members = self.trainer.train(window, data_dictionary["previous"])
+        members = self.trainer.train(window, data_dictionary["previous"], data_dictionary["state"])
         policy = combine(members, window)
         return validate(policy, window.scaling, members, window)
 

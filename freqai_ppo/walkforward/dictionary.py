@@ -11,6 +11,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import labels
 from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.errors import UserError
+from freqai_ppo.training.trainer import TrainingState
 
 
 class _Unread(partial):
@@ -26,9 +27,14 @@ class _LazyDictionary(UserDict):
         return self.data[key]
 
 
-def dictionary_of(window: Window, previous: Agent | None = None) -> dict[str, Any]:
-    """Return the `data_dictionary` of a window. `previous` is the agent to go on from."""
-    dictionary = _LazyDictionary(window=window, previous=previous)
+def dictionary_of(
+    window: Window, previous: Agent | None = None, state: TrainingState | None = None
+) -> dict[str, Any]:
+    """Return the `data_dictionary` of a window.
+
+    `previous` is the agent to go on from, and `state` is where the trainer notes its progress.
+    """
+    dictionary = _LazyDictionary(window=window, previous=previous, state=state or TrainingState())
     for part, panel in (("train", window.training), ("test", window.validation)):
         for kind in ("features", "labels", "weights", "dates", "pairs"):
             dictionary[f"{part}_{kind}"] = _Unread(_entry, kind, panel, window.config.levels)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pandas import DataFrame, Series
 
@@ -26,9 +26,9 @@ from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import block, moment, wrapped
-from freqai_ppo.training.plan import starvation
+from freqai_ppo.training.plan import undertraining
 from freqai_ppo.training.selection import validate
-from freqai_ppo.training.trainer import Run, Trainer, starts_of
+from freqai_ppo.training.trainer import Trainer, TrainingState, starts_of
 from freqai_ppo.walkforward.dictionary import dictionary_of
 from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
 from freqai_ppo.walkforward.progress import Progress
@@ -40,13 +40,25 @@ MOST_AT_ONCE = 256  # windows, each of which has a thread
 
 
 def new_pool(settings: Settings, niceness: int = 0) -> Pool:
+    """Return the workers that the settings ask for: a Ray cluster's, or this machine's."""
     if settings.rl.ray_address:
         return RayPool(settings.rl.ray_address, settings.cpu_count)
     return Pool(settings.cpu_count, niceness)
 
 
+class _Pending(NamedTuple):
+    """A window whose `step` runs in a thread."""
+
+    window: Window
+    panel: Panel
+    state: TrainingState
+    future: Future[tuple[Agent, bool]]
+
+
 @dataclass
 class WalkForward:
+    """The one loop from windows to agents, for backtests, bots, notebooks, tuning and controls."""
+
     settings: Settings
     features: Features
     trainer: Trainer
@@ -59,20 +71,23 @@ class WalkForward:
     def pair_data(
         self, frame: DataFrame, spec: MarketSpec, funding: Series | None, gaps: Sequence[Gap] = ()
     ) -> PairData:
-        """What the settings make of a pair's feature frame."""
-        names, width = self.features.names(spec.pair, frame), self.settings.training.conv_width
+        """Return a pair's feature frame as arrays, with the features that the settings select."""
+        names = self.features.names(spec.pair, frame)
         refuse_huge(len(frame), len(names), spec.pair)
         refuse_bad_prices(frame, spec.pair)
         known = self.features.as_known(spec.pair, frame)
+        width = self.settings.training.conv_width
         data = pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
         self.lacks.holes(data)
         return replace(data, gaps=feeding(gaps, spec.pair, names))
 
     def windows_at_once(self) -> int:
-        """Enough to keep every worker busy while this process runs the hooks."""
-        busy = math.ceil(self.trainer.members_at_once() / self.settings.training.agents)
-        # A refit keeps only one worker busy.
-        return min(1 + busy * (1 + self.settings.training.refit), MOST_AT_ONCE)
+        """Return how many windows keep every worker busy while this process runs the hooks."""
+        config = self.settings.training
+        busy = math.ceil(self.trainer.members_at_once() / config.agents)
+        if config.refit:  # which keeps only one worker busy
+            busy *= 2
+        return min(1 + busy, MOST_AT_ONCE)
 
     def walk(
         self,
@@ -81,6 +96,7 @@ class WalkForward:
         progress: Progress | None = None,
         previous: Mapping[str, Agent] | None = None,
     ) -> Generator[tuple[Agent, Split], None, None]:
+        """Yield what `agents` does, without the panels."""
         with closing(self.agents(folds, fit, progress, previous)) as agents:
             yield from ((agent, split) for agent, _, split in agents)
 
@@ -91,110 +107,78 @@ class WalkForward:
         progress: Progress | None = None,
         previous: Mapping[str, Agent] | None = None,
     ) -> Generator[tuple[Agent, Panel, Split], None, None]:
-        """Each fold with its agent, in order. `previous` holds each panel's agent before the first.
+        """Yield each fold with its agent, in order, once the hooks have seen it.
 
         Later windows are fitted in threads meanwhile, so that the workers never wait for a hook.
+        `previous` holds each panel's agent from before the first fold, by the panel's name.
         """
-        config = self.settings.training
-        progress, last = progress or Progress(), dict(previous or {})
-        queue: deque[tuple[Window, Panel, Future[tuple[Agent, bool]]]] = deque()
+        progress = progress or Progress()
+        latest = dict(previous or {})
+        queue: deque[_Pending] = deque()
 
-        def finished() -> tuple[Agent, Panel, Split]:
-            window, panel, future = queue[0]
-            agent, reused = progress.wait(future, window, self.trainer.runs[window])
+        def finish_oldest() -> tuple[Agent, Panel, Split]:
+            window, panel, state, future = queue[0]
+            agent, reused = progress.wait(future, window, state)
             queue.popleft()
-            agent = self._reported(agent, reused, window, last.get(window.name), progress.brief)
-            last[window.name] = agent
+            agent = self._after_hooks(agent, reused, window, latest.get(window.name), progress)
+            latest[window.name] = agent
             return agent, panel, window.split
 
         threads = ThreadPoolExecutor(MOST_AT_ONCE, "freqai-ppo-fit")
         try:
             for panel, split in folds:
-                if not panel.trades_in(split):
-                    progress.skip(panel, split, "no candles to trade")
+                window = self._window(panel, split, progress)
+                if not window:
                     continue
-                try:
-                    window = panel.window(split, config)
-                except TooEarlyError as error:
-                    progress.skip(panel, split, f"{error.brief}, so it stays flat", error)
-                    continue
-                self.check(window)
-                while len(queue) >= self.windows_at_once() or (
-                    config.continual and any(other.name == window.name for other, *_ in queue)
-                ):
-                    yield finished()
-                self.trainer.runs[window] = Run()
-                start = _continuable(last.get(window.name), window)
-                queue.append((window, panel, threads.submit(self.step, window, start, fit)))
+                while self._must_wait(window, queue):
+                    yield finish_oldest()
+                start = _continuable(latest.get(window.name), window)
+                state = TrainingState()
+                future = threads.submit(self.step, window, start, fit, state)
+                queue.append(_Pending(window, panel, state, future))
             while queue:
-                yield finished()
+                yield finish_oldest()
         finally:
-            for window, *_ in queue:
-                self.trainer.runs[window].cancelled = True
+            for pending in queue:
+                pending.state.cancelled = True
             threads.shutdown(cancel_futures=True)
 
-    def step(self, window: Window, previous: Agent | None, fit: Fit) -> tuple[Agent, bool]:
-        """The window's agent, and whether it was found stored."""
-        store, name, end = self.store, window.name, window.split.end
-        before = previous.record.fingerprint if previous else None
-        parts = window_parts(window, self.trainer.reward, self.code, before)
-        fingerprint = digest(parts)
-        if store and not store.bot:  # a bot asks only for a window that it lacks
-            if agent := store.agent(store.agent_path(name, end, fingerprint)):
-                return agent, True
-            if (old := store.record(name, end)) and (why := changes(old.fingerprint_parts, parts)):
-                logger.info("%s %s: retraining, since %s changed.", name, window.split.label, why)
+    def step(
+        self, window: Window, previous: Agent | None, fit: Fit, state: TrainingState | None = None
+    ) -> tuple[Agent, bool]:
+        """Return a window's agent and whether it was reused. A new one is trained and stored."""
+        state = state or TrainingState()
+        previous_fingerprint = previous.record.fingerprint if previous else None
+        parts = window_parts(window, self.trainer.reward, self.code, previous_fingerprint)
+        stored = self._stored_agent(window, parts)
+        if stored:
+            return stored, True
         try:
-            agent = self._accepted(fit(dictionary_of(window, previous)), window)
+            agent = _accepted(fit(dictionary_of(window, previous, state)), window, state)
             if window.config.refit:
-                agent = self.trainer.refit(agent, window)
+                agent = self.trainer.refit(agent, window, state)
             record = replace(
                 agent.record,
                 mode=self.trainer.mode,
-                fingerprint=fingerprint,
+                fingerprint=digest(parts),
                 fingerprint_parts=parts,
                 settings=stored_settings(window.config),
             )
             agent = replace(agent, record=record)
-            if store:
-                store.save(agent, self.trainer.stock_model(agent.policy, window))
+            if self.store:
+                self.store.save(agent, self.trainer.stock_model(agent.policy, window, state))
         except (TrainingError, OSError) as error:
-            raise TrainingError(f"Training {name} up to {moment(end)} failed. {error}") from error
+            end = moment(window.split.end)
+            raise TrainingError(f"Training {window.name} up to {end} failed. {error}") from error
         return agent, False
 
-    def _accepted(self, agent: object, window: Window) -> Agent:
-        """What `fit` returned, with a verdict that is its own."""
-        if not isinstance(agent, Agent) or not isinstance(agent.policy, MlpPolicy):
-            raise UserError(
-                f"fit returned a {type(getattr(agent, 'policy', agent)).__name__}, which cannot be "
-                "stored. Return what super().fit returns, or a copy: see docs/customising.md."
-            )
-        if misfit := _misfit(agent, window):
-            raise UserError(f"fit returned an agent that cannot trade {window.name}: {misfit}.")
-        members, record = self.trainer.runs.get(window, Run()).members, agent.record
-        earned = window.validation.markets(agent.scaling).simulate(agent.policy.table).log_return
-        if (record.window.end, record.validation.log_return) != (window.split.end, earned):
-            judged = validate(agent.policy, agent.scaling, members, window)
-            agent = replace(judged, members=agent.members)
-        return agent
-
-    def _reported(
-        self, agent: Agent, reused: bool, window: Window, last: Agent | None, brief: bool
-    ) -> Agent:
-        if not self.store:
-            return agent
-        about = (self.settings, self.features, self.store, self.trainer.pool, brief)
-        agent = run_hooks(self.hooks, Training(agent, reused, window, *about))
-        if last and not brief and (note := change_of_lead(last.record, agent.record)):
-            logger.info(note)
-        return agent
-
     def check(self, window: Window) -> None:
-        """Refuse what is too large, and say, once, what can be seen before any training."""
-        data, rows = window.training.pairs[0], int(sum(d.usable.sum() for d in window.training))
+        """Log, for the first window only, what can be said of it before any training."""
         if self.checks is not None or not self.store:
             return
-        if categorical := self.features.categorical(data.spec.pair, data.names):
+        data = window.training.pairs[0]
+        categorical = self.features.categorical(data.spec.pair, data.names)
+        if categorical:
             from freqai_ppo.training.baseline import check_categories
 
             check_categories(window.training, categorical)
@@ -202,7 +186,9 @@ class WalkForward:
         self.checks = check_panel(window.training, columns)
         lines = [part for line in self.checks for part in wrapped(line)] or ["Nothing stands out."]
         logger.info(block(f"Feature check  {window.name}  {len(columns)} columns", lines))
-        if warning := starvation(window.config, rows):
+        rows = sum(int(data.usable.sum()) for data in window.training)
+        warning = undertraining(window.config, rows)
+        if warning:
             logger.warning(warning)
         if self.trainer.reward.env is not MarketEnv:
             logger.info(
@@ -210,24 +196,101 @@ class WalkForward:
                 "vectorised reward: see docs/rewards.md."
             )
 
+    def _window(self, panel: Panel, split: Split, progress: Progress) -> Window | None:
+        """Return a fold's window, or log why it gets no agent."""
+        if not panel.trades_in(split):
+            progress.skip(panel, split, "no candles to trade")
+            return None
+        try:
+            window = panel.window(split, self.settings.training)
+        except TooEarlyError as error:
+            progress.skip(panel, split, f"{error.brief}, so it stays flat", error)
+            return None
+        self.check(window)
+        return window
+
+    def _must_wait(self, window: Window, queue: deque[_Pending]) -> bool:
+        """Say whether enough windows are training, or this one must go on from one of them."""
+        follows_one = any(pending.window.name == window.name for pending in queue)
+        return len(queue) >= self.windows_at_once() or (window.config.continual and follows_one)
+
+    def _stored_agent(self, window: Window, parts: dict[str, str]) -> Agent | None:
+        """Return the agent with this fingerprint, or log why an earlier one does not serve."""
+        store = self.store
+        if not store or store.bot:  # a bot asks only for a window that it lacks
+            return None
+        agent = store.agent(store.agent_path(window.name, window.split.end, digest(parts)))
+        if agent:
+            return agent
+        earlier = store.record(window.name, window.split.end)
+        changed = earlier and changes(earlier.fingerprint_parts, parts)
+        if changed:
+            label = window.split.label
+            logger.info("%s %s: retraining, since %s changed.", window.name, label, changed)
+        return None
+
+    def _after_hooks(
+        self, agent: Agent, reused: bool, window: Window, last: Agent | None, progress: Progress
+    ) -> Agent:
+        """Run the hooks, and return the agent with what they have added to its record."""
+        if not self.store:
+            return agent
+        training = Training(
+            agent=agent,
+            reused=reused,
+            _window=window,
+            _settings=self.settings,
+            _features=self.features,
+            _store=self.store,
+            _pool=self.trainer.pool,
+            _brief=progress.brief,
+        )
+        agent = run_hooks(self.hooks, training)
+        note = last and not progress.brief and change_of_lead(last.record, agent.record)
+        if note:
+            logger.info(note)
+        return agent
+
+
+def _accepted(agent: object, window: Window, state: TrainingState) -> Agent:
+    """Return what a model's `fit` returned, judged again if its verdict is of another policy."""
+    if not isinstance(agent, Agent) or not isinstance(agent.policy, MlpPolicy):
+        raise UserError(
+            f"fit returned a {type(getattr(agent, 'policy', agent)).__name__}, which cannot be "
+            "stored. Return what super().fit returns, or a copy: see docs/customising.md."
+        )
+    misfit = _misfit(agent, window)
+    if misfit:
+        raise UserError(f"fit returned an agent that cannot trade {window.name}: {misfit}.")
+    record = agent.record
+    earned = window.validation.markets(agent.scaling).simulate(agent.policy.table).log_return
+    if record.window.end == window.split.end and record.validation.log_return == earned:
+        return agent
+    judged = validate(agent.policy, agent.scaling, state.members, window)
+    return replace(judged, members=agent.members)
+
 
 def _misfit(agent: Agent, window: Window) -> str:
+    """Say why an agent cannot trade a window's rows, or return "" if it can."""
     data = window.training.pairs[0]
-    reordered = "its features come in another order" * (agent.features != data.names)
-    return agent.misfit(data.spec, data.names, data.width) or reordered
+    misfit = agent.misfit(data.spec, data.names, data.width)
+    if not misfit and agent.features != data.names:
+        return "its features come in another order"
+    return misfit
 
 
 def _continuable(agent: Agent | None, window: Window) -> Agent | None:
-    """The agent that this window's members go on from, with `continual_learning`."""
+    """Return the agent that this window's members go on from, with `continual_learning`."""
     if not (agent and window.config.continual):
         return None
-    old = [len(bias) for bias in starts_of(agent)[0].biases[:-1]]
-    new = list(window.config.net_arch)
-    misfit = (
-        _misfit(agent, window)
-        or f"its net_arch is {old}, not {new}" * (old != new)
-        or "it was trained behind PCA" * (agent.scaling.components is not None)
-    )
+    old_layers = [len(bias) for bias in starts_of(agent)[0].biases[:-1]]
+    new_layers = list(window.config.net_arch)
+    misfit = _misfit(agent, window)
+    if not misfit and old_layers != new_layers:
+        misfit = f"its net_arch is {old_layers}, not {new_layers}"
+    if not misfit and agent.scaling.components is not None:
+        misfit = "it was trained behind PCA"
     if misfit:
         logger.info("%s starts afresh, not from its last agent: %s.", window.name, misfit)
-    return None if misfit else agent
+        return None
+    return agent

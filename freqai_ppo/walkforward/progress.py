@@ -11,7 +11,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.window import Panel, Split, Window
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.text import count, duration, percent, printable
-from freqai_ppo.training.trainer import Run
+from freqai_ppo.training.trainer import TrainingState
 
 FULL_TABLES = 8  # a backtest of more windows logs a line for each
 LINE_EVERY = 10  # seconds until a window's first line, and twice as many until each next
@@ -41,7 +41,7 @@ class Progress:
         self.too_early = error or self.too_early
 
     def wait(
-        self, future: Future[tuple[Agent, bool]], window: Window, state: Run
+        self, future: Future[tuple[Agent, bool]], window: Window, state: TrainingState
     ) -> tuple[Agent, bool]:
         """Show a window's training until it ends. Return its agent, and whether it was reused."""
         if self.console:
@@ -53,7 +53,7 @@ class Progress:
             self.trained += 1
         return agent, reused
 
-    def _show_bar(self, future: Future, title: str, state: Run) -> None:
+    def _show_bar(self, future: Future, title: str, state: TrainingState) -> None:
         columns = (
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(bar_width=None),
@@ -68,7 +68,7 @@ class Progress:
                 completed = self.done + _share_trained(state)
                 bar.update(task, completed=completed, figures=self._figures(state))
 
-    def _show_lines(self, future: Future, title: str, state: Run) -> None:
+    def _show_lines(self, future: Future, title: str, state: TrainingState) -> None:
         def log_line() -> None:
             share = _share_trained(state)
             logger.info("%s: %.0f%% trained, %s", title, 100 * share, self._figures(state))
@@ -80,7 +80,7 @@ class Progress:
         if state.members and (not self.brief or self.trained % 10 == 1):
             log_line()
 
-    def _figures(self, state: Run) -> str:
+    def _figures(self, state: TrainingState) -> str:
         """Return the speed, the latest validation result and the time that is left."""
         statuses = list(state.statuses.values())
         if not statuses:
@@ -110,6 +110,6 @@ def _title(name: str, split: Split) -> str:
     return f"{printable(name)} {split.label}".rstrip()
 
 
-def _share_trained(state: Run) -> float:
+def _share_trained(state: TrainingState) -> float:
     steps = sum(status.steps for status in state.statuses.values())
     return min(steps / (state.total_steps or 1), 1)
