@@ -15,20 +15,20 @@ from harness.bots import run_bot
 from harness.launcher import Launcher
 from harness.user_dir import UserDir, generate
 
-WIDE = """own = metadata["pair"].replace(":", "") + "_1h"
-        lags = {f"%-lag{n}_{own}": dataframe["close"].diff(1 + n % 25) for n in range(497)}
+WIDE = """suffix = metadata["pair"].replace(":", "") + "_1h"
+        lags = {f"%-lag{n}_{suffix}": dataframe["close"].diff(1 + n % 25) for n in range(497)}
         dataframe = dataframe.join(type(dataframe)(lags))"""
 STOPWATCH = """
 import time
 from freqai_ppo.live.trader import Trader
 
-def timed(*arguments, answer=Trader.answer):
+def timed(*arguments, decide=Trader.decide):
     began = time.perf_counter()
-    result = answer(*arguments)
+    result = decide(*arguments)
     print("Answered in", time.perf_counter() - began, flush=True)
     return result
 
-Trader.answer = timed  # all that follows FreqAI's own feature engineering
+Trader.decide = timed  # from the features to the logged predictions
 """
 
 

@@ -37,13 +37,15 @@ def _user(candles=None):
 
 def _example(user, **rl_config):
     require_candles()
-    own = {"freqai": {"rl_config": rl_config}}
-    write_config(user.folder / "config.json", merged(example_config(), user.exchange.config, own))
+    changes = {"freqai": {"rl_config": rl_config}}
+    config = merged(example_config(), user.exchange.config, changes)
+    write_config(user.folder / "config.json", config)
 
 
 def writes(_):
     """24 pairs with a year of 5m candles and predictions, 29 days after their last retrain."""
-    pairs, year = [*PAIRS, *(f"{coin}/USDT:USDT" for coin in MORE)], 365 * 288
+    pairs = [*PAIRS, *(f"{coin}/USDT:USDT" for coin in MORE)]
+    year = 365 * 288
     first = START - 365 * 24 * HOUR
 
     def candles(folder):
@@ -62,7 +64,8 @@ def writes(_):
         user.configure(changes, {"freqai": freqai, "dry_run_wallet": 100_000}, **light)
         steps = [0, 1, *(29 * 288 + 10 + np.arange(300))]
         log = run_bot(user, np.array(steps) / 12, module="harness.meter", seconds=300)
-        size, trades = (user.kept / PREDICTIONS).stat().st_size, len(bot_trades(user))
+        size = (user.kept / PREDICTIONS).stat().st_size
+        trades = len(bot_trades(user))
     day = pd.DataFrame(meter_reports(log))["written"][-288:] / 1e6
     figures = (day.median(), day.mean(), day.nlargest(2).iat[1], day.max(), size / 1e6)
     show(
@@ -82,7 +85,8 @@ def download(_):
             options = {"conduct": slow, "config": USUAL_PAGES, "seconds": 4 * 3600, "looping": True}
             log = run_bot(user, [hour_of("2021-06-01")], module="harness.meter", **options)
         (report,) = meter_reports(log)
-        loops, pages = np.array(report["loops"][1:]), log.count("Page of ")
+        loops = np.array(report["loops"][1:])
+        pages = log.count("Page of ")
         times = (
             f"{seconds:.2f}" for seconds in (report["loops"][0], *np.quantile(loops, [0.5, 1]))
         )

@@ -21,7 +21,9 @@ from harness.launcher import Launcher
 from harness.user_dir import UNSAVED, UserDir
 
 PAIRS = example_config()["exchange"]["pair_whitelist"][:12]
-FIRST, STEP, YEAR = pd.Timestamp("2024-06-25", tz="UTC"), 4, 6 * 365
+FIRST = pd.Timestamp("2024-06-25", tz="UTC")
+STEP = 4  # hours
+YEAR = 6 * 365  # candles
 HOURS = (FIRST - START) // HOUR + STEP * np.arange(YEAR + 1)
 CONFIG = {
     "timeframe": "4h",
@@ -54,14 +56,17 @@ CONDUCT = {
 
 def _live(user, kills):
     """Each run's log. A kill comes within seconds of a random candle, or of the start."""
-    rng, logs, at = np.random.default_rng(0), [], 0
+    rng = np.random.default_rng(0)
+    logs = []
+    at = 0
     targets = sorted(rng.choice(YEAR - 50, kills, replace=False))
     for number, target in enumerate([*targets, None]):
         hours = HOURS[at:].tolist()
         launch_bot(user, hours, module="harness.meter", conduct=CONDUCT, seconds=3600 * STEP)
         if target is None:
             return [*logs, user.wait(STOPPED)]
-        starting, mark = number % 5 == 0, f'"time": {int(FIRST.timestamp()) + 3600 * STEP * target}'
+        starting = number % 5 == 0
+        mark = f'"time": {int(FIRST.timestamp()) + 3600 * STEP * target}'
         while not starting and target > at and mark not in user.output.read_text():
             time.sleep(0.3)
         time.sleep(rng.uniform(0, 15 if starting else 5))
@@ -84,13 +89,15 @@ def _soak(kills):
         light = {"train_on": "whitelist", "agents": 1, "train_cycles": 5, "refit": False}
         user.configure(CONFIG, user.write_model(CONTRARIAN), **light)
         log = "\n".join(_live(user, kills))
-        record, trades = BotRecord(user.kept).track(), bot_trades(user)
+        record = BotRecord(user.kept).track()
+        trades = bot_trades(user)
         retrains = len(user.records())
     candles = pd.DataFrame(meter_reports(log))
     times = {pair: [w.own_times for w in record.windows if w.record.pair == pair] for pair in PAIRS}
-    times = {pair: np.concatenate(own) for pair, own in times.items()}
+    times = {pair: np.concatenate(parts) for pair, parts in times.items()}
     # From the first agent's first candle to the last that closed
-    first, last = min(own.min() for own in times.values()), candles["time"].max()
+    first = min(recorded.min() for recorded in times.values())
+    last = candles["time"].max()
     expected = np.arange(first, last, 3600 * STEP)
     # A request for the newest candles has no start, so it is refused by the time on the clock.
     unserved = candles["time"].between(*OUTAGE, inclusive="left")
@@ -103,19 +110,19 @@ def _soak(kills):
         "held while no candle was served": candles["stranded"][unserved].sum(),
         "messages of that": log.count("has an open trade, and gets no decisions"),
         "candles in the record, each pair": len(expected),
-        "missing": sum(len(np.setdiff1d(expected, own)) for own in times.values()),
-        "twice": sum(len(own) - len(set(own)) for own in times.values()),
+        "missing": sum(len(np.setdiff1d(expected, recorded)) for recorded in times.values()),
+        "twice": sum(len(recorded) - len(set(recorded)) for recorded in times.values()),
         "errors of ours": len(re.findall("freqai_ppo - ERROR", log)),
     }
     show("The year", facts, [facts.values()])
     said = re.findall(r"freqai_ppo - (?:WARNING|ERROR) - (.*)", log)
     print(*sorted({line for line in said if "train_cycles" not in line}), sep="\n")
     tenths = candles.groupby((candles["time"] - first).clip(0) * 10 // (last + 1 - first))
-    rows = [
-        (n + 1, f"{own['memory'].median() / 1e6:.0f}", int(own["files"].median()), written)
-        for n, own in tenths
-        for written in [f"{own['written'].mean() / 1e3:.0f}"]
-    ]
+    rows = []
+    for number, tenth in tenths:
+        memory = f"{tenth['memory'].median() / 1e6:.0f}"
+        written = f"{tenth['written'].mean() / 1e3:.0f}"
+        rows.append((number + 1, memory, int(tenth["files"].median()), written))
     show("By tenth", ("tenth", "resident MB", "open files", "kB written a candle"), rows)
 
 

@@ -37,7 +37,7 @@ def launch_bot(user, hours, *, commands=None, module="harness.driver", **options
     plan = {"end": "stop", "patient": True, "extremes": False, "usage": False, "die": None}
     plan |= {
         "candles": [_time(hour) for hour in hours],
-        "commands": {_time(hour): own for hour, own in (commands or {}).items()},
+        "commands": {_time(hour): orders for hour, orders in (commands or {}).items()},
         "datadir": str(user.datadir),
         **options,
     }
@@ -58,8 +58,8 @@ def meter_reports(log):
 
 
 def run_bot(user, hours, status=STOPPED, **plan):
-    watched = plan.get("usage") or plan.get("die")  # then its workers must start as a user's do
-    launch_bot(user, hours, spares=not watched, **plan)
+    # If its usage is noted, its workers must start as a user's do.
+    launch_bot(user, hours, spares=not plan.get("usage"), **plan)
     return user.wait(status)
 
 

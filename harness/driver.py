@@ -20,11 +20,11 @@ from freqtrade.worker import Worker
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
 from freqai_ppo.freqai.bot.loop_state import open_trades
-from freqai_ppo.replay.faults import Conduct
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
 from harness.account import Account, TradingExchange
+from harness.faults import Outages
 from harness.spares import keep_spares
 
 EXTREMES = (0.45, 0.75)  # where in a candle the feed visits its high and its low
@@ -35,13 +35,14 @@ QUICK = {
 RESTING = "The driver rests."
 
 
-class Observed(Conduct):
+class Observed(Outages):
     """It logs each page of history that is asked for."""
 
     slowed = threading.Event()
 
     def page(self, rows, query, now, seconds):
-        if (back := (now - float(query.get("startTime", "inf")) / 1000) / 86400) > 0:
+        back = (now - float(query.get("startTime", "inf")) / 1000) / 86400
+        if back > 0:
             line = f"Page of {query['symbol']} {seconds} from {back:.1f} days back\n"
             print(line, end="", flush=True)  # in one write, since threads share the log
         if self.delay and back >= self.slow_from_days:
@@ -51,25 +52,31 @@ class Observed(Conduct):
 
 class Driver:
     def __init__(self, plan, clock, feed):
-        self.plan, self.clock, self.feed = plan, clock, feed
+        self.plan = plan
+        self.clock = clock
+        self.feed = feed
         self.candles = iter(plan["candles"][1:])
-        self.opened, self.visits = plan["candles"][0], []
+        self.opened = plan["candles"][0]
+        self.visits = []
 
     def pause(self, worker):
-        strategy, watch = worker.freqtrade.strategy, worker.freqtrade.strategy._watch
-        if self.plan["patient"]:
-            while strategy.freqai.bot.answers.busy:
-                time.sleep(0.005)
-        elif watch.put_off:
-            time.sleep(0.1)
-        # The next loop of the same candle carries out a reversal, or a decision that was put off.
-        if watch.put_off or watch.held - set(open_trades()):
+        strategy = worker.freqtrade.strategy
+        state = strategy._loop_state
+        trader = strategy.freqai.bot.trader
+        # The next loop of the same candle carries out a decision that was put off, or a reversal.
+        if state.put_off:
+            if self.plan["patient"]:
+                self.await_decision(trader)
+            else:
+                time.sleep(0.1)
             return
-        if self.plan.get("looping") and strategy.freqai.bot.trader.scheduler.due():
+        if state.held - set(open_trades()):
+            return
+        if self.plan.get("looping") and trader.scheduler.due():
             time.sleep(0.2)
             return
         if self.plan["patient"]:
-            self.await_training(strategy.freqai.bot.trader)
+            self.await_training(trader)
         elif self.plan.get("once_slowed"):
             assert Observed.slowed.wait(120)
         # Its hourly funding sums would double the time. A trade's are still made as it closes.
@@ -78,9 +85,11 @@ class Driver:
             self.clock.move_to(self.opened + 3600 * self.visits.pop(0), tick=False)
             if any(map(self.is_near_its_stop, Trade.get_open_trades())):
                 return
-        if opened := next(self.candles, None):
+        opened = next(self.candles, None)
+        if opened:
             self.note_usage()
-            self.opened, self.visits = opened, list(EXTREMES * self.plan["extremes"])
+            self.opened = opened
+            self.visits = list(EXTREMES) if self.plan["extremes"] else []
             self.clock.move_to(opened + 1, tick=False)
             for command in self.plan.get("commands", {}).get(str(int(opened)), []):
                 order(worker.freqtrade.rpc._rpc, *command)
@@ -92,15 +101,21 @@ class Driver:
         price = self.feed.price(trade.pair.split(":")[0].replace("/", ""), str(trade.trading_mode))
         return (price / trade.stop_loss - 1) * (-1 if trade.is_short else 1) < 0.001
 
+    def await_decision(self, trader):
+        if trader.background.is_free:  # it has answered, and a pair awaits its first agent
+            self.await_training(trader)
+        while trader.background.is_working:
+            time.sleep(0.005)
+
     def await_training(self, trader):
         while trader and trader.scheduler.due():
             time.sleep(0.01)
 
     def note_usage(self):
         if self.plan["usage"]:
-            own = psutil.Process()
-            family = [own, *own.children(recursive=True)]
-            usage = [sum(p.memory_info().rss for p in family), own.num_fds(), len(family)]
+            bot = psutil.Process()
+            family = [bot, *bot.children(recursive=True)]
+            usage = [sum(p.memory_info().rss for p in family), bot.num_fds(), len(family)]
             print("Usage", json.dumps([*usage, threading.active_count()]), flush=True)
 
     def end(self):

@@ -7,14 +7,15 @@ import time_machine
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.pair import pair_data
 from freqai_ppo.evaluation.wallet import Wallet
-from freqai_ppo.live.trader import Trader
+from freqai_ppo.live.trader import PairFrame, Trader
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.store import Store
 from freqai_ppo.walkforward.hooks import built_in_hooks
 from harness.arrays import hour, loop_of, spec_for
 from tests.rules import fit_follower
 
-A, B = "A/X", "B/X"
+A = "A/X"
+B = "B/X"
 FIRST = 300  # the candle that opens when a bot first starts
 SWING = np.where(np.arange(1200) % 6 < 3, 1.0, -1.0)  # the agent reverses every third candle
 
@@ -36,10 +37,17 @@ class Bot:
     def __init__(
         self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config
     ):
-        self.folder, self.pairs, self.fee = folder, list(pairs), fee
+        self.folder = folder
+        self.pairs = list(pairs)
+        self.fee = fee
         self.features = lambda pair, candles: {"%-swing": SWING[candles.index]}
-        self.fit, self.open_trades, self.told, self.announced = fit_follower, False, [], []
-        self.candles, self.late, self.funding = candles_with(0), False, None
+        self.fit = fit_follower
+        self.open_trades = False
+        self.told = []
+        self.announced = []
+        self.candles = candles_with(0)
+        self.late = False
+        self.funding = None
         freqai = {"train_period_days": 8, "live_retrain_hours": 12} | (freqai or {})
         settings = read_settings(freqai | {"rl_config": {"trade_when": "always"} | rl_config})
         loop = loop_of(pool, settings, Store(folder, bot=True), built_in_hooks(settings), mode=mode)
@@ -49,6 +57,7 @@ class Bot:
         self.trader = Trader(loop, self, pd.read_pickle(saved) if saved.exists() else {})
         self.trader.scheduler.wake = self.trader.scheduler.run_due  # as its thread would
         self.trader.narrator.save_soon = lambda: None  # no thread may write while a test copies
+        self.trader.scheduler.on_new_agent = lambda: self.trader.narrator.save_soon()
 
     def whitelist(self):
         return self.pairs
@@ -90,15 +99,20 @@ class Bot:
         if " retrained. " in text:
             self.announced.append((text.split()[0], self.now))
 
+    def decide(self, now, pairs):
+        """Returns `do_predict` for each of these pairs that is decided."""
+        start = hour(FIRST + now - 60)
+        frames = [PairFrame(pair, self.frame(pair, start, hour(FIRST + now))) for pair in pairs]
+        answers = self.trader.decide(frames)
+        return {pair: answer.predictions.do_predict[-1] for pair, answer in answers.items()}
+
     def run(self, hours):
         """Returns `do_predict` for each candle and pair."""
         answers = []
         for now in hours:
             self.now = now
             with time_machine.travel(hour(FIRST + now)):
-                for pair in self.pairs:
-                    frame = self.frame(pair, hour(FIRST + now - 60), hour(FIRST + now))
-                    answers.append(self.trader.answer(pair, frame)[0]["do_predict"].iat[-1])
+                answers += self.decide(now, self.pairs).values()
                 self.trader.scheduler.run_due()
         return answers
 

@@ -1,8 +1,6 @@
 """What an agent predicts for each candle, and the columns in which the strategy reads it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -81,20 +79,23 @@ class Predictions:
     @classmethod
     def from_frame(cls, frame: DataFrame, levels: int) -> "Predictions":
         """Read a frame's prediction columns. A missing column or value counts as zero."""
-        columns = frame.reindex(columns=prediction_columns(levels)).astype(float).fillna(0)
-        table = columns[ACTIONS].to_numpy(np.int8)
+        names = prediction_columns(levels)
+        values = frame.reindex(columns=names).to_numpy(float, na_value=0)
+        columns = dict(zip(names, values.T, strict=True))
+        table = np.column_stack([columns[name] for name in ACTIONS]).astype(np.int8)
         if levels:
-            steps = np.rint(columns[size_columns(levels)].to_numpy() * levels).astype(int)
+            sizes = np.column_stack([columns[name] for name in size_columns(levels)])
+            steps = np.rint(sizes * levels).astype(int)
             # A row from before sizing was turned on has sides alone, which mean one step.
             sides = table[:, sides_of(np.arange(2 * levels + 1))]
             table = np.where(steps == 0, sides, positions_of(steps))
         return cls.of(
             table,
             levels,
-            confidence=columns[CONFIDENCE].to_numpy(),
-            verdict=columns[VERDICT].to_numpy(),
-            gate_open=columns[GATE].to_numpy(),
-            do_predict=columns[DO_PREDICT].to_numpy(),
+            confidence=columns[CONFIDENCE],
+            verdict=columns[VERDICT],
+            gate_open=columns[GATE],
+            do_predict=columns[DO_PREDICT],
         )
 
     def to_frame(self, index: Index | NDArray | None = None) -> DataFrame:
@@ -107,15 +108,10 @@ class Predictions:
         return DataFrame(np.column_stack(columns), index, prediction_columns(self.levels))
 
     def added_to(self, frame: DataFrame) -> DataFrame:
-        """Return a frame of as many candles as FreqAI would: with these, and without features.
-
-        As in FreqAI, a feature whose name begins with `%%` stays.
-        """
+        """Return a frame of as many candles as FreqAI would: with these, and without features."""
         predictions = self.to_frame(frame.index)
-        names = frame.columns
-        is_feature = names.str.startswith("%") & ~names.str.startswith("%%")
-        stays = ~is_feature & ~names.isin(predictions.columns)
-        return concat([frame.loc[:, stays], predictions], axis=1)
+        others = without_features(frame).drop(columns=predictions.columns, errors="ignore")
+        return concat([others, predictions], axis=1)
 
     @property
     def usable(self) -> NDArray:
@@ -145,9 +141,15 @@ class Predictions:
         self.gate_open[rows] = others.gate_open
         self.do_predict[rows] = others.do_predict
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NDArray:
+    def __array__(self, *args: object, **kwargs: object) -> NDArray:
         """Return the columns as one array."""
         return self.to_frame().to_numpy(copy=True)
+
+
+def without_features(frame: DataFrame) -> DataFrame:
+    """Return a frame without the features that FreqAI drops. One named `%%...` stays."""
+    names = frame.columns
+    return frame.loc[:, ~names.str.startswith("%") | names.str.startswith("%%")]
 
 
 def size_column(steps: int) -> str:
@@ -173,33 +175,3 @@ def labels(levels: int) -> list[str]:
 def prediction_columns(levels: int) -> list[str]:
     """Return every column that the model adds to the strategy's frame, in their stored order."""
     return [*labels(levels), DO_PREDICT]
-
-
-GATE_COLUMN = labels(0).index(GATE)
-
-
-def values_of(table: NDArray, levels: int, *others: NDArray | float) -> NDArray:
-    """The others are the confidence, the verdict and `do_predict`. The gate is closed."""
-    values = np.zeros((len(table), len(prediction_columns(levels))))
-    values[:, : len(ACTIONS)] = sides_of(table[:, :3])
-    values[:, len(ACTIONS)], values[:, len(ACTIONS) + 1], values[:, -1] = others
-    if levels:
-        values[:, GATE_COLUMN + 1 : -1] = exposures(levels)[table]
-    return values
-
-
-def table_of(values: NDArray, levels: int) -> NDArray:
-    if not levels:
-        return values[:, : len(ACTIONS)].astype(np.int8)
-    return positions_of(np.rint(values[:, len(labels(0)) : -1] * levels).astype(int))
-
-
-def allowed(trade_when: str, column: Callable[[str], NDArray]) -> NDArray:
-    """The candles on which this rule lets the agent trade."""
-    return may_trade(trade_when, column(VERDICT), column(GATE))
-
-
-def with_predictions(frame: DataFrame, values: NDArray, levels: int) -> DataFrame:
-    """The frame without its features, as FreqAI would return it."""
-    columns = DataFrame(np.array(values), columns=prediction_columns(levels))
-    return Predictions.from_frame(columns, levels).added_to(frame)

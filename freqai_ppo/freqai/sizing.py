@@ -9,11 +9,15 @@ from freqai_ppo.agent.predictions import size_column
 from freqai_ppo.errors import logger
 from freqai_ppo.market.candles import seconds_of
 
-_FULL_STAKE = "freqai_ppo_full_stake"
+_FULL_STAKE = "freqai_ppo_full_stake"  # a key of a trade's custom data
 
 
 class Stakes:
-    """An exposure is a trade's stake at cost, over the stake that freqtrade proposed for it."""
+    """Turn an agent's target exposures into stakes.
+
+    An exposure is a trade's stake at cost, over the full stake that freqtrade proposed for it. It
+    moves in `levels` equal steps.
+    """
 
     def __init__(self, levels: int) -> None:
         self.levels = levels
@@ -21,6 +25,7 @@ class Stakes:
         self._warned = False
 
     def entry(self, strategy: IStrategy, pair: str, proposed: float, least: float | None) -> float:
+        """Return a new trade's stake: at least one step, and at least the exchange's `least`."""
         self._proposed[pair] = proposed
         if least and proposed / self.levels < least and not self._warned:
             self._warned = True
@@ -32,30 +37,43 @@ class Stakes:
                 least,
             )
         frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
-        steps = max(round(abs(frame[size_column(0)].iat[-1]) * self.levels), 1)
+        steps = self._steps_of(frame[size_column(0)].iat[-1])
         return max(proposed * steps / self.levels, least or 0)
 
     def adjustment(self, strategy: IStrategy, trade: Trade, now: datetime) -> float | None:
-        """Once for each candle, and never on one that closes the trade."""
+        """Return the stake to add to a trade, or below zero to take from it.
+
+        A trade is resized at most once for each candle, and never on one that closes it.
+        """
         step = self._full_stake(strategy, trade) / self.levels
         frame, _ = strategy.dp.get_analyzed_dataframe(trade.pair, strategy.timeframe)
         if frame.empty or trade.has_open_orders:
             return None
         candle = timedelta(seconds=seconds_of(strategy.timeframe))
-        opened, filled = frame["date"].iat[-1] + candle, trade.date_last_filled_utc
-        leaving = frame["exit_short" if trade.is_short else "exit_long"].iat[-1]
-        if leaving or (filled and filled >= opened) or now >= opened + candle:
+        decided_at = frame["date"].iat[-1] + candle
+        last_fill = trade.date_last_filled_utc
+        is_carried_out = last_fill is not None and last_fill >= decided_at
+        is_outdated = now >= decided_at + candle
+        is_leaving = frame["exit_short" if trade.is_short else "exit_long"].iat[-1]
+        if is_leaving or is_carried_out or is_outdated:
             return None
         held = min(max(round(trade.stake_amount / step), 1), self.levels)
-        target = frame[size_column(-held if trade.is_short else held)].iat[-1]
-        wanted = max(round(abs(target) * self.levels), 1)
-        return None if wanted == held else wanted * step - trade.stake_amount
+        wanted = self._steps_of(frame[size_column(-held if trade.is_short else held)].iat[-1])
+        if wanted == held:
+            return None
+        return wanted * step - trade.stake_amount
+
+    def _steps_of(self, exposure: float) -> int:
+        """Return an exposure in steps. Only a signal closes a trade, so it is at least one."""
+        return max(round(abs(exposure) * self.levels), 1)
 
     def _full_stake(self, strategy: IStrategy, trade: Trade) -> float:
-        fixed = strategy.config["stake_amount"]
-        if fixed != "unlimited" and not strategy.config.get("amend_last_stake_amount"):
-            return fixed
-        if (stake := trade.get_custom_data(_FULL_STAKE)) is None:
+        """Return the stake that freqtrade proposed for a trade. One that varies is stored in it."""
+        configured = strategy.config["stake_amount"]
+        if configured != "unlimited" and not strategy.config.get("amend_last_stake_amount"):
+            return configured
+        stake = trade.get_custom_data(_FULL_STAKE)
+        if stake is None:
             stake = self._proposed.get(trade.pair, trade.stake_amount)
             trade.set_custom_data(_FULL_STAKE, stake)
         return stake

@@ -13,15 +13,18 @@ from freqtrade.exceptions import OperationalException
 from freqtrade.persistence import Trade
 from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
 from freqtrade.strategy import IStrategy
+from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import (
     ACTIONS,
     CONFIDENCE,
+    DO_PREDICT,
     GATE,
+    PREDICTED,
     VERDICT,
-    allowed,
     labels,
+    may_trade,
     size_column,
 )
 from freqai_ppo.agent.record import VERDICTS
@@ -41,7 +44,6 @@ from freqai_ppo.freqai.config import (
 )
 from freqai_ppo.freqai.deletion import before_deletion
 from freqai_ppo.freqai.sizing import Stakes
-from freqai_ppo.live.background import NotYet
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 from freqai_ppo.storage.migration import migrated
@@ -53,7 +55,10 @@ LATEST_ENTRY = 300  # seconds into a candle
 
 
 class AgentStrategy(IStrategy):
-    """A subclass that defines only `feature_engineering_*` methods is a complete strategy."""
+    """Turn an agent's predictions into freqtrade's signals and stakes.
+
+    A subclass that defines only `feature_engineering_*` methods is a complete strategy.
+    """
 
     INTERFACE_VERSION = 3
     can_short = True  # on futures
@@ -75,13 +80,13 @@ class AgentStrategy(IStrategy):
             "Confidence": {CONFIDENCE: {"color": "#8e5cc4"}},
             "Validation (1 promising, 2 edge)": {
                 VERDICT: {"color": "#1b8a5a"},
-                "do_predict": {"color": "#9aa3ad"},
+                DO_PREDICT: {"color": "#9aa3ad"},
             },
         },
     }
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Run as a strategy's file is imported: the last moment before an analysis deletes."""
+        """Save what an analysis is about to delete, as a strategy's file is imported."""
         super().__init_subclass__(**kwargs)
         before_deletion()
 
@@ -89,12 +94,12 @@ class AgentStrategy(IStrategy):
         if "timeframe" in config:  # freqtrade reads it for @informative before it sets it
             self._set("timeframe", lambda: config["timeframe"])
         super().__init__(config)
-        futures = config.get("trading_mode", "spot") != "spot"
-        self._set("can_short", lambda: self.can_short and futures)
+        is_futures = config.get("trading_mode", "spot") != "spot"
+        self._set("can_short", lambda: self.can_short and is_futures)
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
-        self._watch = Watch()
+        self._loop_state = Watch()
         self._follow(_rl_config(config))
         if self._stakes.levels:
             self._set("position_adjustment_enable", lambda: True)
@@ -107,30 +112,37 @@ class AgentStrategy(IStrategy):
                 bring_up_to_date(migrated(folders_of(config)))
 
     def ft_set_special_params_from_file(self) -> None:
-        """Between a subclass's `__init__` and freqtrade's check of the config."""
+        """Set the price sides that market orders need, before freqtrade checks the config.
+
+        It calls this after a subclass's `__init__`, which may have changed the order types.
+        """
         super().ft_set_special_params_from_file()
-        fixed = isinstance(type(self).order_types, property)
-        orders = self.order_types if fixed else self.config.get("order_types", self.order_types)
-        if changed := market_sides(self.config, orders):
-            for block in changed:
-                self.config[block]["price_side"] = "other"
-            logger.info(
-                'price_side is now "other" in %s, as market orders need.', " and ".join(changed)
-            )
+        order_types = self.order_types
+        if not isinstance(type(self).order_types, property):  # which no config overrides
+            order_types = self.config.get("order_types", order_types)
+        blocks = market_sides(self.config, order_types)
+        for block in blocks:
+            self.config[block]["price_side"] = "other"
+        if blocks:
+            text = 'price_side is now "other" in %s, as market orders need.'
+            logger.info(text, " and ".join(blocks))
 
     def load_freqAI_model(self) -> None:
-        """Without FreqAI's download, during which a bot checks no stop-loss. The model has one."""
-        if self.config.get("runmode") in TRADE_MODES and lookup(self.config, "freqai.enabled"):
+        """Load the model. A bot skips FreqAI's download, during which no stop-loss is checked."""
+        if self._is_bot() and lookup(self.config, "freqai.enabled"):
             self.freqai = FreqaiModelResolver.load_freqaimodel(self.config)
             self.freqai_info = self.config["freqai"]
         else:
             super().load_freqAI_model()
 
     def ft_bot_start(self, **kwargs: Any) -> None:
+        """Load the model, and have it check this strategy. Every mode of freqtrade calls this."""
         # A bot reads a signal all through the candle, and a late entry is not the backtest's.
-        usual = min(seconds_of(self.timeframe) // 2, LATEST_ENTRY)
-        name = "ignore_buying_expired_candle_after"
-        self._set(name, lambda: getattr(self, name) or usual)
+        latest_entry = min(seconds_of(self.timeframe) // 2, LATEST_ENTRY)
+        self._set(
+            "ignore_buying_expired_candle_after",
+            lambda: self.ignore_buying_expired_candle_after or latest_entry,
+        )
         super().ft_bot_start(**kwargs)
         if not hasattr(self.freqai, "check_strategy"):
             raise OperationalException(
@@ -140,15 +152,32 @@ class AgentStrategy(IStrategy):
         with stopping_freqtrade():
             self.freqai.check_strategy(self)
         self._follow(self.freqai.loop.settings.rl)  # a subclass may have changed the config since
-        if self.config.get("runmode") in TRADE_MODES:
-            self._set(
-                "order_filled", lambda: noting_fills(self.order_filled, self.freqai.bot.filled)
-            )
+        if self._is_bot():
+            note = self.freqai.bot.filled
+            self._set("order_filled", lambda: noting_fills(self.order_filled, note))
 
     def advise_all_indicators(self, data: dict[str, DataFrame]) -> dict[str, DataFrame]:
-        """Only here does a backtest show all of its pairs at once."""
+        """Train and predict for all of a backtest's pairs, and then let freqtrade analyse each."""
         with stopping_freqtrade():
             return self.freqai.analyse_all(data, self, super().advise_all_indicators)
+
+    def analyze(self, pairs: list[str]) -> None:
+        """Decide for all of a bot's pairs, and then let freqtrade analyse those that are ready.
+
+        freqtrade calls this once in each loop, after its pair list is made and before any exit.
+        """
+        self._loop_state.begin_loop()
+        outcome = self.freqai.bot.decide(pairs, self)
+        self._loop_state.put_off = outcome.put_off
+        super().analyze(outcome.ready)
+        self.freqai.bot.end_analysis(self)
+        self._loop_state.end_analysis(self)
+
+    def analyze_ticker(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        """Analyse one pair, for a bot or a plot. A fault stops a plot, and costs a bot the pair."""
+        pair = metadata["pair"]
+        with self.freqai.bot.analysing(pair) if self._is_bot() else stopping_freqtrade():
+            return super().analyze_ticker(dataframe, metadata)
 
     def advise_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Run `populate_indicators`, and check that it returns the candles with predictions."""
@@ -158,47 +187,35 @@ class AgentStrategy(IStrategy):
         check_started(self, metadata["pair"], frame)
         return frame
 
-    def analyze_ticker(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
-        """Analyse one pair, for a bot or a plot."""
-        with self.freqai.running_code(metadata["pair"], self):
-            return super().analyze_ticker(dataframe, metadata)
-
-    def analyze(self, pairs: list[str]) -> None:
-        """Once in each of a bot's loops, after its pair list is made and before any exit."""
-        self._watch.begin_loop()
-        super().analyze(pairs)
-        self._watch.end_analysis(self)
-
-    def analyze_pair(self, pair: str) -> None:
-        try:
-            super().analyze_pair(pair)
-        except NotYet:
-            self._watch.put_off.add(pair)
-
     def get_entry_signal(self, pair: str, *args: Any, **kwargs: Any) -> tuple[Any, str | None]:
-        """A reversal enters in the loop after its exit, if the pair is then still listed.
+        """Return a bot's entry signal, unless the pair awaits its decision or has just had a trade.
 
-        Not in `confirm_trade_entry`, which a subclass may replace.
+        So a reversal enters in the loop after its exit, if the pair is then still listed. This is
+        not left to `confirm_trade_entry`, which a subclass may replace.
         """
-        if pair in self._watch.held or pair in self._watch.put_off:
+        if pair in self._loop_state.held or pair in self._loop_state.put_off:
             return None, None
         return super().get_entry_signal(pair, *args, **kwargs)
 
     def get_exit_signal(
         self, pair: str, *args: Any, **kwargs: Any
     ) -> tuple[bool, bool, str | None]:
-        if pair in self._watch.put_off:
+        """Return a bot's exit signal, unless the pair awaits its decision."""
+        if pair in self._loop_state.put_off:
             return False, False, None
         return super().get_exit_signal(pair, *args, **kwargs)
 
     def set_freqai_targets(self, dataframe: DataFrame, metadata: dict, **kwargs: Any) -> DataFrame:
+        """Name the prediction columns to FreqAI. An agent learns from no target."""
         return dataframe.assign(**dict.fromkeys(labels(self._stakes.levels), 0.0))
 
     def populate_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        """Return the candles with the agent's predictions."""
         return self.freqai.start(dataframe, metadata, self)
 
     def populate_entry_trend(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
-        if_flat = self._table(dataframe)[:, FLAT]
+        """Signal an entry where the agent would leave flat. The tag is its verdict."""
+        if_flat = self._followed_table(dataframe)[:, FLAT]
         verdicts = np.array(VERDICTS)[dataframe[VERDICT].fillna(0).to_numpy(int)]
         dataframe["enter_long"] = (if_flat == LONG).astype(int)
         dataframe["enter_short"] = (if_flat == SHORT).astype(int)
@@ -206,15 +223,16 @@ class AgentStrategy(IStrategy):
         return dataframe
 
     def populate_exit_trend(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
-        table = self._table(dataframe)
+        """Signal an exit where the agent would leave a side, or may not trade. The tag says why."""
+        table = self._followed_table(dataframe)
         dataframe["exit_long"] = (table[:, LONG] != LONG).astype(int)
         dataframe["exit_short"] = (table[:, SHORT] != SHORT).astype(int)
-        forbidder = "gate" if self._trade_when == RECORD else "verdict"
-        dataframe["exit_tag"] = np.select(
-            [dataframe["do_predict"] != 1, ~self._allowed(dataframe), table[:, FLAT] != FLAT],
-            [NO_PREDICTION, forbidder, "reversal"],
-            "agent_flat",
-        )
+        causes = {  # the first that holds gives the tag
+            NO_PREDICTION: dataframe[DO_PREDICT] != PREDICTED,
+            "gate" if self._trade_when == RECORD else "verdict": ~self._may_trade(dataframe),
+            "reversal": table[:, FLAT] != FLAT,
+        }
+        dataframe["exit_tag"] = np.select(list(causes.values()), list(causes), "agent_flat")
         return dataframe
 
     def confirm_trade_exit(
@@ -229,6 +247,7 @@ class AgentStrategy(IStrategy):
         current_time: datetime,
         **kwargs: Any,
     ) -> bool:
+        """Allow every exit, and log one that the lack of a prediction forces."""
         if exit_reason == NO_PREDICTION:
             text = "%s: closing the trade at %s, as the last candle has no prediction."
             logger.info(text, pair, moment(current_time))
@@ -244,6 +263,7 @@ class AgentStrategy(IStrategy):
         *args: Any,
         **kwargs: Any,
     ) -> float:
+        """Return the proposed stake, or with sizing the share of it that the agent chooses."""
         if not self._stakes.levels:
             return proposed_stake
         return self._stakes.entry(self, pair, proposed_stake, min_stake)
@@ -251,14 +271,25 @@ class AgentStrategy(IStrategy):
     def adjust_trade_position(
         self, trade: Trade, current_time: datetime, *args: Any, **kwargs: Any
     ) -> float | tuple[float | None, str | None] | None:
-        return self._stakes.adjustment(self, trade, current_time) if self._stakes.levels else None
+        """With sizing, return the stake to add to a trade, or below zero to take from it."""
+        if not self._stakes.levels:
+            return None
+        return self._stakes.adjustment(self, trade, current_time)
+
+    def _is_bot(self) -> bool:
+        return self.config.get("runmode") in TRADE_MODES
 
     def _set(self, name: str, value: Callable[[], object]) -> None:
-        """As in freqtrade, a strategy's property stands. It may not even be readable yet."""
+        """Set an attribute, unless a subclass makes it a property, which freqtrade too lets stand.
+
+        `value` is a function, since such a property may not even be readable yet.
+        """
         if not isinstance(getattr(type(self), name, None), property | cached_property):
             setattr(self, name, value())
 
     def _also_plot(self, title: str, column: str) -> None:
+        """Add a subplot of one column to `plot_config`."""
+
         def plots() -> dict:
             added = {title: {column: {"color": "#1f63b5"}}}
             return self.plot_config | {"subplots": self.plot_config.get("subplots", {}) | added}
@@ -270,11 +301,14 @@ class AgentStrategy(IStrategy):
         self._trade_when = settings.trade_when
         self._stakes = Stakes(settings.sizing.levels if settings.sizing else 0)
 
-    def _allowed(self, dataframe: DataFrame) -> np.ndarray:
-        return allowed(self._trade_when, lambda name: dataframe[name].to_numpy())
+    def _may_trade(self, dataframe: DataFrame) -> NDArray:
+        """Return for each candle whether `trade_when` lets the agent trade."""
+        # A frame of a bot's stored predictions may be older than the gate's column.
+        return may_trade(self._trade_when, dataframe[VERDICT], dataframe.get(GATE, False))
 
-    def _table(self, dataframe: DataFrame) -> Table:
-        trades = self._allowed(dataframe) & (dataframe["do_predict"].to_numpy() == 1)
+    def _followed_table(self, dataframe: DataFrame) -> Table:
+        """Return the action table that the signals carry out: flat where it may not trade."""
+        trades = self._may_trade(dataframe) & (dataframe[DO_PREDICT].to_numpy() == PREDICTED)
         return settle(np.where(trades[:, None], dataframe[ACTIONS].fillna(0).to_numpy(), FLAT))
 
 

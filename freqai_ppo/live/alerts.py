@@ -9,15 +9,19 @@ LONGEST = 1000  # characters. Telegram drops a message of over 4,096, escapes in
 
 
 class Alerts:
+    """Tell the user of each trouble once, and again only if it has passed and come back."""
+
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
-        self._raised: set[Hashable] = set()
+        self._ongoing: set[Hashable] = set()
 
-    def set(self, key: Hashable, text: str | None) -> None:
-        """Without a text, the trouble is over."""
-        if not text:
-            self._raised.discard(key)
-        elif key not in self._raised:
-            self._raised.add(key)
+    def report(self, trouble: Hashable, text: str) -> None:
+        """Log a warning and send it, unless this trouble is already known."""
+        if trouble not in self._ongoing:
+            self._ongoing.add(trouble)
             logger.warning("\n".join(wrapped(text)))
             self._tell(text[:LONGEST])
+
+    def clear(self, trouble: Hashable) -> None:
+        """Note that a trouble is over, if there was one."""
+        self._ongoing.discard(trouble)

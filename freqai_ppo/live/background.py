@@ -1,43 +1,62 @@
-"""Work that the trading loop needs, and must not wait for: it has stop-losses to check."""
+"""Work that the trading loop must not wait for, since it has stop-losses to check."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-MOMENT = 0.5  # seconds that the loop does wait
 
 
-class NotYet(BaseException):
-    """Ask again in the next loop. freqtrade would log any Exception as the strategy's fault."""
+class Background(Generic[T]):
+    """One thread beside the trading loop. It runs one job at a time, and chores in between.
 
-
-class Aside(Generic[T]):
-    """One piece at a time, in the order in which they were asked for."""
+    The loop collects a job's result. Nobody awaits a chore.
+    """
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "freqai-ppo-deciding")
-        self._asked: dict[str, tuple[Hashable, Future[T]]] = {}
+        self._job: Future[T] | None = None
 
     @property
-    def busy(self) -> bool:
-        return not all(future.done() for _, future in list(self._asked.values()))
+    def is_free(self) -> bool:
+        """Whether the last job has been collected, so that another may start."""
+        return self._job is None
 
-    def result(self, pair: str, candle: Hashable, work: Callable[[], T]) -> T:
-        """The work is done once for a pair and a candle, however often it is asked for."""
-        patience = 0 if self.busy else MOMENT
-        if pair not in self._asked or self._asked[pair][0] != candle:
-            self._asked[pair] = candle, self._thread.submit(work)
-        if not wait([self._asked[pair][1]], patience).done:
-            raise NotYet
-        return self._asked.pop(pair)[1].result()
+    @property
+    def is_working(self) -> bool:
+        """Whether a job has been started, and has not yet ended."""
+        return self._job is not None and not self._job.done()
+
+    def start(self, job: Callable[[], T]) -> None:
+        """Start a job, and return at once."""
+        assert self.is_free
+        self._job = self._thread.submit(job)
+
+    def collect(self, patience: float = 0) -> T | None:
+        """Return the job's result, once, if it ends within `patience` seconds. Else return None.
+
+        If the job has raised an error, so does this.
+        """
+        job = self._job
+        if job is None or not wait([job], patience).done:
+            return None
+        self._job = None
+        return job.result()
+
+    def add_chore(self, chore: Callable[[], None]) -> None:
+        """Have this done after what the thread has in hand. Any thread may ask."""
+        with suppress(RuntimeError):  # it has been closed
+            self._thread.submit(chore)
 
     def close(self) -> None:
+        """Wait for what is under way, and drop the rest."""
         self._thread.shutdown(cancel_futures=True)
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
-    executor = ThreadPoolExecutor(1, "freqai-ppo-aside")
+    """Start work that may hang on a download, so that the caller can give up waiting for it."""
+    executor = ThreadPoolExecutor(1, "freqai-ppo-download")
     future = executor.submit(work)
     executor.shutdown(wait=False)
     return future

@@ -20,47 +20,71 @@ from freqai_ppo.report.gate_text import (
 )
 from freqai_ppo.text import wrapped
 
-REMINDER = 7  # days between messages while it is closed
+REMINDER = 7  # days between messages while the gate is closed
 PATIENCE = 60  # seconds that a day's first decision waits for the day before to be recorded
 
 
 class Gatekeeper:
+    """Judge the gate from the bot's track record, and tell the user how it stands."""
+
     def __init__(self, recorder: Recorder, host: Host) -> None:
-        self._recorder, self._host = recorder, host
-        self._judged: object = None  # what the answer was last made from
-        self._open, self._told = False, date.min
-        self._settling: Future[None] | None = None
+        self._recorder = recorder
+        self._host = host
+        self._is_open = False
+        self._basis: tuple[date, int] | None = None  # of the last judgement: see `allows`
+        self._last_told = date.min
+        self._recording: Future[None] | None = None
 
     def allows(self, now: datetime) -> bool:
-        """Orders that fill at this moment."""
-        complete, record = self._settled(now), self._recorder.record
-        if self._judged != (basis := (now.date() if complete else now, record.trials)):
-            track, was_open = record.settled(), self._open
-            self._open = bool(track.gate.allows(np.array(int(now.timestamp())))) and not track.lost
-            self._say(track, now.date(), changed=bool(self._judged) and self._open != was_open)
-            self._judged = basis
-        return self._open
+        """Return whether the gate is open for orders that fill at this moment."""
+        # A complete record is judged once a day, and an incomplete one on each candle.
+        period = now.date() if self._await_record(now) else now
+        record = self._recorder.record
+        basis = (period, record.trials)  # the trials change when a backtest is taken over
+        if basis != self._basis:
+            track = record.settled()
+            was_open = self._is_open
+            is_first = self._basis is None
+            score_allows = bool(track.gate.allows(np.array(int(now.timestamp()))))
+            self._is_open = score_allows and not track.lost
+            has_changed = not is_first and self._is_open != was_open
+            self._announce(track, now.date(), is_first=is_first, has_changed=has_changed)
+            self._basis = basis
+        return self._is_open
 
-    def _settled(self, now: datetime) -> bool:
-        """If a download takes long, the gate is judged on what there is, until that has ended."""
-        if not self._recorder.is_settled(now) and (not self._settling or self._settling.done()):
-            self._settling = in_thread(lambda: self._recorder.settle(now))
+    def _await_record(self, now: datetime) -> bool:
+        """Have the candles up to this day recorded, and return whether they are.
+
+        If a download takes long, the gate is judged on what there is, until that has ended.
+        """
+        is_under_way = self._recording is not None and not self._recording.done()
+        if not self._recorder.is_complete(now) and not is_under_way:
+            self._recording = in_thread(lambda: self._recorder.complete(now))
             with suppress(TimeoutError):
-                self._settling.result(PATIENCE)
-        return self._recorder.is_settled(now)
+                self._recording.result(PATIENCE)
+        return self._recorder.is_complete(now)
 
-    def _say(self, track: TrackRecord, today: date, *, changed: bool) -> None:
-        gate, wallet, first = track.gate, self._host.wallet(), not self._judged
-        text = state_sentence(gate, wallet)
+    def _announce(
+        self, track: TrackRecord, today: date, *, is_first: bool, has_changed: bool
+    ) -> None:
+        """Log and send any news. A closed gate is also logged daily, and sent weekly."""
+        gate = track.gate
+        wallet = self._host.wallet()
+        has_changes = len(gate.changes) > 0
+        changed_today = has_changes and gate.date(gate.changes[-1]).date() == today
         if track.lost:
             text = lost_sentence(track)
-        elif len(gate.changes) and (
-            changed or (first and gate.date(gate.changes[-1]).date() == today)
-        ):
+        elif (has_changed and has_changes) or (is_first and changed_today):
             text = change_sentence(gate, gate.changes[-1], wallet)
-            text += "" if self._open else f" {distance_sentence(gate, wallet)}"
-        if first or changed or not self._open:
+            if not self._is_open:
+                text += f" {distance_sentence(gate, wallet)}"
+        else:
+            text = state_sentence(gate, wallet)
+
+        is_news = is_first or has_changed
+        if is_news or not self._is_open:
             logger.log(logging.ERROR if track.lost else logging.INFO, "\n".join(wrapped(text)))
-        if first or changed or (not self._open and (today - self._told).days >= REMINDER):
+        needs_reminder = not self._is_open and (today - self._last_told).days >= REMINDER
+        if is_news or needs_reminder:
             self._host.tell(text)
-            self._told = today
+            self._last_told = today

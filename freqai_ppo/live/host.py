@@ -1,4 +1,4 @@
-"""What a bot needs of the program that it runs in: see `freqai/bot/host.py`."""
+"""What a bot needs of the program that it runs in. `freqai/bot/host.py` has freqtrade's."""
 
 from datetime import datetime
 from typing import Protocol
@@ -9,29 +9,40 @@ from freqai_ppo.walkforward.loop import Fit
 
 
 class Host(Protocol):
+    """The pairs, trades, candles and messages of a running bot. Any thread may call it."""
+
     fit: Fit
     timeframe: str
 
-    def whitelist(self) -> list[str]: ...
-    def spec(self, pair: str) -> MarketSpec: ...
-    def position(self, pair: str) -> int: ...
-    def has_trades(self) -> bool: ...
-    def wallet(self) -> Wallet: ...
+    def whitelist(self) -> list[str]:
+        """Return the pairs that the bot trades at present."""
+
+    def spec(self, pair: str) -> MarketSpec:
+        """Return a pair's timeframe, sides and costs."""
+
+    def position(self, pair: str) -> int:
+        """Return the side of the pair's open trade: FLAT, LONG or SHORT."""
+
+    def has_trades(self) -> bool:
+        """Return whether any trade is open."""
+
+    def wallet(self) -> Wallet:
+        """Return the balance, stake and slots by which trades are booked."""
 
     def is_late(self, closed: datetime) -> bool:
-        """Whether it is too late to enter on the candle that closed then."""
+        """Return whether it is too late to enter on the candle that closed at this time."""
 
     def load(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
-        """The candles that have closed by `end`, with their features."""
+        """Return a pair's candles that have closed by `end`, with their features."""
 
     def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
-        """The same without features."""
+        """Return a pair's candles that have closed by `end`, without features."""
 
     def keep_candles(self) -> None:
-        """Note the newest, which the exchange may not serve again."""
+        """Log the newest candles, which the exchange may not serve again."""
 
     def store_candles(self) -> None:
-        """Add those and the downloaded ones to the data folder, where enough have gathered."""
+        """Add the logged candles to the data folder, where enough have gathered."""
 
     def tell(self, text: str) -> None:
         """Send the user a message."""

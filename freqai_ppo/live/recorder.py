@@ -1,4 +1,10 @@
-"""A bot's track record: each candle is added once, at the costs and permission of its time."""
+"""A bot's track record: each candle is added once, on the terms that held at its time.
+
+A candle's *terms* are its agent, its costs, its mode and its `trade_when`. It goes two steps:
+
+1. As soon as it is decided, it joins its pair's *latest* candles, which are written anew each time.
+2. Once a day, and before a retrain, it is *recorded* for good, with its funding.
+"""
 
 import threading
 from collections import defaultdict
@@ -17,107 +23,134 @@ from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample, terms_of
 from freqai_ppo.importance.evaluator import evaluator_of
-from freqai_ppo.live.decisions import Decisions
+from freqai_ppo.live.decisions import PastDecisions
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.storage.bot_record import BotRecord
 
+_PRICES = ["open", "high", "low", "close"]
+
 
 class Recorder:
-    """Candles are settled once a day, with their funding. Until then they are the latest."""
+    """Add a bot's decided candles to its track record.
 
-    def __init__(self, record: BotRecord, decisions: Decisions) -> None:
-        self.record, self._decisions = record, decisions
-        self._loop, self._host, self._log = decisions.loop, decisions.host, decisions.log
+    The deciding thread calls `resume`, `note` and `decided`, which download nothing.
+    """
+
+    def __init__(self, record: BotRecord, decisions: PastDecisions) -> None:
+        self.record = record
+        self._decisions = decisions
+        self._loop = decisions.loop
+        self._host = decisions.host
+        self._log = decisions.log
         self._mode = bot_mode(self._loop.trainer.mode)
-        self._frames: dict[str, DataFrame] = {}  # by pair, candles that are not yet stored
-        self._day: date | None = None  # on which every pair was last settled
-        self._tried: datetime | None = None
-        self._trouble: dict[str, str] = {}  # by pair, what was last said
-        # The first is held only briefly, since the trading loop takes it on every candle.
-        self._noting, self._settling = threading.Lock(), threading.RLock()
+        self._unsaved: dict[str, DataFrame] = {}  # by pair, the frame of its last decision
+        self._completed: date | None = None  # the day on which every pair was last recorded
+        self._last_try: datetime | None = None  # the candle on which that was last tried
+        self._trouble: dict[str, str] = {}  # by pair, the error that was last logged
+        self._terms_lock = threading.Lock()  # held only briefly, since every decision takes it
+        self._recording_lock = threading.RLock()  # held during downloads too
 
     def resume(self, pair: str, latest: Record | None) -> None:
-        """Candles that no file of open stretches covers were traded by `latest`."""
+        """If a pair has no stored terms, credit its unrecorded predictions to its latest agent."""
         if not latest or pair in self.record.open:
             return
         last = self.record.last(pair)
-        since = last.until if last else latest.window.end
-        if first := self._log.first_prediction(pair, since.timestamp()):
-            levels = (latest.settings["sizing"] or {}).get("levels", 0)
-            rule = (last and last.trade_when) or self._loop.settings.rl.trade_when
-            mode = last.record.mode if last else self._mode
-            record = replace(latest, pair=pair, costs=latest.costs_of(pair), mode=mode)
-            self._keep(
-                pair, [OpenStretch(datetime.fromtimestamp(first, UTC), record, levels, rule)]
-            )
+        recorded_until = last.until if last else latest.window.end
+        first = self._log.first_prediction(pair, recorded_until.timestamp())
+        if not first:
+            return
+        mode = last.record.mode if last else self._mode
+        terms = OpenStretch(
+            since=datetime.fromtimestamp(first, UTC),
+            record=replace(latest, pair=pair, costs=latest.costs_of(pair), mode=mode),
+            levels=(latest.settings["sizing"] or {}).get("levels", 0),
+            trade_when=(last and last.trade_when) or self._loop.settings.rl.trade_when,
+        )
+        self._save_terms(pair, [terms])
 
-    def note(self, spec: MarketSpec, agent: Agent, candle: datetime, *, late: bool = False) -> None:
-        """This agent decides from this candle on."""
+    def note(self, spec: MarketSpec, agent: Agent, candle: datetime) -> None:
+        """Store the terms on which this agent decides from this candle on, if they are new."""
         record = replace(
             agent.record, pair=spec.pair, costs=spec.costs, importance=[], mode=self._mode
         )
         new = OpenStretch(candle, record, agent.policy.levels, self._loop.settings.rl.trade_when)
-        with self._noting:
-            known = self.record.open.get(spec.pair, [])
-            if not known or terms_of(known[-1]) != terms_of(new):
-                since = max(stretch.since for stretch in (new, *known))
-                self._keep(spec.pair, [*known, replace(new, since=since)])
-                if known and known[-1].record.mode != self._mode:
-                    self._keep_wallet(since + _step(new))
+        with self._terms_lock:
+            earlier = self.record.open.get(spec.pair, [])
+            if earlier and terms_of(earlier[-1]) == terms_of(new):
+                return
+            since = max(terms.since for terms in (new, *earlier))
+            self._save_terms(spec.pair, [*earlier, replace(new, since=since)])
+            if earlier and earlier[-1].record.mode != self._mode:
+                # At once, so that a live total never starts from a dry-run's balance.
+                with suppress(OSError):  # the track record's other saves will say so
+                    self._save_wallet(since + _step(new))
+
+    def decided(self, pair: str, frame: DataFrame, *, late: bool) -> None:
+        """Take note that a frame's last candle is logged. `late` is too late for an entry."""
         if late:
-            self._decisions.late[spec.pair] = int(candle.timestamp())
-
-    def saw(self, pair: str, frame: DataFrame) -> None:
-        self._frames[pair] = frame
-
-    def is_settled(self, now: datetime) -> bool:
-        """Whether every pair's candles up to this day are in."""
-        return self._day is not None and self._day >= now.date()
-
-    def settle(self, now: datetime) -> None:
-        if not self.is_settled(now):
-            with self._settling:
-                if not self.is_settled(now) and now != self._tried:
-                    self._tried = now
-                    self._day = now.date() if self._settle_all(now) else None
+            self._decisions.late[pair] = int(frame["date"].iat[-1].timestamp())
+        self._unsaved[pair] = frame
 
     def save_latest(self) -> None:
-        with self._settling:
-            for pair in list(self._frames):
-                frame = self._frames.pop(pair)
-                if self.record.open.get(pair):
-                    if not self.record.wallets:  # else its first day would have none
-                        self.record.save_wallet(self._host.wallet())
-                    self._save_latest(pair, frame)
+        """Write the latest candles of each pair that has had a decision since the last call."""
+        with self._recording_lock:
+            for pair in list(self._unsaved):
+                frame = self._unsaved.pop(pair)
+                if not self.record.open.get(pair):
+                    continue
+                if not self.record.wallets:  # else its first day would have none
+                    self.record.save_wallet(self._host.wallet())
+                if self._make_way_for(pair, frame):
+                    self._write_latest(pair, frame)
 
-    def since(self, pair: str, agent: Agent) -> datetime | None:
-        """The first candle of this agent's whose importance is still to be measured."""
-        stretches, own = self.record.open.get(pair, []), agent.record.fingerprint
-        return next((s.since for s in stretches if s.record.fingerprint == own), None)
+    def is_complete(self, now: datetime) -> bool:
+        """Return whether every pair's candles up to this day are recorded."""
+        return self._completed is not None and self._completed >= now.date()
 
-    def close(self, agent: Agent | None, panel: Panel, now: datetime) -> None:
-        """Before a retrain: measure what the agent relied on. The panel's rows begin earlier."""
-        with self._settling:
-            self._settle_all(now)
+    def complete(self, now: datetime) -> None:
+        """Record every pair's candles up to this day. After a failure, try once for each candle."""
+        if self.is_complete(now):
+            return
+        with self._recording_lock:
+            if not self.is_complete(now) and now != self._last_try:
+                self._last_try = now
+                self._completed = now.date() if self._record_all(now) else None
+
+    def unmeasured_since(self, pair: str, agent: Agent) -> datetime | None:
+        """Return the first candle of this agent's on which importance is still to be measured."""
+        for terms in self.record.open.get(pair, []):
+            if terms.record.fingerprint == agent.record.fingerprint:
+                return terms.since
+        return None
+
+    def end_window(self, agent: Agent | None, panel: Panel, now: datetime) -> None:
+        """Record what an agent has traded, and measure its importance there, before a retrain.
+
+        The panel holds the traded candles, and some before them.
+        """
+        with self._recording_lock:
+            self._record_all(now)
             try:
                 if agent:
-                    self._measure(agent, panel)
+                    self._measure_importance(agent, panel)
             except Exception:
                 text = "%s: its last window cannot be measured. Retraining goes on."
                 logger.exception(text, panel.name)
-            with self._noting:
+            with self._terms_lock:
                 for data in panel:
-                    self._prune(data.spec.pair)
+                    self._drop_recorded_terms(data.spec.pair)
 
-    def _settle_all(self, now: datetime) -> bool:
-        settled = [self._tries(pair, now) for pair in list(self.record.open)]
-        return all(settled)
+    def _record_all(self, now: datetime) -> bool:
+        """Try to record each pair, and return whether all went well."""
+        successes = [self._try_recording(pair, now) for pair in list(self.record.open)]
+        return all(successes)
 
-    def _tries(self, pair: str, now: datetime) -> bool:
+    def _try_recording(self, pair: str, now: datetime) -> bool:
+        """Record a pair's candles, and return whether that went well. An error is logged once."""
         try:
-            self.record.save_wallet(replace(self._host.wallet(), since=int(now.timestamp())))
-            self._settle(pair, now)
+            self._save_wallet(now)
+            self._record_pair(pair, now)
         except (UserError, OSError) as error:
             if self._trouble.get(pair) != str(error):
                 logger.warning("%s: its track record cannot be added to, for now: %s", pair, error)
@@ -126,115 +159,158 @@ class Recorder:
         self._trouble.pop(pair, None)
         return True
 
-    def _settle(self, pair: str, now: datetime) -> None:
-        if not (stretches := self.record.open[pair]):
+    def _record_pair(self, pair: str, now: datetime) -> None:
+        """Record a pair's candles under each of its terms, which end if it is no longer traded."""
+        all_terms = self.record.open[pair]
+        if not all_terms:
             return
-        listed = pair in self._host.whitelist() or self._host.position(pair) != FLAT
-        step, last = _step(stretches[-1]), datetime.fromtimestamp(self._log.last(pair), UTC)
-        # A restart may still decide the last candle, and that is left out unless it was too late.
-        end = now if self._decisions.late.get(pair) == (now - step).timestamp() else now - step
-        end = end if listed else min(last + step, now)
+        current = all_terms[-1]
+        step = _step(current)
+        is_traded = pair in self._host.whitelist() or self._host.position(pair) != FLAT
+        if not is_traded:
+            last_logged = datetime.fromtimestamp(self._log.last(pair), UTC)
+            end = min(last_logged + step, now)
+        elif self._decisions.late.get(pair) == (now - step).timestamp():
+            end = now
+        else:
+            end = now - step  # a restart may still decide the last candle
+
+        ends = [*(terms.since for terms in all_terms[1:]), end]
         try:
-            for stretch, until in zip(
-                stretches, [*(s.since for s in stretches[1:]), end], strict=True
-            ):
-                self._add_candles(stretch, min(until, end), now)
+            for terms, until in zip(all_terms, ends, strict=True):
+                self._record_candles(terms, min(until, end), now)
         except UserError:
-            if listed:
+            if is_traded:
                 raise
-            # The exchange may have dropped it, and then the bot's own copy is all there is.
-            if (latest := self.record.latest(pair)) and latest.start >= self._next(stretches[-1]):
-                self._add(stretches[-1], latest)
-        if not listed:
-            with self._noting:
-                self._keep(pair, [])
+            # The exchange may have dropped the pair, and then the bot's copy is all there is.
+            latest = self.record.latest(pair)
+            if latest and latest.start >= self._first_unrecorded(current):
+                self._append(current, latest)
+        if not is_traded:
+            with self._terms_lock:
+                self._save_terms(pair, [])
 
-    def _add_candles(self, stretch: OpenStretch, until: datetime, now: datetime) -> None:
-        if (start := self._next(stretch)) >= until:
+    def _record_candles(self, terms: OpenStretch, until: datetime, now: datetime) -> None:
+        """Record the candles before `until` that were traded on these terms."""
+        start = self._first_unrecorded(terms)
+        if start >= until:
             return
-        step = _step(stretch)
-        data = self._host.prices(_spec(stretch), start - step, min(until + 2 * step, now))
-        if len(times := data.between(start, until).dates.asi8):
-            window = self._decisions.window(
-                stretch, data, times, self.record.latest(data.spec.pair)
-            )
-            self._add(stretch, self._decisions.with_paper(window))
+        step = _step(terms)
+        # A decision is filled at the next open, and its result is known at the one after.
+        data = self._host.prices(_spec(terms), start - step, min(until + 2 * step, now))
+        times = data.between(start, until).dates.asi8
+        if len(times):
+            spare = self.record.latest(data.spec.pair)
+            window = self._decisions.window(terms, data, times, spare)
+            self._append(terms, self._decisions.with_paper_trades(window))
 
-    def _add(self, stretch: OpenStretch, window: OutOfSample) -> None:
+    def _append(self, terms: OpenStretch, window: OutOfSample) -> None:
+        """Store a window, as part of the pair's last one if it continues that on these terms."""
         last = self.record.last(window.record.pair)
-        joins = last and last.start >= stretch.since and last.is_continued_by(window)
-        self.record.save(last.extended(window) if last and joins else window)
+        if last and last.start >= terms.since and last.is_continued_by(window):
+            window = last.extended(window)
+        self.record.save(window)
 
-    def _next(self, stretch: OpenStretch) -> datetime:
-        """Its first candle that is not settled."""
-        last = self.record.last(stretch.record.pair)
-        return max(stretch.since, last.until) if last else stretch.since
+    def _first_unrecorded(self, terms: OpenStretch) -> datetime:
+        """Return the first candle on these terms that is not yet recorded."""
+        last = self.record.last(terms.record.pair)
+        return max(terms.since, last.until) if last else terms.since
 
-    def _save_latest(self, pair: str, frame: DataFrame) -> None:
-        *before, stretch = self.record.open[pair]
-        first, last = (frame["date"].iat[row].to_pydatetime() for row in (0, -1))
-        now = last + _step(stretch)
-        gap = self._next(stretch) < first or any(self._next(s) < stretch.since for s in before)
-        if gap or self._decisions.late.get(pair) == last.timestamp():
+    def _make_way_for(self, pair: str, frame: DataFrame) -> bool:
+        """Record what this frame cannot replace as the latest, and return whether none is left.
+
+        That is candles before the frame or on earlier terms: the latest are their only copy.
+        """
+        *earlier, current = self.record.open[pair]
+        first = frame["date"].iat[0].to_pydatetime()
+        last = frame["date"].iat[-1].to_pydatetime()
+        leaves_gap = self._first_unrecorded(current) < first or any(
+            self._first_unrecorded(terms) < current.since for terms in earlier
+        )
+        was_late = self._decisions.late.get(pair) == last.timestamp()  # no restart would know
+        if leaves_gap or was_late:
             with suppress(StoppedError):  # the next start does it
-                gap &= not self._tries(pair, now)
-        if gap:  # the latest so far are the only copy of what would be missing
-            return
-        rows = frame.loc[
-            frame["date"] >= self._next(stretch), ["date", "open", "high", "low", "close"]
-        ]
-        if len(rows):
-            # The open that fills the last decision is the last close.
-            filling = dict.fromkeys(rows, rows["close"].iat[-1]) | {"date": [now]}
-            data = pair_data(pd.concat([rows, DataFrame(filling)]), _spec(stretch), (), 1)
-            times, spare = data.dates.asi8[:-1], self.record.latest(pair)
-            self.record.save_latest(self._decisions.window(stretch, data, times, spare))
+                if self._try_recording(pair, last + _step(current)):
+                    return True
+        return not leaves_gap
 
-    def _measure(self, agent: Agent, panel: Panel) -> None:
-        together: dict[tuple[datetime, datetime], dict[str, OutOfSample]] = defaultdict(dict)
-        since = {data.spec.pair: self.since(data.spec.pair, agent) for data in panel}
+    def _write_latest(self, pair: str, frame: DataFrame) -> None:
+        """Store a frame's unrecorded candles as the pair's latest."""
+        terms = self.record.open[pair][-1]
+        rows = frame.loc[frame["date"] >= self._first_unrecorded(terms), ["date", *_PRICES]]
+        if rows.empty:
+            return
+        # The open that fills the last decision is taken to be the last close.
+        now = rows["date"].iat[-1].to_pydatetime() + _step(terms)
+        filling = DataFrame({"date": [now]} | dict.fromkeys(_PRICES, rows["close"].iat[-1]))
+        data = pair_data(pd.concat([rows, filling]), _spec(terms), (), 1)
+        times = data.dates.asi8[:-1]
+        spare = self.record.latest(pair)
+        self.record.save_latest(self._decisions.window(terms, data, times, spare))
+
+    def _measure_importance(self, agent: Agent, panel: Panel) -> None:
+        """Add importance to the agent's recorded windows. Those of the same dates go together."""
+        since = {data.spec.pair: self.unmeasured_since(data.spec.pair, agent) for data in panel}
+        by_dates: dict[tuple[datetime, datetime], dict[str, OutOfSample]] = defaultdict(dict)
         for window in self.record.windows():
-            pair, own = window.record.pair, window.record.fingerprint == agent.record.fingerprint
-            if own and (first := since.get(pair)) and window.start >= first:
-                together[window.start, window.until][pair] = window
+            pair = window.record.pair
+            first = since.get(pair)
+            is_agents = window.record.fingerprint == agent.record.fingerprint
+            if is_agents and first and window.start >= first:
+                by_dates[window.start, window.until][pair] = window
+
         evaluator = evaluator_of(self._loop.features, agent)
-        for (start, until), windows in together.items():
+        for (start, until), windows in by_dates.items():
             pairs = [
                 data.in_order(agent.features).at_costs(windows[data.spec.pair].record.costs)
                 for data in panel
                 if data.spec.pair in windows
             ]
             tables = {pair: window.table for pair, window in windows.items()}
-            for found in evaluator.traded(agent, Panel(*pairs), start, until, tables):
-                window = windows[found.record.pair]
+            for measured in evaluator.traded(agent, Panel(*pairs), start, until, tables):
+                window = windows[measured.record.pair]
                 self.record.save(
-                    replace(window, groups=found.groups, log_returns=found.log_returns)
+                    replace(window, groups=measured.groups, log_returns=measured.log_returns)
                 )
 
-    def _prune(self, pair: str) -> None:
-        if not (stretches := self.record.open.get(pair)):
+    def _drop_recorded_terms(self, pair: str) -> None:
+        """Forget a pair's earlier terms whose candles are all recorded."""
+        all_terms = self.record.open.get(pair)
+        if not all_terms:
             return
-        if self._decisions.frozen:  # no other agent will end its window
-            stretches = [*stretches, replace(stretches[-1], since=self._next(stretches[-1]))]
-        unsettled = [own for own, later in pairwise(stretches) if self._next(own) < later.since]
-        self._keep(pair, [*unsettled, stretches[-1]])
+        if self._decisions.frozen:  # no other agent will begin the next window
+            renewed = replace(all_terms[-1], since=self._first_unrecorded(all_terms[-1]))
+            all_terms = [*all_terms, renewed]
+        unrecorded = [
+            terms
+            for terms, later in pairwise(all_terms)
+            if self._first_unrecorded(terms) < later.since
+        ]
+        self._save_terms(pair, [*unrecorded, all_terms[-1]])
 
-    def _keep_wallet(self, since: datetime) -> None:
-        """Store the wallet at once, so that a live total never starts from a dry-run's balance."""
-        with suppress(OSError):  # the track record's other saves will say so
-            self.record.save_wallet(replace(self._host.wallet(), since=int(since.timestamp())))
+    def _save_wallet(self, since: datetime) -> None:
+        self.record.save_wallet(replace(self._host.wallet(), since=int(since.timestamp())))
 
-    def _keep(self, pair: str, stretches: list[OpenStretch]) -> None:
+    def _save_terms(self, pair: str, all_terms: list[OpenStretch]) -> None:
         try:
-            self.record.save_open(pair, stretches)
+            self.record.save_open(pair, all_terms)
         except OSError as error:
             logger.warning("%s: its track record cannot be saved, for now: %s", pair, error)
 
 
-def _step(stretch: OpenStretch) -> timedelta:
-    return timedelta(seconds=seconds_of(stretch.record.timeframe))
+def _step(terms: OpenStretch) -> timedelta:
+    """Return the length of a candle."""
+    return timedelta(seconds=seconds_of(terms.record.timeframe))
 
 
-def _spec(stretch: OpenStretch) -> MarketSpec:
-    own = stretch.record
-    return MarketSpec(own.pair, own.timeframe, own.trading_mode, own.costs, 3, stretch.levels)
+def _spec(terms: OpenStretch) -> MarketSpec:
+    """Return the market as it was on these terms. Either side may be held in it."""
+    record = terms.record
+    return MarketSpec(
+        record.pair,
+        record.timeframe,
+        record.trading_mode,
+        record.costs,
+        actions=3,
+        levels=terms.levels,
+    )

@@ -1,4 +1,4 @@
-"""Keeping each agent fresh, in a background thread."""
+"""The thread that retrains a bot's agents on schedule, and stores what the bot has done."""
 
 import threading
 import time
@@ -27,34 +27,48 @@ from freqai_ppo.walkforward.loop import WalkForward
 from freqai_ppo.walkforward.progress import Progress
 
 IDLE_WORKERS = 1  # hours between retrains from which workers are not kept waiting
-STRAGGLERS = 60  # seconds that a shared retrain waits for every pair to have met its candle
+LATE_PAIRS = 60  # seconds that a shared retrain waits for every pair to have decided its candle
 OVERDUE = timedelta(days=1)  # that a running bot may be late with a retrain, before it says so
 
 
 @dataclass(eq=False)
 class AgentState:
-    """Of one pair's agent, or of the one that all pairs share."""
+    """A pair's agent, or the one that all pairs share, and how its retraining stands."""
 
-    name: str
+    name: str  # the pair, or "whitelist"
     agent: Agent | None = None  # the one that trades
     previous: Agent | None = None  # the last that was trained, even if it no longer fits
-    stale: bool = False  # whether something has changed since
+    stale: bool = False  # whether a setting or a feature has changed since its training
     recorded: datetime | None = None  # when its track record was last brought up to date
-    due_since: datetime | None = None  # the candle on which this run first found it too old
-    failures: int = 0
-    not_before: float = 0.0  # Unix time
-    settled: threading.Event = field(default_factory=threading.Event)  # a training has ended
+    due_since: datetime | None = None  # the candle on which this run first saw it too old
+    has_been_tried: bool = False  # whether a training has ended in this run, well or not
+    failures: int = 0  # in a row
+    not_before: float = 0.0  # Unix time of the next try
 
 
 @dataclass
 class PairState:
+    """A pair that the bot has met, and how far it has come."""
+
     spec: MarketSpec
-    now: datetime  # when its latest candle closed
-    own: AgentState
-    moved: float = field(default_factory=time.time)  # when `now` last changed, in Unix time
+    now: datetime  # when its last decided candle closed, or at first the one that it came with
+    agent_state: AgentState
+    advanced_at: float = field(default_factory=time.time)  # when `now` last changed, in Unix time
+
+    def advance(self, now: datetime) -> None:
+        """Note that the candle which closed at this time is decided."""
+        if now != self.now:
+            self.advanced_at = time.time()
+            self.now = now
 
 
 class Scheduler:
+    """Retrain each agent when it is due, and save the predictions and the track record.
+
+    The deciding thread adds to `pairs` and `agents`, and advances the pairs. This thread replaces
+    the agents.
+    """
+
     def __init__(
         self,
         loop: WalkForward,
@@ -65,22 +79,32 @@ class Scheduler:
     ) -> None:
         self.pairs: dict[str, PairState] = {}
         self.agents: dict[str, AgentState] = {}  # by name
-        self._loop, self._host, self._log, self._recorder = loop, host, log, recorder
-        self._settings, self._frozen = loop.settings, bool(loop.settings.rl.frozen)
-        self._handover = handover
-        self._alerts = Alerts(host.tell)
-        self._kept: set[datetime] = set()  # the pairs' candles, when they were last kept
-        self._console: Console | None = None
-        self._woken, self.stopping = threading.Event(), False
-        self.wake = self._woken.set
+        self.stopping = False
         self.on_new_agent: Callable[[], None] = lambda: None
+        self._loop = loop
+        self._host = host
+        self._log = log
+        self._recorder = recorder
+        self._handover = handover
+        self._settings = loop.settings
+        self._is_frozen = bool(loop.settings.rl.frozen)
+        self._alerts = Alerts(host.tell)
+        self._kept_candles: set[datetime] = set()  # each pair's `now`, when they were last kept
+        self._console: Console | None = None
+        self._woken = threading.Event()
         self._thread = threading.Thread(target=self._work, name="retraining", daemon=True)
 
     def start(self, console: Console | None = None) -> None:
+        """Start the thread. With a console, trainings show their progress on it."""
         self._console = console
         self._thread.start()
 
+    def wake(self) -> None:
+        """Have the thread begin its next round now, and not within a second."""
+        self._woken.set()
+
     def stop(self) -> None:
+        """End the thread, and save the candles that were decided since its last round."""
         self.stopping = True
         self.wake()
         self._thread.join(timeout=10)
@@ -89,56 +113,40 @@ class Scheduler:
                 self._recorder.save_latest()
 
     def due(self) -> list[AgentState]:
-        """Those that await a retrain, those without an agent first."""
-        listed = dict.fromkeys(state.own for state in self._listed())
-        return sorted(filter(self._is_due, listed), key=lambda state: state.agent is not None)
+        """Return what awaits a retrain, beginning with what has no agent at all."""
+        listed = dict.fromkeys(pair.agent_state for pair in self._listed_pairs())
+        due = [state for state in listed if self._is_due(state)]
+        return sorted(due, key=lambda state: state.agent is not None)
 
-    def overdue(self, pair: PairState) -> str | None:
-        """Asked from outside this thread, which may be stuck."""
-        state, period = pair.own, timedelta(hours=self._settings.retrain_hours)
-        if self._frozen or not state.agent or pair.now <= state.agent.record.window.end + period:
+    def overdue_warning(self, pair: PairState) -> str | None:
+        """Return a warning if a pair's retrain has been due for a day of this run.
+
+        The deciding thread asks, since this one may be stuck.
+        """
+        state = pair.agent_state
+        if self._is_frozen or not state.agent:
+            return None
+        trained_until = state.agent.record.window.end
+        if pair.now <= trained_until + timedelta(hours=self._settings.retrain_hours):
             return None
         state.due_since = state.due_since or pair.now
         if pair.now - state.due_since < OVERDUE:
             return None
         return (
             f"{state.name}: retraining is long overdue. Its agent is still that of "
-            f"{moment(state.agent.record.window.end)}. The log says what holds it up."
+            f"{moment(trained_until)}. The log says what holds it up."
         )
 
     def run_due(self) -> None:
-        """Nothing that goes wrong in one round may end the next."""
+        """Do one round of the thread's work. What goes wrong is reported, and never raised."""
         try:
-            if not (pairs := list(self.pairs.values())):
-                self._log.save()
-                return
-            if self._kept != (candles := {pair.now for pair in pairs}):
-                with suppress(OSError):  # the last save of the round will say so
-                    self._host.keep_candles()
-                    self._kept = candles
-            self._take_over(pairs)
-            for state in (due := self.due()):
-                with suppress(OSError):  # the last save of the round will say so
-                    self._log.save()
-                if not self.stopping:
-                    self._attempt(state)
-            if due and self._settings.retrain_hours >= IDLE_WORKERS:
-                self._loop.trainer.stop_workers()
-            self._log.save()
-            self._recorder.settle(max(pair.now for pair in pairs))
-            self._recorder.save_latest()
-            self._say_lacks()
-            if due and not self.stopping:
-                self._host.store_candles()
-            self._alerts.set("background", None)
+            self._run_round()
         except Exception as error:
             if not self.stopping:
                 text = f"Background work failed, and is tried again: {error!r}"
-                self._alerts.set("background", text)
-
-    def _say_lacks(self) -> None:
-        if lines := self._loop.lacks.say():
-            self._host.tell("\n".join(lines)[:LONGEST])
+                self._alerts.report("background", text)
+        else:
+            self._alerts.clear("background")
 
     def _work(self) -> None:
         while not self.stopping:
@@ -146,14 +154,53 @@ class Scheduler:
             self._woken.clear()
             self.run_due()
 
-    def _take_over(self, pairs: list[PairState]) -> None:
+    def _run_round(self) -> None:
+        pairs = list(self.pairs.values())
+        if not pairs:
+            self._log.save()
+            return
+        self._keep_candles(pairs)
+        self._take_over_backtest(pairs)
+
+        due = self.due()
+        for state in due:
+            with suppress(OSError):  # the last save of the round will say so
+                self._log.save()
+            if not self.stopping:
+                self._try_retraining(state)
+        if due and self._settings.retrain_hours >= IDLE_WORKERS:
+            self._loop.trainer.stop_workers()
+
+        self._log.save()
+        self._recorder.complete(max(pair.now for pair in pairs))
+        self._recorder.save_latest()
+        self._send_data_warnings()
+        if due and not self.stopping:
+            self._host.store_candles()
+
+    def _keep_candles(self, pairs: list[PairState]) -> None:
+        """Have the newest candles logged, if any pair has advanced since the last time."""
+        candles = {pair.now for pair in pairs}
+        if candles != self._kept_candles:
+            with suppress(OSError):  # the last save of the round will say so
+                self._host.keep_candles()
+                self._kept_candles = candles
+
+    def _send_data_warnings(self) -> None:
+        lines = self._loop.lacks.say()
+        if lines:
+            self._host.tell("\n".join(lines)[:LONGEST])
+
+    def _take_over_backtest(self, pairs: list[PairState]) -> None:
+        """Run the handover if it is due, and go on with the agents that it returns."""
         # After a long outage, the handover gets its turn before the bot's first training does.
         goes_first = self._handover.has_failed and any(not state.agent for state in self.due())
         if self.stopping or not (self._handover.is_due or goes_first):
             return
         try:
-            candle = max(p.now - timedelta(seconds=p.spec.candle_seconds) for p in pairs)
-            for name, agent in self._handover.run(candle, Progress(self._console)).items():
+            candle = max(pair.now - timedelta(seconds=pair.spec.candle_seconds) for pair in pairs)
+            agents = self._handover.run(candle, Progress(self._console))
+            for name, agent in agents.items():
                 self._adopt(self.agents.setdefault(name, AgentState(name)), agent)
         except Exception as error:
             if not self.stopping:
@@ -162,116 +209,156 @@ class Scheduler:
             self._handover.done.set()
 
     def _adopt(self, state: AgentState, agent: Agent) -> None:
-        state.agent = state.previous = agent
+        """Let a new agent make the next decisions."""
+        state.agent = agent
+        state.previous = agent
         state.stale = False
         self.on_new_agent()
 
-    def _listed(self, own: AgentState | None = None) -> list[PairState]:
-        found = (self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs)
-        return [state for state in found if own in (None, state.own)]
+    def _listed_pairs(self) -> list[PairState]:
+        """Return the whitelist's pairs that the bot has met."""
+        return [self.pairs[pair] for pair in self._host.whitelist() if pair in self.pairs]
+
+    def _pairs_of(self, state: AgentState) -> list[PairState]:
+        """Return the whitelist's pairs that this agent decides for."""
+        return [pair for pair in self._listed_pairs() if pair.agent_state is state]
 
     def _is_due(self, state: AgentState) -> bool:
-        if time.time() < state.not_before or not (pairs := self._listed(state)):
+        pairs = self._pairs_of(state)
+        if time.time() < state.not_before or not pairs:
             return False
         if not self._handover.done.is_set():
             return True
         if not state.agent:
-            return not (self._frozen or self._handover.holds_up_training)
-        now = max(pair.now for pair in pairs)
-        first = min(pair.moved for pair in pairs if pair.now == now)
-        patience = min(STRAGGLERS, pairs[0].spec.candle_seconds / 4)
-        # Else the last pairs might decide on a candle with an agent that has learnt from it.
-        if any(pair.now < now for pair in pairs) and time.time() < first + patience:
+            return not (self._is_frozen or self._handover.holds_up_training)
+        if _awaits_late_pair(pairs):
             return False
         if state.stale:
-            return not self._frozen
-        last = (self._frozen and state.recorded) or state.agent.record.window.end
-        hours = (now - last).total_seconds() / 3600
+            return not self._is_frozen
+        # A frozen agent is never retrained, but its windows end on the same schedule.
+        if self._is_frozen and state.recorded:
+            window_began = state.recorded
+        else:
+            window_began = state.agent.record.window.end
+        hours = (max(pair.now for pair in pairs) - window_began).total_seconds() / 3600
         return hours > 0 and hours >= self._settings.retrain_hours
 
-    def _attempt(self, state: AgentState) -> None:
+    def _try_retraining(self, state: AgentState) -> None:
         try:
             self._retrain(state)
-            state.failures, state.due_since = 0, None
+            state.failures = 0
+            state.due_since = None
         except Exception as error:
-            if self.stopping:
-                return
-            state.failures += 1
-            pause = pause_after(state.failures)
-            state.not_before = time.time() + pause
-            rest = "The last agent goes on trading" if state.agent else "It has no agent meanwhile"
-            text = f"{state.name}: retraining failed, and is tried again in {duration(pause)}. "
-            text += f"{rest}. {error}"
-            logger.error(text, exc_info=not isinstance(error, UserError | TrainingError))
-            if state.failures == 1:
-                self._host.tell(text[:LONGEST])
+            if not self.stopping:
+                self._retry_later(state, error)
         finally:
-            state.settled.set()
+            state.has_been_tried = True
             release_memory()
 
+    def _retry_later(self, state: AgentState, error: Exception) -> None:
+        """Log a failed retrain, and pause before the next. The user hears of the first."""
+        state.failures += 1
+        pause = pause_after(state.failures)
+        state.not_before = time.time() + pause
+        meanwhile = "The last agent goes on trading" if state.agent else "It has no agent meanwhile"
+        text = (
+            f"{state.name}: retraining failed, and is tried again in {duration(pause)}. "
+            f"{meanwhile}. {error}"
+        )
+        logger.error(text, exc_info=not isinstance(error, UserError | TrainingError))
+        if state.failures == 1:
+            self._host.tell(text[:LONGEST])
+
     def _retrain(self, state: AgentState) -> None:
-        if not (pairs := self._listed(state)):
+        """End the agent's window in the track record, then train the next unless it is frozen."""
+        pairs = self._pairs_of(state)
+        if not pairs:
             return
         now = max(pair.now for pair in pairs)
-        end, name = self._window_end(state, now), state.name
+        end = self._window_end(state, now)
         split = Split(self._settings.window_start(end), end)
-        panel = self._load(state, split)
-        self._say_lacks()
-        self._record(state.agent, panel, split, now)
+        panel = self._load_panel(state, split)
+        self._send_data_warnings()
+        traded = panel.each(lambda data: self._traded_rows(data, state.agent, split, now))
+        self._recorder.end_window(state.agent, traded, now)
+        del traded  # it may be a second copy of the rows, and the training needs the memory
         state.recorded = now
-        if self._frozen:
-            return
+        if not self._is_frozen:
+            self._train(state, panel, split)
+
+    def _train(self, state: AgentState, panel: Panel, split: Split) -> None:
         progress = Progress(self._console)
-        previous = {name: state.previous} if state.previous else {}
+        previous = {state.name: state.previous} if state.previous else {}
         for agent, _ in self._loop.walk([(panel, split)], self._host.fit, progress, previous):
             self._adopt(state, agent)
-            if store := self._loop.store:
-                store.purge(name, self._settings.kept_agents)
-            self._loop.trainer.purge_curves(name, self._settings.kept_agents)
+            if self._loop.store:
+                self._loop.store.purge(state.name, self._settings.kept_agents)
+            self._loop.trainer.purge_curves(state.name, self._settings.kept_agents)
             self._host.tell(message(agent.record, self._settings.rl.trade_when))
         if progress.too_early:
             raise progress.too_early
 
     def _window_end(self, state: AgentState, now: datetime) -> datetime:
-        """For the gate to be its backtest's, a late retrain keeps the backtest's date."""
-        period = timedelta(days=self._settings.freqai.backtest_period_days)
-        as_backtest = timedelta(hours=self._settings.retrain_hours) == period and not self._frozen
-        if not (
-            state.agent
-            and not state.stale
-            and as_backtest
-            and self._settings.rl.trade_when == RECORD
-        ):
-            return now
-        return now - (now - state.agent.record.window.end) % period
+        """Return the date up to which the next agent learns.
 
-    def _load(self, state: AgentState, split: Split) -> Panel:
-        shared, found, errors = self._settings.training.shared, [], {}
-        for pair in self._host.whitelist() if shared else [state.name]:
+        For the gate to be its backtest's, a late retrain keeps the date that a backtest would have.
+        """
+        period = timedelta(days=self._settings.freqai.backtest_period_days)
+        follows_backtest = (
+            self._settings.rl.trade_when == RECORD
+            and timedelta(hours=self._settings.retrain_hours) == period
+            and not self._is_frozen
+        )
+        if follows_backtest and state.agent and not state.stale:
+            return now - (now - state.agent.record.window.end) % period
+        return now
+
+    def _load_panel(self, state: AgentState, split: Split) -> Panel:
+        """Load the candles and features that an agent learns from."""
+        is_shared = self._settings.training.shared
+        pairs = self._host.whitelist() if is_shared else [state.name]
+        loaded: list[PairData] = []
+        errors: dict[str, UserError] = {}
+        for pair in pairs:
             try:
                 spec = self.pairs[pair].spec if pair in self.pairs else self._host.spec(pair)
-                found.append(self._host.load(spec, split.start, split.end))
+                loaded.append(self._host.load(spec, split.start, split.end))
             except UserError as error:
                 # A fault may pass, so only a second try goes on without the pair.
                 if not (state.failures or isinstance(error, TooEarlyError)):
                     raise
                 errors[pair] = error
         for pair, problem in errors.items():
-            if not found:
+            if not loaded:
                 raise problem
             logger.warning("%s is left out of this training. %s", pair, problem)
-        refuse_huge(sum(len(data.dates) for data in found), len(found[0].names), state.name)
-        return Panel(*found, shared=shared)
+        refuse_huge(sum(len(data.dates) for data in loaded), len(loaded[0].names), state.name)
+        return Panel(*loaded, shared=is_shared)
 
-    def _record(self, agent: Agent | None, panel: Panel, split: Split, now: datetime) -> None:
-        def traded(data: PairData) -> PairData:
-            if not (agent and (since := self._recorder.since(data.spec.pair, agent))):
-                return data
-            # Importance needs rows from before the stretch. The window's own must not change with
-            # them, since a feature may depend on where its history starts.
-            start = since - timedelta(days=self._settings.freqai.train_period_days / 2)
-            if (start := min(start, split.start)) < split.start or now > split.end:
-                data = self._host.load(data.spec, start, now)
-            return data.between(start, now)
+    def _traded_rows(
+        self, data: PairData, agent: Agent | None, split: Split, now: datetime
+    ) -> PairData:
+        """Return a pair's rows on which the importance of the last agent is measured.
 
-        self._recorder.close(agent, panel.each(traded), now)
+        Those are the candles that it traded, and some before them. If the next window lacks any,
+        they are loaded apart from it, since a feature may depend on where its history starts.
+        """
+        since = self._recorder.unmeasured_since(data.spec.pair, agent) if agent else None
+        if not since:
+            return data
+        lead_in = timedelta(days=self._settings.freqai.train_period_days / 2)
+        start = min(since - lead_in, split.start)
+        if start < split.start or now > split.end:
+            data = self._host.load(data.spec, start, now)
+        return data.between(start, now)
+
+
+def _awaits_late_pair(pairs: list[PairState]) -> bool:
+    """Return whether some of a shared agent's pairs may yet decide on the others' last candle.
+
+    They must not do so with an agent that has learnt from that candle.
+    """
+    now = max(pair.now for pair in pairs)
+    first_decided = min(pair.advanced_at for pair in pairs if pair.now == now)
+    patience = min(LATE_PAIRS, pairs[0].spec.candle_seconds / 4)
+    return any(pair.now < now for pair in pairs) and time.time() < first_decided + patience

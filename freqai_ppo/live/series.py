@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.data.gaps import merge_spans
 from freqai_ppo.market.candles import DAY
 
 Span = tuple[float, float]  # Unix times. The second is outside it.
@@ -23,25 +24,27 @@ class RefusedError(Exception):
 
 
 def joined(*parts: NDArray) -> NDArray:
-    """Where two have the same candle, the later part's stands."""
+    """Return the parts as one series. Where two have the same candle, the later part's stands."""
     rows = np.concatenate(parts)[::-1]
     return rows[np.unique(rows[:, 0], return_index=True)[1]]
 
 
 def within(rows: NDArray, start: float, end: float) -> NDArray:
+    """Return the rows from `start` on that lie before `end`."""
     return rows[(rows[:, 0] >= start) & (rows[:, 0] < end)]
 
 
 @dataclass
 class Fetcher:
-    """Fetches one series. For a day, it does not ask again for what the exchange lacks."""
+    """Fetch one series. For a day, it does not ask again for what the exchange lacks."""
 
     page: Callable[[float], NDArray]  # from this time on
     limit: Callable[[], int]  # rows in a page
     step: int  # seconds of one candle
     spacing: int  # the most seconds between rows where none is missing
-    _refused: tuple[float, str] = (-math.inf, "")  # before when, and the exchange's reason
-    _forgets: float = 0  # when, in Unix time
+    _refused_before: float = -math.inf  # Unix time
+    _refusal: str = ""  # the exchange's reason
+    _forgets_at: float = 0  # the Unix time at which `_answered` is emptied
     _answered: list[Span] = field(default_factory=list)  # asked for, whatever came of it
     _outages: set[Span] = field(default_factory=set)  # holes that are the exchange's own
 
@@ -54,7 +57,7 @@ class Fetcher:
             holes = [(start, times[0])] if begins_late else []
             holes += self._holes(times)
             holes.append((times[-1] + self.step, end))
-        return _without([(a, b) for a, b in holes if a < b], self._remembered())
+        return _without(_not_empty(holes), self._remembered())
 
     def served(self, rows: NDArray) -> None:
         """Note that the exchange has given these rows, and has no others between them."""
@@ -69,43 +72,50 @@ class Fetcher:
         shortest = float(self.limit() * self.step)  # seconds of a page whose rows are closest
         size = shortest
         largest = math.inf  # each refusal halves it
-        settled = time.time() - DAY  # a later candle or payment may yet be published
+        final_before = time.time() - DAY  # a later candle or payment may yet be published
         while todo:
             first, last = todo[-1]
             size = min(size, largest)
-            since = max(last - size, next(a for a, b in todo if b > last - size))
+            # One page may fill several holes. It begins with the first that it reaches.
+            earliest = last - size
+            since = max(earliest, next(begin for begin, until in todo if until > earliest))
             try:
                 page = self._page_from(since)
             except RefusedError as error:
                 largest = (last - since) // 2
                 if largest >= max(shortest * PRECISION, self.step):
                     continue
-                self._refused = last, str(error)
-                self._note_answered(-math.inf, min(last, settled))
+                self._refused_before = last
+                self._refusal = str(error)
+                self._note_answered(-math.inf, min(last, final_before))
                 break
             if not len(page) and last - since > shortest:
                 size = shortest  # it may not have looked as far ahead as its later pages did
                 continue
             parts.append(page)
             if len(within(page, since, last)):
-                done = since, self._reach(page[:, 0], last)
+                done = (since, self._reach(page[:, 0], last))
             elif since > first and not any(len(within(part, start, last)) for part in parts):
                 # Either its history begins here, or this is a hole of more than a page.
                 with suppress(RefusedError):
                     parts.append(self._fetched(first))
-                done = since if len(within(parts[-1], first, since)) else first, last
+                is_hole = len(within(parts[-1], first, since)) > 0
+                done = (since, last) if is_hole else (first, last)
             else:
-                done = since, last
+                done = (since, last)
             if len(page) > 1:
                 size = self.limit() * self._usual_gap(page[:, 0])
             todo = _without(todo, [done])
-            self._note_answered(done[0], min(done[1], settled))
+            self._note_answered(done[0], min(done[1], final_before))
         return within(joined(*parts), start, end)
 
     def doubtful(self, rows: NDArray, start: float, end: float) -> list[Span]:
         """Return the holes in this span that are not known to be the exchange's own."""
-        holes = [(a, b) for a, b in self._holes(rows[:, 0]) if start < a and b <= end]
-        return [hole for hole in holes if hole not in self._outages]
+        return [
+            (first, last)
+            for first, last in self._holes(rows[:, 0])
+            if start < first and last <= end and (first, last) not in self._outages
+        ]
 
     def bridged(self, rows: NDArray, start: float, end: float) -> NDArray:
         """Return the rows, after asking across each doubtful hole of this span.
@@ -115,7 +125,8 @@ class Fetcher:
         """
         if self.doubtful(rows, start, end):
             rows = joined(rows, self.completed(rows, start, end + 1))
-        while holes := self.doubtful(rows, start, end):
+        holes = self.doubtful(rows, start, end)
+        while holes:
             first, last = holes[0]
             try:
                 page = self._page_from(first - self.step)
@@ -126,6 +137,7 @@ class Fetcher:
             rows = joined(rows, within(page, start, end))
             if not len(within(page, first, last)):
                 self._outages.add(holes[0])
+            holes = self.doubtful(rows, start, end)
         return rows
 
     def forget_outages(self) -> None:
@@ -133,9 +145,8 @@ class Fetcher:
         self._outages.clear()
 
     def refusal_before(self, first: float) -> str:
-        """The exchange's reason, if a refusal is why rows begin here. A later listing is none."""
-        until, reason = self._refused
-        return reason if first <= until + self.spacing else ""
+        """Return the exchange's reason, if its refusal is why rows begin at this Unix time."""
+        return self._refusal if first <= self._refused_before + self.spacing else ""
 
     def _page_from(self, since: float) -> NDArray:
         """Return a page that begins as near to this time as the exchange has rows.
@@ -148,7 +159,8 @@ class Fetcher:
         if not may_be_cut or page[0, 0] - since < self._usual_gap(page[:, 0]):
             return page
         too_late = since
-        too_early = asked = max(since - self.limit() * self.spacing, 0)
+        too_early = max(since - self.limit() * self.spacing, 0)
+        asked = too_early
         with suppress(RefusedError):
             while too_late - too_early >= self.step:
                 earlier = self._fetched(asked)
@@ -163,6 +175,7 @@ class Fetcher:
         return page
 
     def _fetched(self, since: float) -> NDArray:
+        """Fetch a page, and note that any holes within it are the exchange's own."""
         page = self.page(since)
         self._outages.update(self._holes(page[:, 0]))
         return page
@@ -179,19 +192,18 @@ class Fetcher:
         return list(zip(times[before] + self.step, times[before + 1], strict=True))
 
     def _usual_gap(self, times: NDArray) -> float:
+        """Return the seconds between the closest two of these rows."""
         return max(np.diff(times).min(initial=self.spacing), self.step)
 
     def _note_answered(self, start: float, end: float) -> None:
         if start < end:
-            touching = [s for s in self._remembered() if s[0] <= end and start <= s[1]]
-            edges = [start, end, *(edge for span in touching for edge in span)]
-            apart = [span for span in self._answered if span not in touching]
-            self._answered = [*apart, (min(edges), max(edges))]
+            self._answered = merge_spans([*self._remembered(), (start, end)])
 
     def _remembered(self) -> list[Span]:
-        if time.time() >= self._forgets:
+        """Return the spans that have been asked for. Once a day, all are forgotten."""
+        if time.time() >= self._forgets_at:
             self._answered = []
-            self._forgets = time.time() + DAY
+            self._forgets_at = time.time() + DAY
         return self._answered
 
     def _reach(self, times: NDArray, last: float) -> float:
@@ -200,8 +212,15 @@ class Fetcher:
         return max(last if is_complete else 0, times[-1] + self.step)
 
 
-def _without(spans: Iterable[Span], taken: Iterable[Span]) -> list[Span]:
+def _without(spans: list[Span], taken: Iterable[Span]) -> list[Span]:
+    """Return the parts of the spans that lie outside all that are taken."""
     for start, end in taken:
-        parts = (part for a, b in spans for part in ((a, min(b, start)), (max(a, end), b)))
-        spans = [(a, b) for a, b in parts if a < b]
-    return list(spans)
+        parts = []
+        for first, last in spans:
+            parts += [(first, min(last, start)), (max(first, end), last)]
+        spans = _not_empty(parts)
+    return spans
+
+
+def _not_empty(spans: Iterable[Span]) -> list[Span]:
+    return [(first, last) for first, last in spans if first < last]

@@ -1,15 +1,15 @@
-"""Predicting on each new candle.
+"""A bot's decisions: on each new candle, one call predicts for all pairs.
 
 FreqAI's own path answers its first candle with zeros, so that a restart closes every trade.
 """
 
 import logging
-import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,47 +17,68 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.agent.predictions import (
-    EXPIRED,
-    GATE_COLUMN,
-    Predictions,
-    prediction_columns,
-    with_predictions,
-)
+from freqai_ppo.agent.predictions import EXPIRED, Predictions, may_trade
+from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.keys import RECORD, WHITELIST
 from freqai_ppo.data.gaps import Gap, feeding
-from freqai_ppo.data.pair import MarketSpec, feature_array, pair_data, refuse_huge
+from freqai_ppo.data.pair import MarketSpec, pair_data, refuse_huge
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.live.alerts import Alerts
-from freqai_ppo.live.background import in_thread
-from freqai_ppo.live.decisions import Decisions
+from freqai_ppo.live.background import Background
+from freqai_ppo.live.decisions import PastDecisions
 from freqai_ppo.live.gatekeeper import Gatekeeper
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
-from freqai_ppo.live.narrator import MODEL_EXPIRED, NO_MODEL, Narrator
+from freqai_ppo.live.narrator import MODEL_EXPIRED, NO_MODEL, Choice, Narrator
 from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.live.resuming import drifted_features, resume_agent
 from freqai_ppo.live.scheduler import AgentState, PairState, Scheduler
-from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.market.table import FLAT, SHORT
+from freqai_ppo.market.candles import DAY, seconds_of
+from freqai_ppo.market.table import FLAT
 from freqai_ppo.storage.bot_record import BotRecord
-from freqai_ppo.storage.fingerprint import changes, setup_parts
 from freqai_ppo.storage.prediction_log import PredictionLog
-from freqai_ppo.text import listed, moment
+from freqai_ppo.text import listed
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
 
 PATIENCE = 60  # seconds that a start waits for agents, where trades would else be closed
 
 
-class _Decision(NamedTuple):
-    values: NDArray  # the last candle's prediction
-    agent: Agent | None = None
-    obstacle: str = ""  # what keeps the pair idle
-    chooses_flat: bool = False
-    features: NDArray | None = None  # that the agent has just seen
+@dataclass(eq=False)
+class PairFrame:
+    """A pair's recent candles with their features. The last candle is the one to decide on."""
+
+    pair: str
+    frame: DataFrame
+    gaps: Sequence[Gap] = ()  # in the other series that its features are made from
+
+    @cached_property
+    def times(self) -> NDArray:
+        """(candles,): the Unix time of each candle's open."""
+        return self.frame["date"].to_numpy("datetime64[s]").view(np.int64)
+
+    @property
+    def candle(self) -> datetime:
+        """When the last candle opened."""
+        return datetime.fromtimestamp(int(self.times[-1]), UTC)
+
+
+class Answer(NamedTuple):
+    """What the strategy gets for one pair."""
+
+    predictions: Predictions  # for each candle of its frame
+    kept: DataFrame  # the features that `keep_features` names
+
+
+Answers = dict[str, Answer]  # by pair
 
 
 class Trader:
+    """Decide for a bot's pairs, and hold the parts that train, record and explain.
+
+    Three threads run: the trading loop, `background` for `decide`, and the scheduler's.
+    """
+
     def __init__(
         self,
         loop: WalkForward,
@@ -65,265 +86,303 @@ class Trader:
         stored: Mapping[str, DataFrame],
         frozen: Frozen | None = None,
     ) -> None:
-        """`stored` holds the bot's earlier predictions."""
+        """Open the bot's files. `stored` holds its earlier predictions, by pair."""
         assert loop.store
-        self._loop, self._store, self._host, self._frozen = loop, loop.store, host, frozen
+        self._loop = loop
+        self._store = loop.store
+        self._host = host
+        self._frozen = frozen
         self._levels = loop.settings.training.levels
-        folder = self._store.records_root
-        self._log = PredictionLog(folder, stored, self._levels, self._store.root)
-        record = BotRecord(folder)
-        gated = loop.settings.rl.trade_when == RECORD
+        self._trade_when = loop.settings.rl.trade_when
+        self._step = timedelta(seconds=seconds_of(host.timeframe))
+
+        self._log = PredictionLog(self._store.records_root, stored, self._levels, self._store.root)
+        record = BotRecord(self._store.records_root)
         with suppress(OSError):  # the other copy serves, and the next write will say so
             record.mend()
-        self._recorder = Recorder(record, Decisions(loop, host, self._log, frozen))
-        self._gatekeeper = Gatekeeper(self._recorder, host) if gated else None
-        self._handover = Handover(loop, host, self._recorder, frozen)
-        if record.trials or not gated:
-            self._handover.done.set()
-        self.scheduler = Scheduler(loop, host, self._log, self._recorder, self._handover)
-        self._idle: dict[str, str | None] = {}  # by pair, the reason that was last logged
-        self._mistaken: set[str] = set()
-        self._compared: dict[str, Agent] = {}  # by pair, the agent whose inputs have been checked
-        self._patience = float(PATIENCE)
-        self._alerts = Alerts(host.tell)
         self._store.sweep()
-        self.narrator = Narrator(loop, host, self._agent_of)
+
+        is_gated = self._trade_when == RECORD
+        self._recorder = Recorder(record, PastDecisions(loop, host, self._log, frozen))
+        self._gatekeeper = Gatekeeper(self._recorder, host) if is_gated else None
+        self._handover = Handover(loop, host, self._recorder, frozen)
+        if record.trials or not is_gated:  # it has taken over a backtest, or needs none
+            self._handover.done.set()
+        self.background: Background[Answers] = Background()
+        self.narrator = Narrator(loop, host, self._agent_of, self.background.add_chore)
+        self.scheduler = Scheduler(loop, host, self._log, self._recorder, self._handover)
         self.scheduler.on_new_agent = self.narrator.save_soon
 
-    def answer(
-        self, pair: str, frame: DataFrame, gaps: Sequence[Gap] = ()
-    ) -> tuple[DataFrame, DataFrame]:
-        """A pair's frame with the prediction columns, and the features that it is to keep.
+        self._alerts = Alerts(host.tell)
+        # All by pair
+        self._mistakes: dict[str, UserError] = {}  # that keep it idle
+        self._idle_reasons: dict[str, str] = {}  # as last logged
+        self._checked_agents: dict[str, Agent] = {}  # whose inputs have been compared
+        self._deadlines: dict[str, float] = {}  # of its wait for an agent, in `time.monotonic`
 
-        A user's mistake makes the pair idle. It is raised only if it leaves the bot nothing to do.
+    def decide(self, frames: Sequence[PairFrame]) -> Answers:
+        """Decide on the last candle of each of these pairs, and log and record the decisions.
+
+        A pair is left out of the result, to be asked for again, while its open trade awaits a first
+        agent or if it fails unexpectedly. A user's mistake makes its pair idle, and is raised only
+        if such mistakes leave the bot nothing to do.
         """
-        times = frame["date"].to_numpy("datetime64[s]").view(np.int64)
-        values = np.zeros((1, len(prediction_columns(self._levels))))
-        agent, chooses_flat, features = None, False, None
-        try:
-            names = self._loop.features.names(pair, frame)
-            state = self._state(pair, frame, names, int(times[-1]))
-            values, agent, obstacle, chooses_flat, features = self._decide(
-                state, frame, names, times
-            )
-            stale = [gap for gap in feeding(gaps, pair, names) if gap.covers(times[-1])]
-            if stale and values[0, -1] != 1:
-                obstacle = f"{stale[0].lack}, and {stale[0].reach}."
-            kept = self._loop.features.kept(pair, frame)
-            self._mistaken.discard(pair)
-        except UserError as error:
-            self._mistaken.add(pair)
-            if self._mistaken.issuperset(self._host.whitelist()) and not self._host.has_trades():
-                raise
-            obstacle, kept = str(error), DataFrame()
-        columns = DataFrame(values, columns=prediction_columns(self._levels))
-        self._log.add(pair, times, Predictions.from_frame(columns, self._levels))
-        self._recorder.saw(pair, frame)
-        reason = obstacle or ("the agent chooses flat." if chooses_flat else None)
-        self.narrator.decided(pair, int(times[-1]), features, values, agent, obstacle)
-        if reason != self._idle.get(pair) and reason:
-            level = logging.ERROR if pair in self._mistaken else logging.INFO
-            logger.log(level, "%s is idle: %s", pair, reason)
-        self._idle[pair] = reason
-        self._alert(pair, reason if values[0, -1] != 1 else None)
-        return with_predictions(frame, self._log.at(pair, times), self._levels), kept
+        for pair_frame in frames:
+            self._mistakes.pop(pair_frame.pair, None)
+        self._welcome([each for each in frames if each.pair not in self.scheduler.pairs])
+
+        choices: dict[PairFrame, Choice] = {}
+        for pair_frame in frames:
+            with self._sparing_others(pair_frame.pair):
+                if pair_frame.pair in self.scheduler.pairs and not self._must_wait(pair_frame):
+                    choices[pair_frame] = self._choose(pair_frame)
+            if pair_frame.pair in self._mistakes:
+                mistake = str(self._mistakes[pair_frame.pair])
+                choices[pair_frame] = Choice(Predictions.idle(1, self._levels), obstacle=mistake)
+
+        # Here all pairs' predictions of the candle are at hand, and none is stored or traded yet.
+        self._raise_if_nothing_to_do(frames)
+        answers = {}
+        for pair_frame, choice in choices.items():
+            with self._sparing_others(pair_frame.pair):
+                answers[pair_frame.pair] = self._carry_out(pair_frame, choice)
+        return answers
 
     def interrupt(self) -> None:
-        """Before workers and downloads are ended, so that nothing is decided without them."""
+        """End every wait. Call it before the workers and downloads are ended."""
         self.scheduler.stopping = True
 
     def stop(self) -> None:
+        """End both threads, and store what is not yet stored."""
+        self.background.close()
         self.scheduler.stop()
         self._log.save(rewrite_at=0)
         self.narrator.stop()
 
-    def _agent_of(self, pair: str) -> Agent | None:
-        state = self.scheduler.pairs.get(pair)
-        return state.own.agent if state else None
+    @contextmanager
+    def _sparing_others(self, pair: str) -> Iterator[None]:
+        """Keep an error in one pair's work from costing the other pairs their decisions."""
+        try:
+            yield
+        except UserError as error:
+            self._mistakes[pair] = error.with_traceback(None)  # which would keep frames alive
+        except StoppedError:
+            raise
+        except Exception:
+            logger.exception("%s: its decision failed, and is tried again.", pair)
 
-    def _alert(self, pair: str, trouble: str | None) -> None:
-        """`trouble` is why it has no prediction."""
-        if not trouble:
-            self._alerts.set(pair, None)
-        elif self._host.position(pair) != FLAT:
-            self._alerts.set(pair, f"{pair} has no prediction, so its trade is closed: {trouble}")
-        if state := self.scheduler.pairs.get(pair):
-            self._alerts.set((state.own.name, "overdue"), self.scheduler.overdue(state))
+    def _raise_if_nothing_to_do(self, frames: Sequence[PairFrame]) -> None:
+        """Raise a user's mistake if every listed pair has one, and no trade is open."""
+        mistakes = [self._mistakes[each.pair] for each in frames if each.pair in self._mistakes]
+        if not mistakes or self._host.has_trades():
+            return
+        if all(pair in self._mistakes for pair in self._host.whitelist()):
+            raise mistakes[-1]
 
-    def _state(self, pair: str, frame: DataFrame, names: tuple[str, ...], last: int) -> PairState:
-        state = self.scheduler.pairs.get(pair)
-        spec = state.spec if state else self._host.spec(pair)
-        now = datetime.fromtimestamp(last + spec.candle_seconds, UTC)
-        if state:
-            if state.now != now:
-                state.moved, state.now = time.time(), now
-            return state
-        loop, frame = self._loop, self._loop.features.as_known(pair, frame)
-        days = loop.settings.freqai.train_period_days
-        refuse_huge(days * 86400 // spec.candle_seconds, len(names), pair)
-        pair_data(frame.tail(1), spec, names, 1, None, loop.trainer.reward.columns)  # only numbers
+    def _welcome(self, newcomers: Sequence[PairFrame]) -> None:
+        """Set up the pairs that the bot meets for the first time, and await the handover."""
+        deadline = time.monotonic() + PATIENCE
+        states = {}
+        for newcomer in newcomers:
+            with self._sparing_others(newcomer.pair):
+                states[newcomer.pair] = self._new_state(newcomer)
+        is_start = not self.scheduler.pairs
+        self.scheduler.pairs.update(states)  # all at once, since the scheduler begins on any
+        if is_start and states:
+            self._await_handover(deadline)
+
+        for pair, state in states.items():
+            has_trade = self._host.position(pair) != FLAT
+            if has_trade and not self._is_fresh(state.agent_state.agent, state.now):
+                logger.info("%s has an open trade, so the start waits for its new agent.", pair)
+                self._deadlines[pair] = deadline
+                self.scheduler.wake()
+
+    def _new_state(self, newcomer: PairFrame) -> PairState:
+        """Check a new pair's features, and find the agent and the track record to go on with."""
+        loop = self._loop
+        pair = newcomer.pair
+        names = loop.features.names(pair, newcomer.frame)
+        spec = self._host.spec(pair)
+        frame = loop.features.as_known(pair, newcomer.frame)
+        training_rows = loop.settings.freqai.train_period_days * DAY // spec.candle_seconds
+        refuse_huge(training_rows, len(names), pair)
+        # This raises if a feature, or a column that the reward reads, holds no numbers.
+        pair_data(frame.tail(1), spec, names, 1, None, loop.trainer.reward.columns)
+
         name = WHITELIST if loop.settings.training.shared else pair
-        is_new = name not in self.scheduler.agents
-        state = PairState(
-            spec, now, own := self.scheduler.agents.setdefault(name, AgentState(name))
-        )
+        is_first_of_agent = name not in self.scheduler.agents
+        agent_state = self.scheduler.agents.setdefault(name, AgentState(name))
+        state = PairState(spec, newcomer.candle + self._step, agent_state)
         if self._frozen:
-            own.agent = self._frozen.agent(spec, names, now)
-        elif is_new:
-            self._resume(state, frame, names)
-        known = own.previous or own.agent
-        records = [known.record] if known else self._store.records(name)
+            agent_state.agent = self._frozen.agent(spec, names, state.now)
+        elif is_first_of_agent:
+            resume_agent(state, frame, names, loop, self._host)
+
+        last_agent = agent_state.previous or agent_state.agent
+        records = [last_agent.record] if last_agent else self._store.records(name)
         self._recorder.resume(pair, records[-1] if records else None)
-        self.scheduler.pairs[pair] = state
-        self._wait(self._handover.done)
-        if not self._can_trade(state) and self._host.position(pair) != FLAT:
-            logger.info("%s has an open trade, so the start waits for its new agent.", pair)
-            self._wait(own.settled)
         return state
 
-    def _wait(self, event: threading.Event) -> None:
-        if not event.is_set():
+    def _await_handover(self, deadline: float) -> None:
+        """Wait for the backtest's agents and track record, which all pairs need."""
+        done = self._handover.done
+        if not done.is_set():
             self.scheduler.wake()
-        while self._patience > 0 and not self.scheduler.stopping and not event.wait(0.1):
-            self._patience -= 0.1
+        while not (done.is_set() or self.scheduler.stopping) and time.monotonic() < deadline:
+            done.wait(0.1)
         if self.scheduler.stopping:
             raise StoppedError
 
-    def _resume(self, state: PairState, frame: DataFrame, names: tuple[str, ...]) -> None:
-        loop, spec, own, name = self._loop, state.spec, state.own, state.own.name
-        config, reward = loop.settings.training, loop.trainer.reward
-        if not (agent := self._store.newest_agent(name)):
-            return
-        own.previous = agent
-        if misfit := agent.misfit(spec, names, config.conv_width):
-            logger.info("%s: retraining, since the stored agent does not fit: %s.", name, misfit)
-            return
-        # Pairs that have joined or left the whitelist wait for the next retrain.
-        specs = [
-            self._listed_spec(pair) or replace(spec, pair=pair, costs=costs)
-            for pair, costs in agent.record.pairs.items()
-        ]
-        parts = setup_parts(specs or [spec], names, config, reward, loop.code)
-        changed = changes(agent.record.fingerprint_parts, parts)
-        if edited := self._edited(state, agent, _drifted(agent, spec.pair, frame)):
-            changed = changed or f"the values of {listed(edited)}"
-        elif agent.record.window.end > state.now:
-            changed = changed or "the clock"
+    def _must_wait(self, pair_frame: PairFrame) -> bool:
+        """Return whether a pair's open trade still awaits its first agent, and would be closed."""
+        agent_state = self.scheduler.pairs[pair_frame.pair].agent_state
+        has_patience = time.monotonic() < self._deadlines.get(pair_frame.pair, 0)
+        has_agent = self._is_fresh(agent_state.agent, pair_frame.candle + self._step)
+        if has_patience and not has_agent and not agent_state.has_been_tried:
+            return True
+        self._deadlines.pop(pair_frame.pair, None)
+        return False
+
+    def _choose(self, pair_frame: PairFrame) -> Choice:
+        """Return a pair's prediction on its last candle, and what keeps it from trading."""
+        pair = pair_frame.pair
+        state = self.scheduler.pairs[pair]
+        names = self._loop.features.names(pair, pair_frame.frame)
+        logged = self._log.at(pair, pair_frame.times[-1:])
+        if logged.usable[0]:  # what was decided on this candle before a restart stands
+            choice = Choice(logged, state.agent_state.agent)
+            if choice.agent and set(choice.agent.features).issubset(names):
+                choice.rows = self._last_rows(pair_frame, choice.agent)
         else:
-            own.agent = agent
-        own.stale = bool(changed)
-        if changed:
-            logger.info("%s: retraining, since %s changed.", name, changed)
+            now = pair_frame.candle + self._step
+            gate_open = self._gatekeeper is not None and self._gatekeeper.allows(now)
+            # The agent is read only now, since a retrain may end while the gate waits.
+            choice = self._predict(pair_frame, state.spec, state.agent_state.agent, names)
+            choice.prediction.gate_open[:] = gate_open
+
+        if choice.has_prediction:
+            choice.obstacle = self._prohibition(choice)
         else:
-            logger.info("%s: going on with the agent of %s.", name, moment(agent.record.window.end))
-
-    def _listed_spec(self, pair: str) -> MarketSpec | None:
-        with suppress(UserError):  # that pair's own mistake
-            return self._host.spec(pair) if pair in self._host.whitelist() else None
-        return None
-
-    def _edited(self, state: PairState, agent: Agent, moved: list[str]) -> list[str]:
-        """Of the features that moved, not those that only depend on where their history starts."""
-        if not moved:
-            return []
-        try:
-            window = agent.record.window
-            start = (
-                self._loop.settings.window_start(window.end)
-                if self._loop.settings.training.history_days
-                else window.start
-            )
-            data = in_thread(lambda: self._host.load(state.spec, start, window.end)).result(
-                PATIENCE
-            )
-        except (UserError, OSError):
-            return moved
-        return agent.drifted(state.spec.pair, data.in_order(agent.features).features[-1])
-
-    def _decide(
-        self, state: PairState, frame: DataFrame, names: tuple[str, ...], times: NDArray
-    ) -> _Decision:
-        pair = state.spec.pair
-        values = np.array(self._log.at(pair, times[-1:]))
-        undecided = values[0, -1] != 1  # after a restart, what was decided on this candle stands
-        opened = bool(undecided and self._gatekeeper and self._gatekeeper.allows(state.now))
-        agent = state.own.agent  # only now, since a retrain may end while the gate waits
-        features = None
-        if undecided:
-            values, features, reason = self._predict(state, agent, frame, names, int(times[-1]))
-            values[0, GATE_COLUMN] = opened
-            if reason:
-                return _Decision(values, agent, reason)
-        elif agent and set(agent.features).issubset(names):
-            features = self._loop.features.latest(pair, frame, agent.features, agent.conv_width)
-        decision = _Decision(values, agent, features=features)
-        if self._gatekeeper and not values[0, GATE_COLUMN]:
-            return decision._replace(obstacle="the gate is closed, so it trades on paper only.")
-        rule = self._loop.settings.rl.trade_when
-        if agent and not agent.record.validation.may_trade(rule):
-            verdict = agent.record.validation.verdict.replace("_", " ")
-            reason = f'the verdict ({verdict}) forbids trading, as trade_when is "{rule}".'
-            return decision._replace(obstacle=reason)
-        # The database is slow to ask, and most rows have one answer for every position.
-        flat = values[0, : SHORT + 1] == FLAT
-        stays_flat = flat.all() or (flat.any() and flat[self._host.position(pair)])
-        return decision._replace(chooses_flat=bool(stays_flat))
+            gaps = feeding(pair_frame.gaps, pair, names)
+            gap = next((gap for gap in gaps if gap.covers(pair_frame.times[-1])), None)
+            if gap:
+                choice.obstacle = f"{gap.lack}, and {gap.reach}."
+        return choice
 
     def _predict(
-        self,
-        state: PairState,
-        agent: Agent | None,
-        frame: DataFrame,
-        names: tuple[str, ...],
-        candle: int,
-    ) -> tuple[NDArray, NDArray | None, str | None]:
-        """The prediction, its features, and why there is none."""
-        values = np.zeros((1, len(prediction_columns(self._levels))))
+        self, pair_frame: PairFrame, spec: MarketSpec, agent: Agent | None, names: tuple[str, ...]
+    ) -> Choice:
+        """Ask an agent for its prediction. Where there is none, the obstacle says why."""
+        idle = Predictions.idle(1, self._levels)
         if not agent:
-            return values, None, NO_MODEL
-        if not self._can_trade(state):
-            values[0, -1] = EXPIRED
-            return values, None, MODEL_EXPIRED
-        self._compare(agent, state.spec, frame, names)
-        late = self._host.is_late(state.now)
-        self._recorder.note(state.spec, agent, datetime.fromtimestamp(candle, UTC), late=late)
-        pair, width = state.spec.pair, agent.conv_width
-        features = self._loop.features.latest(pair, frame, agent.features, width)
-        values = np.array(agent.predict(features))
-        if values[0, -1] != 1:
-            missing = [agent.features[c] for c in np.flatnonzero(~np.isfinite(features).all(0))]
-            return values, None, f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
-        return values, features, None
+            return Choice(idle, obstacle=NO_MODEL)
+        if not self._is_fresh(agent, pair_frame.candle + self._step):
+            idle.do_predict[:] = EXPIRED
+            return Choice(idle, agent, obstacle=MODEL_EXPIRED)
+        self._check_inputs(pair_frame, spec, agent, names)
+        rows = self._last_rows(pair_frame, agent)
+        choice = Choice(agent.predict(rows), agent, rows, is_new=True)
+        if not choice.has_prediction:
+            missing = np.array(agent.features)[~np.isfinite(rows).all(axis=0)].tolist()
+            choice.obstacle = f"rows rejected, as {listed(missing, 3)} is NaN or infinite."
+        return choice
 
-    def _can_trade(self, state: PairState) -> bool:
-        hours, agent = self._loop.settings.freqai.expiration_hours, state.own.agent
-        if not agent or not hours or self._frozen:
-            return bool(agent)
-        return state.now - agent.record.window.end <= timedelta(hours=hours)
+    def _prohibition(self, choice: Choice) -> str:
+        """Return why `trade_when` does not let a prediction be traded, or "" if it does."""
+        verdict = choice.prediction.verdict[0]
+        if may_trade(self._trade_when, verdict, choice.prediction.gate_open[0]):
+            return ""
+        if self._gatekeeper:
+            return "the gate is closed, so it trades on paper only."
+        words = VERDICTS[verdict].replace("_", " ")
+        return f'the verdict ({words}) forbids trading, as trade_when is "{self._trade_when}".'
 
-    def _compare(
-        self, agent: Agent, spec: MarketSpec, frame: DataFrame, names: tuple[str, ...]
+    def _carry_out(self, pair_frame: PairFrame, choice: Choice) -> Answer:
+        """Log, record and explain a choice, and return what the strategy is to get."""
+        pair = pair_frame.pair
+        now = pair_frame.candle + self._step
+        state = self.scheduler.pairs.get(pair)
+        if state and choice.agent and choice.is_new:
+            self._recorder.note(state.spec, choice.agent, pair_frame.candle)
+        self._log.add(pair, pair_frame.times, choice.prediction)
+        is_late = choice.is_new and self._host.is_late(now)
+        self._recorder.decided(pair, pair_frame.frame, late=is_late)
+        self.narrator.decided(pair, int(pair_frame.times[-1]), choice)
+        if state:
+            state.advance(now)  # only now may a retrain learn from this candle
+        self._log_idleness(pair, choice)
+        self._alert(pair, choice)
+
+        kept = DataFrame()
+        if pair not in self._mistakes:
+            kept = self._loop.features.kept(pair, pair_frame.frame)
+        return Answer(self._log.at(pair, pair_frame.times), kept)
+
+    def _log_idleness(self, pair: str, choice: Choice) -> None:
+        """Log why a pair is idle, each time that the reason changes."""
+        reason = choice.obstacle
+        if not reason and choice.prediction.table[0, self._host.position(pair)] == FLAT:
+            reason = "the agent chooses flat."
+        if reason and reason != self._idle_reasons.get(pair):
+            level = logging.ERROR if pair in self._mistakes else logging.INFO
+            logger.log(level, "%s is idle: %s", pair, reason)
+        self._idle_reasons[pair] = reason
+
+    def _alert(self, pair: str, choice: Choice) -> None:
+        """Tell the user of a trade that is closed for lack of a prediction, or a stuck retrain."""
+        if choice.has_prediction:
+            self._alerts.clear(pair)
+        elif self._host.position(pair) != FLAT:
+            text = f"{pair} has no prediction, so its trade is closed: {choice.obstacle}"
+            self._alerts.report(pair, text)
+
+        state = self.scheduler.pairs.get(pair)
+        if state:
+            trouble = (state.agent_state.name, "overdue")
+            warning = self.scheduler.overdue_warning(state)
+            if warning:
+                self._alerts.report(trouble, warning)
+            else:
+                self._alerts.clear(trouble)
+
+    def _check_inputs(
+        self, pair_frame: PairFrame, spec: MarketSpec, agent: Agent, names: tuple[str, ...]
     ) -> None:
-        """Warn, once for each agent, if the bot's inputs are not those that it was trained on."""
-        pair = spec.pair
-        if self._compared.get(pair) is not agent:
-            if misfit := agent.misfit(spec, names, agent.conv_width):
-                raise UserError(f"the agent cannot trade it: {misfit}.")
-            self._compared[pair] = agent
-            if moved := _drifted(agent, pair, self._loop.features.as_known(pair, frame)):
-                logger.warning(
-                    "%s: the bot has other values of %s than the training had, on the same candle. "
-                    "Such a feature depends on where the history starts, or on later candles.",
-                    pair,
-                    listed(moved),
-                )
+        """Check, once for each agent, that the bot's inputs are those that it was trained on."""
+        pair = pair_frame.pair
+        if self._checked_agents.get(pair) is agent:
+            return
+        misfit = agent.misfit(spec, names, agent.conv_width)
+        if misfit:
+            raise UserError(f"the agent cannot trade it: {misfit}.")
+        self._checked_agents[pair] = agent
+        frame = self._loop.features.as_known(pair, pair_frame.frame)
+        drifted = drifted_features(agent, pair, frame)
+        if drifted:
+            logger.warning(
+                "%s: the bot has other values of %s than the training had, on the same candle. "
+                "Such a feature depends on where the history starts, or on later candles.",
+                pair,
+                listed(drifted),
+            )
 
+    def _last_rows(self, pair_frame: PairFrame, agent: Agent) -> NDArray:
+        """Return what an agent sees of the last candle: (conv_width, features)."""
+        return self._loop.features.latest(
+            pair_frame.pair, pair_frame.frame, agent.features, agent.conv_width
+        )
 
-def _drifted(agent: Agent, pair: str, frame: DataFrame) -> list[str]:
-    """The features whose values on the window's last candle are not those of the training."""
-    candle = timedelta(seconds=seconds_of(agent.record.timeframe))
-    row = int((frame["date"] < agent.record.window.end).sum()) - 1
-    # Early in the frame, indicators are still warming up.
-    if row < len(frame) // 2 or frame["date"].iat[-1] < agent.record.window.end - candle:
-        return []
-    return agent.drifted(pair, feature_array(frame.iloc[row : row + 1], agent.features, 1)[0])
+    def _is_fresh(self, agent: Agent | None, now: datetime) -> bool:
+        """Return whether there is an agent, and it has not expired by this time."""
+        if not agent:
+            return False
+        hours = self._loop.settings.freqai.expiration_hours
+        if self._frozen or not hours:
+            return True
+        return now - agent.record.window.end <= timedelta(hours=hours)
+
+    def _agent_of(self, pair: str) -> Agent | None:
+        """Return the agent that will make a pair's next decision."""
+        state = self.scheduler.pairs.get(pair)
+        return state.agent_state.agent if state else None

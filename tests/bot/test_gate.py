@@ -30,11 +30,11 @@ def test_it_opens_and_closes_on_the_backtests_candles_across_a_restart(user):
     log = "".join(run_bot(user, hours, extremes=True) for hours in (range(1, 70), range(70, 150)))
     assert log.count("INFO - The track record continues the backtest's") == 1
     assert "ERROR" not in log
-    own = json.loads(user.ours("report", "--bot", "--format", "json"))
+    bots = json.loads(user.ours("report", "--bot", "--format", "json"))
 
     whole = user.backtest(*changes, timerange="20240305-20240318", **settings)
     opened, closed = json.loads(user.ours("report", "--format", "json"))["gate"]["changes"]
-    assert own["gate"]["changes"] == [opened, closed]
+    assert bots["gate"]["changes"] == [opened, closed]
     assert opened["date"] > "2024-03-10T01"
     for word in ("OPENED", "CLOSED"):
         said = [text[text.index(f"The gate {word}") :][:50] for text in (log, whole)]
@@ -42,9 +42,10 @@ def test_it_opens_and_closes_on_the_backtests_candles_across_a_restart(user):
     stored = stored_predictions(user).set_index("date_pred")["&-gate"]
     assert stored.tolist() == user.frame().set_index("date")["&-gate"][stored.index].tolist()
 
-    traded, booked = bot_trades(user), user.trades().sort_values(["open_date", "pair"])
+    traded = bot_trades(user)
+    booked = user.trades().sort_values(["open_date", "pair"])
     assert traded[COLUMNS].to_numpy().tolist() == booked[COLUMNS].to_numpy().tolist()
     assert traded["close_date"].max() == pd.Timestamp(closed["date"])
     assert traded["exit_reason"].iat[-1] == "gate"
-    assert own["trades"] == len(traded)
-    assert own["profit_abs"] == pytest.approx(traded["close_profit_abs"].sum(), abs=0.02)
+    assert bots["trades"] == len(traded)
+    assert bots["profit_abs"] == pytest.approx(traded["close_profit_abs"].sum(), abs=0.02)

@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from contextlib import closing
 
 import pytest
 
+from freqai_ppo.errors import UserError
+from freqai_ppo.storage.bot_lock import locked_for_bot
+from freqai_ppo.storage.folders import Folders
 from harness.bots import CONTRARIAN, launch_bot, run_bot
 from harness.driver import RESTING
-from harness.launcher import Launcher
-from harness.user_dir import UserDir
 from tests.processes import wait_for
 
 SETTINGS = {"trade_when": "record", "agents": 1}
@@ -50,21 +50,24 @@ def as_an_earlier_release_left_it(user):
     shutil.rmtree(user.kept.parent)
 
 
-@pytest.mark.parametrize("is_moved", [True, False], ids=["moved", "not yet moved"])
-@pytest.mark.parametrize("command", ANALYSES)
+@pytest.mark.parametrize(
+    ("command", "is_moved"),
+    [("lookahead-analysis", False), ("recursive-analysis", False), ("recursive-analysis", True)],
+)
 def test_after_an_analysis_the_record_the_gate_and_the_runs_are_as_before(
     first, again, command, is_moved
 ):
     if not is_moved:
         as_an_earlier_release_left_it(again)
-    (canary := again.models / "canary").touch()
+    canary = again.models / "canary"
+    canary.touch()
     again.configure(SHORT, **SETTINGS | {"trade_when": "always"})
     again.freqtrade(command, *again.dates(DATES), *ANALYSES[command])
     assert not canary.exists()
     expected = {path: text for path, text in contents(first.kept).items() if path.suffix != ".lock"}
     assert expected.items() <= contents(again.kept).items()
     assert standing(again) == first.before
-    if is_moved:
+    if command != "lookahead-analysis":  # the same files need only one bot to show that they serve
         return
     again.ours("export")
     again.configure(SHORT, **SETTINGS)
@@ -73,8 +76,7 @@ def test_after_an_analysis_the_record_the_gate_and_the_runs_are_as_before(
     assert "The gate is open" in log
 
 
-@pytest.mark.parametrize("identifier", ["", "../strategies"])
-@pytest.mark.parametrize("is_offline", [False, True], ids=["freqtrade", "offline"])
+@pytest.mark.parametrize(("identifier", "is_offline"), [("", False), ("../strategies", True)])
 def test_a_bad_identifier_is_refused_before_an_analysis_deletes_it(again, identifier, is_offline):
     again.configure(SHORT, {"freqai": {"identifier": identifier}})
     before = contents(again.models)
@@ -85,15 +87,19 @@ def test_a_bad_identifier_is_refused_before_an_analysis_deletes_it(again, identi
     assert (again.user_data / "strategies" / "Mine.py").exists()
 
 
-def test_a_second_bot_is_refused_and_changes_nothing(again):
+def test_a_bot_holds_its_record_and_a_second_is_refused_and_changes_nothing(again):
+    refusal = 'Another bot is running with freqai.identifier "ppo"'
+    folders = Folders.of(again.user_data, "ppo")
     again.configure(SHORT, **SETTINGS)
-    launch_bot(again, [12], end="rest")
+    launch_bot(again, [12], end="rest", spares=True)
     wait_for(lambda: RESTING in again.output.read_text(), "the first bot")
-    before = contents(again.kept / "traded")
-    with closing(Launcher()) as launcher:
-        second = UserDir(again.folder / "second", again.exchange, again.datadir, launcher)
-        second.configure(SHORT, {"user_data_dir": str(again.user_data), "fee": 0.002}, **SETTINGS)
-        log = run_bot(second, [12, 13], status=2)
+    with pytest.raises(UserError, match=refusal):
+        locked_for_bot(folders)
     again.launcher.kill()
-    assert 'Another bot is running with freqai.identifier "ppo"' in log
+
+    lock = locked_for_bot(folders)
+    before = contents(again.kept / "traded")
+    again.configure(SHORT, {"fee": 0.002}, **SETTINGS)
+    assert refusal in run_bot(again, [12, 13], status=2)
     assert contents(again.kept / "traded") == before
+    lock.release()

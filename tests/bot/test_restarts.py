@@ -23,6 +23,8 @@ from harness.driver import RESTING
 from harness.user_dir import BTC, generate
 from tests.processes import wait_for, wait_until_gone
 
+TRAINED = "Feature importance"  # once for each training
+DAMAGED = "is damaged"
 OWN = {"freqaimodel": "Own", "freqai": {"live_retrain_hours": 8}}
 SIGNALS = pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, STOPPED), (signal.SIGKILL, -9)], ids=["term", "kill"]
@@ -40,7 +42,7 @@ def first(tmp_path_factory, new_user):
     """A bot was killed at 10:00, after a retrain and a candle, with a trade open since 07:00."""
     user = new_user(tmp_path_factory.mktemp("left"))
     prepare(user)
-    launch_bot(user, range(11), end="rest")
+    launch_bot(user, range(11), end="rest", spares=True)
     wait_for(lambda: RESTING in user.output.read_text(), "the bot's candles")
     user.launcher.kill()
     assert hours_of(bot_trades(user)) == [(7, None)]
@@ -49,7 +51,8 @@ def first(tmp_path_factory, new_user):
 
 
 def assert_carried_on(user):
-    trades, stored = bot_trades(user), stored_predictions(user)
+    trades = bot_trades(user)
+    stored = stored_predictions(user)
     assert (hours_of(trades), trades["exit_reason"][0]) == ([(7, 19)], "agent_flat")
     assert (stored["date_pred"].diff()[1:] == HOUR).all()
 
@@ -57,9 +60,9 @@ def assert_carried_on(user):
 def test_after_a_kill_and_a_move_the_trade_runs_on_without_a_needless_retrain(again):
     log = run_bot(again, [10, 11, 13, 14, 15])
     assert "going on with the agent of 2024-03-10 08:00" in log
-    assert "Feature importance" not in log
+    assert TRAINED not in log
     assert max(map(float, re.findall(r"Page of .* from (\S+) days", log)), default=0) < 2
-    assert run_bot(again, range(16, 21)).count("Feature importance") == 1
+    assert run_bot(again, range(16, 21)).count(TRAINED) == 1
     assert_carried_on(again)
 
 
@@ -75,7 +78,7 @@ def test_a_signal_during_training_leaves_no_worker_and_costs_no_trade(again, num
     assert wait_until_gone(workers) == []
 
     again.configure(OWN, agents=1)
-    assert run_bot(again, range(12, 21)).count("Feature importance") == 1
+    assert run_bot(again, range(12, 21)).count(TRAINED) == 1
     assert_carried_on(again)
 
 
@@ -85,7 +88,7 @@ def test_a_download_that_hangs_holds_up_no_stop_no_reload_and_no_end(again):
     reload = {13: [["reload_config"]]}
     log = run_bot(again, range(11, 16), patient=False, extremes=True, commands=reload, **hanging)
     assert log.count("retraining, since") == 2
-    assert "Feature importance" not in log
+    assert TRAINED not in log
     assert not re.search("ERROR|Traceback", log)
     stopped = bot_trades(again).query("exit_reason == 'stop_loss'")
     assert max(closed for _, closed in hours_of(stopped)) >= 14
@@ -95,7 +98,7 @@ def test_a_download_that_hangs_holds_up_no_stop_no_reload_and_no_end(again):
 def test_a_signal_during_saving_leaves_the_last_agent_whole(again, number, status):
     run_bot(again, [15, 16], status, die=["best_model.zip", number])
     log = run_bot(again, range(17, 21))
-    assert "damaged" not in log
+    assert DAMAGED not in log
     assert_carried_on(again)
     assert list(again.user_data.rglob("*.partial")) == []
 
@@ -115,7 +118,7 @@ def test_cut_files_are_repaired_or_retrained_and_strand_no_trade(again, share):
         os.truncate(path, int(share * path.stat().st_size))
     log = run_bot(again, range(11, 21))
     for name in ("best_model.zip", "pair_dictionary.json", "historic_predictions.pkl"):
-        assert f"{name} is damaged" in log
+        assert f"{name} {DAMAGED}" in log
     assert_carried_on(again)
     assert len(stored_predictions(again)) == (21 if share else 10)
 
@@ -141,7 +144,7 @@ def test_continual_learning_starts_afresh_when_the_features_differ(again):
     again.configure(OWN, {"freqai": {"continual_learning": True}}, agents=1)
     log = run_bot(again, range(11, 21))
     assert log.count("afresh, not from its last agent: it has not seen the features %-new.") == 1
-    assert log.count("Feature importance") == 2
+    assert log.count(TRAINED) == 2
     assert_carried_on(again)
 
 

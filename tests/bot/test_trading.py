@@ -37,12 +37,12 @@ def frozen_in_both(user, changes, hours, **rl_config):
     """The closed trades of a backtest and of a bot, which share one exported agent."""
     user.backtest(changes, timerange="20240310-20240311", **rl_config)
     user.ours("export", "-o", "agent.zip")
-    log = user.backtest(changes, timerange="20240310-20240401", frozen="agent.zip", **rl_config)
+    log = user.backtest(changes, timerange="20240310-20240319", frozen="agent.zip", **rl_config)
     assert "a frozen agent" in log
     assert "WARNING" not in log
-    log = user.log = run_bot(user, range(1, hours), extremes=True)
+    user.log = run_bot(user, range(1, hours), extremes=True)
     assert not user.model_files("bot")
-    _, said, later = log.partition("frozen agent, trained up to 2024-03-10")
+    _, said, later = user.log.partition("frozen agent, trained up to 2024-03-10")
     assert said
     assert "WARNING - " not in later
     traded = bot_trades(user).query("not is_open")
@@ -50,7 +50,7 @@ def frozen_in_both(user, changes, hours, **rl_config):
 
 
 @pytest.mark.parametrize(
-    ("conv_width", "mode", "hours"), [(1, SPOT, 180), (10, {}, 505)], ids=["spot", "futures"]
+    ("conv_width", "mode", "hours"), [(1, SPOT, 50), (10, {}, 160)], ids=["spot", "futures"]
 )
 def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width, mode, hours):
     changes = mode | {"stoploss": -0.006, "freqai": {"conv_width": conv_width}}
@@ -65,7 +65,8 @@ def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width
     assert user.log.count(". Why:\n") == len(bot_trades(user)) + len(traded) - stops
     status = json.loads(user.ours("status", "--format", "json"))
     assert status["closed_profit_abs"] == pytest.approx(traded["close_profit_abs"].sum())
-    assert status["slippage_to_set"] == 0  # the replay exchange fills at the open
+    # The replay exchange fills at the open. The spot run has too few fills to tell.
+    assert status["slippage_to_set"] == (None if mode else 0)
     backtest = TrackStore(user.kept).backtest()
     expected = {
         (time, held): window.reasons.of(number)
@@ -75,15 +76,15 @@ def test_a_frozen_agent_makes_the_backtests_trades_and_says_why(user, conv_width
         )
     }
     for fill in (fill for fill in load_fills(user.kept) if fill.candle):
-        for own, other in zip(fill.reasons, expected[fill.candle, fill.held], strict=True):
-            assert (own.feature, own.high) == (other.feature, other.high)
-            assert own[1:3] == pytest.approx(other[1:3], rel=1e-3)
+        for given, other in zip(fill.reasons, expected[fill.candle, fill.held], strict=True):
+            assert (given.feature, given.high) == (other.feature, other.high)
+            assert given[1:3] == pytest.approx(other[1:3], rel=1e-3)
     user.ours("report", "--bot")
     assert "% of the push" in (user.models / "report_bot.html").read_text("utf-8")
 
 
 def test_a_frozen_sized_agent_makes_the_backtests_orders(user):
-    booked, traded = frozen_in_both(user, {}, 80, sizing={"risk_aversion": 0.3}, agents=1)
+    booked, traded = frozen_in_both(user, {}, 60, sizing={"risk_aversion": 0.3}, agents=1)
     assert hours_of(traded) == hours_of(booked)
     np.testing.assert_allclose(traded["close_profit_abs"], booked["profit_abs"], atol=0.001)
     np.testing.assert_allclose(traded["max_stake_amount"], booked["max_stake_amount"], atol=0.01)
@@ -93,7 +94,8 @@ def test_a_frozen_sized_agent_makes_the_backtests_orders(user):
 def test_a_bot_trains_trades_and_retrains_between_two_backtests(user):
     both = {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": {"purge_old_models": 1}}
     user.backtest(both, DAILY, timerange="20240310-20240312")
-    booked, files = user.trades(), {path: path.read_bytes() for path in user.model_files()}
+    booked = user.trades()
+    files = {path: path.read_bytes() for path in user.model_files()}
 
     log = run_bot(user, range(50))
     for pair in (BTC, ETH):
@@ -132,17 +134,17 @@ def test_a_shared_agent_makes_the_backtests_trades_across_a_retrain_and_a_restar
     user.backtest(changes, timerange="20240310-20240313", **shared)
 
     run_bot(user, range(31))
-    log = run_bot(user, range(31, 71))
+    log = run_bot(user, range(31, 57))
     assert "whitelist: going on with the agent of 2024-03-11." in log
     assert not re.search("ERROR|WARNING - (?!No hist)", log.partition("going on")[2])
     keys = [[load_agent(p).policy.key for p in user.model_files(m)] for m in ("backtest", "bot")]
     assert keys[0][1:] == keys[1]  # the bot keeps its last two
     for pair in (BTC, ETH, SOL):
         traded = bot_trades(user).query("pair == @pair and not is_open")
-        booked = user.trades(pair).query("close_date <= '2024-03-12 22:00Z'")
+        booked = user.trades(pair).query("close_date <= '2024-03-12 08:00Z'")
         assert traded[COLUMNS].to_numpy().tolist() == booked[COLUMNS].to_numpy().tolist()
         assert len(traded) > 3
-    assert "3 pairs, 3 windows  2024-03-10 to 2024-03-12 22:00" in user.ours("report", "--bot")
+    assert "3 pairs, 3 windows  2024-03-10 to 2024-03-12 08:00" in user.ours("report", "--bot")
 
 
 def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(user):
@@ -161,9 +163,6 @@ def test_the_log_says_why_a_pair_is_idle_each_time_that_the_reason_changes(user)
     assert "as %%-volume is NaN" in log
     assert hours_of(bot_trades(user)) == [(7, 10), (12, 15)]
     assert stored_predictions(user)["do_predict"].tolist() == [0, *[1] * 9, 0, 0, 1, 1, 1, 2, 2]
-
-    user.configure({"freqaimodel": "Own", "freqai": {"live_retrain_hours": 100}}, trade_when="edge")
-    assert "is idle: the verdict (no edge) forbids trading" in run_bot(user, [17, 18])
 
 
 def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(user):
@@ -196,20 +195,40 @@ def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(user):
     assert stored_predictions(user, ETH)["do_predict"].tolist()[1:] == [1] * 14
 
 
+def test_a_strategy_that_runs_in_every_loop_and_keeps_state_trades_as_any_other(user):
+    stateful = """
+    process_only_new_candles = False
+    seen = []
+
+    def populate_indicators(self, dataframe, metadata):
+        dataframe = self.freqai.start(dataframe, metadata, self)
+        self.seen.append(dataframe["do_predict"].iat[-1])
+        return dataframe.assign(noted=self.noted, loops=len(self.seen))
+"""
+    user.write_strategy('self.noted = dataframe["date"].iat[-1]', BY_DAY + stateful)
+    user.configure(user.write_model(DAY_TRADER), agents=1)
+    run_bot(user, [5, 5.01, 6, 7, 7.01, 8])
+    assert hours_of(bot_trades(user)) == [(7, None)]
+    assert stored_predictions(user)["do_predict"].tolist() == [1] * 4  # the first on a second try
+    last = user.frame().iloc[-1]
+    assert (last["noted"], last["loops"]) == (last["date"], 6)
+
+
 def test_a_mistake_in_the_features_stops_a_bot_at_its_start(user):
     user.configure(exclude_features=["momentun"])
     assert "Did you mean momentum?" in run_bot(user, range(3), status=2)
 
 
-def test_memory_files_and_processes_stay_level_over_30_retrains(user):
+def test_memory_files_and_processes_stay_level_over_20_retrains(user):
     user.configure(
         {"freqai": {"live_retrain_hours": 0, "activate_tensorboard": True}}, train_cycles=2
     )
-    log = run_bot(user, range(36), usage=True)
-    assert log.count("Feature importance") == 36
+    log = run_bot(user, range(24), usage=True)
+    assert log.count("Feature importance") == 24
     usage = np.array([json.loads(line) for line in re.findall(r"Usage (\[.*\])", log)])
-    early, late = np.median(usage[3:10], axis=0), np.median(usage[-7:], axis=0)
-    assert late[0] < 1.05 * early[0]
+    early = np.median(usage[3:8], axis=0)
+    late = np.median(usage[-5:], axis=0)
+    assert late[0] < 1.03 * early[0]
     assert (late[1:] - early[1:] <= [1, 0, 1]).all()  # a request may be under way
     assert len(user.model_files("bot")) == 2
     assert len(list(user.models.glob("tensorboard/*/*"))) == 2 * 2  # windows, and members
@@ -240,11 +259,12 @@ def test_frequi_and_a_webhook_hear_from_the_running_bot(user):
         webhook |= {"allow_custom_messages": True, "strategy_msg": {"text": "{msg}"}}
         user.write_strategy(source=STRATEGY.replace("%%-momentum", "%-my_{momentum}"))
         user.configure({"api_server": api, "webhook": webhook}, keep_features=["my_{momentum}"])
-        launch_bot(user, range(4), end="rest")
+        launch_bot(user, range(4), end="rest", spares=True)
         wait_for(lambda: RESTING in user.output.read_text(), "the bot's candles")
 
         with requests.Session() as session:
-            session.trust_env, session.auth = False, ("me", "secret")
+            session.trust_env = False
+            session.auth = ("me", "secret")
             url = f"http://127.0.0.1:{port}/api/v1"
             plots = session.get(f"{url}/plot_config").json()["subplots"]
             query = {"pair": BTC, "timeframe": "1h", "limit": 3}

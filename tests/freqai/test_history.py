@@ -49,7 +49,8 @@ class Wire:
     def fetch(self, api, url, method="GET", headers=None, body=None):
         query = dict(parse_qsl(urlsplit(url).query))
         self.asked.append(url)
-        if fault := self.fault(query):
+        fault = self.fault(query)
+        if fault:
             api.handle_errors(200, "", url, method, {}, json.dumps(fault), fault, {}, None)
         if api.id == "bybit":
             start = int(query.get("start", 1000 * (NOW - DAY)))

@@ -3,7 +3,7 @@ import pytest
 from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import ACTIONS, Predictions, may_trade
-from freqai_ppo.market.table import settle, settle_sized
+from freqai_ppo.market.table import settle
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_predictions_come_back_from_their_columns(levels):
     positions = 2 * max(levels, 1) + 1
     table = rng.integers(positions, size=(200, positions))
     predictions = Predictions.of(
-        settle_sized(table) if levels else settle(table),
+        settle(table, levels),
         levels,
         confidence=rng.random(200),
         verdict=2,

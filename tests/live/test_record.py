@@ -38,7 +38,8 @@ def test_it_is_current_to_the_last_candle(bot, tmp_path):
         running.run([now])
         assert held(tmp_path) == (SWINGING * 5)[:now]
     opens = running.candles["open"][FIRST + 1 : FIRST + 29 : 3].to_numpy()
-    growth, sides = opens[1:] / opens[:-1], (-1) ** np.arange(9)
+    growth = opens[1:] / opens[:-1]
+    sides = (-1) ** np.arange(9)
     profits = performance(track(tmp_path)).account.trades["profit"][:-1]
     np.testing.assert_allclose(profits, 100 * (sides * (growth - 1) - 0.001 * (1 + growth)))
 
@@ -94,8 +95,9 @@ def test_the_candle_on_which_a_start_waits_for_its_agent_is_recorded_as_it_was_d
     assert held(tmp_path)[7] == 1
 
 
-def test_each_stretch_keeps_the_costs_and_the_permission_that_held(bot, tmp_path):
+def test_each_candle_keeps_the_costs_and_the_permission_that_held(bot, tmp_path, caplog):
     bot(trade_when="edge").run(range(7))  # no edge, so it never trades
+    assert "is idle: the verdict (no edge) forbids trading" in caplog.text
     bot().run(range(7, 10))
     bot(fee=0.002).run(range(10, 12))
     assert recorded(tmp_path) == [
@@ -162,8 +164,8 @@ def test_a_pair_that_leaves_keeps_its_losses_even_if_the_exchange_has_dropped_it
 
     running.prices = prices
     running.run(range(8, 40))
-    own = [w for w in BotRecord(tmp_path).settled().windows if w.record.pair == A]
-    assert [w.table[:, 0].tolist() for w in own] == [[*SWINGING, 1]]
+    left = [w for w in BotRecord(tmp_path).settled().windows if w.record.pair == A]
+    assert [w.table[:, 0].tolist() for w in left] == [[*SWINGING, 1]]
 
 
 def test_one_agents_windows_share_its_record_in_memory_and_equal_their_files(bot, tmp_path):

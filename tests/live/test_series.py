@@ -5,11 +5,14 @@ import pytest
 import time_machine
 
 from freqai_ppo.live.series import Fetcher, RefusedError, joined, within
-from freqai_ppo.replay.faults import Conduct, RefusedRangeError
+from freqai_ppo.replay.faults import RefusedRangeError
 from freqai_ppo.replay.limits import LIMITS, Limits
 from freqai_ppo.storage.candle_log import CandleLog
+from harness.faults import Outages
 
-HOUR, DAY, NOW = 3600, 86400, 1_800_000_000 // 86400 * 86400
+HOUR = 3600
+DAY = 86400
+NOW = 1_800_000_000 // DAY * DAY
 ALL = np.column_stack([NOW - HOUR * np.arange(12_000, 0, -1), np.arange(12_000)]).astype(float)
 
 
@@ -23,8 +26,12 @@ class Exchange:
     """`windowed`: as on OKX, a page never reaches past its own dates."""
 
     def __init__(self, rows=ALL, limit=500, spacing=HOUR, windowed=False, **conduct):
-        self.rows, self.conduct, self.asked = rows, Conduct(**conduct), []
-        self.limit, self.seconds, self.windowed = limit, HOUR * (spacing == HOUR), windowed
+        self.rows = rows
+        self.conduct = Outages(**conduct)
+        self.asked = []
+        self.limit = limit
+        self.seconds = HOUR if spacing == HOUR else 0
+        self.windowed = windowed
         self.fetcher = Fetcher(self.page, lambda: limit, HOUR, spacing)
 
     def page(self, since):
@@ -48,7 +55,8 @@ def test_only_the_missing_pages_are_asked_for_and_only_once(clock):
     np.testing.assert_array_equal(exchange.fetch(held, ALL[0, 0]), ALL)
     assert exchange.asked == ALL[[11_990, 5000, 0], 0].tolist()
 
-    exchange = Exchange(held := np.delete(ALL, np.r_[5000:5010], axis=0))
+    held = np.delete(ALL, np.r_[5000:5010], axis=0)
+    exchange = Exchange(held)
     for _ in range(2):
         np.testing.assert_array_equal(exchange.fetch(held), held)
     assert len(exchange.asked) == 3  # the outage, the page before the first, and the very first
@@ -82,23 +90,24 @@ def test_an_outage_of_many_pages_is_not_taken_for_the_listing():
 def test_each_exchange_gives_what_the_table_says_and_nothing_is_made_up(name):
     limits = LIMITS[name]
     candles = Exchange(limit=limits.page, limits=limits)
-    found, reach = candles.fetch(), limits.candles or len(ALL)
-    np.testing.assert_array_equal(found, ALL[-len(found) :])
-    assert reach - limits.refuses * limits.page / 16 <= len(found) <= reach
-    assert bool(candles.fetcher.refusal_before(found[0, 0])) == limits.refuses
+    rows = candles.fetch()
+    reach = limits.candles or len(ALL)
+    np.testing.assert_array_equal(rows, ALL[-len(rows) :])
+    assert reach - limits.refuses * limits.page / 16 <= len(rows) <= reach
+    assert bool(candles.fetcher.refusal_before(rows[0, 0])) == limits.refuses
 
     funding = Exchange(ALL[::8], limits.funding_page, 8 * HOUR, limits=limits)
-    found = funding.fetch()
-    np.testing.assert_array_equal(found, ALL[::8][-len(found) :])
-    assert len(found) == pytest.approx(3 * (limits.funding_days or 500), abs=1)
+    rows = funding.fetch()
+    np.testing.assert_array_equal(rows, ALL[::8][-len(rows) :])
+    assert len(rows) == pytest.approx(3 * (limits.funding_days or 500), abs=1)
 
 
 def test_a_refused_range_ends_the_download_and_keeps_what_is_held():
     exchange = Exchange(refused=[ALL[[3000, 9000], 0]])
-    found = exchange.fetch(ALL[:1000])
-    np.testing.assert_array_equal(found, np.delete(ALL, np.r_[1000:9000], axis=0))
+    rows = exchange.fetch(ALL[:1000])
+    np.testing.assert_array_equal(rows, np.delete(ALL, np.r_[1000:9000], axis=0))
     asked = len(exchange.asked)
-    exchange.fetch(found)
+    exchange.fetch(rows)
     assert len(exchange.asked) == asked
 
 

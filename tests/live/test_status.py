@@ -25,7 +25,8 @@ def status(capsys, home, now, *arguments):
 
 
 def fill_at(now, kind="entry", side=1, worse=0.0, price=100.0, **others):
-    buys, time = (side == 1) == (kind == "entry"), int(hour(FIRST + now).timestamp())
+    buys = (side == 1) == (kind == "entry")
+    time = int(hour(FIRST + now).timestamp())
     price *= 1 + worse * (1 if buys else -1)
     return Fill(A, f"{now}{kind}", time + 5, side, buys, price, kind, "tag", **others)
 
@@ -34,7 +35,8 @@ def test_status_answers_from_the_first_candle_and_finds_a_rehearsal(
     tmp_path, pool, capsys, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)  # away from any config
-    bot = Bot(folder := tmp_path / "replay" / "binance_7" / "ppo-records" / "ppo", pool)
+    folder = tmp_path / "replay" / "binance_7" / "ppo-records" / "ppo"
+    bot = Bot(folder, pool)
     del bot.trader.narrator.save_soon  # the stand-in's, which saves nothing
     assert "It is starting" in status(capsys, tmp_path, 0)
     assert main(["status", "--userdir", str(tmp_path / "other")]) == 2
@@ -61,7 +63,8 @@ def test_status_answers_from_the_first_candle_and_finds_a_rehearsal(
 
 
 def test_each_order_is_logged_once_with_its_reasons_or_its_other_cause(tmp_path, pool, caplog):
-    bot, narrator = (bot := Bot(tmp_path, pool)), bot.trader.narrator
+    bot = Bot(tmp_path, pool)
+    narrator = bot.trader.narrator
     caplog.set_level(logging.INFO)
     bot.run(range(2))  # the agent is long
     for _ in range(2):
@@ -106,15 +109,16 @@ def test_an_exit_that_the_gate_forces_is_not_put_down_to_features(tmp_path, pool
 
 def test_fills_give_the_slippage_that_they_had_on_either_side():
     track = track_of(*random_market(0), pair=A)
-    opens, times = track.windows[1].prices.opens, track.windows[1].times
+    opens = track.windows[1].prices.opens
+    times = track.windows[1].times
     fills = [
         fill_at(0, kind, 1 + n % 2, 0.0004 + 0.0001 * (-1) ** n, opens[n + 1], candle=int(times[n]))
         for n in range(12)
         for kind in ("entry", "exit")
     ]
-    found = slippage_of([*fills, fill_at(0, worse=0.1)], track)
-    assert (found.orders, found.mean) == (24, pytest.approx(0.0004))
-    assert found.margin == pytest.approx(2.2 * 0.0001 / np.sqrt(12), rel=0.02)  # of 12 draws
+    measured = slippage_of([*fills, fill_at(0, worse=0.1)], track)
+    assert (measured.orders, measured.mean) == (24, pytest.approx(0.0004))
+    assert measured.margin == pytest.approx(2.2 * 0.0001 / np.sqrt(12), rel=0.02)  # of 12 draws
     assert slippage_of(fills[:18], track).margin is None
 
 

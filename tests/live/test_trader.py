@@ -9,6 +9,7 @@ import pytest
 import time_machine
 
 from freqai_ppo.errors import TrainingError, UserError
+from freqai_ppo.live import trader
 from freqai_ppo.storage.store import Store
 from harness.arrays import hour
 from tests.rules import fit_follower
@@ -55,10 +56,46 @@ def test_a_shared_retrain_waits_until_every_pair_has_met_the_candle(bot):
     running = bot(pairs=(A, B), train_on="whitelist")
     running.run(range(12))
     with time_machine.travel(hour(FIRST + 12)) as clock:
-        running.trader.answer(A, running.frame(A, hour(FIRST - 48), hour(FIRST + 12)))
+        running.decide(12, [A])
         assert running.trader.scheduler.due() == []
         clock.shift(61)  # a pair whose candles have stopped must not hold it up for ever
         assert len(running.trader.scheduler.due()) == 1
+
+
+def test_a_late_pair_is_decided_alone_and_by_the_agent_that_the_others_had(bot):
+    running = bot(pairs=(A, B), train_on="whitelist")
+    running.run(range(12))
+    running.now = 12
+    with time_machine.travel(hour(FIRST + 12)):
+        for pair in (A, B):
+            assert running.announced == [("whitelist", 0)]
+            assert running.decide(12, [pair]) == {pair: 1}
+            running.trader.scheduler.run_due()
+    assert running.announced == [("whitelist", 0), ("whitelist", 12)]
+
+
+def test_a_trade_that_awaits_its_first_agent_holds_up_no_other_pair(bot, monkeypatch):
+    bot().run(range(2))
+    running = bot(pairs=(B, A))
+    running.open_trades = True
+    running.trader.scheduler.wake = lambda: None  # its training takes a while
+    assert running.decide(2, [B, A]) == {A: 1}
+    assert running.decide(2, [B]) == {}
+    assert running.run([2]) == [1]
+    assert running.decide(2, [B]) == {B: 1}
+
+    monkeypatch.setattr(trader, "PATIENCE", 0)  # it does not wait for ever
+    assert running.decide(2, ["C/X"]) == {"C/X": 0}
+
+
+def test_an_unexpected_error_costs_only_its_pair_and_is_tried_again(bot, caplog):
+    running = bot(pairs=(A, B))
+    running.run(range(2))
+    running.position = lambda pair: 1 // (pair == B) - 1
+    assert running.decide(2, [A, B]) == {B: 1}
+    assert "ZeroDivisionError" in caplog.text
+    del running.position
+    assert running.decide(2, [A]) == {A: 1}
 
 
 def test_a_pair_with_a_mistake_is_idle_and_left_out_of_the_shared_agents_second_try(bot, caplog):
@@ -112,7 +149,8 @@ def test_one_pairs_mistake_is_the_same_error_wherever_it_stands(bot, caplog, pai
 
 def test_a_mistake_on_every_pair_stops_the_bot_unless_it_holds_a_trade(bot):
     running = bot(pairs=(A, B))
-    running.features, running.open_trades = lambda *_: {"%-swing": "up"}, True
+    running.features = lambda *_: {"%-swing": "up"}
+    running.open_trades = True
     assert running.run([0]) == [0, 0]
     running.open_trades = False
     with pytest.raises(UserError, match="not one column of numbers"):

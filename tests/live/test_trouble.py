@@ -9,7 +9,6 @@ import pytest
 
 from freqai_ppo.errors import StoppedError, TrainingError, UserError
 from freqai_ppo.live import gatekeeper
-from freqai_ppo.live.background import Aside, NotYet
 from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.workers.pool import Pool
 from tests import tasks
@@ -60,43 +59,25 @@ def test_an_idle_pair_sends_one_message_if_it_has_a_trade(bot, held):
     running.open_trades = held
     running.features = lambda pair, c: {"%-swing": "up" if pair == A else SWING[c.index]}
     assert running.run(range(2, 5)) == [0, 1] * 3
-    assert [text[:75] for text in told(running, "no prediction")] == held * [
-        "A/X has no prediction, so its trade is closed: The feature %-swing is not o"
-    ]
-
-
-def test_a_decision_that_takes_long_is_put_off_and_made_once():
-    release, made = threading.Event(), []
-
-    def decide(name):
-        return lambda: release.wait(60) and (made.append(name) or name)
-
-    with closing(Aside()) as aside:
-        for pair in (A, B, A):
-            with pytest.raises(NotYet):
-                aside.result(pair, 1, decide(pair))
-        release.set()
-        while aside.busy:
-            release.wait(0.01)
-        assert aside.result(A, 1, decide("again")) == A
-        assert aside.result(B, 2, decide("next candle")) == "next candle"
-    assert made == [A, B, "next candle"]
+    assert [text[:75] for text in running.told if " retrained. " not in text] == (
+        ["A/X has no prediction, so its trade is closed: The feature %-swing is not o"]
+        if held
+        else []
+    )
 
 
 def test_a_download_that_hangs_at_midnight_holds_up_no_decision(bot, monkeypatch):
-    running, release = (
-        bot(trade_when="record", freqai={"live_retrain_hours": 100}),
-        threading.Event(),
-    )
+    running = bot(trade_when="record", freqai={"live_retrain_hours": 100})
+    release = threading.Event()
     running.run(range(12))
     monkeypatch.setattr(gatekeeper, "PATIENCE", 0.01)
     prices = running.prices
     running.prices = lambda *span: release.wait(60) and prices(*span)
     running.trader.scheduler.run_due = lambda: None  # that thread would wait too
     assert running.run(range(12, 15)) == [1, 1, 1]
-    assert not running.trader._gatekeeper._settling.done()
+    assert not running.trader._gatekeeper._recording.done()
     release.set()
-    running.trader._gatekeeper._settling.result()
+    running.trader._gatekeeper._recording.result()
 
 
 @pytest.mark.parametrize("error", [StoppedError(), UserError("It does not answer.")])
@@ -109,7 +90,8 @@ def test_a_record_that_cannot_be_added_to_after_a_retrain_has_no_hole(bot, error
 
     running = bot(freqai={"live_retrain_hours": 4})
     running.run(range(5))
-    prices, running.prices = running.prices, refuse
+    prices = running.prices
+    running.prices = refuse
     running.run([5])
     assert hours() == [0, 1, 2, 3]
     running.prices = prices

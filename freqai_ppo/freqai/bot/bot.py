@@ -1,69 +1,159 @@
-"""The model's part in a running bot."""
+"""The model's part in a running bot: decide for all pairs of a candle, then look each one up."""
 
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from freqtrade.exceptions import FreqtradeException
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame
+from pandas import DataFrame, Timestamp, to_datetime
 from rich.console import Console
 
-from freqai_ppo.errors import UserError
+from freqai_ppo.agent.predictions import without_features
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.activity import Fill
 from freqai_ppo.freqai.bot.fills import FORCED
-from freqai_ppo.freqai.bot.host import FreqtradeHost, stop_bot, with_true_dates
-from freqai_ppo.freqai.checks.rows import check_handed
-from freqai_ppo.freqai.checks.strategy import Vetting
-from freqai_ppo.freqai.features.correlated import Correlated
-from freqai_ppo.freqai.features.frame import feature_frame, unlabelled_frame
-from freqai_ppo.live.background import Aside
+from freqai_ppo.freqai.bot.host import FreqtradeHost, stop_bot
+from freqai_ppo.freqai.bot.loop_state import open_trades
+from freqai_ppo.freqai.checks.rows import StrategyCodeError
+from freqai_ppo.freqai.checks.strategy import Vetting, with_kept
+from freqai_ppo.freqai.features.maker import FeatureMaker, PairFeatures
+from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
+from freqai_ppo.freqai.market import whitelist_of
 from freqai_ppo.live.narrator import keep_fill
-from freqai_ppo.live.trader import Trader
+from freqai_ppo.live.trader import Answer, PairFrame, Trader
 from freqai_ppo.storage.prediction_log import stored_predictions
+from freqai_ppo.text import printable
 
+# Seconds that the loop waits for a candle's decisions, before it goes on to its stop-losses
+PATIENCE = 0.5
+PATIENCE_FOR_EACH_PAIR = 0.02
 GRACE = 3  # seconds for which a bot that is stopping still fetches pages
 
 
+class EndOfBotError(FreqtradeException):
+    """A mistake on which freqtrade cleans up, prints the message, and exits with status 2.
+
+    An `OperationalException` would only pause its trading.
+    """
+
+
+class Outcome(NamedTuple):
+    """How a loop's pairs stand. One that is in neither list has failed, and the log says why."""
+
+    ready: list[str]  # for freqtrade's analysis
+    put_off: set[str]  # whose newest candle awaits its decision
+
+
+@dataclass(frozen=True)
+class _Decided:
+    """What `freqai.start` returns for a pair, until its next candle."""
+
+    candle: Timestamp  # the newest that freqtrade held
+    frame: DataFrame  # with the predictions, and with only those features that are kept
+    made_columns: list[str]  # those that the feature methods or the model added or changed
+    assigned: dict[str, Any]  # the attributes that the feature methods set on the strategy
+    has_prediction: bool
+
+    @classmethod
+    def of(cls, candle: Timestamp, features: PairFeatures, answer: Answer) -> "_Decided":
+        """Join a pair's answer to the frame that it was decided on."""
+        frame = with_kept(answer.predictions.added_to(features.frame), answer.kept)
+        given = features.given
+        made = [name for name in frame if name not in given or not frame[name].equals(given[name])]
+        return cls(candle, frame, made, features.assigned, bool(answer.predictions.usable[-1]))
+
+
 class Bot:
-    """Answer freqtrade's trading loop with each pair's predictions."""
+    """Answer freqtrade's trading loop, and never keep it from its stop-losses for long.
+
+    Each loop calls `decide` first. freqtrade then analyses the pairs that are ready, and their
+    `freqai.start` comes to `frame_of`. Last comes `end_analysis`.
+    """
 
     def __init__(self, model: Any, vetting: Vetting, console: Console | None) -> None:
+        self.trader: Trader | None = None  # from the first candle on
+        self._host: FreqtradeHost | None = None
         self._model = model
         self._vetting = vetting
         self._console = console
-        self._correlated = Correlated()
-        self._host: FreqtradeHost | None = None
-        self.trader: Trader | None = None
-        self.answers: Aside[tuple[DataFrame, DataFrame]] = Aside()
+        # All by pair
+        self._asked: dict[str, tuple[Timestamp, PairFeatures]] = {}  # what the trader has in hand
+        self._decided: dict[str, _Decided] = {}
+        self._faults: dict[str, str] = {}  # how the strategy's code last spoilt its frame
+
+    def decide(self, pairs: list[str], strategy: IStrategy) -> Outcome:
+        """Have all pairs with a new candle decided together, and say which are ready.
+
+        A slow decision goes on in the background, and a later loop collects it. A pair whose candle
+        or correlated candle is late is decided in the loop in which that has come.
+        """
+        newest = _newest_candles(pairs, strategy)
+        failed: set[str] = set()
+        try:
+            self._collect()
+            due = [pair for pair in newest if self._is_due(pair, newest[pair], strategy)]
+            if due and self._started(strategy).background.is_free:
+                failed = self._ask({pair: newest[pair] for pair in due}, strategy)
+                self._collect(PATIENCE + PATIENCE_FOR_EACH_PAIR * len(due))
+        except UserError as error:
+            raise EndOfBotError(str(error)) from error
+        except Exception:  # freqtrade would end the bot, and leave its trades without stop-losses
+            logger.exception("No pair could be decided. The next loop tries again.")
+            failed = set(newest)
+
+        self._decided = {pair: self._decided[pair] for pair in pairs if pair in self._decided}
+        undecided = {pair for pair in newest if not self._is_decided(pair, newest[pair])}
+        ready = [pair for pair in pairs if pair not in undecided]  # freqtrade warns of empty ones
+        return Outcome(ready, put_off=undecided - failed)
+
+    def frame_of(self, given: DataFrame, pair: str, strategy: IStrategy) -> DataFrame:
+        """Return the frame that a strategy hands to `freqai.start`, with its predictions."""
+        decided = self._decided.get(pair)
+        if not decided:
+            try:
+                self._vetting.check(strategy)
+            except UserError as error:  # it is no AgentStrategy, so nothing calls `decide`
+                stop_bot(error)
+            raise ValueError(
+                f"{printable(pair)} has no decision. In a bot, freqai.start answers only within "
+                "AgentStrategy.analyze, and for the pair that is being analysed."
+            )
+        vars(strategy).update(decided.assigned)
+        if len(given) != len(decided.frame):  # only with disable_dataframe_checks
+            return decided.frame.copy()
+        # The strategy's other columns may be newer, as with process_only_new_candles = False.
+        others = without_features(given).drop(columns=decided.made_columns, errors="ignore")
+        return decided.frame.assign(**others.drop(columns="date").set_axis(decided.frame.index))
 
     def look_up(
         self, dataframe: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
     ) -> tuple[DataFrame, DataFrame]:
-        """Return a pair's frame with its predictions, and the features that are to stay in it."""
-        model = self._model
+        """Return `frame_of`, and no further features."""
+        return self.frame_of(dataframe, dk.pair, strategy), DataFrame()
+
+    @contextmanager
+    def analysing(self, pair: str) -> Iterator[None]:
+        """Note whether the strategy's code spoils a pair's frame during freqtrade's analysis."""
         try:
-            self._vetting.check(strategy)
-            self._host = self._host or FreqtradeHost(
-                strategy, model.loop, model.fitter(), model.folders.records
-            )
-            self.trader = self.trader or self._new_trader(self._host)
-            self._host.read_trades()
-            with self._vetting.running_code(dk.pair, strategy):
-                check_handed(strategy, dk.pair, dataframe)
-                candles = with_true_dates(dataframe)
-                gaps = self._host.gaps(candles, dk.pair)
-                unlabelled = partial(unlabelled_frame, candles, dk, strategy)
-                self._vetting.try_signals(unlabelled, dk.pair, strategy)
-                frame = feature_frame(candles, dk, strategy, gaps, self._correlated)
-            answer = partial(self.trader.answer, dk.pair, frame, gaps)
-            frames = self.answers.result(dk.pair, frame["date"].iat[-1], answer)
-        except UserError as error:
-            stop_bot(error)
-        self.trader.scheduler.wake()  # only now: that thread would compete for the interpreter
-        return frames
+            yield
+        except StrategyCodeError as error:
+            self._faults[pair] = str(error)
+            raise ValueError(str(error)) from None  # freqtrade logs this kind briefly
+        self._faults.pop(pair, None)
+
+    def end_analysis(self, strategy: IStrategy) -> None:
+        """End the bot if the strategy spoils every pair's frame, and no trade needs a stop-loss."""
+        pairs = whitelist_of(strategy) if self._faults else []
+        if pairs and all(pair in self._faults for pair in pairs) and not open_trades():
+            raise EndOfBotError(self._faults[pairs[0]])
+        if self.trader:
+            self.trader.scheduler.wake()  # only now: that thread would compete for the interpreter
 
     def filled(self, fill: Fill) -> None:
         """Note a filled order. freqtrade can report one before the first candle."""
@@ -76,23 +166,109 @@ class Bot:
         """End the trainings and downloads, and store what is not yet stored."""
         if not (self.trader and self._host):
             return
+        history = self._host.history
         self.trader.interrupt()
         self._model.trainer.close()
         # The track record's last candles may need a page of funding. A download is cut short.
-        cut = threading.Timer(GRACE, self._host.history.stop)
-        cut.start()
-        self.answers.close()
+        cut_short = threading.Timer(GRACE, history.stop)
+        cut_short.start()
         self.trader.stop()
-        cut.cancel()
-        self._host.history.stop()
-        with suppress(OSError):  # their log keeps them
-            self._host.history.close()
+        cut_short.cancel()
+        history.stop()
+        with suppress(OSError):  # the candles stay in their log
+            history.close()
 
-    def _new_trader(self, host: FreqtradeHost) -> Trader:
+    def _started(self, strategy: IStrategy) -> Trader:
+        """Return the trader, which the first call makes and starts."""
         model = self._model
-        model.dd.historic_predictions = {}  # FreqAI has read its copy, which may be behind
-        trader = Trader(model.loop, host, stored_predictions(model.folders), model.frozen)
-        if "start_dry_live_date" not in model.metadata:
-            model.update_metadata(model.metadata | {"start_dry_live_date": int(time.time())})
-        trader.scheduler.start(self._console)
-        return trader
+        if not self._host:
+            self._host = FreqtradeHost(strategy, model.loop, model.fitter(), model.folders.records)
+        if not self.trader:
+            model.dd.historic_predictions = {}  # FreqAI has read its copy, which may be behind
+            trader = Trader(model.loop, self._host, stored_predictions(model.folders), model.frozen)
+            if "start_dry_live_date" not in model.metadata:
+                model.update_metadata(model.metadata | {"start_dry_live_date": int(time.time())})
+            trader.scheduler.start(self._console)
+            self.trader = trader
+        return self.trader
+
+    def _is_decided(self, pair: str, candle: Timestamp) -> bool:
+        return pair in self._decided and self._decided[pair].candle == candle
+
+    def _is_due(self, pair: str, candle: Timestamp, strategy: IStrategy) -> bool:
+        """Return whether to ask for a decision. Only a candle with no prediction gets another."""
+        if not self._is_decided(pair, candle):
+            return True
+        return not strategy.process_only_new_candles and not self._decided[pair].has_prediction
+
+    def _ask(self, candles: dict[str, Timestamp], strategy: IStrategy) -> set[str]:
+        """Make these pairs' features, and start one job for all. Return the pairs that failed."""
+        assert self._host
+        assert self.trader
+        self._host.read_trades()
+        maker = FeatureMaker(strategy)
+        self._asked = {}
+        failed = set()
+        for pair, candle in candles.items():
+            try:
+                features = self._features(pair, maker, strategy)
+            except Exception as error:
+                self._report_failure(pair, error, strategy)
+                failed.add(pair)
+                continue
+            if features:
+                self._asked[pair] = (candle, features)
+        frames = [
+            PairFrame(pair, features.frame, features.gaps)
+            for pair, (_, features) in self._asked.items()
+        ]
+        if frames:
+            self.trader.background.start(partial(self.trader.decide, frames))
+        return failed
+
+    def _features(self, pair: str, maker: FeatureMaker, strategy: IStrategy) -> PairFeatures | None:
+        """Return a pair's features, or None while another series' candle may still come."""
+        candles = strategy.dp.ohlcv(pair, strategy.timeframe, copy=False)
+        # Once a live candle has been joined on, `date` can be a column of objects.
+        candles = candles.assign(date=to_datetime(candles["date"], utc=True))
+        gaps = find_gaps(candles, pair, strategy)
+        if is_awaited(gaps, candles, strategy.timeframe):
+            return None
+        features = maker.from_candles(candles, pair, gaps)
+        self._vetting.try_signals(lambda: features.frame, pair, strategy)
+        return features
+
+    def _report_failure(self, pair: str, error: Exception, strategy: IStrategy) -> None:
+        """Log why a pair has no features. Raise a mistake that no later loop can get past."""
+        if isinstance(error, StrategyCodeError):
+            self._faults[pair] = str(error)
+            reason = str(error)
+        elif isinstance(error, NoSeriesError) and strategy.dp.market(error.pair):
+            reason = f"{printable(error.pair)} has no candles yet, and features need them."
+        elif isinstance(error, NoSeriesError):
+            name = printable(error.pair)
+            reason = f"The exchange does not list {name}. Take it off include_corr_pairlist."
+            if not open_trades():
+                raise UserError(reason) from error
+        elif isinstance(error, UserError):
+            raise error
+        else:
+            logger.error("%s gets no decision: the strategy fails on it.", pair, exc_info=error)
+            return
+        logger.warning("%s gets no decision. %s", pair, reason)
+
+    def _collect(self, patience: float = 0) -> None:
+        """Take the trader's answers, if they come within this many seconds."""
+        answers = self.trader.background.collect(patience) if self.trader else None
+        if answers is None:
+            return
+        for pair, answer in answers.items():
+            candle, features = self._asked[pair]
+            self._decided[pair] = _Decided.of(candle, features, answer)
+        self._asked = {}  # which frees the features
+
+
+def _newest_candles(pairs: list[str], strategy: IStrategy) -> dict[str, Timestamp]:
+    """Return the date of the last candle that freqtrade holds, for each pair that has any."""
+    frames = {pair: strategy.dp.ohlcv(pair, strategy.timeframe, copy=False) for pair in pairs}
+    return {pair: frame["date"].iat[-1] for pair, frame in frames.items() if not frame.empty}

@@ -18,6 +18,7 @@ from freqtrade.exceptions import FreqtradeException
 from freqtrade.exchange import Exchange
 
 from freqai_ppo.errors import StoppedError, UserError
+from freqai_ppo.freqai.internals import async_ccxt_client, fetch_candle_page
 from freqai_ppo.live.series import RefusedError
 from freqai_ppo.text import printable
 
@@ -31,6 +32,8 @@ _NO_LIMITS = (ccxt.OperationFailed, ccxt.AuthenticationError, ccxt.OperationReje
 
 
 class Pages:
+    """Fetch pages of candles or funding, in a thread that the connection never leaves."""
+
     def __init__(self, config: Config, trading: Exchange) -> None:
         self._config = config
         self._trading = trading
@@ -40,11 +43,12 @@ class Pages:
         self._limits: set[str] = set()  # the words of bad requests that have outlasted a pause
         # They would warn of each failed request, and tell a live bot's log that it is a dry run.
         for name in ("freqtrade.exchange.common", "freqtrade.exchange.exchange"):
-            logging.getLogger(name).addFilter(_is_not_ours)
+            logging.getLogger(name).addFilter(_is_of_another_thread)
 
     def limit(self, series: PairWithTimeframe) -> int:
         """Return the rows in a page of old candles, of which some exchanges give fewer."""
-        return self._trading.ohlcv_candle_limit(series[1], series[2], _LONG_AGO)
+        _, timeframe, kind = series
+        return self._trading.ohlcv_candle_limit(timeframe, kind, _LONG_AGO)
 
     def page(self, series: PairWithTimeframe, since: float) -> list[list]:
         """Return the rows from this Unix time on. Faults are waited out, for half a minute.
@@ -82,6 +86,7 @@ class Pages:
             self._thread.shutdown()
 
     def _is_serving(self, series: PairWithTimeframe) -> bool:
+        """Return whether the exchange answers for the series' newest page."""
         try:
             self._ask(series, None)
         except FreqtradeException:
@@ -89,6 +94,7 @@ class Pages:
         return True
 
     def _ask(self, series: PairWithTimeframe, since: float | None) -> list[list]:
+        """Ask once for a page, in the connection's thread. `None` asks for the newest."""
         return self._thread.submit(self._fetch, series, since).result()
 
     def _fetch(self, series: PairWithTimeframe, since: float | None) -> list[list]:
@@ -97,14 +103,16 @@ class Pages:
         if not self._connection:
             self._connection = _connect(self._config, self._trading)
         connection = self._connection
-        connection._api_async.set_markets_from_exchange(self._trading._api_async)
+        async_ccxt_client(connection).set_markets_from_exchange(async_ccxt_client(self._trading))
         since_ms = None if since is None else int(1000 * since)
-        request = connection._async_get_candle_history(*series, since_ms, count=0)
-        return connection.loop.run_until_complete(self._unless_stopped(request))[3]
+        request = fetch_candle_page(connection, series, since_ms)
+        return connection.loop.run_until_complete(self._unless_stopped(request))
 
-    async def _unless_stopped(self, request: Any) -> Any:
+    async def _unless_stopped(self, request: Any) -> list[list]:
+        """Await a request, and cancel it once the connection is to be closed."""
         task = asyncio.ensure_future(request)
-        while not (await asyncio.wait([task], timeout=0.1))[0]:
+        while not task.done():
+            await asyncio.wait([task], timeout=0.1)
             if self._stopped.is_set():
                 task.cancel()
         if task.cancelled():
@@ -115,6 +123,7 @@ class Pages:
 def _connect(config: Config, trading: Exchange) -> Exchange:
     """Return a second connection to the bot's exchange, which never asks about the account."""
     exchange_class: Any = type(trading)
+    trading_client = async_ccxt_client(trading)
 
     class ForHistory(exchange_class):
         def ohlcv_candle_limit(
@@ -126,15 +135,15 @@ def _connect(config: Config, trading: Exchange) -> Exchange:
 
     settings = deepcopy(config["exchange"]) | {"enable_ws": False}
     # At half the allowed rate, since trading shares the limit.
-    pace = {"rateLimit": 2 * trading._api_async.rateLimit}
+    pace = {"rateLimit": 2 * trading_client.rateLimit}
     settings["ccxt_async_config"] = settings.get("ccxt_async_config", {}) | pace
     # freqtrade has blanked the config's keys, and outside a dry run it would ask for the account.
     connection = ForHistory(config | {"exchange": settings, "dry_run": True}, validate=False)
     if trading.get_option("always_require_api_keys"):  # even for candles
-        for name in trading._api_async.requiredCredentials:
-            setattr(connection._api_async, name, getattr(trading._api_async, name, None))
+        for name in trading_client.requiredCredentials:
+            setattr(async_ccxt_client(connection), name, getattr(trading_client, name, None))
     return connection
 
 
-def _is_not_ours(record: logging.LogRecord) -> bool:
+def _is_of_another_thread(record: logging.LogRecord) -> bool:
     return not (record.threadName or "").startswith(_THREAD)

@@ -1,4 +1,4 @@
-"""What a bot needs of freqtrade."""
+"""What a bot needs of freqtrade: its pairs, open trades, candles and messages."""
 
 import atexit
 import logging
@@ -8,136 +8,141 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
-import pandas as pd
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
-from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
-from freqai_ppo.data.gaps import Gap
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.bot.history import History
-from freqai_ppo.freqai.bot.loop_state import Held, open_trades, tell
-from freqai_ppo.freqai.features.correlated import Correlated
-from freqai_ppo.freqai.features.frame import frame_since
-from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
+from freqai_ppo.freqai.bot.loop_state import OpenTrade, open_trades, tell
+from freqai_ppo.freqai.features.maker import FeatureMaker
 from freqai_ppo.freqai.market import spec_of
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.live.alerts import Alerts
-from freqai_ppo.live.background import NotYet
 from freqai_ppo.market.table import FLAT, LONG, SHORT
-from freqai_ppo.text import printable
 from freqai_ppo.walkforward.loop import Fit, WalkForward
+
+_LEVERAGE_STEP = 0.1  # to which freqtrade rounds a trade's leverage down
 
 
 class FreqtradeHost:
+    """The `Host` of a bot that runs in freqtrade."""
+
     def __init__(self, strategy: IStrategy, loop: WalkForward, fit: Fit, folder: Path) -> None:
-        self._strategy, self._loop, self.fit = strategy, loop, fit
+        self.fit = fit
         self.timeframe = strategy.timeframe
         self.history = History(strategy, folder / "candles", loop.lacks)
-        self._wallet, self._alerts = wallet_of(strategy), Alerts(self.tell)
-        self._correlated = Correlated()
-        self._trades: dict[str, Held] = {}
+        self._strategy = strategy
+        self._loop = loop
+        self._wallet = wallet_of(strategy)
+        self._alerts = Alerts(self.tell)
+        self._trades: dict[str, OpenTrade] = {}  # by pair, as last read
         self._leverages: dict[str, float] = {}  # by pair, its agent's
+        self._makers: dict[tuple[datetime, datetime], FeatureMaker] = {}  # of the last load's dates
 
     def read_trades(self) -> None:
-        """In the trading loop, whose database session no other thread may share."""
+        """Read the open trades for the other threads, and warn of a leverage that is not ours.
+
+        Only the trading loop may call this, since no other thread may share its database session.
+        """
         self._trades = open_trades()
         for pair, trade in self._trades.items():
-            # freqtrade rounds it down to a tenth.
-            if abs(trade.leverage - (own := self._leverages.get(pair, trade.leverage))) >= 0.1:
-                self._alerts.set(
+            trained_at = self._leverages.get(pair, trade.leverage)
+            if abs(trade.leverage - trained_at) >= _LEVERAGE_STEP:
+                self._alerts.report(
                     "leverage",
                     f"{pair} is traded at leverage {trade.leverage:g}, but its agent is trained "
-                    f"and judged at {own:g}. Stops and results will differ from its track record.",
+                    f"and judged at {trained_at:g}. Stops and results will differ from its track "
+                    "record.",
                 )
 
-    def gaps(self, candles: DataFrame, pair: str) -> list[Gap]:
-        try:
-            gaps = find_gaps(candles, pair, self._strategy)
-        except NoSeriesError as error:
-            name = printable(error.pair)
-            if self._strategy.dp.market(error.pair):  # freqtrade logs it, and asks again
-                raise ValueError(f"{name} has no candles yet, and features need them.") from None
-            text = f"The exchange does not list {name}. Take it off include_corr_pairlist."
-            raise (ValueError if self._trades else UserError)(text) from None
-        if is_awaited(gaps, candles, self._strategy.timeframe):
-            raise NotYet
-        return gaps
-
     def whitelist(self) -> list[str]:
+        """Return the pairs that the bot trades at present."""
         return self._strategy.dp.current_whitelist()
 
     def spec(self, pair: str) -> MarketSpec:
+        """Return a pair's timeframe, sides and costs."""
         spec = spec_of(pair, self._strategy, self._loop.settings)
         self._leverages[pair] = spec.costs.leverage
         return spec
 
     def position(self, pair: str) -> int:
+        """Return the side of the pair's open trade, as of the last `read_trades`."""
         trade = self._trades.get(pair)
-        return FLAT if not trade else SHORT if trade.is_short else LONG
+        if not trade:
+            return FLAT
+        return SHORT if trade.is_short else LONG
 
     def has_trades(self) -> bool:
+        """Return whether any trade was open at the last `read_trades`."""
         return bool(self._trades)
 
     def wallet(self) -> Wallet:
+        """Return the wallet of the bot's start, with the pairs that it trades at present."""
         return replace(self._wallet, pairs=list(self.whitelist()))
 
     def is_late(self, closed: datetime) -> bool:
+        """Return whether freqtrade now ignores an entry on the candle that closed at this time."""
         limit = self._strategy.ignore_buying_expired_candle_after
         return 0 < limit < (datetime.now(UTC) - closed).total_seconds()
 
     def load(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
-        def candles(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
+        """Return a pair's candles that have closed by `end`, with their features and funding."""
+
+        def read(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
             return self.history.candles(pair, timeframe, kind, since, end)
 
-        dk = FreqaiDataKitchen(self._strategy.config, True, spec.pair)
+        # The pairs of one training share a maker, and so their correlated pairs' features.
+        maker = self._makers.get((start, end)) or FeatureMaker(self._strategy)
+        self._makers = {(start, end): maker}
         try:
-            _, frame, gaps = frame_since(start, candles, dk, self._strategy, self._correlated)
+            features = maker.from_history(read, spec.pair, start)
         except (UserError, StoppedError, OSError):
             raise
         except Exception as error:  # so that it costs only this pair
             logger.exception("%s: the strategy fails on its history.", spec.pair)
             raise UserError(f"The strategy fails on {spec.pair}'s history: {error!r}") from error
-        listed = frame["date"].iat[0].to_pydatetime()
-        funding = self.history.payments(spec.pair, max(start, listed), end)
-        data = self._loop.pair_data(frame, spec, funding, gaps)
+        first_candle = features.frame["date"].iat[0].to_pydatetime()
+        funding = self.history.payments(spec.pair, max(start, first_candle), end)
+        data = self._loop.pair_data(features.frame, spec, funding, features.gaps)
         self._loop.lacks.gaps(data, start)
         return data
 
     def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
-        pair, kind = spec.pair, self._strategy.config["candle_type_def"]
-        if (candles := self.history.candles(pair, spec.timeframe, kind, start, end)).empty:
+        """Return a pair's candles that have closed by `end`, with their funding but no features."""
+        kind = self._strategy.config["candle_type_def"]
+        candles = self.history.candles(spec.pair, spec.timeframe, kind, start, end)
+        if candles.empty:
             raise UserError(f"The exchange has no {spec.timeframe} candles of it.")
         # As in a backtest, a trade is carried over a hole at its last price.
-        whole = clean_ohlcv_dataframe(
-            candles, spec.timeframe, pair, fill_missing=True, drop_incomplete=False
+        filled = clean_ohlcv_dataframe(
+            candles, spec.timeframe, spec.pair, fill_missing=True, drop_incomplete=False
         )
-        return pair_data(whole, spec, (), 1, self.history.payments(pair, start, end))
+        return pair_data(filled, spec, (), 1, self.history.payments(spec.pair, start, end))
 
     def keep_candles(self) -> None:
+        """Log the newest candles, which the exchange may not serve again."""
         self.history.keep()
 
     def store_candles(self) -> None:
+        """Add the logged candles to the data folder, where enough have gathered."""
         self.history.store()
 
     def tell(self, text: str) -> None:
+        """Send the user a message."""
         tell(self._strategy, text)
 
 
 def stop_bot(error: UserError) -> NoReturn:
-    """freqtrade turns any Exception into a warning on each candle, and SystemExit into status 0."""
+    """End freqtrade with status 2 from within a strategy's callback.
+
+    There it turns any Exception into a warning, and SystemExit into status 0. The price is that
+    exit handlers which were registered earlier do not run.
+    """
     logger.error(error)
     atexit.register(os._exit, 2)
     atexit.register(logging.shutdown)  # the last to be registered runs first
     raise SystemExit
-
-
-def with_true_dates(candles: DataFrame) -> DataFrame:
-    """Once a live candle has been joined on, `date` can be a column of objects."""
-    if candles["date"].dtype != object:
-        return candles
-    return candles.assign(date=pd.to_datetime(candles["date"], utc=True))

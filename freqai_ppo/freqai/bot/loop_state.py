@@ -1,6 +1,7 @@
 """What a bot's strategy must know of freqtrade's loop, beside the candles."""
 
 import time
+from functools import partial
 from typing import NamedTuple
 
 from freqtrade.persistence import Trade
@@ -14,45 +15,58 @@ from freqai_ppo.text import markdown_escaped
 QUIET = 600  # seconds without a decision, and at least a candle, before the user hears of it
 
 
-class Held(NamedTuple):
+class OpenTrade(NamedTuple):
+    """The little that a bot needs to know of an open trade."""
+
     is_short: bool
     leverage: float
 
 
-def open_trades() -> dict[str, Held]:
-    """By pair. Loading whole trades, with their orders, is too slow for every pair and candle."""
+def open_trades() -> dict[str, OpenTrade]:
+    """Return the open trades by pair. Loading them whole, with their orders, is slow."""
     query = select(Trade.pair, Trade.is_short, Trade.leverage).where(Trade.is_open.is_(True))
-    return {pair: Held(*rest) for pair, *rest in Trade.session.execute(query)}
+    rows = Trade.session.execute(query)
+    return {pair: OpenTrade(is_short, leverage) for pair, is_short, leverage in rows}
 
 
 def tell(strategy: IStrategy, text: str) -> None:
-    markdown = strategy.config.get("telegram", {}).get("enabled")
-    strategy.dp.send_msg(markdown_escaped(text) if markdown else text, always_send=True)
+    """Send the user a message through freqtrade, escaped for Telegram if that is enabled."""
+    if strategy.config.get("telegram", {}).get("enabled"):
+        text = markdown_escaped(text)
+    strategy.dp.send_msg(text, always_send=True)
 
 
 class Watch:
+    """The pairs whose signals must not count in this loop, and a watch on undecided trades."""
+
     def __init__(self) -> None:
-        # freqtrade adds these to the loop's pair list, whether they are still listed or not.
+        # Pairs with a trade as the loop began. freqtrade analyses them, still listed or not.
         self.held: set[str] = set()
         self.put_off: set[str] = set()  # whose newest candle awaits its decision
-        self._undecided: dict[str, float] = {}  # by pair, since when
+        self._undecided_since: dict[str, float] = {}  # by held pair, in Unix time
         self._alerts: Alerts | None = None
 
     def begin_loop(self) -> None:
-        self.held, self.put_off = set(open_trades()), set()
+        """Note which pairs have a trade, before freqtrade closes any."""
+        self.held = set(open_trades())
 
     def end_analysis(self, strategy: IStrategy) -> None:
-        """If a pair's candles stop, or its strategy fails, freqtrade only logs it."""
-        alerts = self._alerts = self._alerts or Alerts(lambda text: tell(strategy, text))
-        now, step = time.time(), seconds_of(strategy.timeframe)
-        for pair in {*self.held, *self._undecided}:
+        """Tell the user of an open trade that has long had no decision.
+
+        If a pair's candles stop, or its strategy fails, freqtrade only logs it.
+        """
+        if not self._alerts:
+            self._alerts = Alerts(partial(tell, strategy))
+        now = time.time()
+        step = seconds_of(strategy.timeframe)
+        for pair in {*self.held, *self._undecided_since}:
             frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
-            decided = len(frame) and frame["date"].iat[-1].timestamp() + 2 * step > now
-            if decided or pair not in self.held:
-                self._undecided.pop(pair, None)
-                alerts.set(pair, None)
-            elif now - self._undecided.setdefault(pair, now) >= max(step, QUIET):
-                alerts.set(
+            is_current = not frame.empty and frame["date"].iat[-1].timestamp() + 2 * step > now
+            if is_current or pair not in self.held:
+                self._undecided_since.pop(pair, None)
+                self._alerts.clear(pair)
+            elif now - self._undecided_since.setdefault(pair, now) >= max(step, QUIET):
+                self._alerts.report(
                     pair,
                     f"{pair} has an open trade, and gets no decisions: its candles have stopped, "
                     "or the strategy fails on them, as the log says. Only its stop-loss can close "
