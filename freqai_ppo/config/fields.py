@@ -13,7 +13,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    PlainSerializer,
     Strict,
     TypeAdapter,
     ValidationError,
@@ -47,13 +46,7 @@ def whole(least: int, most: int | None = None) -> Any:
 
 def number(text: str, **bounds: Any) -> Any:
     """Return the type of a finite number within pydantic's `bounds`, which `text` describes."""
-    finite = Field(allow_inf_nan=False, **bounds)
-    return Annotated[float, Strict(), finite, PlainSerializer(shortest), Wants(text)]
-
-
-def shortest(value: Any) -> Any:
-    """Return a whole float as an int, so that 30 days are shown and stored as 30, not 30.0."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return Annotated[float, Strict(), Field(allow_inf_nan=False, **bounds), Wants(text)]
 
 
 def between(least: float, most: float) -> Any:

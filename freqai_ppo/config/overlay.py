@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from freqai_ppo.config.fields import lookup, shortest
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import SCRAMBLING, PPOParameters, RLConfig, SplitParameters
 from freqai_ppo.config.notes import strangers
 from freqai_ppo.config.settings import read_settings
@@ -84,4 +84,4 @@ def _resets(written: Mapping[str, Any]) -> Iterator[_Wish]:
         periods = {key: written.get(key) for key in ("backtest_period_days", "expiration_hours")}
         hours = read_settings(periods).retrain_hours
         why = "as often as the backtest, and not after every candle"
-        yield "live_retrain_hours", shortest(hours), why
+        yield "live_retrain_hours", int(hours) if hours % 1 == 0 else hours, why

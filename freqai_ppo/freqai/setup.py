@@ -116,7 +116,9 @@ def refuse_unused(model: type[Any]) -> None:
 def callbacks_of(model: Any) -> list[BaseCallback]:
     """Return a model's SB3 callbacks as instances, once it is sure that they can reach a worker."""
     try:
-        callbacks = [entry() if inspect.isclass(entry) else entry for entry in model.callbacks]
+        callbacks: list[Any] = [
+            entry() if inspect.isclass(entry) else entry for entry in model.callbacks
+        ]
         for callback in callbacks:
             if not isinstance(callback, BaseCallback):
                 raise TypeError(f"{callback!r} is no BaseCallback")

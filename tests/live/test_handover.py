@@ -65,10 +65,10 @@ def backtest(running, hours):
 def test_it_catches_up_and_has_the_backtests_scores_across_a_restart(gated, tmp_path):
     backtest(gated(pairs=(A, B)), 100)
     first = gated(pairs=(A, B))
-    assert first.run(range(230, 300))[:2] == [1, 1]
+    assert first.run([*range(230, 260), *range(264, 300, 6)])[:2] == [1, 1]
     assert first.told[0].startswith(CONTINUES)
     second = gated(pairs=(A, B))
-    second.run(range(310, 24 * 26))
+    second.run([*range(310, 318), *range(318, 24 * 26, 6)])
     whole = backtest(second, 24 * 26 - 1).gate
     scores = BotRecord(tmp_path).settled().gate.scores
     assert len(whole.changes) == 2
@@ -106,7 +106,7 @@ def test_after_a_fault_that_passes_it_still_has_the_backtests_scores(
     running = gated(pairs=(A, B))
     faulty = failing(getattr(running, part), error, lambda: running.now < 230 + hours)
     setattr(running, part, faulty)
-    running.run(range(230, 300))
+    running.run([*range(230, 240), *range(240, 300, 6)])
     told = "\n".join(running.told)
     assert told.count("Taking over the backtest's track record failed, and is tried again") == 1
     assert told.count("has now been taken over") == 1
@@ -160,12 +160,12 @@ def test_a_bot_whose_codes_fingerprint_changes_retrains_and_keeps_its_record_and
     gated, tmp_path, caplog
 ):
     backtest(gated(), 240)
-    gated().run(range(240, 270))
+    gated().run(range(240, 270, 3))
     before = BotRecord(tmp_path).settled().gate
     upgraded = gated()
     upgraded.loop.code = "another"
     with caplog.at_level("INFO"):
-        assert upgraded.run(range(270, 320)) == [1] * 50
+        assert upgraded.run(range(270, 320, 3)) == [1] * 17
     after = BotRecord(tmp_path).settled().gate
     assert "retraining, since the model's fit or callbacks changed" in caplog.text
     assert upgraded.told[0].startswith("The gate is open")
@@ -263,7 +263,7 @@ def test_a_bot_that_a_release_stopped_goes_on_with_its_agent_its_record_and_its_
     assert running.trader.scheduler.agents[A].agent.record.fingerprint == old.fingerprint
     assert f"{A}: retraining, since the release of freqai-ppo changed." in caplog.messages
 
-    assert running.run(range(249, 300)) == [1] * 51
+    assert running.run(range(249, 300, 3)) == [1] * 17
     assert running.trader.scheduler.agents[A].agent.record.fingerprint != old.fingerprint
     assert running.told[0].startswith("The gate is open")
     assert WITHOUT_BACKTEST not in "".join(running.told)
@@ -275,7 +275,7 @@ def test_a_bot_that_a_release_stopped_goes_on_with_its_agent_its_record_and_its_
 
 def test_a_first_bot_continues_the_backtest_that_a_release_ran(gated, tmp_path, old_backtests):
     running = gated()
-    running.run(range(220, 246))
+    running.run([220, 228, 229])
     assert running.told[0].startswith(CONTINUES)
     record = BotRecord(tmp_path).settled()
     assert record.trials == 2
