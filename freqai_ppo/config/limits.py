@@ -4,7 +4,3 @@ MOST_WINDOWS = 100_000  # of a pair, in one backtest
 MOST_REPEATS = 1000  # of a perturbation, for importance
 MOST_ENTRY_BYTES = 250e6  # of one entry of an agent's file, unpacked
 MOST_EXPORT_BYTES = 500e6  # of all its entries
-
-
-class Cost:
-    """Unused: it goes with `training.plan.cost_of`."""

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import MarketSpec, PairData
-from freqai_ppo.data.window import Fold, Panel, Window
+from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.hashing import digest, digest_by_value
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.storage.formats import stored, write_record
@@ -143,13 +143,3 @@ def traded_key(record: Record, method: str, panel: Panel, start: datetime, until
         return digest(terms, data.dates.asi8, data.features, *data.prices.arrays)
 
     return digest(*map(key_of, panel))
-
-
-def study_key(folds: Sequence[Fold], config: TrainConfig, source: str) -> str:
-    """Return a digest of all that a tuning study depends on."""
-    pairs = {data.spec.pair: data for panel, _ in folds for data in panel}.values()
-    return digest(
-        (stored_settings(config), source),
-        [(str(d.spec), str(s.start), str(s.until)) for panel, s in folds for d in panel],
-        *(array for data in pairs for array in (data.features, *data.prices.arrays)),
-    )

@@ -149,10 +149,6 @@ class PredictionLog:
         known_times, _ = self._rows(pair)
         return stays | ~np.isin(times, known_times)
 
-    def column(self, pair: str, times: NDArray, name: str) -> NDArray:
-        """Return one prediction column's values on these candles."""
-        return self._values_at(pair, times)[:, self._names.index(name)]
-
     def first_prediction(self, pair: str, since: float) -> int | None:
         """Return the first candle from `since` on for which an agent predicted, if there is one."""
         times, values = self._rows(pair)
