@@ -1,4 +1,4 @@
-"""`walk_forward`."""
+"""The walk-forward loop on DataFrames, with no freqtrade command around it."""
 
 import tempfile
 import uuid
@@ -6,34 +6,34 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from pandas import DataFrame, Series
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
+from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.fields import Flag, between, check, lookup, merged, number
 from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.notes import strangers, strangers_line
 from freqai_ppo.config.settings import BEGINNING, Settings, read_settings
 from freqai_ppo.data.columns import Naming
-from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import MarketSpec
+from freqai_ppo.data.reader import PairRows
 from freqai_ppo.data.schedule import Schedule
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.config import check_windows, dates_of
-from freqai_ppo.freqai.model import PPOModel
+from freqai_ppo.freqai.model import PPOModel, new_loop
 from freqai_ppo.freqai.setup import Parts
 from freqai_ppo.market.candles import timeframe_name
 from freqai_ppo.market.prices import Costs
-from freqai_ppo.notebook.frames import about, data_of, has_funding, read_frames
+from freqai_ppo.notebook.loading import FrameNotes, data_of, has_funding, read_frames, read_notes
 from freqai_ppo.notebook.result import Result
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.formats import made, read_costs
@@ -41,13 +41,10 @@ from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import printable
 from freqai_ppo.threads import allow_cores
-from freqai_ppo.training.trainer import Trainer
 from freqai_ppo.walkforward.backtest import Recording, origin_of, splits_between
 from freqai_ppo.walkforward.hooks import built_in_hooks
-from freqai_ppo.walkforward.loop import Fit, WalkForward, new_pool
+from freqai_ppo.walkforward.loop import Fit, WalkForward
 from freqai_ppo.walkforward.progress import Progress
-
-_PLAIN = {"train_period_days": 180, "backtest_period_days": 30}  # without `load_frames`
 
 
 def walk_forward(
@@ -63,65 +60,61 @@ def walk_forward(
 ) -> Result:
     """Train and judge agents on each window of these frames, as `freqtrade backtesting` does.
 
-    frames: by pair, a frame with `date`, `open` and features, whose names hold a "%". Or one
-        frame, which may have a `pair` column.
-    timerange: the dates to trade, such as "20230101-20250101".
-    freqai: keys of the config's `freqai` block.
-    fee, stoploss, can_short: as in the config and the strategy.
-    model: a subclass of `PPOModel`, for its reward, `fit`, callbacks and hooks.
-    folder: where agents and runs are stored. By default, until this process ends.
+    On unchanged frames from `load_frames`, it takes the backtest's positions, candle for candle.
+    Your strategy's own signal rules, ROI table and callbacks play no part.
 
-    Frames from `load_frames` bring their backtest's values of all but the last two.
+    frames: a dict of frames by pair, or one frame, which may have a `pair` column. Each needs
+        dates, `open`, and features, whose names hold a "%". With `high` and `low`, a stop-loss
+        can fire within a candle.
+    timerange: the dates to trade, such as "20230101-20250101". By default, all that follow the
+        first `train_period_days`.
+    freqai: any keys of the config's `freqai` block, such as `{"rl_config": {"agents": 2}}`. By
+        default, a window trains on 180 days and trades the next 30.
+    fee: the share of each order that the exchange takes, such as 0.0005. Plain frames need it.
+    stoploss: the loss that closes a trade, as a share below 0 such as -0.2. By default, none.
+    can_short: whether agents may sell short. By default they may.
+    model: your subclass of `PPOModel`, for its reward, `fit`, callbacks and hooks. Its `__init__`
+        is not called.
+    folder: where agents, runs and `report.html` are stored. By default, a temporary folder that
+        lasts until this process ends. A window whose agent is stored there is not trained again.
+
+    Frames from `load_frames` bring their backtest's `timerange`, `freqai`, `fee`, `stoploss` and
+    `can_short`, in place of those defaults. What you pass overrides them.
     """
-    rows_by_pair = read_frames(frames)
-    notes = about(rows_by_pair)
-    first = next(iter(notes.values()))
+    pairs = read_frames(frames)
+    notes = read_notes(pairs)
+    backtest = next(iter(notes.values()))  # what all pairs have in common
     parts = Parts(model)
-    settings = read_settings(merged(first.get("freqai", _PLAIN), dict(freqai or {})), parts.own)
+    settings = read_settings(merged(backtest.freqai, dict(freqai or {})), parts.own)
     _check_keys(freqai or {})
-    _refuse_unfit(first, settings, model, fee)
+    _refuse_unfit(backtest, settings, model, fee)
     for note in settings.notes:
         logger.info(note)
-    schedules = [rows.schedule for rows in rows_by_pair.values()]
+
+    schedules = [rows.schedule for rows in pairs.values()]
+    splits = _splits(schedules, timerange or backtest.timerange, settings)
     timeframe = timeframe_name(schedules[0].step)
-    splits = _splits(schedules, timerange or first.get("timerange"), settings)
-    folder = Path(folder or Path(_own_folder().name) / "notebook")
-    loop = _loop(settings, parts, model, list(rows_by_pair), folder)
-    columns = {pair: frozenset(rows.frame.columns) for pair, rows in rows_by_pair.items()}
-    loop.features.also_traded(list(columns), lambda pair: columns[pair])
-    terms = {"fee": fee, "stoploss": stoploss, "can_short": can_short}
-    pairs = []
-    for pair, rows in rows_by_pair.items():
-        data = data_of(rows, _spec(pair, timeframe, notes[pair], settings, **terms), loop)
-        if notes[pair].get("trading_mode") == "futures" and not has_funding(rows):
-            loop.lacks.funding(pair, None, data.dates[0], data.dates[-1])
-        pairs.append(data)
-    loop.lacks.say()
-    panels = [Panel(*pairs, shared=True)] if settings.training.shared else list(map(Panel, pairs))
+    specs = [
+        _spec(pair, timeframe, noted, settings, fee=fee, stoploss=stoploss, can_short=can_short)
+        for pair, noted in notes.items()
+    ]
+    loop = _loop(settings, parts, model, list(pairs), folder)
+    panels = _panels(loop, pairs, notes, specs)
 
     allow_cores(settings.cpu_count)
-    console = Console(stderr=True) if settings.rl.progress_bar else None
-    recording, agents = Recording(loop, Progress(console, len(panels) * len(splits))), []
     with closing(loop.trainer), threadpool_limits(1, "blas"):
-        panels = loop.trainer.pool().share(panels)
-        folds = list(product(panels, splits))
-        with closing(loop.agents(folds, _fit(model, loop), recording.progress)) as walked:
-            for agent, panel, split in walked:
-                recording.add(agent, panel, split)
-                agents.append(agent)
-        for panel in panels:
-            recording.screen(panel, splits)
-        names = {"strategy": first.get("strategy", "DataFrames"), "model": model.__name__}
-        origin = origin_of(settings, {}, **names, note="walk_forward")
-        wallet = made(Wallet, first["wallet"]) if first else Wallet.of_stakes(list(rows_by_pair))
-        firsts = {pair: int(rows.schedule.times[0]) for pair, rows in rows_by_pair.items()}
-        if not timerange:
-            firsts = {pair: notes[pair].get("first", time) for pair, time in firsts.items()}
-        caveats = [line for line in first.get("caveats", ()) if line not in loop.lacks.said]
-        track = recording.finish(origin, wallet, firsts, caveats)
-        leader = next(iter(rows_by_pair.values()))
-        shifts = Series(leader.instants() - leader.schedule.times, leader.schedule.times)
-        return Result(recording.publish(track)[0], agents, shifts)
+        recording, agents = _walk(loop, model.fitter_without_freqtrade(loop), panels, splits)
+        origin = origin_of(
+            settings, {}, strategy=backtest.strategy, model=model.__name__, note="walk_forward"
+        )
+        wallet = made(Wallet, backtest.wallet) if backtest.wallet else Wallet.of_stakes(list(pairs))
+        firsts = {pair: _first_traded(pairs[pair], notes[pair], timerange) for pair in pairs}
+        caveats = [line for line in backtest.caveats if line not in loop.lacks.said]
+        track, _ = recording.publish(recording.finish(origin, wallet, firsts, caveats))
+
+    first_pair = next(iter(pairs.values()))
+    times = first_pair.schedule.times
+    return Result(track, agents, shifts=Series(first_pair.instants() - times, times))
 
 
 def _check_keys(given: Mapping[str, Any]) -> None:
@@ -146,18 +139,17 @@ def _check_keys(given: Mapping[str, Any]) -> None:
         logger.warning("walk_forward does not run rl_config.hooks. List them in a model's `hooks`.")
 
 
-def _refuse_unfit(
-    first: Mapping[str, Any], settings: Settings, model: type, fee: float | None
-) -> None:
-    if not first and fee is None:
+def _refuse_unfit(backtest: FrameNotes, settings: Settings, model: type, fee: float | None) -> None:
+    """Refuse a call that would leave out the fee or the user's code, or that trains nothing."""
+    if backtest.costs is None and fee is None:
         raise UserError(
             "Pass the fee of each order, such as fee=0.0005. If these frames are from load_frames, "
             "a merge has dropped their settings: copy them back, by new.attrs = old.attrs."
         )
-    if first.get("own_code") and model is PPOModel:
+    if backtest.own_code and model is PPOModel:
         raise UserError(
-            f"These frames' backtest has the model {first['model']}, with a reward, fit or "
-            f"callbacks of its own. Import it, and pass model={first['model']}."
+            f"These frames' backtest has the model {backtest.model}, with a reward, fit or "
+            f"callbacks of its own. Import it, and pass model={backtest.model}."
         )
     if settings.rl.frozen:
         raise UserError('walk_forward trains. Pass freqai={"rl_config": {"frozen": None}}.')
@@ -166,6 +158,7 @@ def _refuse_unfit(
 def _splits(
     schedules: Sequence[Schedule], timerange: str | None, settings: Settings
 ) -> list[Split]:
+    """Cut the timerange into splits. An end that it leaves open comes from the rows."""
     days = settings.freqai.train_period_days
     start, end = dates_of(timerange)
     first = datetime.fromtimestamp(min(schedule.times[0] for schedule in schedules), UTC)
@@ -185,60 +178,103 @@ def _splits(
 def _spec(
     pair: str,
     timeframe: str,
-    noted: Mapping[str, Any],
+    notes: FrameNotes,
     settings: Settings,
     *,
     fee: Any,
     stoploss: Any,
     can_short: Any,
 ) -> MarketSpec:
-    costs = replace(
-        read_costs(noted["costs"]) if noted else Costs(0), slippage=float(settings.rl.slippage)
-    )
+    """Return a pair's market: as its notes have it, but for the arguments that are not None."""
+    costs = read_costs(notes.costs) if notes.costs else Costs(fee=0)
+    costs = replace(costs, slippage=float(settings.rl.slippage))
     if fee is not None:
         costs = replace(costs, fee=float(check("fee", fee, between(0, 0.1))))
     if stoploss is not None:
         share = number("a share below 0, such as -0.2", ge=-1, lt=0)
         costs = replace(costs, stoploss=float(check("stoploss", stoploss, share)))
-    shorts = (
-        noted.get("can_short", True) if can_short is None else check("can_short", can_short, Flag)
-    )
-    mode = "futures" if shorts else noted.get("trading_mode", "spot")
-    return MarketSpec(pair, timeframe, mode, costs, 3 if shorts else 2, settings.training.levels)
+    can_short = notes.can_short if can_short is None else check("can_short", can_short, Flag)
+    trading_mode = "futures" if can_short else notes.trading_mode
+    actions = 3 if can_short else 2
+    return MarketSpec(pair, timeframe, trading_mode, costs, actions, settings.training.levels)
 
 
 def _loop(
-    settings: Settings, parts: Parts, model: type[PPOModel], pairs: list[str], folder: Path
+    settings: Settings,
+    parts: Parts,
+    model: type[PPOModel],
+    pairs: list[str],
+    folder: str | PathLike[str] | None,
 ) -> WalkForward:
-    own = settings.freqai.feature_parameters
-    lists = own.include_corr_pairlist, own.include_timeframes, own.indicator_periods_candles
-    naming = Naming(*(each or () for each in lists), traded=pairs)  # type: ignore[misc]
-    features = Features(settings.rl, naming, shared=settings.training.shared)
-    trainer = Trainer(partial(new_pool, settings), parts.reward, parts.callbacks)
-    # Code in a notebook has no file that would show an edit, so its agents are never reused.
-    code = uuid.uuid4().hex if parts.code and not parts.has_files() else parts.code
-    hooks = [*built_in_hooks(settings), *model.hooks]
-    folders = migrated(Folders.at(folder))
+    """Return a backtest's loop on this folder, which writes no TensorBoard curves."""
+    parameters = settings.freqai.feature_parameters
+    naming = Naming(
+        correlated=parameters.include_corr_pairlist or (),
+        timeframes=parameters.include_timeframes or (),
+        periods=parameters.indicator_periods_candles or (),
+        traded=pairs,
+    )
+    folders = migrated(Folders.at(Path(folder or Path(_temporary_folder().name) / "notebook")))
     store = Store(folders.models, bot=False, records_root=folders.records)
-    return WalkForward(settings, features, trainer, store, hooks, code)
+    hooks = [*built_in_hooks(settings), *model.hooks]
+    freqai = settings.freqai.model_copy(update={"activate_tensorboard": False})
+    loop = new_loop(replace(settings, freqai=freqai), parts, naming, store, hooks)
+    if parts.code and not parts.has_files():
+        # Code in a notebook has no file that would show an edit, so its agents are never reused.
+        loop.code = uuid.uuid4().hex
+    return loop
 
 
-def _fit(model: type[PPOModel], loop: WalkForward) -> Fit:
-    """The model's own, without FreqAI's `__init__`, which needs a whole config."""
-    own: Any = model.__new__(model)
-    own.loop, own.trainer = loop, loop.trainer
+def _panels(
+    loop: WalkForward,
+    pairs: Mapping[str, PairRows],
+    notes: Mapping[str, FrameNotes],
+    specs: Sequence[MarketSpec],
+) -> list[Panel]:
+    """Return a panel for each pair, or one of them all, and log what their rows lack."""
+    loop.features.also_traded(list(pairs), lambda pair: frozenset(pairs[pair].frame.columns))
+    arrays = []
+    for spec in specs:
+        rows = pairs[spec.pair]
+        data = data_of(rows, spec, loop)
+        if notes[spec.pair].trading_mode == "futures" and not has_funding(rows):
+            loop.lacks.funding(spec.pair, None, data.dates[0], data.dates[-1])
+        arrays.append(data)
+    loop.lacks.say()
+    if loop.settings.training.shared:
+        return [Panel(*arrays, shared=True)]
+    return [Panel(data) for data in arrays]
 
-    def fit(data: dict[str, Any]) -> Any:
-        names = {
-            "pair": data["window"].name,
-            "training_features_list": list(data["window"].training.pairs[0].names),
-        }
-        return own.fit(data, SimpleNamespace(data_dictionary=data, **names))
 
-    return fit
+def _walk(
+    loop: WalkForward, fit: Fit, panels: list[Panel], splits: Sequence[Split]
+) -> tuple[Recording, list[Agent]]:
+    """Get each window's agent, and let it paper-trade the candles that follow."""
+    panels = loop.trainer.pool().share(panels)
+    folds = list(product(panels, splits))
+    console = Console(stderr=True) if loop.settings.rl.progress_bar else None
+    recording = Recording(loop, Progress(console, windows=len(folds)))
+    agents = []
+    with closing(loop.agents(folds, fit, recording.progress)) as walked:
+        for agent, panel, split in walked:
+            recording.add(agent, panel, split)
+            agents.append(agent)
+    for panel in panels:
+        recording.screen(panel, splits)
+    return recording, agents
+
+
+def _first_traded(rows: PairRows, notes: FrameNotes, timerange: str | None) -> int:
+    """Return the Unix time before which a pair cannot trade.
+
+    In the timerange that was loaded, that is where freqtrade's backtester trims its candles.
+    """
+    if timerange or notes.first is None:
+        return int(rows.schedule.times[0])
+    return notes.first
 
 
 @cache
-def _own_folder() -> tempfile.TemporaryDirectory:
-    """One for the process, so that a repeat is quick, and every idea counts as a trial."""
+def _temporary_folder() -> tempfile.TemporaryDirectory:
+    """Return this process's one folder: a repeat is quick, and every idea counts for the proof."""
     return tempfile.TemporaryDirectory(prefix="freqai-ppo-")
