@@ -49,11 +49,12 @@ class Launcher:
         self.pid = None
         self._patience = patience
 
-    def start(self, folder, log, module, arguments, env=None):
+    def start(self, folder, log, module, arguments, env=None, spares=True):
+        """Fork a command. Without `spares`, its workers start fresh, as a user's do."""
         self.kill()
         words = list(map(str, arguments))
-        request = json.dumps([str(folder), str(log), module, words, self._patience, env or {}])
-        print(request, file=self._server.stdin, flush=True)
+        request = [str(folder), str(log), module, words, self._patience, env or {}, spares]
+        print(json.dumps(request), file=self._server.stdin, flush=True)
         self.pid = int(self._server.stdout.readline())
 
     def wait(self):
@@ -75,14 +76,14 @@ class Launcher:
         self._server.communicate()
 
 
-def _run(folder, log, module, arguments, patience, env):
+def _run(folder, log, module, arguments, patience, env, spares):
     os.environ.update(env)
     signal.alarm(patience)
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
     os.dup2(1, 2)
-    if module in _WITH_SPARES:
+    if spares and module in _WITH_SPARES:
         keep_spares(2)
     sys.argv = [module, *arguments]
     status = 0

@@ -93,6 +93,7 @@ class UserDir:
         self.user_data = self.folder / "user_data"
         self.models = self.user_data / "models" / "ppo"
         self.env = {}
+        self.spares = True  # whether a command's first workers are forked, which saves seconds
         self.write_strategy()
 
     @property
@@ -126,7 +127,7 @@ class UserDir:
 
     def launch(self, module, *arguments):
         self.output.write_text("")
-        self.launcher.start(self.folder, self.output, module, arguments, self.env)
+        self.launcher.start(self.folder, self.output, module, arguments, self.env, self.spares)
 
     def wait(self, status=0):
         """Returns the log."""

@@ -18,6 +18,13 @@ from harness.user_dir import BTC, ETH, SOL, UserDir, generate
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
+FOLLOWING = """
+from tests.followers import Follower
+
+class Following(Follower):
+    pass
+"""
+
 
 def pytest_configure():
     # For the processes that xdist starts: each has one core, on which idle BLAS threads would spin.
@@ -61,6 +68,17 @@ def exchange(candles):
 @pytest.fixture
 def user(tmp_path, new_user):
     return new_user(tmp_path)
+
+
+@pytest.fixture
+def local_user(tmp_path, exchange, candles):
+    """A user whose backtests are opened in this process, and whose agents follow a rule."""
+    from harness.local_user import LocalUser  # it imports freqtrade, which few tests need
+
+    user = LocalUser(tmp_path, exchange, candles)
+    user.usual = user.write_class("freqaimodels", FOLLOWING)
+    with user.working():
+        yield user
 
 
 @pytest.fixture

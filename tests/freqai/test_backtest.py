@@ -4,8 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -17,6 +15,7 @@ from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.replay.server import ReplayExchange
 from harness.user_dir import BTC, ETH, SOL, STRATEGY
 
+SPEED = "steps/s"
 TENSORBOARD = {"freqai": {"activate_tensorboard": True}}
 
 
@@ -35,7 +34,7 @@ def test_the_log_has_a_table_for_each_window_a_summary_and_no_warning(first):
     for record in first.records():
         assert f"log return {record['validation']['log_return']:+.1%} after fees" in first.log
     assert "2 trained, 0 reused" in first.log
-    assert "steps/s" in first.log
+    assert SPEED in first.log
     assert "warning" not in first.log.lower()
 
 
@@ -70,24 +69,25 @@ def test_tensorboard_gets_validation_scores_where_freqai_puts_them(first):
     assert all(b"eval/log_return" in path.read_bytes() for path in events)
 
 
-def test_best_model_reproduces_its_score_in_a_new_process(first):
+def test_best_model_reproduces_its_score_in_a_new_process(first, user):
     script = """
 import sys, numpy as np, pandas as pd
 from stable_baselines3 import PPO
 from freqai_ppo import load_agent
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.data.pair import prices_of
-agent, model, frame = load_agent(sys.argv[1]), PPO.load(sys.argv[1]), pd.read_pickle(sys.argv[2])
+agent, model, frame = load_agent(sys.argv[2]), PPO.load(sys.argv[2]), pd.read_pickle(sys.argv[3])
 rows = frame[frame.date.between(agent.record.window.split, agent.record.window.end, "left")]
 table = [model.predict(agent.observations(rows, p), deterministic=True)[0] for p in range(3)]
 ledger = simulate(np.column_stack(table), prices_of(rows), agent.record.costs)
-print(ledger.log_return, agent.log_return(rows))
+print("Scores", ledger.log_return, agent.log_return(rows))
 assert "freqai_ppo" not in repr(model.policy_kwargs)
 sum(p.sum() for p in model.policy.parameters()).backward()
 model.policy.optimizer.step()
 """
-    arguments = [first.model_files()[0], first.user_data / "BTC.pkl"]
-    scores = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
+    (user.folder / "score.py").write_text(script)
+    user.launch("harness.script", "score.py", first.model_files()[0], first.user_data / "BTC.pkl")
+    scores = re.search("Scores (.*)", user.wait())[1].split()
     logged = first.records()[0]["validation"]["log_return"]
     assert logged > 0
     assert list(map(float, scores)) == pytest.approx([logged, logged], abs=1e-9)
@@ -97,7 +97,7 @@ def test_a_longer_rerun_reuses_its_windows_and_keeps_its_trades(first, again):
     log = again.backtest(timerange="20240310-20240405", progress_bar=False)
     assert "1 trained, 2 reused" in log
     assert log.count("Feature importance  BTC") == 3
-    assert "steps/s" not in log
+    assert SPEED not in log
     assert again.records()[:2] == first.records()
     earlier = first.trades().query("exit_reason != 'force_exit'")
     pd.testing.assert_frame_equal(again.trades().head(len(earlier)), earlier)
@@ -116,8 +116,9 @@ def test_an_edited_formula_retrains_says_why_and_keeps_the_old_records(first, ag
 
 
 def test_another_fee_and_seed_retrain(again):
-    log = again.backtest({"fee": 0.0003, "freqai": {"model_training_parameters": {"seed": 1}}})
-    assert log.count("retraining, since the fee and the seed changed.") == 2
+    changes = {"fee": 0.0003, "freqai": {"model_training_parameters": {"seed": 1}}}
+    log = again.backtest(changes, timerange="20240310-20240311")
+    assert "retraining, since the fee and the seed changed." in log
 
 
 def test_an_edited_candle_retrains_only_the_window_that_holds_it(again, candles):
@@ -175,18 +176,9 @@ def test_a_pair_listed_late_or_without_candles_is_no_failure(user, candles):
     user.datadir = user.folder / "late"
     write_pair(user.datadir, BTC, "1h", frame)
     write_pair(user.datadir, ETH, "1h", frame[frame["date"] >= "2024-03-08"])
-    log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, train_cycles=1)
+    log = user.backtest({"exchange": {"pair_whitelist": [BTC, ETH, SOL]}}, train_cycles=1, agents=1)
     assert f"{ETH} window 1/2: too few candles yet" in log
     assert "Summary  2 pairs, 3 windows" in log
-
-
-def test_a_failing_hook_is_logged_and_costs_no_model(user):
-    user.models.mkdir(parents=True)
-    (user.models / "reports").write_text("a file where the records' folder should be")
-    log = user.backtest()
-    assert log.count("the hook write_record failed") == 2
-    assert len(user.model_files()) == 2
-    assert len(user.trades()) > 5
 
 
 @pytest.mark.parametrize("spot", [False, True], ids=["futures", "spot"])

@@ -17,6 +17,7 @@ from harness.bots import run_bot
 from harness.user_dir import BTC, ETH
 from tests.docs import example
 
+ONE = {"timerange": "20240310-20240320", "agents": 1}
 COUNTING = """
     def fit(self, data_dictionary, dk, **kwargs):
         with open("fits.txt", "a") as file:
@@ -37,10 +38,8 @@ def test_fit_is_called_once_for_each_window_that_a_backtest_a_bot_or_tuning_trai
     both = {"exchange": {"pair_whitelist": [BTC, ETH]}}
     user.backtest(model, both, **quick)
     assert calls() == [f"{pair} (900, 3)" for pair in (BTC, BTC, ETH, ETH)]
-    assert "2 trained, 4 reused" in user.backtest(
-        model, both, timerange="20240310-20240405", **quick
-    )
-    assert len(calls()) == 2
+    assert "1 trained, 2 reused" in user.backtest(model, timerange="20240310-20240405", **quick)
+    assert len(calls()) == 1
 
     user.configure(model, {"freqai": {"live_retrain_hours": 2, "backtest_period_days": 5}}, **quick)
     run_bot(user, range(3))
@@ -62,36 +61,35 @@ def test_a_fit_that_only_takes_notes_changes_nothing_of_the_learner():
 
 
 def test_the_agent_that_an_override_returns_is_traded_on_a_rerun_too(user):
-    user.backtest(agents=1)
+    user.backtest(**ONE)
     assert user.trades()["is_short"].any()
     model = user.write_class("freqaimodels", example("fit"))
-    assert user.backtest(model, agents=1).count("the model's fit or callbacks changed") == 2
+    assert "the model's fit or callbacks changed" in user.backtest(model, **ONE)
     trades = user.trades()
     assert len(trades) > 5
     assert not trades["is_short"].any()
-    assert [record["validation"]["short"] for record in user.records()] == [0, 0]
-    assert "0 trained, 2 reused" in user.backtest(model, agents=1)
+    assert [record["validation"]["short"] for record in user.records()] == [0]
+    assert "0 trained, 1 reused" in user.backtest(model, **ONE)
     pd.testing.assert_frame_equal(user.trades(), trades)
 
 
 def test_callbacks_stop_and_checkpoint_sb3s_own_ppo(user):
-    model = user.write_class("freqaimodels", example("callbacks"))
+    sooner = example("callbacks").replace("20_000", "5_000").replace("(100,", "(30,")
+    model = user.write_class("freqaimodels", sooner)
     user.backtest(model, timerange="20240310-20240320", learner="sb3")
     (record,) = user.records()
-    assert (record["steps"], record["settings"]["learner"]) == (2 * 20_096, "sb3")
+    assert (record["steps"], record["settings"]["learner"]) == (2 * 5_120, "sb3")
     saved = sorted(user.user_data.glob("checkpoints/*"))
     assert [path.name for path in saved] == [
-        f"rl_model_backtest_BTC_USDT_USDT_20240310T000000Z_agent{n}_12800_steps.zip" for n in (1, 2)
+        f"rl_model_backtest_BTC_USDT_USDT_20240310T000000Z_agent{n}_3840_steps.zip" for n in (1, 2)
     ]
-    assert PPO.load(saved[0]).num_timesteps == 12_800
+    assert PPO.load(saved[0]).num_timesteps == 3840
 
 
 def test_all_that_the_shipped_model_file_shows_works(user):
     text = (EXAMPLE / "freqaimodels" / "PPOMultiproc.py").read_text("utf-8")
     text = re.sub(r"(?m)^    # ?", "    ", text).replace("PPOMultiproc", "Shown")
-    log = user.backtest(
-        user.write_class("freqaimodels", text), timerange="20240310-20240320", agents=1
-    )
+    log = user.backtest(user.write_class("freqaimodels", text), **ONE)
     assert f"{BTC} trains on (900, 3)" in log
     assert f"Verdict: {load_agent(user.model_files()[0]).record.validation.verdict}" in log
     assert len(list(user.user_data.glob("checkpoints/*.zip"))) == 2
@@ -120,9 +118,9 @@ def test_each_unused_method_names_what_does_its_job_also_in_a_mixin(name, fix):
         refuse_unused(type("Own", (mixin, PPOModel), {}))
 
 
-def test_a_fit_that_builds_its_own_model_on_the_stock_environments_is_refused(user):
+def test_a_fit_that_builds_its_own_model_on_the_stock_environments_is_refused(local_user):
     body = "    def fit(self, *args):\n        return self.MODELCLASS('MlpPolicy', self.train_env)"
-    assert "not set here. Call super().fit." in user.backtest(user.write_model(body), status=2)
+    assert "not set here. Call super().fit." in local_user.refusal(local_user.write_model(body))
 
 
 def test_the_methods_that_count_as_called_are_freqais():
@@ -150,5 +148,6 @@ def test_workers_find_a_module_whose_folder_the_models_file_adds(user):
     (user.folder / "elsewhere" / "helper.py").write_text("def halved(x):\n    return x / 2\n")
     imports = "import sys; sys.path.append('elsewhere')\nfrom helper import halved"
     body = "    @staticmethod\n    def reward(step):\n        return halved(step.log_return)"
-    user.backtest(user.write_model(body, imports), timerange="20240310-20240320")
+    user.spares = False
+    user.backtest(user.write_model(body, imports), train_cycles=2, **ONE)
     assert len(user.model_files()) == 1

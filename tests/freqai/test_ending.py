@@ -2,15 +2,17 @@
 
 import json
 import socket
+import time
 import zipfile
 
 import httpx
 import pytest
 
 from freqai_ppo.storage.track_store import TrackStore
-from harness.user_dir import STRATEGY, TIMERANGE
+from harness.user_dir import STRATEGY
 from tests.processes import wait_for
 
+SUMMARY = "Summary  1 pair"
 BROKEN_EXIT = """
     def populate_exit_trend(self, dataframe, metadata):
         raise RuntimeError("a mistake after the training")
@@ -27,12 +29,14 @@ def test_a_backtest_that_freqtrade_then_fails_leaves_no_result(user):
     user.write_strategy(source=STRATEGY + BROKEN_EXIT)
     log = user.backtest(status=1, agents=1)
     assert len(user.model_files()) == 2
-    assert "Profit" not in log
+    assert SUMMARY not in log
     assert not (user.models / "report.html").exists()
     assert "holds no finished backtest" in user.ours("runs", status=2)
 
     user.write_strategy()
-    assert "0 trained, 2 reused" in user.backtest(agents=1)
+    log = user.backtest(agents=1)
+    assert "0 trained, 2 reused" in log
+    assert SUMMARY in log
     assert json.loads(user.ours("report", "--format", "json"))["trials"] == 1
 
 
@@ -59,12 +63,19 @@ def server(user):
     user.launcher.kill()
 
 
+def has_ended(server):
+    time.sleep(0.2)  # each request takes time from the backtest
+    return not server.get("/backtest", timeout=120).json()["running"]
+
+
 def test_each_backtest_from_the_server_is_compared_at_once_and_leaves_nothing(user, server):
     tracks = TrackStore(user.kept)
-    for number, timerange in enumerate((TIMERANGE, "20240310-20240320", "20240310-20240315"), 1):
+    for number, timerange in enumerate(
+        ("20240310-20240320", "20240310-20240315", "20240310-20240313"), 1
+    ):
         request = {"strategy": "Mine", "timerange": timerange, "enable_protections": False}
         server.post("/backtest", json=request, timeout=120).raise_for_status()
-        wait_for(lambda: not server.get("/backtest", timeout=120).json()["running"], "a backtest")
+        wait_for(lambda: has_ended(server), "a backtest")
         assert tracks.numbers()[-1] == number
         wait_for(lambda: tracks.backtest().booked, "the comparison with freqtrade")
         assert tracks.backtest().booked.trades == len(user.trades())

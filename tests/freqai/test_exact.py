@@ -86,7 +86,7 @@ def stored_funding(folder):
 
 def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(user):
     changes = {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": {"conv_width": 10}}
-    user.backtest(NO_STOP, changes, {"freqai": {"backtest_period_days": 5}})
+    user.backtest(NO_STOP, changes, {"freqai": {"backtest_period_days": 5}}, agents=1)
     trades = pd.concat(assert_booked_as_the_ledger(user, pair, 0.0005) for pair in (BTC, ETH))
     assert set(trades["is_short"]) == {True, False}
     assert "reversal" in set(trades["exit_reason"])
@@ -97,7 +97,7 @@ def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(user):
 
 def test_a_fee_in_the_config_is_the_one_trained_on_and_a_hole_is_flat(user):
     user.write_strategy('dataframe.loc[dataframe["date"].dt.day % 4 == 0, "%%-volume"] = np.nan')
-    log = user.backtest(NO_STOP, {"fee": 0.0002}, reward="on_close")
+    log = user.backtest(NO_STOP, {"fee": 0.0002}, reward="on_close", agents=1)
     trades = assert_booked_as_the_ledger(user, BTC, 0.0002)
     closed = (trades["exit_reason"] == "no_prediction").sum()
     assert closed == log.count("the last candle has no prediction") > 0
@@ -116,7 +116,7 @@ def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(user):
 def test_futures_with_funding_leverage_and_stops(user, request, real, leverage, stoploss, forced):
     user.datadir = request.getfixturevalue("real_candles") if real else with_funding(user.folder)
     user.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
-    user.backtest(user.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500})
+    user.backtest(user.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500}, agents=1)
     # freqtrade rounds a stop to the tick of its candles, 0.1 in 65,000.
     funding = stored_funding(user.datadir)
     rounding = 1.6e-6 * leverage
@@ -138,7 +138,8 @@ def test_sized_exposure_is_freqtrades_on_every_candle(user, mode):
     ledger, fills, _ = expected(user, trades["pair"][0])
     exposure = pd.Series(0.0, fills)
     for trade in trades.itertuples():
-        coins = stake = 0.0
+        coins = 0.0
+        stake = 0.0
         forced = trade.exit_reason.endswith("stop_loss")
         for order in trade.orders:
             amount = order["amount"] * (1 if order["ft_is_entry"] else -1)
@@ -167,7 +168,7 @@ def test_no_trade_opens_on_the_candle_of_an_opposite_stop(user):
         return dataframe
     """
     user.write_strategy(source=STRATEGY + random_table)
-    user.backtest({"stoploss": -0.002}, train_cycles=1)
+    user.backtest({"stoploss": -0.002}, train_cycles=1, agents=1)
     trades = user.trades()
     stops = trades[trades["exit_reason"] == "stop_loss"]
     after = stops.merge(trades, left_on="close_date", right_on="open_date")
@@ -180,7 +181,9 @@ def test_no_trade_opens_on_the_candle_of_an_opposite_stop(user):
 def test_one_seed_gives_one_result_on_any_number_of_cores(user):
     results = []
     for identifier, cores in (("ppo", 1), ("other", 2)):
-        user.backtest({"freqai": {"identifier": identifier}}, cpu_count=cores, agents=3)
+        user.backtest(
+            {"freqai": {"identifier": identifier}}, cpu_count=cores, agents=3, train_cycles=15
+        )
         user.models = user.models.with_name(identifier)
         results.append((user.trades(), [record | {"seconds": 0} for record in user.records()]))
     pd.testing.assert_frame_equal(results[0][0], results[1][0], check_exact=True)

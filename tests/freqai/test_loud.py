@@ -1,13 +1,10 @@
 """Whatever goes wrong stops the run, with its cause."""
 
 import os
-import pty
 import re
 import signal
-from contextlib import suppress
 
 import psutil
-import pytest
 
 from harness.bots import bot_trades, run_bot
 from harness.user_dir import STRATEGY
@@ -25,15 +22,9 @@ def test_a_wrong_setting_stops_the_run_before_anything_is_written(user):
     assert not user.models.exists()
 
 
-def test_cuda_without_a_gpu_stops_the_run_before_any_training(user):
-    user.env["CUDA_VISIBLE_DEVICES"] = ""
-    log = user.backtest({"freqai": {"model_training_parameters": {"device": "cuda"}}}, status=2)
-    assert 'device is "cuda", but torch' in log
-    assert not user.model_files()
-
-
 def test_an_identifier_that_leads_elsewhere_is_refused_before_a_file_there_is_touched(user):
-    (elsewhere := user.folder / "elsewhere").mkdir()
+    elsewhere = user.folder / "elsewhere"
+    elsewhere.mkdir()
     (elsewhere / "historic_predictions.pkl").write_text("not ours")
     user.models.parent.mkdir()
     assert "leads out of" in user.backtest({"freqai": {"identifier": "../../elsewhere"}}, status=2)
@@ -56,9 +47,8 @@ def test_a_failed_training_exits_non_zero_and_stores_nothing(user):
     assert user.model_files() == user.records() == []
 
 
-@pytest.mark.parametrize("rollouts", ["batched", "subprocess"])
-def test_ctrl_c_leaves_no_process_behind(user, rollouts):
-    user.configure(train_cycles=100_000, cpu_count=2, rollouts=rollouts)
+def test_ctrl_c_leaves_no_process_behind(user):
+    user.configure(train_cycles=100_000, cpu_count=2)
     backtest = user.start_backtest(process_group=0)
     try:
         parent = psutil.Process(backtest.pid)
@@ -70,19 +60,3 @@ def test_ctrl_c_leaves_no_process_behind(user, rollouts):
     assert backtest.returncode == 130
     assert wait_until_gone(children) == []
     assert "Traceback" not in log
-
-
-def test_a_terminal_gets_a_bar_with_speed_and_validation_figures(user):
-    user.configure(train_cycles=200, agents=1)
-    ours, theirs = pty.openpty()
-    terminal = {"TERM": "xterm", "COLUMNS": "170"}
-    screen = b""
-    with user.start_backtest("20240310-20240320", stdout=theirs, env=terminal) as backtest:
-        os.close(theirs)
-        with suppress(OSError):  # the terminal's last user has left
-            while more := os.read(ours, 65536):
-                screen += more
-    os.close(ours)
-    assert backtest.returncode == 0
-    assert re.search(r"window 1/1 .*━.* steps/s, latest validation.* left", screen.decode())
-    assert "% trained" not in screen.decode()

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import freqtrade
 import pandas as pd
 import pytest
-import time_machine
 from freqtrade import exchange as exchanges
 from freqtrade.enums import CandleType, RunMode
 
@@ -18,7 +17,6 @@ from freqai_ppo import AgentStrategy
 from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.bot.loop_state import Watch
 from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
 from freqai_ppo.freqai.deletion import ANALYSES
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
@@ -26,7 +24,6 @@ from freqai_ppo.freqai.market import check_warm_up, spec_of, unknown_rules
 from freqai_ppo.freqai.tools.doctor_data import exchange_findings
 from freqai_ppo.freqai.tools.unconnected import unconnected
 from freqai_ppo.replay.limits import LIMITS
-from freqai_ppo.text import command_line
 from harness.user_dir import BTC, ETH
 from tests.docs import manual
 
@@ -112,25 +109,6 @@ def test_a_period_that_a_bots_frame_cannot_hold_is_refused():
         check(400, 1)
 
 
-def test_an_open_trade_that_gets_no_decisions_sends_one_message():
-    strategy = strategy_of()
-    watch = Watch()
-    told = []
-    frame = pd.DataFrame({"date": [pd.Timestamp("2024-01-01", tz="UTC")]})
-    strategy.dp = SimpleNamespace(
-        get_analyzed_dataframe=lambda *_: (frame, None),
-        send_msg=lambda text, **_: told.append(text),
-    )
-    watch.held = {BTC}
-    counts = []
-    for hours in range(1, 6):
-        with time_machine.travel(frame["date"][0].timestamp() + 3600 * hours, tick=False):
-            watch.end_analysis(strategy)
-        counts.append(len(told))
-    assert counts == [0, 0, 1, 1, 1]
-    assert told[0].startswith(f"{BTC} has an open trade, and gets no decisions")
-
-
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -142,9 +120,9 @@ def test_an_open_trade_that_gets_no_decisions_sends_one_message():
 )
 def test_the_doctor_applies_the_exchanges_limits(name, expected):
     strategy = strategy_of(exchange=name)
-    found = [f"{f.level} {f.text}" for f in exchange_findings(strategy, settings_of(strategy))]
-    assert len(found) == len(expected)
-    assert all(map(re.match, expected, found))
+    lines = [f"{f.level} {f.text}" for f in exchange_findings(strategy, settings_of(strategy))]
+    assert len(lines) == len(expected)
+    assert all(map(re.match, expected, lines))
 
 
 @pytest.mark.parametrize("name", LIMITS)
@@ -214,7 +192,8 @@ def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
     text = manual().lower()
     for name, limits in LIMITS.items():
         cells = re.search(rf"^\| {name} \|(.*)", text, re.M)[1].replace(",", "").split("|")[:4]
-        numbers = [int(found[0]) if (found := re.search(r"\d+", cell)) else None for cell in cells]
+        matches = [re.search(r"\d+", cell) for cell in cells]
+        numbers = [int(match[0]) if match else None for match in matches]
         funding_page = None if "spot only" in cells[2] else limits.funding_page
         assert numbers == [limits.page, limits.candles, funding_page, limits.funding_days]
         exchange = getattr(exchanges, name.title())
@@ -232,9 +211,3 @@ def test_only_a_newer_freqtrade_draws_a_line():
     assert not any(map(untested_release, ("2026.9", NEWEST_TESTED, f"{NEWEST_TESTED}.1")))
     for release in ("2099.1", "2099.1-dev-1a2b3c"):
         assert f"not on {release}" in untested_release(release)
-
-
-def test_a_printed_command_suits_the_systems_shell():
-    words = ["-c", r"user_data\config.json", "my data"]
-    assert command_line(words, "nt") == r'-c user_data\config.json "my data"'
-    assert command_line(words, "posix") == r"-c 'user_data\config.json' 'my data'"

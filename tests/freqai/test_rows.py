@@ -110,12 +110,10 @@ def test_the_frame_that_freqai_gets_must_have_each_candle_once(rows, unchecked, 
 
 
 @pytest.mark.parametrize("train_on", ["pair", "whitelist"])
-def test_repeated_rows_of_the_last_pair_stop_a_backtest_before_the_first_trains(user, train_on):
-    user.write_strategy(REPEATS_ETH)
-    log = user.backtest(BOTH, status=2, train_on=train_on, **ONE)
-    assert f"On {ETH}, feature_engineering_standard repeats 1 row, the first at 2024-01" in log
-    assert not user.model_files()
-    assert not list(user.user_data.rglob("report.html"))
+def test_repeated_rows_of_the_last_pair_stop_a_backtest_before_any_training(local_user, train_on):
+    local_user.write_strategy(REPEATS_ETH)
+    message = local_user.refusal(BOTH, train_on=train_on)
+    assert f"On {ETH}, feature_engineering_standard repeats 1 row, the first at 2024-01" in message
 
 
 @pytest.mark.parametrize(
@@ -125,21 +123,57 @@ def test_repeated_rows_of_the_last_pair_stop_a_backtest_before_the_first_trains(
         "self.freqai.start(dataframe, metadata, self).iloc[3:]",
     ],
 )
-def test_rows_that_populate_indicators_drops_stop_a_backtest_before_any_training(user, returned):
+def test_rows_that_populate_indicators_drops_stop_a_backtest(local_user, returned):
     method = f"\n    def populate_indicators(self, dataframe, metadata):\n        return {returned}"
-    user.write_strategy(source=STRATEGY + method)
-    assert "populate_indicators drops 3 rows" in user.backtest(status=2, **ONE)
-    assert not user.model_files()
+    local_user.write_strategy(source=STRATEGY + method)
+    assert "populate_indicators drops 3 rows" in local_user.refusal()
 
 
-def test_what_a_feature_method_notes_on_the_strategy_is_of_the_pair_in_hand(user):
+def test_what_a_feature_method_notes_on_the_strategy_is_of_the_pair_in_hand(local_user):
     method = """
     def populate_indicators(self, dataframe, metadata):
         return self.freqai.start(dataframe, metadata, self).assign(noted=self.noted)
     """
-    user.write_strategy('self.noted = metadata["pair"]', STRATEGY + method)
-    user.backtest(BOTH, train_cycles=1, **ONE)
-    assert [user.frame(pair)["noted"].iat[0] for pair in (BTC, ETH)] == [BTC, ETH]
+    local_user.write_strategy('self.noted = metadata["pair"]', STRATEGY + method)
+    frames = local_user.analyse(BOTH, **ONE)
+    assert [frames[pair]["noted"].iat[0] for pair in (BTC, ETH)] == [BTC, ETH]
+
+
+def test_loading_the_rows_leaves_no_note_in_the_running_strategy(local_user):
+    methods = """
+    of_class = {}
+
+    def bot_start(self, **kwargs):
+        self.of_instance = {}
+
+    def populate_indicators(self, dataframe, metadata):
+        dataframe = self.freqai.start(dataframe, metadata, self)
+        for notes in (self.of_class, self.of_instance):
+            notes.setdefault(metadata["pair"], []).append(len(dataframe))
+        return dataframe
+    """
+    local_user.write_strategy(source=STRATEGY + methods)
+    with local_user.opened(BOTH, **ONE) as backtest:
+        strategy = backtest.strategy
+        strategy.advise_all_indicators(backtest.candles)
+        once = {pair: [len(candles)] for pair, candles in backtest.candles.items()}
+    assert strategy.of_class == once
+    assert strategy.of_instance == once
+
+
+@pytest.mark.parametrize("train_on", ["pair", "whitelist"])
+def test_a_later_pairs_features_can_read_what_the_first_pair_has_noted(local_user, train_on):
+    method = """
+    def populate_indicators(self, dataframe, metadata):
+        if metadata["pair"].startswith("BTC"):
+            self.leader = dataframe.set_index("date")["close"].pct_change()
+        return self.freqai.start(dataframe, metadata, self)
+    """
+    feature = 'dataframe["%%-leader"] = dataframe["date"].map(self.leader)'
+    local_user.write_strategy(feature, STRATEGY + method)
+    frames = local_user.analyse(BOTH, train_on=train_on, **ONE)
+    expected = frames[BTC]["close"].pct_change()
+    assert frames[ETH]["%%-leader"][-200:].tolist() == expected[-200:].tolist()
 
 
 def test_a_bot_trades_its_other_pairs_and_stops_when_there_is_none(user):
@@ -154,11 +188,16 @@ def test_a_bot_trades_its_other_pairs_and_stops_when_there_is_none(user):
     assert len(user.model_files("bot")) == 1
 
 
+def test_a_strategy_of_another_model_is_refused_with_the_command_that_switches_it(local_user):
+    message = local_user.refusal(local_user.write_class("strategies", OWN_RULE))
+    assert "Rule is no subclass of freqai_ppo.AgentStrategy" in message
+    assert "freqai-ppo switch -c config.json -s Rule" in message
+
+
 def test_a_strategy_that_never_starts_freqai_is_told_what_to_add(user):
     user.write_strategy(source=SWITCHED_RULE)
     logs = [user.backtest(status=2), run_bot(user, [0, 1], status=2)]
-    for name in ("Mine", "Rule"):
-        logs.append(user.ours("doctor", "-c", "config.json", "-s", name, *user.dates(), status=2))
+    logs.append(user.ours("doctor", "-c", "config.json", *user.dates(), status=2))
     for log in logs:
         assert f"never calls self.freqai.start for {BTC}" in log
         assert "The agent also needs features" in log

@@ -13,6 +13,13 @@ from tests.docs import example
 ONE = {"timerange": "20240310-20240320", "agents": 1}
 
 
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, new_user):
+    user = new_user(tmp_path_factory.mktemp("first"))
+    user.backtest(flags=("--export", "signals"), **ONE)
+    return user
+
+
 def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     user.write_strategy('dataframe["risk"] = np.log(dataframe["close"]).diff().rolling(24).std()')
     text = example("vectorised")
@@ -35,22 +42,21 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
     assert "needs 40 after 2 trials" in " ".join(log.split())
 
 
-def test_a_shipped_reward_is_one_line_and_changes_what_is_learnt(user):
-    user.backtest(**ONE)
+def test_a_shipped_reward_is_one_line_and_changes_what_is_learnt(first, user):
     user.backtest(user.write_class("freqaimodels", example("shipped")), **ONE)
-    plain, careful = sorted(user.model_files(), key=lambda path: path.stat().st_mtime)
+    (plain,) = first.model_files()
+    (careful,) = user.model_files()
     assert load_agent(plain).policy.key != load_agent(careful).policy.key  # from the same seed
     assert user.records()[0]["validation"]["verdict"] == "edge"
 
 
-def test_a_stock_model_is_moved_as_the_guide_says(user):
+def test_a_stock_model_is_moved_as_the_guide_says(user, local_user):
     stock_model = example("stock model")
     half_moved = stock_model.replace("(ReinforcementLearner)", "(PPOModel)")
     model = user.write_class("freqaimodels", f"from freqai_ppo import PPOModel\n{half_moved}")
-    log = user.backtest(model, status=2, **ONE)
-    assert "Make it a subclass of freqai_ppo.MarketEnv" in log
-    assert re.search(r"MyModel.py:\d+: class MyRLEnv\(Base5ActionRLEnv\)", log)
-    assert not user.model_files()
+    message = local_user.refusal(model)
+    assert "Make it a subclass of freqai_ppo.MarketEnv" in message
+    assert re.search(r"MyModel.py:\d+: class MyRLEnv\(Base5ActionRLEnv\)", message)
 
     model = user.write_class("freqaimodels", example("new model"))
     stock_keys = {"max_trade_duration_candles": 300, "model_reward_parameters": {"rr": 2}}
@@ -75,12 +81,12 @@ def test_an_entry_filter_a_stop_loss_and_a_stake_on_top(user):
     assert "WARNING" not in log
 
 
-def test_rules_that_the_agent_cannot_know_get_one_warning(user):
-    log = user.backtest({"minimal_roi": {"0": 0.01}, "trailing_stop": True}, train_cycles=1, **ONE)
-    assert log.count("trained and judged without minimal_roi, trailing_stop.") == 1
+def test_rules_that_the_agent_cannot_know_get_one_warning(local_user, caplog):
+    local_user.analyse({"minimal_roi": {"0": 0.01}, "trailing_stop": True}, **ONE)
+    assert caplog.text.count("trained and judged without minimal_roi, trailing_stop.") == 1
 
 
-def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user):
+def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user, local_user):
     (user.user_data / "my_hooks.py").write_text(example("hook"))
     body = """
     def __init__(self, **kwargs):
@@ -97,8 +103,7 @@ def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(us
     saved = pd.read_csv(user.model_files()[0].with_name("actions.csv"))
     assert (len(saved), set(saved["if_flat"]) >= {1, 2}) == (300, True)
 
-    log = user.backtest(hooks=["my_hooks.py:missing"], status=2, **ONE)
-    assert "has no function missing" in log
+    assert "has no function missing" in local_user.refusal(hooks=["my_hooks.py:missing"])
 
 
 @pytest.mark.parametrize(
@@ -109,12 +114,11 @@ def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(us
         ("0.0", "It must be (16,), like step.log_return"),
     ],
 )
-def test_a_broken_reward_is_named_before_any_training(user, reward, message):
-    log = user.backtest(
-        user.write_model(f"    def reward(step):\n        return {reward}"), status=2
-    )
-    assert "Your reward fails on a trial run" in log
-    assert message in log
+def test_a_broken_reward_is_named_before_any_training(local_user, reward, message):
+    model = local_user.write_model(f"    def reward(step):\n        return {reward}")
+    refusal = local_user.refusal(model)
+    assert "Your reward fails on a" in refusal
+    assert message in refusal
 
 
 def test_an_environment_that_fails_in_its_worker_shows_its_own_traceback(user):
@@ -130,16 +134,12 @@ def test_an_environment_that_fails_in_its_worker_shows_its_own_traceback(user):
     assert re.search(r"(?s)Own.py.*in calculate_reward.*ZeroDivisionError", log)
 
 
-def test_continual_learning_goes_on_in_order_and_is_reused(user):
+def test_continual_learning_goes_on_in_order(user):
     continual = {"freqai": {"continual_learning": True}}
     user.backtest(continual, agents=1, cpu_count=2)
     first, second = user.records()
     assert second["agents"][0]["curve"][0][1] > 0.7 * second["validation"]["log_return"] > 0
-    assert (
-        first["fingerprint_parts"]["the agent before"]
-        != second["fingerprint_parts"]["the agent before"]
-    )
-    assert "0 trained, 2 reused" in user.backtest(continual, agents=1)
+    assert first["fingerprint_parts"]["previous"] != second["fingerprint_parts"]["previous"]
 
 
 def test_hyperopt_runs_on_two_jobs(user):
@@ -155,33 +155,35 @@ def test_hyperopt_runs_on_two_jobs(user):
     """
     user.write_strategy(source=STRATEGY + knob)
     user.configure(agents=1)
-    flags = ("-j", 2, "-e", 4, "--spaces", "buy", "--hyperopt-loss", "OnlyProfitHyperOptLoss")
+    flags = ("-j", 2, "-e", 2, "--spaces", "buy", "--hyperopt-loss", "OnlyProfitHyperOptLoss")
     log = user.freqtrade("hyperopt", *user.dates(ONE["timerange"]), *flags)
     assert log.count("Feature importance  BTC") == 1
     assert '"least":' in log
 
 
-def test_freqtrades_listing_analysis_and_detail_timeframe_work(user):
+def test_freqtrades_listing_and_analysis_work(again):
+    analysis = again.freqtrade("backtesting-analysis", "--analysis-groups", 1)
+    assert re.search(r"edge +│ +\d+", analysis)
+    assert re.search(r"PPOMultiproc.* OK", again.freqtrade("list-freqaimodels"))
+
+
+def test_a_detail_timeframe_changes_no_trade(user):
     user.datadir = generate(user.folder / "detail", [BTC], "15m", 4 * 2000)
     fine = pd.read_feather(user.datadir / "futures" / "BTC_USDT_USDT-15m-futures.feather")
     how = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
     write_pair(user.datadir, BTC, "1h", fine.resample("1h", on="date").agg(how).reset_index())
     user.write_strategy(source=STRATEGY.replace("diff(12)", "diff(2)"))
-    user.backtest(flags=("--export", "signals"), **ONE)
+    user.backtest(**ONE)
     plain = user.trades()
-    assert re.search(
-        r"edge +│ +\d+", user.freqtrade("backtesting-analysis", "--analysis-groups", 1)
-    )
+    assert len(plain) > 5
     user.backtest(flags=("--timeframe-detail", "15m"), **ONE)
     columns = ["open_date", "close_date", "profit_ratio"]
     pd.testing.assert_frame_equal(user.trades()[columns], plain[columns])
-    assert re.search(r"PPOMultiproc.* OK", user.freqtrade("list-freqaimodels"))
 
 
-def test_a_config_with_comments_trailing_commas_and_windows_line_ends_is_the_same_config(user):
-    user.backtest(**ONE)
-    path = user.folder / "config.json"
+def test_a_config_with_comments_trailing_commas_and_windows_line_ends_is_the_same_config(again):
+    path = again.folder / "config.json"
     text = path.read_text().replace('"agents": 1,', '"agents": 1, // one is enough')
     path.write_bytes(text.replace("\n}", ",\n}").replace("\n", "\r\n").encode())
     assert b"enough\r\n" in path.read_bytes()
-    assert "0 trained, 1 reused" in user.freqtrade("backtesting", *user.dates(ONE["timerange"]))
+    assert "0 trained, 1 reused" in again.freqtrade("backtesting", *again.dates(ONE["timerange"]))

@@ -41,10 +41,10 @@ def trades_of(user):
 
 
 def edit_candles(user, pair, change):
-    if user.datadir != (own := user.folder / "candles"):
-        user.datadir = shutil.copytree(user.datadir, own)
-    path = own / "futures" / f"{pair[:3]}_USDT_USDT-1h-futures.feather"
-    write_pair(own, pair, "1h", change(pd.read_feather(path)))
+    if user.datadir != user.folder / "candles":
+        user.datadir = shutil.copytree(user.datadir, user.folder / "candles")
+    path = user.datadir / "futures" / f"{pair[:3]}_USDT_USDT-1h-futures.feather"
+    write_pair(user.datadir, pair, "1h", change(pd.read_feather(path)))
 
 
 def assert_booked_as_recorded(user):
@@ -84,17 +84,16 @@ def test_columns_are_matched_by_role_also_for_the_pair_that_is_correlated(again)
     (again.folder / "keep.py").write_text(hook)
     assert "0 trained, 2 reused" in again.backtest(shared(), hooks=["keep.py:keep"])
     frame = pd.read_pickle(again.folder / "frame.pkl").set_index(["pair", "date"])
-    own = frame["%-drawdown_12_{pair}_1h"]
+    by_role = frame["%-drawdown_12_{pair}_1h"]
     named = frame["%-drawdown_12_BTC/USDTUSDT_1h"]
     for pair in PAIRS:
-        assert named[pair].equals(own[BTC])
-        assert own[pair].equals(own[BTC]) == (pair == BTC)
+        assert named[pair].equals(by_role[BTC])
+        assert by_role[pair].equals(by_role[BTC]) == (pair == BTC)
     rows = json.loads(again.ours("importance", "--format", "json"))["importance"]
     assert {row["feature"] for row in rows if row["kind"] == "pair"} == {"pair own", f"pair {BTC}"}
     assert "drawdown" in {row["feature"] for row in rows if row["kind"] == "indicator"}
 
 
-@pytest.mark.slow
 def test_a_feature_named_after_a_traded_pair_serves_a_backtest_an_export_and_a_bot(user):
     named = """        dataframe["%-vs_BTC/USDT:USDT"] = close.pct_change()
         dataframe[f"%-range_{metadata['pair']}"] = dataframe["high"] / close
@@ -118,8 +117,8 @@ def test_no_result_depends_on_the_whitelists_order_or_the_cores(first, user):
     user.write_strategy(source=EXPANDED)
     user.backtest(shared(PAIRS[::-1]), cpu_count=2)
     pd.testing.assert_frame_equal(trades_of(user), trades_of(first))
-    for own, other in zip(user.records(), first.records(), strict=True):
-        assert own | {"seconds": 0} == other | {"seconds": 0}
+    for record, other in zip(user.records(), first.records(), strict=True):
+        assert record | {"seconds": 0} == other | {"seconds": 0}
 
 
 # It counts its calls, and then has FreqAI make the same features unaided.
@@ -142,24 +141,28 @@ COUNTING = """
 """
 
 
-def test_a_correlated_pairs_features_are_freqais_and_are_computed_once(user):
+def test_a_correlated_pairs_features_are_freqais_and_are_computed_once(local_user, capsys):
     changes = shared([ETH, SOL])
     changes["freqai"]["feature_parameters"]["include_shifted_candles"] = 1
     changes["freqai"]["rl_config"] = {"train_cycles": 15, "keep_features": ["*"]}
-    user.write_strategy(source=EXPANDED + COUNTING)
-    assert user.backtest(changes, timerange="20240310-20240320").count(f"Computed for {BTC}") == 1
+    local_user.write_strategy(source=EXPANDED + COUNTING)
+    frames = local_user.analyse(changes, timerange="20240310-20240320")
+    assert capsys.readouterr().out.count(f"Computed for {BTC}") == 1
     for pair in (ETH, SOL):
-        stock = pd.read_pickle(user.folder / f"{pair[:3]}.pkl").set_index("date").filter(like="%")
-        ours = user.frame(pair).set_index("date")
+        stock = pd.read_pickle(f"{pair[:3]}.pkl").set_index("date").filter(like="%")
+        ours = frames[pair].set_index("date")
         assert stock.filter(like="BTC").shape[1] == 4
         pd.testing.assert_frame_equal(ours[stock.columns], stock.loc[ours.index], check_exact=True)
 
 
-def test_a_column_that_is_no_feature_reaches_the_signals_of_every_pair(user):
-    user.write_strategy('dataframe["mine"] = 2 * dataframe["close"]')
-    user.backtest(shared([ETH, SOL]), timerange="20240310-20240320")
-    for frame in map(user.frame, (ETH, SOL)):
+def test_kept_features_and_other_columns_reach_every_pairs_frame_on_their_dates(local_user):
+    local_user.write_strategy(
+        'dataframe["mine"] = 2 * dataframe["close"]; dataframe["%-kept"] = 1 / dataframe["close"]'
+    )
+    frames = local_user.analyse(shared([ETH, SOL]), keep_features=["kept"], history_days="all")
+    for frame in (frames[ETH], frames[SOL]):
         assert (frame["mine"] == 2 * frame["close"]).all()
+        assert (frame["%-kept"] == 1 / frame["close"]).all()
 
 
 def test_later_candles_of_any_pair_change_no_earlier_action(first, user):
@@ -186,7 +189,7 @@ def test_later_candles_of_any_pair_change_no_earlier_action(first, user):
 def test_a_late_listing_trades_once_it_has_features_and_a_delisting_ends_nothing(user):
     edit_candles(user, SOL, lambda candles: candles[candles["date"] >= "2024-03-13"])
     edit_candles(user, ETH, lambda candles: candles[candles["date"] < "2024-03-17"])
-    user.backtest(shared([SOL, BTC, ETH]))
+    user.backtest(shared([SOL, BTC, ETH]), agents=1)
     assert [list(record["pairs"]) for record in user.records()] == [[BTC, ETH], PAIRS]
     assert f"{user.trades(SOL)['open_date'].min():%m-%d}" == "03-13"
     assert_booked_as_recorded(user)
@@ -212,7 +215,9 @@ def test_sizing_an_own_reward_the_baseline_and_continual_learning_work_with_it(u
     log = user.backtest(changes, model, sizing={}, baseline=True, agents=1, rollouts="exact")
     assert '"batched", not "exact", since sizing' in log
     assert log.count("LightGBM on the same rows") == 2
-    assert not re.search("starts afresh|ERROR", log)
+    assert "ERROR" not in log
+    first, second = (record["fingerprint_parts"]["previous"] for record in user.records())
+    assert first != second
     assert set(user.trades()["pair"]) == set(PAIRS)
 
 
@@ -224,15 +229,22 @@ def test_tuning_trains_one_agent_a_fold_and_needs_no_symbolic_link(user):
     assert "Probability of backtest overfitting, of the finished trials" in text
 
 
-@pytest.mark.parametrize(("days", "starts"), [(55, ["01-15", "01-25"]), ("all", ["01-01"] * 2)])
-def test_a_history_reaches_before_what_freqtrade_loads_and_costs_no_trading(user, days, starts):
-    user.backtest({"freqai": {"train_period_days": 20}}, history_days=days, train_cycles=15)
+def test_all_history_reaches_before_what_freqtrade_loads_and_costs_no_trading(user):
+    short = {"freqai": {"train_period_days": 20}}
+    user.backtest(short, history_days="all", train_cycles=15, agents=1)
     windows = [load_agent(path).record.window for path in user.model_files()]
-    assert [f"{window.start:%m-%d}" for window in windows] == starts
+    assert [f"{window.start:%m-%d}" for window in windows] == ["01-01"] * 2
     assert f"{user.trades()['open_date'].min():%m-%d}" == "03-10"
 
 
-def test_a_train_period_that_leaves_no_candle_is_refused_before_any_training(user):
-    log = user.backtest({"freqai": {"train_period_days": 2000}}, status=2)
-    assert re.search("No candle would be left to trade.*history_days", log)
-    assert not user.model_files()
+def test_a_history_of_some_days_moves_with_the_window(local_user):
+    with local_user.opened({"freqai": {"train_period_days": 20}}, history_days=55) as backtest:
+        config = backtest.model.loop.settings.training
+        windows = [panel.window(split, config) for panel, split in backtest.folds]
+    firsts = [window.training.pairs[0].dates[0] for window in windows]
+    assert [f"{date:%m-%d}" for date in firsts] == ["01-15", "01-25"]
+
+
+def test_a_train_period_that_leaves_no_candle_is_refused_before_any_training(local_user):
+    message = local_user.refusal({"freqai": {"train_period_days": 2000}})
+    assert re.search("No candle would be left to trade.*history_days", message)

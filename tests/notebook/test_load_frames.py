@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from freqai_ppo import load_frames, walk_forward
+from freqai_ppo.errors import UserError
 from harness.user_dir import BTC, ETH, STRATEGY, TIMERANGE
 from tests.docs import example
+from tests.followers import Follower
 
 EXPANDED = f"""{STRATEGY}
     def feature_engineering_expand_all(self, dataframe, period, metadata, **kwargs):
@@ -36,10 +39,10 @@ PAIRS = {
 SPOT = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": ["ETH/USDT"]}}
 
 
-def in_a_notebook(user, code, status=0):
+def in_a_notebook(user, code):
     (user.folder / "cells.py").write_text(code)
     user.launch("harness.script", "cells.py")
-    return user.wait(status)
+    return user.wait()
 
 
 def held(trades, dates, step):
@@ -74,27 +77,20 @@ def test_the_positions_are_the_backtests_candle_for_candle(user, changes, rl_con
     assert [path.name for path in user.models.parent.iterdir()] == ["ppo"]
 
 
-CUT_DOWN = """
-from freqai_ppo import load_frames, walk_forward
-
-frames = load_frames("config.json", "{timerange}", datadir="candles")
-print("CAVEATS", walk_forward(frames).summary["caveats"])
-walk_forward({{pair: frame.filter(regex="^date|^open|%") for pair, frame in frames.items()}})
-"""
-
-
-def test_funding_is_lost_in_silence_neither_from_its_file_nor_from_the_frame(user):
-    user.datadir = shutil.copytree(user.datadir, user.folder / "candles")
-    for path in user.datadir.glob("futures/*funding_rate.feather"):
+def test_funding_is_lost_in_silence_neither_from_its_file_nor_from_the_frame(local_user):
+    datadir = shutil.copytree(local_user.datadir, local_user.folder / "candles")
+    for path in datadir.glob("futures/*funding_rate.feather"):
         rates = pd.read_feather(path).query("date >= '2024-02-20 00:00Z'")
         rates.assign(open=0.0007).reset_index(drop=True).to_feather(path)
-    user.configure(agents=1, train_cycles=2)
-    log = in_a_notebook(user, CUT_DOWN.format(timerange=TIMERANGE), status=1)
-    assert f"CAVEATS ['{BTC}: funding is missing before 2024-02-20" in log
-    assert f"{BTC} pays funding, and has lost the columns that hold it" in log
+    local_user.configure()
+    frames = load_frames("config.json", TIMERANGE, datadir=datadir)
+    (caveat,) = walk_forward(frames, model=Follower, folder="run").summary["caveats"]
+    assert caveat.startswith(f"{BTC}: funding is missing before 2024-02-20")
+    with pytest.raises(UserError, match=f"{BTC} pays funding, and has lost the columns that"):
+        walk_forward({BTC: frames[BTC].filter(regex="^date|^open|%")}, model=Follower)
 
 
-def test_the_documented_idea_runs_and_a_models_own_reward_is_not_dropped(user):
+def test_the_documented_idea_runs(user):
     user.configure(agents=1, train_cycles=2)
     shutil.copy(user.folder / "config.json", user.user_data)
     shutil.copytree(user.datadir, user.user_data / "data" / "binance")
@@ -102,6 +98,10 @@ def test_the_documented_idea_runs_and_a_models_own_reward_is_not_dropped(user):
     assert "1 pair, 2 windows" in in_a_notebook(user, code)
     assert "weekend" in (user.folder / "idea.html").read_text("utf-8")
 
-    user.configure(user.write_model("    def reward(step):\n        return step.log_return"))
-    shutil.copy(user.folder / "config.json", user.user_data)
-    assert "Import it, and pass model=Own." in in_a_notebook(user, code, status=1)
+
+def test_the_reward_of_the_configs_model_is_not_dropped(local_user):
+    model = local_user.write_model("    def reward(step):\n        return step.log_return")
+    local_user.configure(model)
+    frames = load_frames("config.json", TIMERANGE, datadir=local_user.datadir)
+    with pytest.raises(UserError, match=r"Import it, and pass model=Own\."):
+        walk_forward(frames)

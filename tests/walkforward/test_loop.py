@@ -1,13 +1,16 @@
 """The walk-forward loop, on arrays."""
 
+import io
 import logging
 import random
+import re
 import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from rich.console import Console
 from stable_baselines3 import PPO
 
 from freqai_ppo import load_agent
@@ -20,6 +23,7 @@ from freqai_ppo.walkforward.hooks import built_in_hooks
 from freqai_ppo.walkforward.progress import Progress
 from harness.arrays import data_from, fit_with, hour, ledger_of, loop_of
 from harness.planted import planted_market
+from tests.processes import wait_for
 from tests.rules import fit_follower, follower
 
 MARKET = planted_market(0, candles=1300, columns=3, correlation=0.5)
@@ -199,7 +203,7 @@ def test_windows_are_fitted_ahead_and_come_out_in_order(new_loop):
     assert [a.record.window.end for a in walk(new_loop(), fit)] == [split.end for split in SPLITS]
 
 
-def test_with_continual_learning_each_window_is_given_the_agent_before(new_loop):
+def test_with_continual_learning_each_window_is_given_the_agent_before_and_is_reused(new_loop):
     previous = []
 
     def fit(data_dictionary):
@@ -211,6 +215,7 @@ def test_with_continual_learning_each_window_is_given_the_agent_before(new_loop)
         None,
         *(a.record.fingerprint for a in agents[:2]),
     ]
+    assert len(walk(new_loop(continual=True, net_arch=[2]), never)) == 3
 
 
 def test_hooks_see_the_stored_agent_and_its_importance_whether_it_is_fresh_or_reused(new_loop):
@@ -223,6 +228,31 @@ def test_hooks_see_the_stored_agent_and_its_importance_whether_it_is_fresh_or_re
     for _ in range(2):
         walk(new_loop(lambda _: 1 / 0, hook), folds=FOLDS[:1])
     assert seen == [(False, True, "%-f0"), (True, True, "%-f0")]
+
+
+def test_a_record_that_cannot_be_written_is_logged_and_costs_no_agent(new_loop, tmp_path, caplog):
+    (tmp_path / "reports").write_text("a file where the records' folder should be")
+    assert len(walk(new_loop())) == 3
+    assert caplog.text.count("the hook write_record failed") == 3
+    assert len(walk(new_loop(), never)) == 3
+
+
+@pytest.mark.parametrize("terminal", [True, False], ids=["terminal", "file"])
+def test_a_terminal_gets_a_bar_and_a_file_gets_lines(new_loop, caplog, monkeypatch, terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    caplog.set_level(logging.INFO)
+    loop = new_loop()
+    screen = io.StringIO()
+
+    def fit(data_dictionary):
+        # A window that has ended before the bar is drawn shows no figures.
+        wait_for(lambda: not terminal or "starting" in screen.getvalue(), "the bar")
+        return fit_with(loop.trainer)(data_dictionary)
+
+    walk(loop, fit, FOLDS[:1], Progress(Console(file=screen, force_terminal=terminal, width=170)))
+    figures = r" steps/s, latest validation.* left"
+    assert bool(re.search(f"window 0 .*━.*{figures}", screen.getvalue())) == terminal
+    assert bool(re.search(f"window 0: 100% trained, .*{figures}", caplog.text)) != terminal
 
 
 def test_splits_without_history_or_candles_are_left_out(new_loop):

@@ -137,7 +137,7 @@ def test_a_hook_gets_every_pairs_rows_and_the_agent_books_each_at_its_own_costs(
 
 
 def test_ten_copies_of_a_pair_show_no_more_importance_than_one(walk):
-    found = []
+    figures = []
     for copies in (1, 10):
         pairs = (
             replace(PAIRS[0], spec=replace(PAIRS[0].spec, pair=f"C{n}/X")) for n in range(copies)
@@ -150,9 +150,9 @@ def test_ten_copies_of_a_pair_show_no_more_importance_than_one(walk):
         track = TrackRecord("", traded, "always")
         assert ", 1 window " in summary(track, 3)
         entries = validated.importance[0], pooled(track, "indicator")[0].entry
-        found.append([(e.value, e.error, e.reliance) for e in entries])
-    assert np.min(found) > 0
-    np.testing.assert_allclose(found[1], found[0], rtol=1e-5)
+        figures.append([(e.value, e.error, e.reliance) for e in entries])
+    assert np.min(figures) > 0
+    np.testing.assert_allclose(figures[1], figures[0], rtol=1e-5)
 
 
 def test_pairs_with_other_features_are_refused_by_name():
