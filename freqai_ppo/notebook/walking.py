@@ -36,7 +36,7 @@ from freqai_ppo.market.prices import Costs
 from freqai_ppo.notebook.loading import FrameNotes, data_of, has_funding, read_frames, read_notes
 from freqai_ppo.notebook.result import Result
 from freqai_ppo.storage.folders import Folders
-from freqai_ppo.storage.formats import made, read_costs
+from freqai_ppo.storage.formats import made
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import printable
@@ -186,7 +186,7 @@ def _spec(
     can_short: Any,
 ) -> MarketSpec:
     """Return a pair's market: as its notes have it, but for the arguments that are not None."""
-    costs = read_costs(notes.costs) if notes.costs else Costs(fee=0)
+    costs = made(Costs, notes.costs) if notes.costs else Costs(fee=0)
     costs = replace(costs, slippage=float(settings.rl.slippage))
     if fee is not None:
         costs = replace(costs, fee=float(check("fee", fee, between(0, 0.1))))

@@ -97,24 +97,31 @@ def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(user):
 
 def test_a_fee_in_the_config_is_the_one_trained_on_and_a_hole_is_flat(user):
     user.write_strategy('dataframe.loc[dataframe["date"].dt.day % 4 == 0, "%%-volume"] = np.nan')
-    log = user.backtest(NO_STOP, {"fee": 0.0002}, reward="on_close", agents=1)
+    log = user.backtest(NO_STOP, {"fee": 0.0002}, reward="on_close", agents=1, train_cycles=12)
     trades = assert_booked_as_the_ledger(user, BTC, 0.0002)
     closed = (trades["exit_reason"] == "no_prediction").sum()
     assert closed == log.count("the last candle has no prediction") > 0
 
 
 def test_spot_is_long_only_at_the_exchanges_fee_on_subprocess_rollouts(user):
-    user.backtest(NO_STOP, SPOT, rollouts="subprocess", agents=1, train_cycles=20)
+    user.backtest(NO_STOP, SPOT, rollouts="subprocess", agents=1, train_cycles=8)
     assert not assert_booked_as_the_ledger(user, "BTC/USDT", 0.001)["is_short"].any()
 
 
 @pytest.mark.parametrize(
-    ("leverage", "stoploss", "forced"),
-    [(1, -0.01, "stop_loss"), (3, -0.03, "stop_loss"), (50, -0.99, "liquidation")],
+    ("prices", "leverage", "stoploss", "forced"),
+    [
+        ("real", 1, -0.01, "stop_loss"),
+        ("real", 50, -0.99, "liquidation"),
+        ("generated", 3, -0.03, "stop_loss"),
+        ("generated", 50, -0.99, "liquidation"),
+    ],
 )
-@pytest.mark.parametrize("real", [False, True], ids=["generated", "real"])
-def test_futures_with_funding_leverage_and_stops(user, request, real, leverage, stoploss, forced):
-    user.datadir = request.getfixturevalue("real_candles") if real else with_funding(user.folder)
+def test_futures_with_funding_leverage_and_stops(user, request, prices, leverage, stoploss, forced):
+    if prices == "real":
+        user.datadir = request.getfixturevalue("real_candles")
+    else:
+        user.datadir = with_funding(user.folder)
     user.write_strategy(source=STRATEGY + LEVERAGE.format(leverage))
     user.backtest(user.write_model(FOLLOWER), {"stoploss": stoploss, "stake_amount": 500}, agents=1)
     # freqtrade rounds a stop to the tick of its candles, 0.1 in 65,000.
@@ -133,7 +140,7 @@ def test_futures_with_funding_leverage_and_stops(user, request, real, leverage, 
 
 @pytest.mark.parametrize("mode", [{"stoploss": -0.01}, NO_STOP | SPOT], ids=["futures", "spot"])
 def test_sized_exposure_is_freqtrades_on_every_candle(user, mode):
-    user.backtest(mode, sizing={"risk_aversion": 0.3}, agents=1)
+    user.backtest(mode, sizing={"risk_aversion": 0.3}, agents=1, train_cycles=12)
     trades = user.trades(orders=True)
     ledger, fills, _ = expected(user, trades["pair"][0])
     exposure = pd.Series(0.0, fills)

@@ -191,7 +191,7 @@ def test_only_a_market_order_changes_the_price_side(members, config, sides):
 def test_the_docs_table_is_the_one_that_is_applied_and_agrees_with_freqtrade():
     text = manual().lower()
     for name, limits in LIMITS.items():
-        cells = re.search(rf"^\| {name} \|(.*)", text, re.M)[1].replace(",", "").split("|")[:4]
+        cells = re.search(rf"^\| {name} \| (\d.*)", text, re.M)[1].replace(",", "").split("|")[:4]
         matches = [re.search(r"\d+", cell) for cell in cells]
         numbers = [int(match[0]) if match else None for match in matches]
         funding_page = None if "spot only" in cells[2] else limits.funding_page

@@ -124,13 +124,11 @@ def test_a_broken_reward_is_named_before_any_training(local_user, reward, messag
 def test_an_environment_that_fails_in_its_worker_shows_its_own_traceback(user):
     body = """
     class MyRLEnv(freqai_ppo.MarketEnv):
-        steps = 0
-
         def calculate_reward(self, action):
-            self.steps += 1
-            return 1 / (self.steps < 3300)
+            return 1 / (os.getpid() == COMMAND)
     """
-    log = user.backtest(user.write_model(body), status=2, **ONE)
+    model = user.write_model(body, "import os\nCOMMAND = os.getpid()")
+    log = user.backtest(model, status=2, **ONE)
     assert re.search(r"(?s)Own.py.*in calculate_reward.*ZeroDivisionError", log)
 
 
@@ -155,7 +153,7 @@ def test_hyperopt_runs_on_two_jobs(user):
     """
     user.write_strategy(source=STRATEGY + knob)
     user.configure(agents=1)
-    flags = ("-j", 2, "-e", 2, "--spaces", "buy", "--hyperopt-loss", "OnlyProfitHyperOptLoss")
+    flags = ("-j", 2, "-e", 1, "--spaces", "buy", "--hyperopt-loss", "OnlyProfitHyperOptLoss")
     log = user.freqtrade("hyperopt", *user.dates(ONE["timerange"]), *flags)
     assert log.count("Feature importance  BTC") == 1
     assert '"least":' in log

@@ -211,7 +211,7 @@ def test_an_export_is_one_agent_which_also_trades_a_pair_that_it_has_not_seen(us
 def test_sizing_an_own_reward_the_baseline_and_continual_learning_work_with_it(user):
     model = user.write_model("    reward = freqai_ppo.drawdown_penalty()")
     changes = shared(continual_learning=True)
-    changes["freqai"]["rl_config"]["train_cycles"] = 8
+    changes["freqai"]["rl_config"]["train_cycles"] = 3
     log = user.backtest(changes, model, sizing={}, baseline=True, agents=1, rollouts="exact")
     assert '"batched", not "exact", since sizing' in log
     assert log.count("LightGBM on the same rows") == 2

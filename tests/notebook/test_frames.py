@@ -272,7 +272,8 @@ def test_a_position_is_held_while_the_market_is_closed(walk, dates, freqai, firs
     opens = A["open"].to_numpy()[np.add(turns, 1)]
     profits = SWING[turns[:-1]] * np.diff(opens) / opens[:-1]
     assert result.summary["profit_abs"] == pytest.approx(profits.sum())
-    assert result.summary["caveats"] == []
+    # The rule does foretell these prices, so that caveat is due. None about gaps is.
+    assert [caveat[:10] for caveat in result.summary["caveats"]] == ["LEAK ALARM"]
     assert result.screen.loc["column", "informative"].all()
     assert AGENT.log_return(frame) == pytest.approx(following(A))
 

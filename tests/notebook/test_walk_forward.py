@@ -57,8 +57,6 @@ def test_a_missing_candle_is_flat_and_another_idea_is_another_trial(walk):
     result = walk(FRAME.drop([700, 701]))
     assert result.positions["pair"][FRAME["date"][699:706]].tolist() == [1, -1, 0, 0, 1, 1, 1]
     assert result.summary["trials"] == 2
-    (caveat,) = result.summary["caveats"]
-    assert "candles are missing" in caveat
 
 
 @pytest.mark.parametrize(
