@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -24,7 +23,7 @@ from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest.loader import Frames
 from freqai_ppo.freqai.backtest.run import Analyse, Backtest
 from freqai_ppo.freqai.bot.bot import Bot
-from freqai_ppo.freqai.checks.strategy import Vetting, with_kept
+from freqai_ppo.freqai.checks.strategy import Vetting
 from freqai_ppo.freqai.config import (
     folders_of,
     is_analysis,
@@ -122,8 +121,7 @@ class PPOModel(BaseReinforcementLearningModel):
         """Return a pair's frame with its predictions, which are made by now."""
         pair = metadata["pair"]
         if self.live:
-            dk = FreqaiDataKitchen(self.config, self.live, pair)
-            return with_kept(*self.bot.look_up(dataframe, dk, strategy))
+            return self.bot.frame_of(dataframe, pair, strategy)
         with stopping_freqtrade():
             self.check_strategy(strategy)
             if self.config.get("freqai_backtest_live_models"):  # FreqAI reads a bot's predictions
@@ -164,10 +162,6 @@ class PPOModel(BaseReinforcementLearningModel):
         # FreqAI gives every model these, and a user's `fit` may read them.
         self.data_provider = strategy.dp
         self.can_short = strategy.can_short
-
-    def running_code(self, pair: str, strategy: IStrategy) -> AbstractContextManager[None]:
-        """Return the context in which a bot or a plot runs the strategy's code on a pair."""
-        return self._vetting.running_code(pair, strategy)
 
     def shutdown(self) -> None:
         """Stop the bot's background work and the workers, and let another bot have the record."""

@@ -6,12 +6,14 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.config.limits import MOST_ENTRY_BYTES
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_panel
 from freqai_ppo.data.data_warnings import Lacks
@@ -25,7 +27,7 @@ from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
 from freqai_ppo.storage.store import Store
-from freqai_ppo.text import block, moment, wrapped
+from freqai_ppo.text import block, moment, size, wrapped
 from freqai_ppo.training.plan import undertraining
 from freqai_ppo.training.selection import validate
 from freqai_ppo.training.trainer import Trainer, TrainingState, starts_of
@@ -173,7 +175,8 @@ class WalkForward:
         return agent, False
 
     def check(self, window: Window) -> None:
-        """Log, for the first window only, what can be said of it before any training."""
+        """Refuse a window whose agent could not be stored, and log the first's feature check."""
+        _refuse_huge_agent(window)
         if self.checks is not None or not self.store:
             return
         data = window.training.pairs[0]
@@ -250,6 +253,25 @@ class WalkForward:
         if note:
             logger.info(note)
         return agent
+
+
+def _refuse_huge_agent(window: Window) -> None:
+    """Raise if the weights of a window's agent would be too many for its file."""
+    config = window.config
+    inputs = len(window.training.pairs[0].names) * config.conv_width
+
+    def weights(members: int) -> int:
+        layers = (inputs, *(members * units for units in config.net_arch))
+        return sum(before * after for before, after in pairwise(layers))
+
+    # The file holds each member, and the policy from before and after a refit, in float32.
+    policy_members = config.agents if config.combine == "mean" else 1
+    file_bytes = 4 * (config.agents * weights(1) + 2 * weights(policy_members))
+    if file_bytes > MOST_ENTRY_BYTES:
+        raise UserError(
+            f"Each agent would take {size(file_bytes)}, and the limit is {size(MOST_ENTRY_BYTES)}. "
+            "Lower rl_config.net_arch, rl_config.agents or conv_width."
+        )
 
 
 def _accepted(agent: object, window: Window, state: TrainingState) -> Agent:

@@ -1,18 +1,14 @@
 """What the model checks of its strategy, once, before anything is trained."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from freqtrade.exceptions import OperationalException
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, concat
 
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.bot.host import stop_bot
-from freqai_ppo.freqai.bot.loop_state import open_trades
-from freqai_ppo.freqai.checks.rows import StrategyCodeError
 from freqai_ppo.freqai.checks.signals import (
     has_custom_signals,
     not_an_agent_strategy,
@@ -26,14 +22,13 @@ from freqai_ppo.walkforward.loop import WalkForward
 
 
 class Vetting:
-    """Check a strategy once, and keep track of the pairs on which its code fails."""
+    """Make each check of a strategy once, however many pairs and candles it analyses."""
 
     def __init__(self, loop: WalkForward, *, live: bool) -> None:
         self._loop = loop
         self._live = live
         self._checked = False
         self._tried_signals = False
-        self._faulty: set[str] = set()  # the pairs on which the strategy's code last failed
 
     def check(self, strategy: IStrategy) -> None:
         """Refuse a strategy that cannot carry out an agent's decisions, and warn of its rules."""
@@ -47,23 +42,6 @@ class Vetting:
         for warning in filter(None, (unknown_rules(strategy), stale_reads(strategy))):
             logger.warning(warning)
         self._checked = True
-
-    @contextmanager
-    def running_code(self, pair: str, strategy: IStrategy) -> Iterator[None]:
-        """Stop freqtrade for a fault of the strategy's code, unless a bot has other work.
-
-        Its other pairs go on, and so do the stop-losses of its open trades.
-        """
-        try:
-            yield
-        except StrategyCodeError as error:
-            if not self._live:
-                raise OperationalException(str(error)) from error
-            self._faulty.add(pair)
-            if self._faulty.issuperset(whitelist_of(strategy)) and not open_trades():
-                stop_bot(error)
-            raise ValueError(str(error)) from None  # freqtrade logs it, and tries again
-        self._faulty.discard(pair)
 
     def try_signals(
         self, features: Callable[[], DataFrame], pair: str, strategy: IStrategy
