@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from freqai_ppo.agent.predictions import may_trade
 from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.prices import Costs
@@ -60,10 +59,6 @@ class Validation:
         shares = {"flat": 1 - self.long - self.short, "long": self.long, "short": self.short}
         held = max(shares, key=shares.__getitem__)
         return held if self.verdict == "no_edge" and shares[held] >= _THROUGHOUT else None
-
-    def may_trade(self, trade_when: str) -> bool:
-        """Say whether the verdict lets the agent trade under this rule, with the gate open."""
-        return bool(may_trade(trade_when, VERDICTS.index(self.verdict), gate_open=True))
 
 
 @dataclass(frozen=True)
