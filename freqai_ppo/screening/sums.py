@@ -71,7 +71,6 @@ def sums_of(data: PairData) -> Sums:
     grid = _grid_of(data.dates.asi8[:-UNREWARDED], data.spec.candle_seconds)
     returns, stakes = map(grid.padded, _scaled_returns(data.prices.opens))
     drifts = [_projected(returns, np.sign(stakes)), _projected(returns, stakes)]
-    earlier = {horizon: grid.rows_before(horizon) for horizon in HORIZONS}
 
     features = data.features[data.width - 1 : -UNREWARDED]
     width = max(_CHUNK // len(returns), 1)
@@ -82,9 +81,9 @@ def sums_of(data: PairData) -> Sums:
     for first in range(0, features.shape[1], width):
         values = grid.padded(_from_first(features[:, first : first + width]), np.nan)
         readings = _standardised(values, grid.length)
-        bets = [_bet(grid, readings, returns, stakes, h, earlier[h]) for h in HORIZONS]
-        gains.append(np.stack([gain for gain, _ in bets], axis=1))
-        turnover.append(np.stack([traded for _, traded in bets]))
+        gained, traded = _bets(grid, readings, returns, stakes)
+        gains.append(gained)
+        turnover.append(traded)
         drift_gains.append(np.stack([grid.weighted_sums(d, readings) for d in drifts], axis=1))
         squares.append(grid.weighted_sums(np.ones_like(returns), readings**2))
 
@@ -113,25 +112,22 @@ def _grid_of(times: NDArray, candle_seconds: int) -> _Grid:
     return _Grid(starts, length, rows)
 
 
-def _bet(
-    grid: _Grid,
-    readings: NDArray,
-    returns: NDArray,
-    stakes: NDArray,
-    horizon: int,
-    earlier: NDArray,
+def _bets(
+    grid: _Grid, readings: NDArray, returns: NDArray, stakes: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Hold the mean of each column's last `horizon` readings, which begin after row `earlier`.
+    """Hold the mean of each column's last readings, over each horizon.
 
-    Return the gains, as (blocks, columns), and the turnover in stakes, as (columns,).
+    Return the gains, as (blocks, horizons, columns), and the turnover, as (horizons, columns).
     """
-    held = readings
-    if horizon > 1:
-        running_total = readings.cumsum(axis=0)
-        held = running_total - running_total[earlier]
-    gains = grid.weighted_sums(returns / horizon, held)
-    turnover = stakes @ np.abs(readings - readings[earlier]) / horizon
-    return gains, turnover
+    running_total = readings.cumsum(axis=0)
+    gains = []
+    turnover = []
+    for horizon in HORIZONS:
+        earlier = grid.rows_before(horizon)
+        held = readings if horizon == 1 else running_total - running_total[earlier]
+        gains.append(grid.weighted_sums(returns / horizon, held))
+        turnover.append(stakes @ np.abs(readings - readings[earlier]) / horizon)
+    return np.stack(gains, axis=1), np.stack(turnover)
 
 
 def _squared_later_returns(grid: _Grid, returns: NDArray) -> NDArray:
@@ -184,8 +180,9 @@ def _standardised(values: NDArray, length: int) -> NDArray:
         ready = (count >= _WARM_UP) & (variance > 1e-12 * mean_square)
         values -= np.where(ready, mean, 0).astype(np.float32)[:, None]
         values *= np.where(ready, variance**-0.5, 0).astype(np.float32)[:, None]
-    clipped = np.nan_to_num(values.clip(-_CLIP, _CLIP))
-    return np.where(known, clipped, 0).reshape(-1, columns)
+    values.clip(-_CLIP, _CLIP, out=values)
+    values[~known | np.isnan(values)] = 0
+    return values.reshape(-1, columns)
 
 
 def _before_each(by_block: NDArray) -> NDArray:
