@@ -113,7 +113,7 @@ def _command_section(name: str, parser: argparse.ArgumentParser) -> str:
     return _joined(
         f"## `{name}`",
         f"```text\n{usage}\n```",
-        _wrapped(f"{_sentence(parser.description)} [More]({COMMAND_GUIDES[name]})."),
+        _wrapped(f"{_sentence(parser.description)} See [the guide]({COMMAND_GUIDES[name]})."),
         _table(("Argument", "Meaning"), rows),
         _wrapped(parser.epilog or ""),
     )
@@ -158,7 +158,7 @@ def _public(name: str) -> Any:
 
 def _api_section(name: str, subject: Any) -> str:
     heading = f"## `{name}`"
-    guide = f"[Guide]({API_GUIDES[name]})"
+    guide = f"See [the guide]({API_GUIDES[name]})."
     if not inspect.isclass(subject):
         return _joined(heading, _signature(subject), _docstring(subject), guide)
 
@@ -230,11 +230,12 @@ def _first_paragraph(subject: Any) -> str:
 
 def _comment_on(owner: type, attribute: str) -> str:
     """Return the comment beside an attribute's declaration, or else the one above it."""
-    declaration = re.search(
-        rf"^(?P<above>(?: +# .*\n)*) +(?:self\.)?{attribute}(?:: | = )[^#\n]*(?:# (?P<beside>.*))?$",
-        _without_docstrings(inspect.getsource(owner)),
-        re.MULTILINE,
+    pattern = (
+        r"^(?P<above>(?: +# .*\n)*)"
+        rf" +(?:self\.)?{attribute}(?:: | = )[^#\n]*"
+        r"(?:# (?P<beside>.*))?$"
     )
+    declaration = re.search(pattern, _without_docstrings(inspect.getsource(owner)), re.MULTILINE)
     if not declaration:
         raise ValueError(f"{owner.__name__} has no {attribute}, which the manual promises.")
     beside = re.sub(r"(type: ignore|noqa)\S*", "", declaration["beside"] or "")
@@ -250,12 +251,16 @@ def _sentence(text: str | None) -> str:
     text = " ".join((text or "").split())
     if not text:
         return ""
-    return text[0].upper() + text[1:].removesuffix(".") + "."
+    if not text.startswith("freqtrade"):  # which is always written so
+        text = text[0].upper() + text[1:]
+    return text.removesuffix(".") + "."
 
 
 def _wrapped(text: str, indent: str = "") -> str:
+    """Return a paragraph in lines of WIDTH, with each page that it names as a link."""
+    text = re.sub(r"docs/(\w+\.md)(#[\w-]+)?", r"[\1](\1\2)", " ".join(text.split()))
     return textwrap.fill(
-        _escaped(" ".join(text.split())),
+        _escaped(text),
         WIDTH,
         subsequent_indent=indent,
         break_long_words=False,
