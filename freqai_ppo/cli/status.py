@@ -1,4 +1,4 @@
-"""`freqai-ppo status`."""
+"""The command that asks a bot: `status`."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from freqai_ppo.agent.record import bot_mode
+from freqai_ppo.agent.record import Record, bot_mode
 from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import user_config, user_data
 from freqai_ppo.config.fields import lookup
@@ -27,11 +27,16 @@ _REHEARSALS = ("replay/*", "demo/bot-*")  # folders in user_data that are each a
 
 
 def status(arguments: Namespace) -> None:
-    now, bots = time.time(), _bots(arguments)
+    """Print how a bot is doing, and the command for each other bot that is found.
+
+    Of several, it shows a running one, the user's own before a rehearsal, and else the latest.
+    """
+    now = time.time()
+    bots = _find_bots(arguments)
 
     def rank(folder: Path) -> tuple[bool, bool, int]:
-        running = state_of(bots[folder], now) == "running"
-        return running, running and not _home(folder), bots[folder].written
+        is_running = state_of(bots[folder], now) == "running"
+        return is_running, is_running and not _rehearsed_from(folder), bots[folder].written
 
     folder, *others = sorted(bots, key=rank, reverse=True)
     standing = _standing(folder, bots[folder], now)
@@ -41,7 +46,7 @@ def status(arguments: Namespace) -> None:
         print(f"Also, {state}: freqai-ppo status {printable(str(other))}", file=sys.stderr)
 
 
-def _bots(arguments: Namespace) -> dict[Path, Status]:
+def _find_bots(arguments: Namespace) -> dict[Path, Status]:
     """Return the status of the user's bot and of any rehearsal, by the folder of its records."""
     name = arguments.run
     if name and Folders.at(Path(name)).exist():
@@ -54,12 +59,15 @@ def _bots(arguments: Namespace) -> dict[Path, Status]:
         rehearsals = (home for pattern in _REHEARSALS for home in where.glob(pattern))
         candidates = []
         for home in (where, *rehearsals):
+            # The demo has an identifier of its own, which the user's config does not name.
             is_named = name and (arguments.run or home.parent.name != "demo")
             candidates += [Folders.of(home, name)] if is_named else all_folders(home)
-    statuses = {
-        folders.records: load_status(folders.records) for folders in map(migrated, candidates)
-    }
-    bots = {folder: status for folder, status in statuses.items() if status}
+
+    bots = {}
+    for folders in map(migrated, candidates):
+        last_status = load_status(folders.records)
+        if last_status:
+            bots[folders.records] = last_status
     if not bots:
         which = f"No bot named {name}" if name else "No bot"
         raise UserError(
@@ -69,29 +77,56 @@ def _bots(arguments: Namespace) -> dict[Path, Status]:
     return bots
 
 
-def _home(folder: Path) -> Path | None:
-    """A rehearsal's: the user_data that it was started from."""
-    own = folder.resolve().parent.parent
-    return own.parent.parent if any(map(own.match, _REHEARSALS)) else None
+def _rehearsed_from(folder: Path) -> Path | None:
+    """Return the user_data that a rehearsal was started from, or None for a real bot's records."""
+    home = folder.resolve().parent.parent
+    is_rehearsal = any(home.match(pattern) for pattern in _REHEARSALS)
+    return home.parent.parent if is_rehearsal else None
 
 
 def _standing(folder: Path, status: Status, now: float) -> Standing:
-    record, track, backtest, home = BotRecord(folder), None, None, _home(folder)
+    """Collect a bot's fills and track record, and the backtest that they are compared with."""
+    record = BotRecord(folder)
     mode = bot_mode(status.mode)
-    with suppress(UserError):  # it has not traded on paper yet
+    try:
         track = record.track(mode)
+    except UserError:  # it has not traded on paper yet
+        track = None
+
+    backtest: TrackRecord | None
+    other_setup = ""
     if record.earlier:
-        name = "the backtest that it continues"
-        backtest = TrackRecord(name, record.earlier, status.trade_when)
-    for root in (folder, *([migrated(Folders.of(home, folder.name)).records] if home else ())):
+        backtest = TrackRecord("the backtest that it continues", record.earlier, status.trade_when)
+    else:
+        backtest = _last_backtest(folder, status.trade_when)
+        if backtest and track:
+            changes = setup_changes(_latest_record(backtest), _latest_record(track))
+            other_setup = f"{changes} changed" if changes else ""
+    return Standing(
+        name=folder.name,
+        status=status,
+        fills=load_fills(folder, mode),
+        settled=record.settled(),
+        track=track,
+        backtest=backtest,
+        other_setup=other_setup,
+        now=now,
+        rehearsal=_rehearsed_from(folder) is not None,
+    )
+
+
+def _last_backtest(folder: Path, trade_when: str) -> TrackRecord | None:
+    """Return the identifier's last backtest, under the bot's `trade_when`, if there is one."""
+    folders = [folder]
+    home = _rehearsed_from(folder)
+    if home:  # a rehearsal's backtest lies with the user's own records
+        folders.append(migrated(Folders.of(home, folder.name)).records)
+    for records in folders:
         with suppress(UserError):
-            backtest = backtest or replace(
-                TrackStore(root).backtest(), trade_when=status.trade_when
-            )
-    differs = ""
-    if track and backtest and not record.earlier:
-        old, new = (max(t.windows, key=lambda w: w.start).record for t in (backtest, track))
-        changed = setup_changes(old, new)
-        differs = f"{changed} changed" if changed else ""
-    about = load_fills(folder, mode), record.settled(), track, backtest, differs
-    return Standing(folder.name, status, *about, now, rehearsal=bool(home))
+            return replace(TrackStore(records).backtest(), trade_when=trade_when)
+    return None
+
+
+def _latest_record(track: TrackRecord) -> Record:
+    """Return the training record of the agent that traded last."""
+    return max(track.windows, key=lambda window: window.start).record

@@ -137,8 +137,12 @@ FAULTS = {
     "a conv_width": (STRATEGY, {"freqai": {"conv_width": 5000}}, "conv_width asks for 5,000"),
     "too little history": (STRATEGY, {"freqai": {"train_period_days": 100}}, "No candle would be"),
     "a misspelling": (STRATEGY, rl(agnets=1, n_envs=2), "Did you mean agents"),
-    "a size": (STRATEGY, rl(train_cycles=10**9), "train_cycles"),
-    "an early size": (STRATEGY, {"freqai": {"train_period_days": 10**9}}, "the limit is 15,000"),
+    "a size": (STRATEGY, rl(train_cycles=10**9), "train_cycles is 1000000000"),
+    "an early size": (
+        STRATEGY,
+        {"freqai": {"train_period_days": 10**9}},
+        "train_period_days is 1000000000.* 15,000",
+    ),
     "countless windows": (STRATEGY, {"freqai": {"backtest_period_days": 1e-7}}, "000 windows"),
     "an identifier": (STRATEGY, {"freqai": {"identifier": "../x"}}, "leads out of"),
     "a dropped feature": (
