@@ -27,6 +27,15 @@ FOLLOWER = """
     def reward(step):
         return step.position * step.columns["%%-momentum"]
 """
+# Random weights change the size far more often than a trained agent does.
+RESTLESS = """
+    def fit(self, data_dictionary, dk, **kwargs):
+        agent = super().fit(data_dictionary, dk, **kwargs)
+        rng = np.random.default_rng(0)
+        for weights in agent.policy.weights:
+            weights[:] = rng.standard_normal(weights.shape)
+        return agent
+"""
 
 
 def expected(user, pair, funding=None, start=START, end=END):
@@ -140,7 +149,8 @@ def test_futures_with_funding_leverage_and_stops(user, request, prices, leverage
 
 @pytest.mark.parametrize("mode", [{"stoploss": -0.01}, NO_STOP | SPOT], ids=["futures", "spot"])
 def test_sized_exposure_is_freqtrades_on_every_candle(user, mode):
-    user.backtest(mode, sizing={"risk_aversion": 0.3}, agents=1, train_cycles=12)
+    model = user.write_model(RESTLESS, "import numpy as np")
+    user.backtest(mode, model, sizing={}, agents=1, train_cycles=1)
     trades = user.trades(orders=True)
     ledger, fills, _ = expected(user, trades["pair"][0])
     exposure = pd.Series(0.0, fills)
