@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from freqai_ppo import load_agent
+from freqai_ppo.cli import loopback
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.cli.output import print_csv
 from freqai_ppo.errors import UserError
@@ -94,15 +95,20 @@ def test_the_screen_alone_gives_the_backtests_second_opinion(ours, first):
 
 
 def test_offline_repeats_the_backtest_on_another_exchanges_folder_and_runs_lists_it(
-    ours, first, again, closed_url
+    ours, first, again, closed_url, monkeypatch
 ):
+    def run_forked(module, words, without):  # a fresh interpreter would take five times as long
+        again.launch(module, *words)
+        print(again.wait())
+
+    monkeypatch.setattr(loopback, "run_module", run_forked)
     config = json.loads((again.folder / "config.json").read_text())
     config["exchange"] = {"name": "okx", "key": "k", "secret": "s", "pair_whitelist": [BTC, ETH]}
     config["exchange"]["ccxt_config"] = {"httpsProxy": closed_url}
     config["freqai"]["rl_config"]["trade_when"] = "edge"
     write_config(again.folder / "config.json", config)
     shutil.copytree(again.datadir, again.user_data / "data" / "okx")
-    log = again.ours("offline", "backtesting", "--timerange", TIMERANGE, "--notes", "strict\n")
+    log = ours(again, "offline", "backtesting", "--timerange", TIMERANGE, "--notes", "strict\n")
     assert "at a fee of 0.0005. If okx charges you another" in log
     assert "0 trained, 4 reused" in log
     pd.testing.assert_frame_equal(again.trades(), first.trades())

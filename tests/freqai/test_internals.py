@@ -6,6 +6,7 @@ import re
 import shutil
 from contextlib import closing
 from copy import copy, deepcopy
+from pathlib import Path
 
 import ccxt
 import pandas as pd
@@ -236,3 +237,13 @@ def private_uses(source):
 )
 def test_the_search_for_private_names_finds_each_way_to_use_one(source, names):
     assert private_uses(source) == names
+
+
+def test_no_other_file_uses_a_private_name_that_is_not_its_own():
+    allowed = Path(internals.__file__)
+    uses = {
+        str(path.relative_to(allowed.parent)): private_uses(path.read_text("utf-8"))
+        for path in allowed.parent.rglob("*.py")
+        if path != allowed
+    }
+    assert {file: names for file, names in uses.items() if names} == {}

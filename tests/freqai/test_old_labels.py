@@ -89,9 +89,14 @@ def strategy_of(folder, body):
 def test_a_callback_is_named_exactly_if_it_reads_an_old_column(tmp_path, body, names):
     strategy = strategy_of(tmp_path, body)
     assert sorted({use.name for use in OldLabels(strategy).uses("custom_exit")}) == names
-    places = re.findall(r"own.py:\d+: (.*)", stale_reads(strategy))
-    assert "enter_long" in places[0]  # its signals read an old column too
-    assert len(places) == 1 + bool(names)
+    places = re.findall(r"own.py:\d+: ", stale_reads(strategy) or "")
+    assert len(places) == (1 if names else 0)
+
+
+def test_signals_that_read_a_column_made_from_an_old_one_are_named_by_their_line(tmp_path):
+    (use,) = OldLabels(strategy_of(tmp_path, "pass")).uses("populate_entry_trend")
+    assert use.name == "bold"
+    assert str(use.place).endswith('"enter_long"] = 1')
 
 
 def test_a_name_that_is_built_as_it_runs_gets_every_label_and_its_statistics(tmp_path):
