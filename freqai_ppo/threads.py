@@ -1,6 +1,5 @@
 """Array work on several cores of this process. Results never depend on how many there are."""
 
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -20,7 +19,7 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> list[B]:
     """Return the function's result for each item, in order."""
     items = list(items)
     size = min(_cores, len(items))
-    if size < 2 or not threading.main_thread().is_alive():  # at exit, no thread can be started
+    if size < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(size, "freqai-ppo-core") as threads:
         return list(threads.map(function, items))

@@ -169,7 +169,7 @@ def _add_actor_gradient(
     advantage_scale: float32,
     clip_range: float32,
     ent_coef: float32,
-) -> tuple[float, float]:
+) -> tuple[float32, float32]:
     """Add the gradient of the clipped objective and of the entropy bonus.
 
     Returns the mean divergence from the rollout's policy, and the mean entropy.
@@ -217,7 +217,7 @@ def _add_critic_gradient(
     stop: int,
     clip_range: float32,
     vf_coef: float32,
-) -> float:
+) -> float32:
     """Add the gradient of `vf_coef` times the mean squared error, and return that error."""
     share = float32(1 / ((critic.positions - LONG) * (stop - start)))
     weights = feature_weights(critic)

@@ -36,6 +36,11 @@ class ExactPPO(PPO):
     the number of segments in a rollout. Call `use` before `learn`.
     """
 
+    adam: FlatAdam
+    actor: Network  # both are views of the torch policy's parameters
+    critic: Network
+    _lasso: GroupLasso
+
     def use(self, segments: Segments, member: int, steps: int, *, watched: bool = True) -> None:
         """Learn from these segments for so many steps, with a lasso that fits their number.
 

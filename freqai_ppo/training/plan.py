@@ -108,9 +108,6 @@ def undertraining(config: TrainConfig, rows: int) -> str | None:
     return None
 
 
-starvation = undertraining
-
-
 def _updates(config: TrainConfig, rows: int, pairs: int, rollout: int) -> int:
     """Return the number of updates: those of `train_cycles` passes, or a default within bounds."""
     if config.train_cycles is not None:

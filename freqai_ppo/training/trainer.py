@@ -7,7 +7,6 @@ from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -47,9 +46,6 @@ class TrainingState:
         self.statuses = self.statuses | {member: status}
 
 
-Run = TrainingState
-
-
 @dataclass
 class Trainer:
     """Hand members to a pool of workers, which it starts when they are first needed.
@@ -64,20 +60,16 @@ class Trainer:
     tensorboard: Path | None = None
 
     def __post_init__(self) -> None:
-        self.runs: WeakKeyDictionary[Window, Run] = WeakKeyDictionary()
         self._pool: Pool | None = None
         self._pool_lock = threading.Lock()
         self._queue_lock = threading.Lock()
         self._closed = False
 
-    def train(
-        self, window: Window, previous: Agent | None = None, state: TrainingState | None = None
-    ) -> list[Member]:
+    def train(self, window: Window, previous: Agent | None, state: TrainingState) -> list[Member]:
         """Run PPO on the window's training rows once for each seed, and return the members.
 
         With a `previous` agent, each member goes on from its policy.
         """
-        state = state or self.runs.setdefault(window, Run())
         config = window.config
         starts = []
         if previous:
@@ -103,12 +95,11 @@ class Trainer:
         state.members += members
         return members
 
-    def refit(self, agent: Agent, window: Window, state: TrainingState | None = None) -> Agent:
+    def refit(self, agent: Agent, window: Window, state: TrainingState) -> Agent:
         """Return the agent after one more PPO run, over the validation rows too.
 
         A policy that PPO has not trained stays as it is.
         """
-        state = state or self.runs.get(window, Run())
         parts = parts_of(agent.policy, state.members)
         if not parts:
             logger.info(
@@ -142,14 +133,11 @@ class Trainer:
         )
         return replace(agent, policy=policy, before_refit=agent.policy, record=record)
 
-    def stock_model(
-        self, policy: MlpPolicy, window: Window, state: TrainingState | None = None
-    ) -> bytes:
+    def stock_model(self, policy: MlpPolicy, window: Window, state: TrainingState) -> bytes:
         """Return SB3's file of a policy that PPO has trained, or of a mean of such.
 
         For any other policy it is empty.
         """
-        state = state or self.runs.get(window, Run())
         members = state.refitted or state.members
         for member in members:
             if member.best and member.best.key == policy.key:
