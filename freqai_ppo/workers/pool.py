@@ -27,9 +27,6 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 
-# Else glibc hands each batch's arrays back to the system, and faults them in again.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
-
 Report = Callable[[Any], None]  # hears of a task's progress
 Task = Callable[[Any, Report], Any]  # from an argument and a report to a result
 T = TypeVar("T")
@@ -142,7 +139,7 @@ class _Worker:
             [sys.executable, "-Pm", "freqai_ppo.workers.worker", scratch, str(niceness)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | _KEEP_MEMORY | paths,
+            env=os.environ | _ONE_THREAD | paths,
             **_group_options(niceness),
         )
         assert self._process.stdin
