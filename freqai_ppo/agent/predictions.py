@@ -141,10 +141,6 @@ class Predictions:
         self.gate_open[rows] = others.gate_open
         self.do_predict[rows] = others.do_predict
 
-    def __array__(self, *args: object, **kwargs: object) -> NDArray:
-        """Return the columns as one array."""
-        return self.to_frame().to_numpy(copy=True)
-
 
 def without_features(frame: DataFrame) -> DataFrame:
     """Return a frame without the features that FreqAI drops. One named `%%...` stays."""

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from freqtrade.exceptions import FreqtradeException
-from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Timestamp, to_datetime
 from rich.console import Console
@@ -130,12 +129,6 @@ class Bot:
         # The strategy's other columns may be newer, as with process_only_new_candles = False.
         others = without_features(given).drop(columns=decided.made_columns, errors="ignore")
         return decided.frame.assign(**others.drop(columns="date").set_axis(decided.frame.index))
-
-    def look_up(
-        self, dataframe: DataFrame, dk: FreqaiDataKitchen, strategy: IStrategy
-    ) -> tuple[DataFrame, DataFrame]:
-        """Return `frame_of`, and no further features."""
-        return self.frame_of(dataframe, dk.pair, strategy), DataFrame()
 
     @contextmanager
     def analysing(self, pair: str) -> Iterator[None]:
