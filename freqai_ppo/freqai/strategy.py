@@ -33,7 +33,7 @@ from freqai_ppo.config.keys import RECORD, RLConfig
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.bot.fills import noting_fills
-from freqai_ppo.freqai.bot.loop_state import Watch
+from freqai_ppo.freqai.bot.loop_state import LoopState
 from freqai_ppo.freqai.checks.rows import check_indicators, check_started, row_dates
 from freqai_ppo.freqai.config import (
     as_written,
@@ -99,7 +99,7 @@ class AgentStrategy(IStrategy):
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
-        self._loop_state = Watch()
+        self._loop_state = LoopState()
         self._follow(_rl_config(config))
         if self._stakes.levels:
             self._set("position_adjustment_enable", lambda: True)

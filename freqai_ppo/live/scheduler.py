@@ -1,5 +1,6 @@
 """The thread that retrains a bot's agents on schedule, and stores what the bot has done."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +20,6 @@ from freqai_ppo.live.backoff import pause_after
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
 from freqai_ppo.live.recorder import Recorder
-from freqai_ppo.memory import release_memory
 from freqai_ppo.report.window_table import message
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.text import duration, moment
@@ -253,7 +253,7 @@ class Scheduler:
                 self._retry_later(state, error)
         finally:
             state.has_been_tried = True
-            release_memory()
+            gc.collect()  # reference cycles hold a training's frames
 
     def _retry_later(self, state: AgentState, error: Exception) -> None:
         """Log a failed retrain, and pause before the next. The user hears of the first."""

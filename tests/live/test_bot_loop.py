@@ -11,7 +11,7 @@ from freqtrade.exceptions import FreqtradeException, OperationalException
 
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.freqai.bot import bot as bot_module
-from freqai_ppo.freqai.bot.loop_state import Watch
+from freqai_ppo.freqai.bot.loop_state import LoopState
 from freqai_ppo.freqai.checks.rows import StrategyCodeError
 from freqai_ppo.freqai.features.maker import PairFeatures
 from freqai_ppo.live.background import Background
@@ -166,7 +166,7 @@ def test_an_open_trade_that_gets_no_decisions_sends_one_message():
         send_msg=lambda text, **_: told.append(text),
     )
     strategy = SimpleNamespace(timeframe="1h", config={}, dp=provider)
-    state = Watch()
+    state = LoopState()
     state.held = {A}
     counts = []
     for now in DATES[1:6]:

@@ -36,7 +36,7 @@ def tell(strategy: IStrategy, text: str) -> None:
     strategy.dp.send_msg(text, always_send=True)
 
 
-class Watch:
+class LoopState:
     """The pairs whose signals must not count in this loop, and a watch on undecided trades."""
 
     def __init__(self) -> None:
