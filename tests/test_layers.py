@@ -74,6 +74,17 @@ def test_the_architecture_page_lists_the_folders_in_that_order():
     assert listed == [name for name in ORDER if (ROOT / "freqai_ppo" / name).is_dir()]
 
 
+def test_every_file_and_method_that_the_architecture_page_names_exists():
+    text = (DOCS / "architecture.md").read_text("utf-8")
+    named = re.findall(r"`([\w/]+/\w+\.py)`(?: `([\w.]+)`)?", text)
+    assert len(named) > 50
+    for file, name in named:
+        is_outside = file.startswith(("tests/", "harness/", "docs/"))
+        source = (ROOT / file if is_outside else ROOT / "freqai_ppo" / file).read_text("utf-8")
+        for part in filter(None, name.split(".")):
+            assert re.search(rf"(def|class) {part}\b", source), f"{file} has no {name}"
+
+
 def test_only_the_freqai_part_imports_freqtrade():
     assert importers("freqtrade") == {"freqai"}
 
