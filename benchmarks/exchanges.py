@@ -82,7 +82,7 @@ def download(_):
         with _user() as user:
             _example(user)
             slow = {"delay": delay, "slow_from_days": 100}
-            options = {"conduct": slow, "config": USUAL_PAGES, "seconds": 4 * 3600, "looping": True}
+            options = {"serving": slow, "config": USUAL_PAGES, "seconds": 4 * 3600, "looping": True}
             log = run_bot(user, [hour_of("2021-06-01")], module="harness.meter", **options)
         (report,) = meter_reports(log)
         loops = np.array(report["loops"][1:])
@@ -100,7 +100,7 @@ def gate(_):
     with _user() as user:
         _example(user, trade_when="always")
         hours = [hour_of(day) + 4 * n for day in ("2024-12-01", "2025-05-30") for n in range(7)]
-        log = run_bot(user, hours, conduct={"limits": asdict(LIMITS["gate"])}, config=USUAL_PAGES)
+        log = run_bot(user, hours, serving={"limits": asdict(LIMITS["gate"])}, config=USUAL_PAGES)
         facts = (len(user.records()), len(bot_trades(user)), log.count(" - ERROR - "))
     show("With Gate's limits", ("trainings", "trades", "errors"), [facts])
     print(*re.findall(r"freqai_ppo - WARNING - (.*(?:\n +.*)*)", log), sep="\n")

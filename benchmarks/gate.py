@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks import records
 from benchmarks.common import FIRST_SEED, each, main, show
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.evaluation.gate import needed
+from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.stretch import by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import pooled

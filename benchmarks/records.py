@@ -39,7 +39,7 @@ def record_of(pool, panel, known, rl_config, folder=None, agents=YEARS):
         with closing(
             loop.walk([(part, split) for split in splits], fit_with(loop.trainer))
         ) as walk:
-            for agent, split in walk:
+            for agent, _, split in walk:
                 if folder:
                     windows += paper_traded(agent, part, split)
                 else:

@@ -47,7 +47,7 @@ NOTHING = {
 def finding(_):
     def run(make, name, seed):
         screen = screened(make(seed).panel)
-        names = [relation.indicator for relation in screen.found]
+        names = [relation.indicator for relation in screen.informative]
         noise = any(each.startswith("noise") or each == "vol" for each in names)
         return name in names, names[:1] == [name], noise
 
@@ -58,7 +58,7 @@ def finding(_):
 
 def nothing(_):
     def run(make, seed):
-        return bool(screened(make(seed).panel).found)
+        return bool(screened(make(seed).panel).informative)
 
     seeds = range(FIRST_SEED, FIRST_SEED + EMPTY)
     rows = [(name, sum(each(partial(run, make), seeds))) for name, make in NOTHING.items()]

@@ -62,7 +62,7 @@ def _live(user, kills):
     targets = sorted(rng.choice(YEAR - 50, kills, replace=False))
     for number, target in enumerate([*targets, None]):
         hours = HOURS[at:].tolist()
-        launch_bot(user, hours, module="harness.meter", conduct=CONDUCT, seconds=3600 * STEP)
+        launch_bot(user, hours, module="harness.meter", serving=CONDUCT, seconds=3600 * STEP)
         if target is None:
             return [*logs, user.wait(STOPPED)]
         starting = number % 5 == 0
@@ -93,7 +93,9 @@ def _soak(kills):
         trades = bot_trades(user)
         retrains = len(user.records())
     candles = pd.DataFrame(meter_reports(log))
-    times = {pair: [w.own_times for w in record.windows if w.record.pair == pair] for pair in PAIRS}
+    times = {
+        pair: [w.decision_times for w in record.windows if w.record.pair == pair] for pair in PAIRS
+    }
     times = {pair: np.concatenate(parts) for pair, parts in times.items()}
     # From the first agent's first candle to the last that closed
     first = min(recorded.min() for recorded in times.values())

@@ -17,8 +17,8 @@ from freqai_ppo.cli.example import example_config, write_config
 from freqai_ppo.config.fields import merged
 from freqai_ppo.evaluation.out_of_sample import out_of_sample
 from freqai_ppo.evaluation.performance import performance
-from freqai_ppo.freqai.tools.offline import backtest_config
-from freqai_ppo.freqai.tools.rerun import subject_of
+from freqai_ppo.freqai.tools.command_line import backtest_config
+from freqai_ppo.freqai.tools.rerun import experiment_of
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.training.baseline import fit_baseline
@@ -59,26 +59,28 @@ def _subject(changes, timerange):
                 folder,
             ]
             config = backtest_config([*map(str, arguments), "--timerange", timerange])
-            with subject_of(config) as subject:
-                yield subject
+            with experiment_of(config) as experiment:
+                yield experiment
 
 
-def _seeded(subject, seed):
-    settings = subject.loop.settings
+def _seeded(experiment, seed):
+    settings = experiment.loop.settings
     settings = replace(settings, training=replace(settings.training, seed=seed))
-    return replace(subject, loop=replace(subject.loop, settings=settings)).run(subject.folds)
+    return replace(experiment, loop=replace(experiment.loop, settings=settings)).run(
+        experiment.folds
+    )
 
 
-def _lightgbm(subject, like):
+def _lightgbm(experiment, like):
     """On the same windows. `like` is a track record, which lends its records."""
     records = {w.record.window.end: w.record for w in like.windows}
     windows = []
-    for panel, split in subject.folds:
-        model = fit_baseline(panel.window(split, subject.loop.settings.training).whole)
+    for panel, split in experiment.folds:
+        model = fit_baseline(panel.window(split, experiment.loop.settings.training).whole)
         for data in panel.trading_in(split):
             table = model.table(data.between(split.end, split.until))
             windows.append(out_of_sample(records[split.end], data, split.end, table, 0))
-    return subject.track(windows)
+    return experiment.track(windows)
 
 
 def _period(track, start, end):
@@ -126,14 +128,14 @@ def _table(title, tracks, placebos, start, end):
 def _study(title, changes, first, last):
     tracks = {}
     placebos = []
-    with _subject(changes, f"{first}-{last}") as subject:
+    with _subject(changes, f"{first}-{last}") as experiment:
         for seed in SEEDS:
             print(f"{title}: seed {seed}", file=sys.stderr)
-            tracks[f"Seed {seed}"] = _seeded(subject, seed)
-        tracks["LightGBM"] = _lightgbm(subject, tracks["Seed 0"])
+            tracks[f"Seed {seed}"] = _seeded(experiment, seed)
+        tracks["LightGBM"] = _lightgbm(experiment, tracks["Seed 0"])
         for seed in PLACEBOS:
             print(f"{title}: placebo {seed}", file=sys.stderr)
-            placebos.append(subject.run(subject.tossed(seed)))
+            placebos.append(experiment.run(experiment.tossed(seed)))
     start, end = (pd.Timestamp(day, tz="UTC") for day in (first, last))
     _table(title, tracks, placebos, start, min(LATER, end))
     if end > LATER:

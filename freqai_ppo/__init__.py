@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from freqai_ppo.importance.public import feature_importance
     from freqai_ppo.market.env import MarketEnv
     from freqai_ppo.market.rewards import Step, differential_sharpe, drawdown_penalty, holding_cost
-    from freqai_ppo.notebook.loading import load_frames
-    from freqai_ppo.notebook.walking import walk_forward
+    from freqai_ppo.notebook.frames import load_frames
+    from freqai_ppo.notebook.walk import walk_forward
     from freqai_ppo.storage.agent_file import load_agent
     from freqai_ppo.walkforward.hooks import Training
 
@@ -29,8 +29,8 @@ _MODULES = {
     "feature_importance": "importance.public",
     "holding_cost": "market.rewards",
     "load_agent": "storage.agent_file",
-    "load_frames": "notebook.loading",
-    "walk_forward": "notebook.walking",
+    "load_frames": "notebook.frames",
+    "walk_forward": "notebook.walk",
 }
 __all__ = list(_MODULES)
 

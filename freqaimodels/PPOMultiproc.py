@@ -8,7 +8,7 @@ class PPOMultiproc(PPOModel):
 
     Below is all that a model can override: remove the `# ` from what you need. FreqAI's other
     methods, such as `train` and `predict`, are never called, so overriding one stops the run.
-    docs/customising.md has the details.
+    docs/extending.md has the details.
     """
 
     # from stable_baselines3.common.callbacks import CheckpointCallback

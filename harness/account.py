@@ -200,8 +200,8 @@ class Account:
 class TradingExchange(ReplayExchange):
     """The replay exchange with an account, which answers only to requests signed with KEYS."""
 
-    def __init__(self, feed, account, conduct=None):
-        super().__init__(feed, conduct=conduct)
+    def __init__(self, feed, account, serving=None):
+        super().__init__(feed, serving=serving)
         self.account = account
         self.config["dry_run"] = False
         self.config["exchange"] |= KEYS

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import freqai_ppo
-from freqai_ppo.config.keys import Importance
+from freqai_ppo.config.keys import ImportanceSettings
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.data.groups import Features
@@ -70,7 +70,7 @@ def trained(pool, window, previous=None, **trainer):
 
 
 def evaluator_of(agent):
-    return Evaluator([NAMING.parse(name, PAIR) for name in agent.features], Importance())
+    return Evaluator([NAMING.parse(name, PAIR) for name in agent.features], ImportanceSettings())
 
 
 def screened(pairs):

@@ -143,23 +143,23 @@ def die_while_saving(name, number):
     Path.replace = interrupted
 
 
-def exchange_of(plan, conduct):
+def exchange_of(plan, serving):
     """A plan with an `account` is of a live bot."""
     feed = CandleFeed(Path(plan["datadir"]))
     if "account" not in plan:
-        return ReplayExchange(feed, conduct=conduct)
-    return TradingExchange(feed, Account(feed, **plan["account"]), conduct)
+        return ReplayExchange(feed, serving=serving)
+    return TradingExchange(feed, Account(feed, **plan["account"]), serving)
 
 
 def drive(plan, kind=Driver):
     if plan["die"]:
         die_while_saving(*plan["die"])
-    faults = dict(plan.get("conduct", {}))
-    conduct = Observed(Limits(**faults.pop("limits", {})), **faults)
+    faults = dict(plan.get("serving", {}))
+    serving = Observed(Limits(**faults.pop("limits", {})), **faults)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         time_machine.travel(plan["candles"][0] + 1, tick=False) as clock,
-        exchange_of(plan, conduct) as exchange,
+        exchange_of(plan, serving) as exchange,
     ):
         driver = kind(plan, clock, exchange.feed)
         Worker._sleep = lambda worker, _: driver.pause(worker)

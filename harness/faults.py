@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from freqai_ppo.market.candles import DAY
-from freqai_ppo.replay.faults import Conduct, RefusedRangeError
+from freqai_ppo.replay.faults import RefusedRangeError, Serving
 
 Spans = Sequence[Sequence[float]]  # each a first and a last Unix time
 
 
 @dataclass
-class Outages(Conduct):
+class Outages(Serving):
     """An exchange that refuses some dates, lacks funding for others, or is slow only far back."""
 
     slow_from_days: float = 0  # only pages that begin this far back are slow

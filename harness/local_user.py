@@ -10,8 +10,8 @@ from freqtrade.loggers import bufferHandler
 from freqtrade.optimize.backtesting import Backtesting
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.tools.frames import open_backtest
-from freqai_ppo.freqai.tools.offline import backtest_config
+from freqai_ppo.freqai.tools.command_line import backtest_config
+from freqai_ppo.freqai.tools.open_backtest import open_backtest
 from harness.user_dir import TIMERANGE, UserDir
 
 _LOGGERS = ("", "freqtrade", "numexpr")  # reading a config sets their levels

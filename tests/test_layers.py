@@ -13,7 +13,7 @@ from tests.docs import DOCS
 
 ROOT = Path(__file__).parents[1]
 ORDER = [  # each imports only from those before it
-    *("errors", "text", "files", "hashing", "threads", "memory", "compiling"),
+    *("errors", "text", "files", "hashing", "threads", "compiling"),
     *("config", "market", "data", "screening", "agent", "evaluation", "kernels", "importance"),
     *("storage", "workers", "training", "report", "walkforward", "live", "tuning", "controls"),
     *("replay", "freqai", "notebook", "cli", "__main__", "__init__"),

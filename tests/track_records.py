@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from freqai_ppo.agent.record import AgentResult, Record, Span, Validation
+from freqai_ppo.agent.record import MemberResult, Record, Span, Validation
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.prices import Costs, Prices
@@ -16,7 +16,7 @@ CANDLES = 200  # of a window
 def record_of(number=0, verdict="edge", fee=0.001, pair="A/B"):
     end = START + timedelta(hours=number * CANDLES)
     validation = Validation(verdict, 0.1, 0.05, 0.01, 0.0, 0.1, 0.02, 40, 0.5, 0.5, 6, 1, 5.0, 0.1)
-    agents = [AgentResult(0.1, [(1, 0.1)])]
+    agents = [MemberResult(0.1, [(1, 0.1)])]
     span = Span(end, end, end)
     costs = Costs(fee)
     return Record(

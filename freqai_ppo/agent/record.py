@@ -62,7 +62,7 @@ class Validation:
 
 
 @dataclass(frozen=True)
-class AgentResult:
+class MemberResult:
     """How one member did on the validation rows."""
 
     log_return: float  # of its best checkpoint
@@ -127,7 +127,7 @@ class Record:
     seconds: float  # from the first member's start to the last one's end
     window: Span
     validation: Validation
-    agents: list[AgentResult]  # one for each member
+    agents: list[MemberResult]  # one for each member
     # Added when the agent is stored
     mode: str = ""  # backtest, dry_run or live: where it trained or, in a bot's record, traded
     fingerprint: str = ""

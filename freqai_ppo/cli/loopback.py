@@ -24,7 +24,7 @@ from freqai_ppo.cli.places import (
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
-from freqai_ppo.replay.faults import Conduct
+from freqai_ppo.replay.faults import Serving
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.replay.limits import LIMITS
@@ -135,7 +135,7 @@ def offline(arguments: Namespace) -> int:
     """Run a command with the replay exchange in place of the real one, and return its status."""
     # These import freqtrade, which takes seconds, and `demo` has no need of it in this process.
     from freqai_ppo.freqai.deletion import ANALYSES, secure_records
-    from freqai_ppo.freqai.tools.offline import parsed, read_config
+    from freqai_ppo.freqai.tools.command_line import parsed, read_config
     from freqai_ppo.freqai.tools.unconnected import kept_as_binance
 
     command = arguments.command
@@ -209,8 +209,8 @@ def replay(arguments: Namespace) -> int:
         name += f"_{arguments.like}"
     folder = home / "replay" / name
 
-    conduct = Conduct(LIMITS[arguments.like], arguments.delay, arguments.busy_every)
-    with ReplayExchange(feed, arguments.port, conduct) as exchange:
+    serving = Serving(LIMITS[arguments.like], arguments.delay, arguments.busy_every)
+    with ReplayExchange(feed, arguments.port, serving) as exchange:
         included = {"add_config_files": [str(Path(path).resolve()) for path in config_files]}
         overlay = merged(included, exchange.config, _isolation(config, home, folder))
         write_config(folder / "config.json", overlay)

@@ -22,14 +22,14 @@ _SUFFIXED = re.compile(r"(?s)(?P<identifier>.*)(?P<sign>[@~])(?P<number>\d{1,9})
 def config_paths(arguments: Namespace) -> list[str]:
     """Return the config files that `-c` names, or else the one that freqtrade would find."""
     # It imports freqtrade, which takes seconds. A run that is named by its folder does without.
-    from freqai_ppo.freqai.tools.offline import default_config_files
+    from freqai_ppo.freqai.tools.command_line import default_config_files
 
     return arguments.config or default_config_files(arguments.userdir)
 
 
 def user_config(arguments: Namespace) -> dict[str, Any]:
     """Return the user's config as it is written, which is empty if there is none."""
-    from freqai_ppo.freqai.tools.offline import read_config
+    from freqai_ppo.freqai.tools.command_line import read_config
 
     return read_config(config_paths(arguments))
 

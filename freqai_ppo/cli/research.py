@@ -10,14 +10,14 @@ from freqai_ppo.cli.output import print_csv, print_result
 from freqai_ppo.config.fields import Positive, check, whole
 from freqai_ppo.controls import placebo as placebos
 from freqai_ppo.controls import power as powers
-from freqai_ppo.controls.subject import Subject
+from freqai_ppo.controls.experiment import Experiment
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.tools.frames import open_backtest
-from freqai_ppo.freqai.tools.offline import backtest_config
-from freqai_ppo.freqai.tools.rerun import loaded, subject_of
+from freqai_ppo.freqai.tools.command_line import backtest_config
+from freqai_ppo.freqai.tools.open_backtest import open_backtest
+from freqai_ppo.freqai.tools.rerun import experiment_of, loaded
 from freqai_ppo.report.screen_text import screen_entries, screen_json, screen_text
 from freqai_ppo.screening.screener import LEAST_CANDLES, screen_of
-from freqai_ppo.walkforward.backtest import screened_rows
+from freqai_ppo.walkforward.recording import screened_rows
 
 MOST_RUNS = 1000
 HIGHEST_SHARPE = 100
@@ -87,11 +87,11 @@ def _seeds(arguments: Namespace) -> range:
     return range(first, first + arguments.runs)
 
 
-def _repeatable_backtest(arguments: Namespace) -> AbstractContextManager[Subject]:
+def _repeatable_backtest(arguments: Namespace) -> AbstractContextManager[Experiment]:
     """Load the backtest that a control repeats."""
     # Each run loads the strategy again, and would repeat all that a backtest says.
     logger.setLevel(logging.ERROR)
-    return subject_of(backtest_config(arguments.freqtrade))
+    return experiment_of(backtest_config(arguments.freqtrade))
 
 
 def _print_progress(line: str) -> None:

@@ -7,13 +7,12 @@ from typing import Any
 from freqai_ppo.agent.record import Record
 from freqai_ppo.cli.output import print_csv, print_result
 from freqai_ppo.cli.places import find_run, moment_of, user_config, user_data
-from freqai_ppo.config.keys import WHITELIST, Importance
+from freqai_ppo.config.keys import WHITELIST, ImportanceSettings
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.activity import with_reasons
+from freqai_ppo.evaluation.bot_activity import with_reasons
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
 from freqai_ppo.importance.pooled import kinds_of
-from freqai_ppo.report.comparison_text import comparison_json, comparison_text
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.ranking import (
     ENTRY_KEYS,
@@ -24,7 +23,7 @@ from freqai_ppo.report.ranking import (
     pooled_table,
 )
 from freqai_ppo.report.result import result_json
-from freqai_ppo.report.runs_text import runs_json, runs_text
+from freqai_ppo.report.runs_text import comparison_json, comparison_text, runs_json, runs_text
 from freqai_ppo.report.summary import summary, title
 from freqai_ppo.report.window_table import verdict_sentence
 from freqai_ppo.storage import agent_file
@@ -67,7 +66,7 @@ def report(arguments: Namespace) -> None:
     write_atomically(path, track_page(track))
     print_result(
         arguments,
-        lambda: f"{summary(track, Importance().top)}\nReport: {path.resolve()}",
+        lambda: f"{summary(track, ImportanceSettings().top)}\nReport: {path.resolve()}",
         lambda: result_json(track),
     )
 

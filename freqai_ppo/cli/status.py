@@ -12,9 +12,9 @@ from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import user_config, user_data
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.activity import Status
+from freqai_ppo.evaluation.bot_activity import Status
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.report.status_text import Standing, state_of, status_json, status_text
+from freqai_ppo.report.bot_text import Standing, state_of, status_json, status_text
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_fills, load_status
 from freqai_ppo.storage.fingerprint import setup_changes
@@ -106,7 +106,7 @@ def _standing(folder: Path, status: Status, now: float) -> Standing:
         name=folder.name,
         status=status,
         fills=load_fills(folder, mode),
-        settled=record.settled(),
+        settled=record.recorded(),
         track=track,
         backtest=backtest,
         other_setup=other_setup,

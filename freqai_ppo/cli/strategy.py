@@ -11,9 +11,9 @@ from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import overriding
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.tools.command_line import backtest_config, parsed, undated_config
 from freqai_ppo.freqai.tools.diagnostic import Diagnostic, log_as_notes
 from freqai_ppo.freqai.tools.doctor import examine
-from freqai_ppo.freqai.tools.offline import backtest_config, parsed, undated_config
 from freqai_ppo.freqai.tools.switch import (
     MODEL,
     SwitchPlan,

@@ -36,7 +36,7 @@ _SB3 = "As in SB3."
 _FREQAI = "As in FreqAI."
 
 
-class Importance(Block):
+class ImportanceSettings(Block):
     """`rl_config.importance`: how feature importance is measured and shown."""
 
     repeats: f.whole(1, MOST_REPEATS) = setting(5, "Perturbations of each feature or group.")
@@ -149,7 +149,7 @@ class RLConfig(Block):
     progress_bar: Flag = setting(True, "A bar on a terminal, a few lines elsewhere.")
     model_type: f.one_of("PPO") = setting("PPO", "Only PPO is offered.")
     policy_type: f.one_of("MlpPolicy") = setting("MlpPolicy", "Only this policy is offered.")
-    importance: Importance = Importance()
+    importance: ImportanceSettings = ImportanceSettings()
     sizing: Sizing = setting(None, "Sized positions.")
     tuned: Tuned = Tuned()
 

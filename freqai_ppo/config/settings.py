@@ -107,14 +107,14 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class OwnCode:
+class CustomCode:
     """What a user's model brings, where defaults depend on it."""
 
     env: bool = False  # a MyRLEnv
     timed_reward: bool = False  # a reward that depends on earlier steps
 
 
-def read_settings(written: Mapping[str, Any], code: OwnCode = OwnCode()) -> Settings:
+def read_settings(written: Mapping[str, Any], code: CustomCode = CustomCode()) -> Settings:
     """Check the `freqai` block as the user wrote it, and return what it comes to."""
     freqai = _checked(written, code)
     rl = freqai.rl_config
@@ -143,7 +143,7 @@ def read_settings(written: Mapping[str, Any], code: OwnCode = OwnCode()) -> Sett
     return Settings(freqai, training, cpu_count, tuple(notes), deepcopy(dict(written)))
 
 
-def _checked(written: Mapping[str, Any], code: OwnCode) -> Freqai:
+def _checked(written: Mapping[str, Any], code: CustomCode) -> Freqai:
     """Return the block as a model, or raise one error that lists every mistake in it."""
     sentences: list[str] = []
     try:
@@ -194,7 +194,7 @@ def _train_config(freqai: Freqai, rollouts: str, refit: bool) -> TrainConfig:
     )
 
 
-def _why_sampled(rl: RLConfig, code: OwnCode) -> str | None:
+def _why_sampled(rl: RLConfig, code: CustomCode) -> str | None:
     """Return why rollouts cannot be exact, or None if they can."""
     if rl.sizing:
         return "sizing has continuous actions"
@@ -219,7 +219,7 @@ def _in_effect(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     }
 
 
-def _conflicts(written: Mapping[str, Any], code: OwnCode) -> Iterator[str]:
+def _conflicts(written: Mapping[str, Any], code: CustomCode) -> Iterator[str]:
     """Yield a sentence for each value that is valid in itself, but cannot be used here."""
     for path in SCRAMBLING:
         if lookup(written, path):

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from freqai_ppo.agent.record import SIGNIFICANCE
+from freqai_ppo.controls.experiment import Experiment, pairs_of
 from freqai_ppo.controls.leaks import FALSE_ALARM, Foresight, Leak
-from freqai_ppo.controls.subject import Subject, pairs_of
 from freqai_ppo.data.window import Fold
-from freqai_ppo.evaluation.alternatives import ungated
+from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.stretch import Stretch, by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Wallet, account_of
@@ -57,30 +57,30 @@ class Placebos:
         return max(self.rank("profit_no_gate"), self.rank("timing")) / (1 + len(self.placebos))
 
 
-def placebo(subject: Subject, seeds: Sequence[int], say: Callable[[str], None]) -> Placebos:
+def placebo(experiment: Experiment, seeds: Sequence[int], say: Callable[[str], None]) -> Placebos:
     """Run the backtest on the real candles, and on a placebo for each seed.
 
     `say` gets a line of progress after each placebo.
     """
-    real_track = subject.real()
+    real_track = experiment.real()
     real = _outcome(real_track, ungated(real_track))
-    foresight = Foresight(subject.loop.features)
+    foresight = Foresight(experiment.loop.features)
     outcomes = []
     gains = []  # for each placebo, by date, before costs
-    tossed = ((folds, folds) for folds in map(subject.tossed, seeds))
-    for folds, track in subject.runs(tossed):
+    tossed = ((folds, folds) for folds in map(experiment.tossed, seeds))
+    for folds, track in experiment.runs(tossed):
         on_paper = ungated(track)
         foresight.add(pairs_of(folds).values())
         outcomes.append(_outcome(track, on_paper))
         gains.append(by_candle(on_paper, _gross_gains)[1])
-        profit = money(outcomes[-1].profit_no_gate, subject.wallet.balance)
+        profit = money(outcomes[-1].profit_no_gate, experiment.wallet.balance)
         say(f"Placebo {len(outcomes)} of {len(seeds)}: {profit} with no gate.")
 
     leaks = foresight.leaks()
     agents_win = _z_score(np.concatenate(gains)) > stats.norm.isf(FALSE_ALARM)
     if agents_win and not leaks:
-        leaks = [_most_valuable(subject, folds)]
-    return Placebos(subject.wallet, real, outcomes, leaks)
+        leaks = [_most_valuable(experiment, folds)]
+    return Placebos(experiment.wallet, real, outcomes, leaks)
 
 
 def placebo_text(result: Placebos) -> str:
@@ -152,17 +152,17 @@ def _z_score(gains: NDArray) -> float:
     return signflip.z_score(gains.sum(), gains @ gains)
 
 
-def _most_valuable(subject: Subject, folds: Sequence[Fold]) -> Leak:
+def _most_valuable(experiment: Experiment, folds: Sequence[Fold]) -> Leak:
     """Return the feature by which the agents win most on a placebo's folds.
 
     That names a leak which no column shows on the next candle alone.
     """
     windows = []
-    for agent, panel, split in subject.loop.agents(folds, subject.fit):
+    for agent, panel, split in experiment.loop.walk(folds, experiment.fit):
         ordered = panel.trading_in(split).each(methodcaller("in_order", agent.features))
-        evaluator = evaluator_of(subject.loop.features, agent)
+        evaluator = evaluator_of(experiment.loop.features, agent)
         windows += evaluator.traded(agent, ordered, split.end, split.until)
-    track = subject.track(windows)
+    track = experiment.track(windows)
 
     def best(kind: str) -> str:
         return max(pooled(track, kind), key=lambda result: result.entry.gross).entry.feature

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import Series, concat
 
-from freqai_ppo.controls.subject import pairs_of
+from freqai_ppo.controls.experiment import pairs_of
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from freqai_ppo.config.fields import suggestion
+from freqai_ppo.controls.experiment import Experiment, pairs_of
 from freqai_ppo.controls.planting import Planted, planted
-from freqai_ppo.controls.subject import Subject, pairs_of
 from freqai_ppo.data.columns import Column
 from freqai_ppo.data.groups import matches
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.alternatives import ungated
+from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.text import Rows, block, columns, count, listed, printable, wrapped
 
 _OFTEN = 0.8  # of the runs
@@ -32,7 +32,7 @@ class PowerRun:
 
 
 def power(
-    subject: Subject,
+    experiment: Experiment,
     seeds: Sequence[int],
     sharpe: float,
     feature: str | None,
@@ -43,16 +43,16 @@ def power(
     Real prices may hold an edge of their own, so each run plants its edge in a placebo's. `say`
     gets a line of progress after each run.
     """
-    keys = np.random.default_rng(seeds[0]).permutation(_candidates(subject, feature)).tolist()
+    keys = np.random.default_rng(seeds[0]).permutation(_candidates(experiment, feature)).tolist()
 
     def markets() -> Iterator[tuple[tuple[str, Planted], Sequence[Fold]]]:
         for seed, key in zip(seeds, cycle(keys)):
-            folds = subject.tossed(seed)
-            market = planted(folds, _indices_of(key, subject, folds), sharpe)
+            folds = experiment.tossed(seed)
+            market = planted(folds, _indices_of(key, experiment, folds), sharpe)
             yield (key, market), market.folds
 
     runs = []
-    for (key, market), track in subject.runs(markets()):
+    for (key, market), track in experiment.runs(markets()):
         share_no_gate = market.share(ungated(track))
         runs.append(PowerRun(key, share_no_gate, market.share(track.stretches), track.proven))
         say(f"Run {len(runs)} of {len(seeds)}: {share_no_gate:.0%} of an edge in {printable(key)}.")
@@ -98,14 +98,14 @@ def power_text(runs: Sequence[PowerRun], sharpe: float) -> str:
     return block(title, [*columns(rows, "<>>>"), *wrapped(note)])
 
 
-def _candidates(subject: Subject, wanted: str | None) -> list[str]:
+def _candidates(experiment: Experiment, wanted: str | None) -> list[str]:
     """Return the keys of the wanted columns that every pair has, and that vary on each."""
-    pairs = pairs_of(subject.folds)
+    pairs = pairs_of(experiment.folds)
     by_key: dict[str, Column] = {}
     varying: Counter[str] = Counter()  # by key, the number of pairs
     for pair, data in pairs.items():
         rows = data.features[data.width - 1 :][data.usable]
-        pair_columns = subject.loop.features.columns(pair, data.names)
+        pair_columns = experiment.loop.features.columns(pair, data.names)
         for column, values in zip(pair_columns, rows.T, strict=True):
             by_key[column.key] = column
             # A pair with no usable row rules nothing out.
@@ -122,10 +122,10 @@ def _candidates(subject: Subject, wanted: str | None) -> list[str]:
     return keys
 
 
-def _indices_of(key: str, subject: Subject, folds: Sequence[Fold]) -> dict[str, int]:
+def _indices_of(key: str, experiment: Experiment, folds: Sequence[Fold]) -> dict[str, int]:
     """Return where each pair has the column with this key among its features."""
     indices = {}
     for pair, data in pairs_of(folds).items():
-        keys = [column.key for column in subject.loop.features.columns(pair, data.names)]
+        keys = [column.key for column in experiment.loop.features.columns(pair, data.names)]
         indices[pair] = keys.index(key)
     return indices

@@ -24,7 +24,7 @@ class _Warning(NamedTuple):
     answer: str = ""  # the exchange's own words
 
 
-class Lacks:
+class DataWarnings:
     """Collects warnings of missing data. Each is given once, and pairs that agree share a line."""
 
     def __init__(self) -> None:

@@ -107,7 +107,7 @@ def _matches(
             pair = window.record.pair
             if pair not in first or pair not in second:
                 continue
-            times = window.own_times
+            times = window.decision_times
             both = [run[pair].loc[times[0] : times[-1]] for run in (first, second)]
             if any(profits.empty for profits in both):
                 continue

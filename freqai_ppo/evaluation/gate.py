@@ -195,5 +195,5 @@ def _unseen_table(window: OutOfSample) -> NDArray:
 
     A frozen agent can be run on those, and they are no evidence.
     """
-    is_unseen = window.own_times >= window.record.window.end.timestamp()
+    is_unseen = window.decision_times >= window.record.window.end.timestamp()
     return np.where(is_unseen[:, None], window.table, FLAT)

@@ -37,14 +37,14 @@ class OutOfSample:
         return seconds_of(self.record.timeframe)
 
     @property
-    def own_times(self) -> NDArray:
+    def decision_times(self) -> NDArray:
         """The Unix time of each candle that the agent decided on."""
         return self.times[: len(self.table)]
 
     @property
     def fills(self) -> NDArray:
         """The Unix time at which each action fills: the next candle's, even after a weekend."""
-        return np.append(self.own_times[1:], self._next_time)
+        return np.append(self.decision_times[1:], self._next_time)
 
     @property
     def start(self) -> datetime:
@@ -63,7 +63,7 @@ class OutOfSample:
 
     def cut(self, until: datetime) -> "OutOfSample":
         """Return a backtest's window as far as it had come by this date."""
-        decided = int(np.searchsorted(self.own_times, until.timestamp()))
+        decided = int(np.searchsorted(self.decision_times, until.timestamp()))
         rows = slice(decided + 1)
         table = self.table[:decided]
         return _scored(replace(self, times=self.times[rows], prices=self.prices[rows], table=table))
@@ -88,7 +88,7 @@ class OutOfSample:
 
 
 @dataclass(frozen=True)
-class OpenStretch:
+class BotTerms:
     """The agent and the rule that a bot has traded under since a candle, until its next retrain."""
 
     since: datetime
@@ -97,7 +97,7 @@ class OpenStretch:
     trade_when: str
 
 
-def terms_of(traded: OutOfSample | OpenStretch) -> tuple:
+def terms_of(traded: OutOfSample | BotTerms) -> tuple:
     """Return what must stay the same within one of a bot's windows: agent, costs, mode and rule."""
     record = traded.record
     return record.fingerprint, record.costs, record.mode, traded.trade_when
@@ -140,7 +140,7 @@ def periods(windows: Iterable[OutOfSample]) -> list[list[OutOfSample]]:
     A bot's windows need not begin together, so each joins the period that holds its middle.
     """
     groups: list[list[OutOfSample]] = []
-    for window in sorted(windows, key=lambda window: window.times[0] + window.own_times[-1]):
+    for window in sorted(windows, key=lambda window: window.times[0] + window.decision_times[-1]):
         middle = window.start + (window.until - window.start) / 2
         if not groups or middle >= groups[-1][0].until:
             groups.append([])

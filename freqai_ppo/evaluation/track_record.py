@@ -1,11 +1,11 @@
 """What agents did after their training, what of it was allowed, and what makes it no evidence."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,36 @@ from freqai_ppo.agent.predictions import may_trade
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.gate import Gate, gate_of, needed
-from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch, stretches_of
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.table import FLAT, without_entries
 from freqai_ppo.screening.screen import Screen
 from freqai_ppo.text import count, listed, moment
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The strategy, model and settings that made a run. An old stored run has only its number."""
+
+    number: int = 0  # among its identifier's backtests
+    strategy: str = ""
+    model: str = ""
+    source: str = ""  # a digest of the strategy's file
+    note: str = ""  # freqtrade's --notes
+    made: int = 0  # Unix time
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as written, by dotted key
+
+
+def flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested settings with its dotted key, such as "rl_config.agents"."""
+    for key, value in block.items():
+        # An empty `sizing` turns sizing on, so it is a value.
+        if isinstance(value, Mapping) and (value or key != "sizing"):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
 
 LEAK_ALARM = "leak alarm"
 SEEN_DATES = "seen dates"
@@ -129,7 +152,7 @@ class TrackRecord:
         rule = window.trade_when or self.trade_when
         verdict = VERDICTS.index(window.record.validation.verdict)
         # Judging the gate books every window once more, so it is asked only where it counts.
-        gate_open = rule == RECORD and self.gate.allows(window.own_times + window.step)
+        gate_open = rule == RECORD and self.gate.allows(window.decision_times + window.step)
         allowed = may_trade(rule, verdict, gate_open)
         return self.tradable(window, np.where(allowed[..., None], window.table, FLAT))
 
@@ -138,15 +161,11 @@ class TrackRecord:
 
         It drops a pair's first candles, and opens no trade on the very last.
         """
-        is_read = window.own_times >= self.firsts.get(window.record.pair, 0)
+        is_read = window.decision_times >= self.firsts.get(window.record.pair, 0)
         table = np.where(is_read[:, None], table, FLAT)
         is_last = window.fills >= self._last_candle
         table[is_last] = without_entries(table[is_last], window.levels)
         return table
-
-    def with_booked(self, booked: Booked) -> "TrackRecord":
-        """Return the track record with freqtrade's own result beside it."""
-        return replace(self, booked=booked)
 
     @property
     def _on_paper(self) -> list[OutOfSample]:

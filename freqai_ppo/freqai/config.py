@@ -20,7 +20,7 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.limits import MOST_WINDOWS
 from freqai_ppo.config.notes import strangers_line, surprises
-from freqai_ppo.config.settings import OwnCode, Settings, read_settings
+from freqai_ppo.config.settings import CustomCode, Settings, read_settings
 from freqai_ppo.data.columns import Naming
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.freqai.internals import find_class
@@ -35,7 +35,7 @@ OURS = "from_freqai_ppo"  # a key of the configs that our own commands load
 _DATED = (RunMode.BACKTEST, RunMode.HYPEROPT, RunMode.PLOT)  # these need a timerange
 
 
-def load_settings(config: Config, code: OwnCode) -> Settings:
+def load_settings(config: Config, code: CustomCode) -> Settings:
     """Check the config's `freqai` block, log what is notable in it, and return its settings.
 
     The config gains the keys that FreqAI's base class needs, and loses the API's secrets.
@@ -86,12 +86,6 @@ def check_early(config: Config) -> None:
     read_settings(
         {"train_period_days": days, "feature_parameters": {"indicator_periods_candles": periods}}
     )
-
-
-def is_backtest(config: Config) -> bool:
-    """Say whether `freqtrade backtesting` itself is to train with this config."""
-    others = config.get(OURS) or config.get("freqai_backtest_live_models")
-    return config.get("runmode") == RunMode.BACKTEST and not others
 
 
 def is_analysis(config: Config) -> bool:

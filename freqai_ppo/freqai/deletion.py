@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.freqai.config import stopping_freqtrade
-from freqai_ppo.freqai.tools.offline import config_files, parsed, read_config
+from freqai_ppo.freqai.tools.command_line import config_files, parsed, read_config
 from freqai_ppo.storage.folders import MODELS, Folders, all_folders
 from freqai_ppo.storage.migration import migrated
 

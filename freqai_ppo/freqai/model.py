@@ -23,17 +23,17 @@ from freqai_ppo.files import write_atomically
 from freqai_ppo.freqai.backtest.loader import Frames
 from freqai_ppo.freqai.backtest.run import Analyse, Backtest
 from freqai_ppo.freqai.bot.bot import Bot
-from freqai_ppo.freqai.checks.strategy import Vetting
+from freqai_ppo.freqai.checks.strategy import StrategyChecks
 from freqai_ppo.freqai.config import (
     folders_of,
     is_analysis,
     naming_of,
     stopping_freqtrade,
 )
-from freqai_ppo.freqai.setup import Parts, Setup
+from freqai_ppo.freqai.setup import ModelCode, Setup
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
-from freqai_ppo.storage.bot_lock import locked_for_bot
+from freqai_ppo.storage.folders import locked_for_bot
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.repair import repair
 from freqai_ppo.storage.store import Store
@@ -96,9 +96,11 @@ class PPOModel(BaseReinforcementLearningModel):
             self.loop.features.trained_roles = self.frozen.roles
 
         console = error_console if settings.rl.progress_bar else None
-        self._vetting = Vetting(self.loop, live=is_bot)
-        self.bot = Bot(self, self._vetting, console)
-        self.backtest = Backtest(self.loop, self.fitter(), self.frozen, self._vetting, console)
+        self._strategy_checks = StrategyChecks(self.loop, live=is_bot)
+        self.bot = Bot(self, self._strategy_checks, console)
+        self.backtest = Backtest(
+            self.loop, self.fitter(), self.frozen, self._strategy_checks, console
+        )
 
     def fit(self, data_dictionary: dict[str, Any], dk: FreqaiDataKitchen, **kwargs: Any) -> Agent:
         """Train one window, and return the agent that is then stored and traded.
@@ -158,7 +160,7 @@ class PPOModel(BaseReinforcementLearningModel):
 
     def check_strategy(self, strategy: IStrategy) -> None:
         """Refuse a strategy that cannot trade an agent, before anything is trained."""
-        self._vetting.check(strategy)
+        self._strategy_checks.check(strategy)
         # FreqAI gives every model these, and a user's `fit` may read them.
         self.data_provider = strategy.dp
         self.can_short = strategy.can_short
@@ -183,7 +185,7 @@ class PPOModel(BaseReinforcementLearningModel):
 
 def new_loop(
     settings: Settings,
-    parts: Parts,
+    model_code: ModelCode,
     naming: Naming,
     store: Store,
     hooks: Sequence[Hook],
@@ -196,7 +198,11 @@ def new_loop(
     niceness = BOT_NICENESS if store.bot else 0
     tensorboard = store.root / "tensorboard" if settings.freqai.activate_tensorboard else None
     trainer = Trainer(
-        partial(new_pool, settings, niceness), parts.reward, parts.callbacks, mode, tensorboard
+        partial(new_pool, settings, niceness),
+        model_code.reward,
+        model_code.callbacks,
+        mode,
+        tensorboard,
     )
     features = Features(settings.rl, naming, shared=settings.training.shared)
-    return WalkForward(settings, features, trainer, store, hooks, parts.code)
+    return WalkForward(settings, features, trainer, store, hooks, model_code.code)

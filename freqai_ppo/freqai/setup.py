@@ -10,7 +10,7 @@ from freqtrade.constants import Config
 from freqtrade.freqai.RL.BaseReinforcementLearningModel import BaseReinforcementLearningModel
 from stable_baselines3.common.callbacks import BaseCallback
 
-from freqai_ppo.config.settings import OwnCode
+from freqai_ppo.config.settings import CustomCode
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import user_file
 from freqai_ppo.freqai.config import check_timerange, load_settings
@@ -52,7 +52,7 @@ _INSTEAD = {
 }
 
 
-class Parts:
+class ModelCode:
     """The code that a user's model brings: its reward, its callbacks and its `fit`."""
 
     def __init__(self, model: Any) -> None:
@@ -64,7 +64,7 @@ class Parts:
         self.callbacks = callbacks_of(model)
         refuse_unused(self._model_class)
         self.code = code_digest(self._model_class, self.callbacks)
-        self.own = OwnCode(
+        self.custom_code = CustomCode(
             env=self.reward.env is not MarketEnv, timed_reward=self.reward.is_timed()
         )
 
@@ -74,7 +74,7 @@ class Parts:
         return all(map(source_of, [*_user_fits(self._model_class), *callback_classes]))
 
 
-class Setup(Parts):
+class Setup(ModelCode):
     """A model's code with its config's settings, hooks and frozen agents, all checked.
 
     The model and the doctor both begin with it.
@@ -82,7 +82,7 @@ class Setup(Parts):
 
     def __init__(self, model: Any, config: Config) -> None:
         super().__init__(model)
-        settings = load_settings(config, self.own)
+        settings = load_settings(config, self.custom_code)
         check_timerange(config)
         user_data = Path(config["user_data_dir"])
         named_hooks = [load_hook(name, user_data) for name in settings.rl.hooks]
@@ -110,7 +110,7 @@ def refuse_unused(model: type[Any]) -> None:
     if names_in_fit & {"train_env", "eval_env"}:
         lines.append("fit uses train_env or eval_env, which are not set here. Call super().fit")
     if lines:
-        raise UserError(".\n".join([*lines, "See docs/customising.md."]))
+        raise UserError(".\n".join([*lines, "See docs/extending.md."]))
 
 
 def callbacks_of(model: Any) -> list[BaseCallback]:

@@ -38,7 +38,7 @@ class Evaluator:
     """Measures the importance of one agent's columns, alone and in groups."""
 
     columns: Sequence[Column]
-    settings: keys.Importance
+    settings: keys.ImportanceSettings
 
     @cached_property
     def method(self) -> str:

@@ -92,7 +92,9 @@ def idle(track: TrackRecord, kind: str) -> list[Pooled]:
     # Deleting a faint signal costs more than keeping noise. The kind's best is always kept.
     weaker = list(relations_of(track, kind).items())[1:]
     noise = {
-        name for name, relation in weaker if abs(relation.score) < _SPARED and not relation.found
+        name
+        for name, relation in weaker
+        if abs(relation.score) < _SPARED and not relation.informative
     }
     return [result for result in unused if result.entry.feature in noise]
 

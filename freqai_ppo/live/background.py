@@ -60,3 +60,12 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     future = executor.submit(work)
     executor.shutdown(wait=False)
     return future
+
+
+FIRST_PAUSE = 60  # seconds
+LONGEST_PAUSE = 3600
+
+
+def pause_after(failures: int) -> int:
+    """Return the seconds to wait after this many failures in a row. Each doubles the pause."""
+    return min(FIRST_PAUSE * 2 ** min(failures - 1, 10), LONGEST_PAUSE)

@@ -11,7 +11,7 @@ from freqai_ppo.agent.predictions import may_trade
 from freqai_ppo.agent.record import Record
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample, out_of_sample, terms_of
+from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample, out_of_sample, terms_of
 from freqai_ppo.live.host import Host
 from freqai_ppo.market.table import FLAT, without_entries
 from freqai_ppo.storage.prediction_log import PredictionLog
@@ -32,7 +32,7 @@ class PastDecisions:
     late: dict[str, int] = field(default_factory=dict)
 
     def window(
-        self, terms: OpenStretch, data: PairData, times: NDArray, spare: OutOfSample | None
+        self, terms: BotTerms, data: PairData, times: NDArray, spare: OutOfSample | None
     ) -> OutOfSample:
         """Return the window that the bot traded on the candles at these Unix times.
 
@@ -50,8 +50,8 @@ class PastDecisions:
         followed[late] = without_entries(followed[late], terms.levels)
 
         if spare and spare.followed is not None and terms_of(spare) == terms_of(terms):
-            lost = missed & np.isin(times, spare.own_times)
-            spare_rows = np.searchsorted(spare.own_times, times[lost])
+            lost = missed & np.isin(times, spare.decision_times)
+            spare_rows = np.searchsorted(spare.decision_times, times[lost])
             table[lost] = spare.table[spare_rows]
             followed[lost] = spare.followed[spare_rows]
 
@@ -65,7 +65,7 @@ class PastDecisions:
         On paper an agent trades those candles too, as it does in a backtest.
         """
         table = window.table.copy()
-        idle = ~self.log.at(window.record.pair, window.own_times).usable
+        idle = ~self.log.at(window.record.pair, window.decision_times).usable
         if idle.any():
             on_paper = self._table_on_paper(window)
             if on_paper is not None:

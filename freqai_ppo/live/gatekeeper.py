@@ -11,7 +11,7 @@ from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.live.background import in_thread
 from freqai_ppo.live.host import Host
-from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.live.recorder import TrackRecorder
 from freqai_ppo.report.gate_text import (
     change_sentence,
     distance_sentence,
@@ -27,7 +27,7 @@ PATIENCE = 60  # seconds that a day's first decision waits for the day before to
 class Gatekeeper:
     """Judge the gate from the bot's track record, and tell the user how it stands."""
 
-    def __init__(self, recorder: Recorder, host: Host) -> None:
+    def __init__(self, recorder: TrackRecorder, host: Host) -> None:
         self._recorder = recorder
         self._host = host
         self._is_open = False
@@ -42,7 +42,7 @@ class Gatekeeper:
         record = self._recorder.record
         basis = (period, record.trials)  # the trials change when a backtest is taken over
         if basis != self._basis:
-            track = record.settled()
+            track = record.recorded()
             was_open = self._is_open
             is_first = self._basis is None
             score_allows = bool(track.gate.allows(np.array(int(now.timestamp()))))

@@ -18,9 +18,9 @@ from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.live.alerts import LONGEST
-from freqai_ppo.live.backoff import pause_after
+from freqai_ppo.live.background import pause_after
 from freqai_ppo.live.host import Host
-from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.live.recorder import TrackRecorder
 from freqai_ppo.storage.fingerprint import changes, differing, setup_parts
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
@@ -54,7 +54,7 @@ class Handover:
     """Finds the backtest that has the bot's setup, and makes it the start of the bot's record."""
 
     def __init__(
-        self, loop: WalkForward, host: Host, recorder: Recorder, frozen: Frozen | None
+        self, loop: WalkForward, host: Host, recorder: TrackRecorder, frozen: Frozen | None
     ) -> None:
         assert loop.store
         self.done = threading.Event()  # the first try has ended, or none is needed
@@ -95,7 +95,7 @@ class Handover:
         """
         record = self._recorder.record
         starts = [window.start for window in record.windows()]
-        starts += [stretches[0].since for stretches in list(record.open.values()) if stretches]
+        starts += [stretches[0].since for stretches in list(record.terms.values()) if stretches]
         self._is_new = not starts
         agents: dict[str, Agent] = {}
         try:
@@ -180,7 +180,7 @@ class Handover:
         # A bot that has agents keeps them, so these are not stored.
         loop = self._loop if self._is_new else replace(self._loop, store=None)
         with closing(loop.walk(folds, self._host.fit, progress, {panel.name: agent})) as trained:
-            for agent, split in trained:
+            for agent, _, split in trained:
                 windows += paper_traded(agent, panel, split)
         return agent, windows
 

@@ -16,12 +16,12 @@ from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import Reason, Reasons
 from freqai_ppo.data.groups import Features
 from freqai_ppo.errors import logger
-from freqai_ppo.evaluation.activity import Decision, Fill, Status
+from freqai_ppo.evaluation.bot_activity import Decision, Fill, Status
 from freqai_ppo.files import sweep
 from freqai_ppo.live.host import Host
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, sides_of
-from freqai_ppo.report.reason_text import NO_SIGNAL, fill_text
+from freqai_ppo.report.bot_text import NO_SIGNAL, fill_text
 from freqai_ppo.storage.bot_status import STATUS, add_fill, save_status
 from freqai_ppo.walkforward.loop import WalkForward
 

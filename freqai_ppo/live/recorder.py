@@ -21,7 +21,7 @@ from freqai_ppo.agent.record import Record, bot_mode
 from freqai_ppo.data.pair import MarketSpec, pair_data
 from freqai_ppo.data.window import Panel
 from freqai_ppo.errors import StoppedError, UserError, logger
-from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample, terms_of
+from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample, terms_of
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.live.decisions import PastDecisions
 from freqai_ppo.market.candles import seconds_of
@@ -31,7 +31,7 @@ from freqai_ppo.storage.bot_record import BotRecord
 _PRICES = ["open", "high", "low", "close"]
 
 
-class Recorder:
+class TrackRecorder:
     """Add a bot's decided candles to its track record.
 
     The deciding thread calls `resume`, `note` and `decided`, which download nothing.
@@ -53,7 +53,7 @@ class Recorder:
 
     def resume(self, pair: str, latest: Record | None) -> None:
         """If a pair has no stored terms, credit its unrecorded predictions to its latest agent."""
-        if not latest or pair in self.record.open:
+        if not latest or pair in self.record.terms:
             return
         last = self.record.last(pair)
         recorded_until = last.until if last else latest.window.end
@@ -61,7 +61,7 @@ class Recorder:
         if not first:
             return
         mode = last.record.mode if last else self._mode
-        terms = OpenStretch(
+        terms = BotTerms(
             since=datetime.fromtimestamp(first, UTC),
             record=replace(latest, pair=pair, costs=latest.costs_of(pair), mode=mode),
             levels=(latest.settings["sizing"] or {}).get("levels", 0),
@@ -74,9 +74,9 @@ class Recorder:
         record = replace(
             agent.record, pair=spec.pair, costs=spec.costs, importance=[], mode=self._mode
         )
-        new = OpenStretch(candle, record, agent.policy.levels, self._loop.settings.rl.trade_when)
+        new = BotTerms(candle, record, agent.policy.levels, self._loop.settings.rl.trade_when)
         with self._terms_lock:
-            earlier = self.record.open.get(spec.pair, [])
+            earlier = self.record.terms.get(spec.pair, [])
             if earlier and terms_of(earlier[-1]) == terms_of(new):
                 return
             since = max(terms.since for terms in (new, *earlier))
@@ -97,7 +97,7 @@ class Recorder:
         with self._recording_lock:
             for pair in list(self._unsaved):
                 frame = self._unsaved.pop(pair)
-                if not self.record.open.get(pair):
+                if not self.record.terms.get(pair):
                     continue
                 if not self.record.wallets:  # else its first day would have none
                     self.record.save_wallet(self._host.wallet())
@@ -119,7 +119,7 @@ class Recorder:
 
     def unmeasured_since(self, pair: str, agent: Agent) -> datetime | None:
         """Return the first candle of this agent's on which importance is still to be measured."""
-        for terms in self.record.open.get(pair, []):
+        for terms in self.record.terms.get(pair, []):
             if terms.record.fingerprint == agent.record.fingerprint:
                 return terms.since
         return None
@@ -143,7 +143,7 @@ class Recorder:
 
     def _record_all(self, now: datetime) -> bool:
         """Try to record each pair, and return whether all went well."""
-        successes = [self._try_recording(pair, now) for pair in list(self.record.open)]
+        successes = [self._try_recording(pair, now) for pair in list(self.record.terms)]
         return all(successes)
 
     def _try_recording(self, pair: str, now: datetime) -> bool:
@@ -161,7 +161,7 @@ class Recorder:
 
     def _record_pair(self, pair: str, now: datetime) -> None:
         """Record a pair's candles under each of its terms, which end if it is no longer traded."""
-        all_terms = self.record.open[pair]
+        all_terms = self.record.terms[pair]
         if not all_terms:
             return
         current = all_terms[-1]
@@ -190,7 +190,7 @@ class Recorder:
             with self._terms_lock:
                 self._save_terms(pair, [])
 
-    def _record_candles(self, terms: OpenStretch, until: datetime, now: datetime) -> None:
+    def _record_candles(self, terms: BotTerms, until: datetime, now: datetime) -> None:
         """Record the candles before `until` that were traded on these terms."""
         start = self._first_unrecorded(terms)
         if start >= until:
@@ -204,14 +204,14 @@ class Recorder:
             window = self._decisions.window(terms, data, times, spare)
             self._append(terms, self._decisions.with_paper_trades(window))
 
-    def _append(self, terms: OpenStretch, window: OutOfSample) -> None:
+    def _append(self, terms: BotTerms, window: OutOfSample) -> None:
         """Store a window, as part of the pair's last one if it continues that on these terms."""
         last = self.record.last(window.record.pair)
         if last and last.start >= terms.since and last.is_continued_by(window):
             window = last.extended(window)
         self.record.save(window)
 
-    def _first_unrecorded(self, terms: OpenStretch) -> datetime:
+    def _first_unrecorded(self, terms: BotTerms) -> datetime:
         """Return the first candle on these terms that is not yet recorded."""
         last = self.record.last(terms.record.pair)
         return max(terms.since, last.until) if last else terms.since
@@ -221,7 +221,7 @@ class Recorder:
 
         That is candles before the frame or on earlier terms: the latest are their only copy.
         """
-        *earlier, current = self.record.open[pair]
+        *earlier, current = self.record.terms[pair]
         first = frame["date"].iat[0].to_pydatetime()
         last = frame["date"].iat[-1].to_pydatetime()
         leaves_gap = self._first_unrecorded(current) < first or any(
@@ -236,7 +236,7 @@ class Recorder:
 
     def _write_latest(self, pair: str, frame: DataFrame) -> None:
         """Store a frame's unrecorded candles as the pair's latest."""
-        terms = self.record.open[pair][-1]
+        terms = self.record.terms[pair][-1]
         rows = frame.loc[frame["date"] >= self._first_unrecorded(terms), ["date", *_PRICES]]
         if rows.empty:
             return
@@ -275,7 +275,7 @@ class Recorder:
 
     def _drop_recorded_terms(self, pair: str) -> None:
         """Forget a pair's earlier terms whose candles are all recorded."""
-        all_terms = self.record.open.get(pair)
+        all_terms = self.record.terms.get(pair)
         if not all_terms:
             return
         if self._decisions.frozen:  # no other agent will begin the next window
@@ -291,19 +291,19 @@ class Recorder:
     def _save_wallet(self, since: datetime) -> None:
         self.record.save_wallet(replace(self._host.wallet(), since=int(since.timestamp())))
 
-    def _save_terms(self, pair: str, all_terms: list[OpenStretch]) -> None:
+    def _save_terms(self, pair: str, all_terms: list[BotTerms]) -> None:
         try:
-            self.record.save_open(pair, all_terms)
+            self.record.save_terms(pair, all_terms)
         except OSError as error:
             logger.warning("%s: its track record cannot be saved, for now: %s", pair, error)
 
 
-def _step(terms: OpenStretch) -> timedelta:
+def _step(terms: BotTerms) -> timedelta:
     """Return the length of a candle."""
     return timedelta(seconds=seconds_of(terms.record.timeframe))
 
 
-def _spec(terms: OpenStretch) -> MarketSpec:
+def _spec(terms: BotTerms) -> MarketSpec:
     """Return the market as it was on these terms. Either side may be held in it."""
     record = terms.record
     return MarketSpec(

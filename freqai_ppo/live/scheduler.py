@@ -16,10 +16,10 @@ from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
 from freqai_ppo.data.window import Panel, Split, TooEarlyError
 from freqai_ppo.errors import TrainingError, UserError, logger
 from freqai_ppo.live.alerts import LONGEST, Alerts
-from freqai_ppo.live.backoff import pause_after
+from freqai_ppo.live.background import pause_after
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
-from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.live.recorder import TrackRecorder
 from freqai_ppo.report.window_table import message
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.text import duration, moment
@@ -74,7 +74,7 @@ class Scheduler:
         loop: WalkForward,
         host: Host,
         log: PredictionLog,
-        recorder: Recorder,
+        recorder: TrackRecorder,
         handover: Handover,
     ) -> None:
         self.pairs: dict[str, PairState] = {}
@@ -187,7 +187,7 @@ class Scheduler:
                 self._kept_candles = candles
 
     def _send_data_warnings(self) -> None:
-        lines = self._loop.lacks.say()
+        lines = self._loop.data_warnings.say()
         if lines:
             self._host.tell("\n".join(lines)[:LONGEST])
 
@@ -289,7 +289,7 @@ class Scheduler:
     def _train(self, state: AgentState, panel: Panel, split: Split) -> None:
         progress = Progress(self._console)
         previous = {state.name: state.previous} if state.previous else {}
-        for agent, _ in self._loop.walk([(panel, split)], self._host.fit, progress, previous):
+        for agent, _, _ in self._loop.walk([(panel, split)], self._host.fit, progress, previous):
             self._adopt(state, agent)
             if self._loop.store:
                 self._loop.store.purge(state.name, self._settings.kept_agents)

@@ -30,7 +30,7 @@ from freqai_ppo.live.gatekeeper import Gatekeeper
 from freqai_ppo.live.handover import Handover
 from freqai_ppo.live.host import Host
 from freqai_ppo.live.narrator import MODEL_EXPIRED, NO_MODEL, Choice, Narrator
-from freqai_ppo.live.recorder import Recorder
+from freqai_ppo.live.recorder import TrackRecorder
 from freqai_ppo.live.resuming import drifted_features, resume_agent
 from freqai_ppo.live.scheduler import AgentState, PairState, Scheduler
 from freqai_ppo.market.candles import DAY, seconds_of
@@ -103,7 +103,7 @@ class Trader:
         self._store.sweep()
 
         is_gated = self._trade_when == RECORD
-        self._recorder = Recorder(record, PastDecisions(loop, host, self._log, frozen))
+        self._recorder = TrackRecorder(record, PastDecisions(loop, host, self._log, frozen))
         self._gatekeeper = Gatekeeper(self._recorder, host) if is_gated else None
         self._handover = Handover(loop, host, self._recorder, frozen)
         if record.trials or not is_gated:  # it has taken over a backtest, or needs none

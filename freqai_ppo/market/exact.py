@@ -122,7 +122,7 @@ def reward_table(
     return rewards
 
 
-def turbulence(market: Market) -> NDArray:
+def relative_volatility(market: Market) -> NDArray:
     """Return the volatility before each step, over the market's usual one: (steps,)."""
     squares = np.square(candle_returns(market.prices.opens)[market.steps])
     usual = squares.mean() or 1.0

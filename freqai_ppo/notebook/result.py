@@ -10,8 +10,8 @@ import pandas as pd
 from pandas import DataFrame, Series
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.config.keys import Importance
-from freqai_ppo.evaluation.alternatives import ungated
+from freqai_ppo.config.keys import ImportanceSettings
+from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
@@ -42,7 +42,7 @@ class Result:
         self.agents = list(agents)  # each window's agent, ordered by pair and then by date
 
     def __repr__(self) -> str:
-        return summary(self._track, Importance().top)
+        return summary(self._track, ImportanceSettings().top)
 
     @cached_property
     def summary(self) -> Series:
@@ -119,7 +119,7 @@ class Result:
 
     def _held(self, stretches: Sequence[Stretch]) -> DataFrame:
         """Return the exposure of these stretches, by the user's dates and by pair."""
-        times = np.unique(np.concatenate([window.own_times for window in self._track.windows]))
+        times = np.unique(np.concatenate([window.decision_times for window in self._track.windows]))
         held = DataFrame(0.0, times, self._track.pairs)
         for stretch in stretches:
             # A position stays while its own market is closed and another pair's is open.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.replay.faults import Conduct
+from freqai_ppo.replay.faults import Serving
 from freqai_ppo.replay.feed import CandleFeed, NotInFeedError
 from freqai_ppo.replay.limits import Limits
 
@@ -62,7 +62,7 @@ def offline_config(url: str, limits: Limits) -> dict[str, Any]:
     return {"dry_run": True, "fiat_display_currency": "", "exchange": exchange}
 
 
-def answer(feed: CandleFeed, conduct: Conduct, path: str, query: Mapping[str, str]) -> Any:
+def answer(feed: CandleFeed, serving: Serving, path: str, query: Mapping[str, str]) -> Any:
     """Return the body of Binance's answer to a public request, such as /api/v3/klines."""
     api, _, endpoint = path.strip("/").split("/", 2)
     kind = _KINDS.get(api, api)
@@ -72,11 +72,11 @@ def answer(feed: CandleFeed, conduct: Conduct, path: str, query: Mapping[str, st
         case "exchangeInfo":
             return {"symbols": [_market(base, quote, kind) for base, quote in feed.markets(kind)]}
         case "klines":
-            return _klines(feed, conduct, kind, query)
+            return _klines(feed, serving, kind, query)
         case "markPriceKlines":
-            return _klines(feed, conduct, "mark", query)
+            return _klines(feed, serving, "mark", query)
         case "fundingRate":
-            rates = conduct.page(feed.funding(query["symbol"]), query, feed.clock(), None)
+            rates = serving.page(feed.funding(query["symbol"]), query, feed.clock(), None)
             return [
                 {"symbol": query["symbol"], "fundingTime": int(1000 * at), "fundingRate": str(rate)}
                 for at, rate in rates.tolist()
@@ -129,10 +129,10 @@ def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
     return market
 
 
-def _klines(feed: CandleFeed, conduct: Conduct, kind: str, query: Mapping[str, str]) -> list[list]:
+def _klines(feed: CandleFeed, serving: Serving, kind: str, query: Mapping[str, str]) -> list[list]:
     """Return a page of candles in Binance's form."""
     seconds = seconds_of(query["interval"])
-    rows = conduct.page(feed.candles(query["symbol"], kind, seconds), query, feed.clock(), seconds)
+    rows = serving.page(feed.candles(query["symbol"], kind, seconds), query, feed.clock(), seconds)
     unknown = ("0", 0, "0", "0")  # the quote volume, the count of trades, and the takers' volumes
     return [
         [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, *unknown]

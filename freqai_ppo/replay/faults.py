@@ -23,7 +23,7 @@ class RateLimitError(Exception):
 
 
 @dataclass
-class Conduct:
+class Serving:
     """An exchange's way of serving pages. By default it answers everything at once."""
 
     limits: Limits = field(default_factory=Limits)

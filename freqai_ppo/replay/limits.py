@@ -1,4 +1,4 @@
-"""What history each exchange serves. docs/exchanges.md has the same table, with its sources."""
+"""What history each exchange serves. docs/bot.md has the same table, with its sources."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer, offline_config
-from freqai_ppo.replay.faults import Conduct, RateLimitError, RefusedRangeError
+from freqai_ppo.replay.faults import RateLimitError, RefusedRangeError, Serving
 from freqai_ppo.replay.feed import CandleFeed
 
 
@@ -27,21 +27,21 @@ class ReplayExchange(ThreadingHTTPServer):
 
     request_queue_size = 512  # a bot asks for all pairs at once, and a dropped one waits a second
 
-    def __init__(self, feed: CandleFeed, port: int = 0, conduct: Conduct | None = None) -> None:
+    def __init__(self, feed: CandleFeed, port: int = 0, serving: Serving | None = None) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise UserError(f"Port {port} cannot be used ({error}). Choose another.") from error
         self.feed = feed
-        self.conduct = conduct or Conduct()
+        self.serving = serving or Serving()
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.config = offline_config(self.url, self.conduct.limits)
+        self.config = offline_config(self.url, self.serving.limits)
 
     def answer(self, method: str, path: str, query: Mapping[str, str]) -> Any:
         """Return the body of the answer to a request."""
         if method != "GET":
             raise RejectedError(-2015, "The replay exchange has no accounts.")
-        return answer(self.feed, self.conduct, path, query)
+        return answer(self.feed, self.serving, path, query)
 
     def __enter__(self) -> Self:
         polling = {"poll_interval": 0.05}  # seconds for which a shutdown may wait
@@ -49,7 +49,7 @@ class ReplayExchange(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.conduct.closing.set()
+        self.serving.closing.set()
         self.shutdown()
         self.server_close()
 

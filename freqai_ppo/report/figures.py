@@ -17,7 +17,7 @@ from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.table import FLAT, LONG, SHORT
-from freqai_ppo.report.reason_text import SIDES, reason_text
+from freqai_ppo.report.bot_text import SIDES, reason_text
 from freqai_ppo.text import moment, printable, when
 
 Figure = dict[str, Any]

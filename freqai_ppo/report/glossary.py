@@ -1,7 +1,7 @@
 """The words that the page explains. The manual's glossary begins each entry with the same text."""
 
-from freqai_ppo.evaluation.alternatives import TREND_DAYS
 from freqai_ppo.evaluation.gate import CLOSES, OPENS
+from freqai_ppo.evaluation.performance import TREND_DAYS
 
 GLOSSARY = {
     "agent": "The network that chooses flat, long or short on each candle.",

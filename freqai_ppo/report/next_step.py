@@ -46,7 +46,7 @@ def _step(track: TrackRecord, result: Performance | None) -> str:
     if not screen:
         return "run `freqai-ppo screen`, to see whether these features say anything."
     has_earned = result.ungated.profit > 0
-    if has_earned and not screen.found and _has_helpful_indicator(track):
+    if has_earned and not screen.informative and _has_helpful_indicator(track):
         return "run `freqai-ppo placebo`. A feature helps, though alone it says nothing."
     return _step_if_nothing_pays(screen) or _step_if_unproven(track, screen, has_earned=has_earned)
 
@@ -57,7 +57,7 @@ def _has_helpful_indicator(track: TrackRecord) -> bool:
 
 def _step_for_leak(screen: Screen) -> str | None:
     """Return a step if a column predicts the next candle better than a real market allows."""
-    for relation in screen.found:
+    for relation in screen.informative:
         correlation = relation.correlations[0]
         if abs(correlation) >= _TOO_GOOD:
             return (
@@ -71,11 +71,11 @@ def _step_if_nothing_pays(screen: Screen) -> str | None:
     """Return a step if the screen has no column that could pay the fees."""
     if any(map(screen.pays, screen.relations)):
         return None
-    if screen.found:
-        most = max(relation.break_even_fee for relation in screen.found)
+    if screen.informative:
+        most = max(relation.break_even_fee for relation in screen.informative)
         return (
-            f"try a slower timeframe, or cheaper orders. What {_names(screen.found)} can earn is "
-            f"{most:.3%} of an order, and each costs {screen.fee:.3%}."
+            f"try a slower timeframe, or cheaper orders. What {_names(screen.informative)} can "
+            f"earn is {most:.3%} of an order, and each costs {screen.fee:.3%}."
         )
     if screen.detectable_sharpe > 1.25 * _REAL_SHARPE:
         return (
@@ -111,7 +111,7 @@ def _step_if_unproven(track: TrackRecord, screen: Screen, *, has_earned: bool) -
             f"give the agents more rows: set rl_config.{' and '.join(settings)}. The screen finds "
             f"{names}, and they made nothing of it."
         )
-    if len(screen.found) < len(screen.relations) / 2:
+    if len(screen.informative) < len(screen.relations) / 2:
         return (
             f"keep {names}, list the rest in rl_config.exclude_features, and check that on later "
             "dates. The agents made nothing of what the screen finds."

@@ -10,9 +10,8 @@ import pandas as pd
 
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.evaluation.alternatives import ungated
 from freqai_ppo.evaluation.gate import needed
-from freqai_ppo.evaluation.performance import Performance, performance
+from freqai_ppo.evaluation.performance import Performance, performance, ungated
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.importance.engine import by_evidence

@@ -46,7 +46,7 @@ def second_opinion(result: Pooled, relation: Relation | None) -> str | None:
     """
     if not relation:
         return None
-    if relation.found:
+    if relation.informative:
         return "used and informative" if result.used_in else "informative and unused"
     if result.entry.significant:
         return "helps, though not alone"
@@ -90,7 +90,7 @@ def pooled_rows(
     """Return a table of the top results that are used, and then of others that the screen finds."""
     relations = relations_of(track, kind)
     used = [result for result in results if result.entry.reliance][:top]
-    informative = {name for name, relation in relations.items() if relation.found}
+    informative = {name for name, relation in relations.items() if relation.informative}
     others = [
         result for result in results if result.entry.feature in informative and result not in used
     ]
@@ -154,7 +154,7 @@ def importance_entries(track: TrackRecord, kind: str) -> list[dict[str, Any]]:
                 "used_in": result.used_in,
                 "windows": result.windows,
                 "try_deleting": name in unused,
-                "informative": relation.found if relation else None,
+                "informative": relation.informative if relation else None,
                 "second_opinion": second_opinion(result, relation),
             }
         )

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.evaluation.alternatives import TREND_DAYS
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import (
+    TREND_DAYS,
     Performance,
     break_even_fee,
     intervals_of,

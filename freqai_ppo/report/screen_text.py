@@ -35,7 +35,7 @@ def title(screen: Screen, between: str = "  ") -> str:
 
 def answer(screen: Screen) -> str:
     """Say which indicators are related to later returns, or how strong one would have to be."""
-    relations = screen.found
+    relations = screen.informative
     if not relations:
         return (
             "NOTHING FOUND: no column is related to later returns by more than luck. These candles "
@@ -94,7 +94,7 @@ def screen_entries(screen: Screen, kind: str) -> list[dict[str, Any]]:
             "horizon": relation.horizon,
             "score": relation.score,
             "p_value": relation.p_value,
-            "informative": relation.found,
+            "informative": relation.informative,
             "break_even_fee": relation.break_even_fee,
             "pays_fees": screen.pays(relation),
             "years_alike": alike,
@@ -119,7 +119,7 @@ def screen_json(screen: Screen, entries: list[dict[str, Any]]) -> dict[str, Any]
 
 def _reading(screen: Screen, relation: Relation) -> str:
     """Sum a relation up in a word or three."""
-    if relation.found:
+    if relation.informative:
         return "informative" if screen.pays(relation) else "informative, below fees"
     return "a hint" if relation.hinted else "noise"
 

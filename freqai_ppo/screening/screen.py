@@ -28,14 +28,14 @@ class Relation:
         return self.groups["indicator"][0]
 
     @property
-    def found(self) -> bool:
+    def informative(self) -> bool:
         """Whether luck does not explain it, after allowing for all that was tried."""
         return self.p_value <= FOUND_AT
 
     @property
     def hinted(self) -> bool:
         """Whether it would pass if it had been the only column tried."""
-        return self.found or abs(self.score) >= HINT
+        return self.informative or abs(self.score) >= HINT
 
     @property
     def years_alike(self) -> tuple[int, int]:
@@ -61,13 +61,13 @@ class Screen:
     relations: list[Relation]  # strongest first
 
     @property
-    def found(self) -> list[Relation]:
+    def informative(self) -> list[Relation]:
         """The relations that luck does not explain, strongest first."""
-        return [relation for relation in self.relations if relation.found]
+        return [relation for relation in self.relations if relation.informative]
 
     def pays(self, relation: Relation) -> bool:
         """Return whether a relation is more than luck, and earns more than its orders cost."""
-        return relation.found and relation.break_even_fee > self.fee
+        return relation.informative and relation.break_even_fee > self.fee
 
     def strongest(self, kind: str) -> dict[str, Relation]:
         """Return the strongest column of each group of this kind, strongest first."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from freqai_ppo.agent.record import DRY_RUN, LIVE, Record, bot_mode
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
+from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
@@ -17,7 +17,7 @@ from freqai_ppo.storage import formats
 from freqai_ppo.storage.bot_status import load_status
 
 T = TypeVar("T")
-Traded = TypeVar("Traded", OutOfSample, OpenStretch)
+Traded = TypeVar("Traded", OutOfSample, BotTerms)
 _LATEST = "latest.npz"  # a pair's candles since its windows were last written. It has no copy.
 _WALLETS = Path("wallets.json")
 _EARLIER = Path("earlier.json")  # says that the backtest's windows in `earlier/` are complete
@@ -38,7 +38,7 @@ class BotRecord:
         read = partial(_read_sharing, {})
         self._windows = self._read_all("*/[0-9]*.npz", read)
         # By pair, the terms that it has traded under since its last retrain, oldest first
-        self.open = {
+        self.terms = {
             stretches[0].record.pair: stretches
             for stretches in self._read_all("*/open.json", formats.read_open).values()
             if stretches
@@ -82,9 +82,9 @@ class BotRecord:
         if window.start >= self._last.get(pair, window).start:
             self._last[pair] = window
 
-    def save_open(self, pair: str, stretches: Sequence[OpenStretch]) -> None:
+    def save_terms(self, pair: str, stretches: Sequence[BotTerms]) -> None:
         """Replace the terms that a pair has traded under since its last retrain."""
-        self.open[pair] = list(stretches)
+        self.terms[pair] = list(stretches)
         self._write(Path(file_name(pair), "open.json"), formats.write_open(stretches))
 
     def latest(self, pair: str) -> OutOfSample | None:
@@ -113,7 +113,7 @@ class BotRecord:
         self.earlier = list(windows)
         self.trials = trials
 
-    def settled(self) -> TrackRecord:
+    def recorded(self) -> TrackRecord:
         """Return what the gate is judged on: every mode's candles whose funding is known."""
         windows = self.windows()
         last = max(windows, key=lambda window: window.start, default=None)
@@ -138,7 +138,7 @@ class BotRecord:
             raise UserError(f"{self._copies[0]} holds no window that was traded in {mode} mode.")
         others = [window for window in every if window.record.mode != mode]
         return replace(
-            self.settled(),
+            self.recorded(),
             windows=windows,
             trade_when=max(windows, key=lambda window: window.start).trade_when or "always",
             known_wallets=_wallets_during(windows, others, self.wallets),
@@ -171,10 +171,10 @@ class BotRecord:
             if not _has_mode(window):
                 self._windows[path] = self._labelled(window)
                 saves.append(partial(self.save, self._windows[path]))
-        for pair, stretches in self.open.items():
+        for pair, stretches in self.terms.items():
             if not all(map(_has_mode, stretches)):
-                self.open[pair] = [self._labelled(stretch) for stretch in stretches]
-                saves.append(partial(self.save_open, pair, self.open[pair]))
+                self.terms[pair] = [self._labelled(stretch) for stretch in stretches]
+                saves.append(partial(self.save_terms, pair, self.terms[pair]))
         return saves
 
     def _labelled(self, traded: Traded) -> Traded:
@@ -208,7 +208,7 @@ class BotRecord:
             write_atomically(copy / path, content)
 
 
-def _has_mode(traded: OutOfSample | OpenStretch) -> bool:
+def _has_mode(traded: OutOfSample | BotTerms) -> bool:
     """Say whether it names a bot's mode. Format 1 also has the mode that trained the agent."""
     return traded.record.mode in (DRY_RUN, LIVE)
 

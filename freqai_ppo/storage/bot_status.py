@@ -5,7 +5,7 @@ from pathlib import Path
 
 from freqai_ppo.agent.record import DRY_RUN, LIVE
 from freqai_ppo.errors import DAMAGE
-from freqai_ppo.evaluation.activity import Fill, Status
+from freqai_ppo.evaluation.bot_activity import Fill, Status
 from freqai_ppo.files import write_atomically
 from freqai_ppo.storage import formats
 

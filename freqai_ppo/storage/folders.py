@@ -7,6 +7,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from freqai_ppo.errors import UserError
 
 MODELS = "models"
@@ -62,3 +64,17 @@ def all_folders(user_data: Path) -> list[Folders]:
     names = {path.name for top in (MODELS, RECORDS) for path in user_data.glob(f"{top}/[!.]*")}
     candidates = (Folders.at(user_data / MODELS / name) for name in sorted(names))
     return [folders for folders in candidates if folders.exist()]
+
+
+def locked_for_bot(folders: Folders) -> BaseFileLock:
+    """Take the record's lock. The system frees it when the process ends, also after a kill."""
+    folders.records.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folders.records / "bot.lock", thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f'Another bot is running with freqai.identifier "{folders.name}", and two would spoil '
+            f"the track record in {folders.records}. Stop it, or give this one another identifier."
+        ) from None
+    return lock

@@ -20,8 +20,8 @@ from pydantic import TypeAdapter
 from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import Groups, Record
 from freqai_ppo.errors import DAMAGE, UserError
-from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
-from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
+from freqai_ppo.market.prices import Prices
 from freqai_ppo.storage.old_records import in_todays_form
 
 T = TypeVar("T")
@@ -90,11 +90,6 @@ def readable(path: Path, read: Callable[[bytes], T]) -> T | None:
         return None
 
 
-def read_costs(data: dict[str, Any]) -> Costs:
-    """Build a pair's costs from stored JSON."""
-    return made(Costs, data)
-
-
 def write_record(record: Record) -> str:
     """Return the JSON text of a training's record."""
     return write_json("record", stored(record))
@@ -152,7 +147,7 @@ def read_traded(content: bytes) -> OutOfSample:
     )
 
 
-def write_open(stretches: Sequence[OpenStretch]) -> bytes:
+def write_open(stretches: Sequence[BotTerms]) -> bytes:
     """Return the content of a pair's `open.json`: the terms that a bot has lately traded under."""
     rows = [
         (stretch.since, write_record(stretch.record), stretch.levels, stretch.trade_when)
@@ -161,9 +156,9 @@ def write_open(stretches: Sequence[OpenStretch]) -> bytes:
     return write_json("open stretch", {"stretches": rows}).encode()
 
 
-def read_open(content: bytes) -> list[OpenStretch]:
+def read_open(content: bytes) -> list[BotTerms]:
     """Read the terms in a pair's `open.json`, oldest first."""
     return [
-        OpenStretch(datetime.fromisoformat(since), read_record(record), levels, trade_when)
+        BotTerms(datetime.fromisoformat(since), read_record(record), levels, trade_when)
         for since, record, levels, trade_when, *_ in read_json("open stretch", content)["stretches"]
     ]

@@ -10,10 +10,9 @@ from typing import Any
 from filelock import FileLock
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import Headline, headline
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import Origin, TrackRecord
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
 from freqai_ppo.market.candles import DAY

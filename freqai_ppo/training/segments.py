@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.market.candles import Markets
-from freqai_ppo.market.exact import reward_table, turbulence
+from freqai_ppo.market.exact import relative_volatility, reward_table
 from freqai_ppo.market.ledger import candle_returns
 from freqai_ppo.market.reward_spec import RewardSpec
 
@@ -77,7 +77,7 @@ def _rewards(markets: Markets, reward: RewardSpec, dates: NDArray) -> NDArray:
     scaled_moves = []
     for market in markets.each:
         moves = np.expm1(candle_returns(market.prices.opens))[market.steps]
-        relative.append(turbulence(market))
+        relative.append(relative_volatility(market))
         usual.append(moves.std() or 1.0)
         scaled_moves.append(moves / (usual[-1] * relative[-1]))
     drift = unproven_drift(np.concatenate(scaled_moves), dates)

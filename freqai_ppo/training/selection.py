@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy, mean_of
-from freqai_ppo.agent.record import AgentResult, Record, Span, Validation
+from freqai_ppo.agent.record import MemberResult, Record, Span, Validation
 from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.data.window import Window
@@ -78,7 +78,9 @@ def _record(validation: Validation, members: Sequence[Member], window: Window) -
     """Return the record of a window's training."""
     spec = window.validation.pairs[0].spec
     results = [
-        AgentResult(member.best.score.log_return, member.curve) for member in members if member.best
+        MemberResult(member.best.score.log_return, member.curve)
+        for member in members
+        if member.best
     ]
     seconds = 0.0
     if members:
@@ -95,7 +97,7 @@ def _record(validation: Validation, members: Sequence[Member], window: Window) -
         seconds=seconds,
         window=Span(window.start, window.validated_from, window.split.end),
         validation=validation,
-        agents=results or [AgentResult(validation.log_return, [(0, validation.log_return)])],
+        agents=results or [MemberResult(validation.log_return, [(0, validation.log_return)])],
         pairs=costs_by_pair,
     )
 

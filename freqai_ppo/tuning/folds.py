@@ -57,7 +57,7 @@ def by_date(
         trained = zip(folds, steps, strict=True)
         for number in folds_by_date.values():
             windows = []
-            for (panel, split), (agent, _) in islice(trained, number):
+            for (panel, split), (agent, _, _) in islice(trained, number):
                 windows += paper_traded(agent, panel.each(_with_slippage_booked), split)
             yield windows
 

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.config.limits import MOST_ENTRY_BYTES
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.checks import check_panel
-from freqai_ppo.data.data_warnings import Lacks
+from freqai_ppo.data.data_warnings import DataWarnings
 from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data, refuse_bad_prices, refuse_huge
@@ -68,7 +67,7 @@ class WalkForward:
     hooks: Sequence[Hook] = ()
     code: str = ""  # a digest of the model's own `fit` and callbacks
     checks: list[str] | None = None  # what was said of the first window's features
-    lacks: Lacks = field(default_factory=Lacks)
+    data_warnings: DataWarnings = field(default_factory=DataWarnings)
 
     def pair_data(
         self, frame: DataFrame, spec: MarketSpec, funding: Series | None, gaps: Sequence[Gap] = ()
@@ -80,7 +79,7 @@ class WalkForward:
         known = self.features.as_known(spec.pair, frame)
         width = self.settings.training.conv_width
         data = pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
-        self.lacks.holes(data)
+        self.data_warnings.holes(data)
         return replace(data, gaps=feeding(gaps, spec.pair, names))
 
     def windows_at_once(self) -> int:
@@ -92,17 +91,6 @@ class WalkForward:
         return min(1 + busy, MOST_AT_ONCE)
 
     def walk(
-        self,
-        folds: Iterable[Fold],
-        fit: Fit,
-        progress: Progress | None = None,
-        previous: Mapping[str, Agent] | None = None,
-    ) -> Generator[tuple[Agent, Split], None, None]:
-        """Yield what `agents` does, without the panels."""
-        with closing(self.agents(folds, fit, progress, previous)) as agents:
-            yield from ((agent, split) for agent, _, split in agents)
-
-    def agents(
         self,
         folds: Iterable[Fold],
         fit: Fit,
@@ -196,7 +184,7 @@ class WalkForward:
         if self.trainer.reward.env is not MarketEnv:
             logger.info(
                 "MyRLEnv steps one candle at a time, which trains tens of times slower than a "
-                "vectorised reward: see docs/rewards.md."
+                "vectorised reward: see docs/extending.md."
             )
 
     def _window(self, panel: Panel, split: Split, progress: Progress) -> Window | None:
@@ -279,7 +267,7 @@ def _accepted(agent: object, window: Window, state: TrainingState) -> Agent:
     if not isinstance(agent, Agent) or not isinstance(agent.policy, MlpPolicy):
         raise UserError(
             f"fit returned a {type(getattr(agent, 'policy', agent)).__name__}, which cannot be "
-            "stored. Return what super().fit returns, or a copy: see docs/customising.md."
+            "stored. Return what super().fit returns, or a copy: see docs/extending.md."
         )
     misfit = _misfit(agent, window)
     if misfit:

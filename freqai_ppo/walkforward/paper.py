@@ -34,7 +34,7 @@ def paper_traded(agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:
 def walked(loop: WalkForward, fit: Fit, folds: Iterable[Fold]) -> list[OutOfSample]:
     """Train an agent on each fold, and return what they all did afterwards."""
     traded = []
-    with closing(loop.agents(folds, fit)) as agents:
+    with closing(loop.walk(folds, fit)) as agents:
         for agent, panel, split in agents:
             traded += paper_traded(agent, panel, split)
     return traded

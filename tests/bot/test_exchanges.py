@@ -87,7 +87,7 @@ def test_on_an_exchange_that_refuses_it_trains_on_what_there_is_stores_it_and_sa
     changes = {"exchange": {"pair_whitelist": [BTC, NEW]}, "freqai": {"live_retrain_hours": 12}}
     settings = {"train_on": "whitelist", "history_days": "all", "agents": 1, "refit": False}
     user.configure(changes, user.write_model(DAY_TRADER), **settings)
-    log = unwrapped(run_bot(user, range(20), conduct={"limits": GATE, "busy_every": 45}))
+    log = unwrapped(run_bot(user, range(20), serving={"limits": GATE, "busy_every": 45}))
     assert log.count("Feature importance") == 2
     assert hours_of(bot_trades(user)) == [(7, 19)] * 2
     assert "Traceback" not in log
@@ -113,7 +113,7 @@ def test_on_an_exchange_that_refuses_it_trains_on_what_there_is_stores_it_and_sa
 
     # As Kraken would after an absence: 100 candles, and nothing to say of the rest
     kraken = {"limits": {"page": 100, "candles": 100}}
-    log = unwrapped(run_bot(user, [320, 321], conduct=kraken))
+    log = unwrapped(run_bot(user, [320, 321], serving=kraken))
     assert "candles are missing from 2024-03-10 to 2024-03-19. Training leaves those" in log
     assert user.records()[-1]["window"]["start"] < "2024-02-12"
     # They do not join the file's, so they stay in the bot's log.

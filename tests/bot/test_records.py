@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.storage.bot_lock import locked_for_bot
-from freqai_ppo.storage.folders import Folders
+from freqai_ppo.storage.folders import Folders, locked_for_bot
 from harness.bots import CONTRARIAN, launch_bot, run_bot
 from harness.driver import RESTING
 from tests.processes import wait_for

@@ -84,7 +84,7 @@ def test_a_signal_during_training_leaves_no_worker_and_costs_no_trade(again, num
 
 def test_a_download_that_hangs_holds_up_no_stop_no_reload_and_no_end(again):
     again.configure(OWN, {"stoploss": -0.0001}, agents=1, history_days="all")
-    hanging = {"conduct": {"delay": 3000, "slow_from_days": 20}, "once_slowed": True}
+    hanging = {"serving": {"delay": 3000, "slow_from_days": 20}, "once_slowed": True}
     reload = {13: [["reload_config"]]}
     log = run_bot(again, range(11, 16), patient=False, extremes=True, commands=reload, **hanging)
     assert log.count("retraining, since") == 2

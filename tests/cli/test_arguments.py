@@ -5,7 +5,7 @@ from importlib import import_module
 import pytest
 
 from freqai_ppo.cli import loopback, main, parser
-from freqai_ppo.freqai.tools.offline import parsed, read_config
+from freqai_ppo.freqai.tools.command_line import parsed, read_config
 from freqai_ppo.freqai.tools.unconnected import kept_as_binance
 
 (SUBPARSERS,) = parser()._subparsers._group_actions

@@ -18,7 +18,7 @@ from freqtrade.configuration.load_config import load_from_files
 from freqai_ppo.cli import main
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
-from freqai_ppo.freqai.tools.offline import parsed, read_config
+from freqai_ppo.freqai.tools.command_line import parsed, read_config
 from harness.user_dir import QUICK
 
 ROOT = Path(__file__).parents[2]

@@ -14,7 +14,7 @@ from freqai_ppo.cli.example import example_config
 from freqai_ppo.config import schema
 from freqai_ppo.config.fields import merged
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, notes_on_unused
-from freqai_ppo.config.settings import OwnCode, read_settings
+from freqai_ppo.config.settings import CustomCode, read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.training.plan import plan
 from tests.docs import DOCS
@@ -169,16 +169,16 @@ def test_batched_rollouts_keep_the_defaults_that_were_released():
     schedule = plan(sized, 4096)
     assert (sized.eval_metrics, schedule.policy["log_std_init"]) == (("sharpe",), -1)
     assert (schedule.ppo["n_steps"], schedule.ppo["ent_coef"]) == (16, 0)
-    assert read_settings({}, OwnCode(env=True)).training.agents == 1
+    assert read_settings({}, CustomCode(env=True)).training.agents == 1
 
 
 @pytest.mark.parametrize(
     ("rl_config", "code"),
     [
-        ({"sizing": {}}, OwnCode()),
-        ({"reward": "on_close"}, OwnCode()),
-        ({"learner": "sb3"}, OwnCode()),
-        ({}, OwnCode(timed_reward=True)),
+        ({"sizing": {}}, CustomCode()),
+        ({"reward": "on_close"}, CustomCode()),
+        ({"learner": "sb3"}, CustomCode()),
+        ({}, CustomCode(timed_reward=True)),
     ],
 )
 def test_what_cannot_be_exact_is_sampled_with_a_line_that_says_why(rl_config, code):
@@ -192,7 +192,7 @@ def test_what_cannot_be_exact_is_sampled_with_a_line_that_says_why(rl_config, co
 
 
 def test_an_environment_of_ones_own_changes_the_rollouts_with_a_line_that_says_so():
-    settings = read_settings({}, OwnCode(env=True))
+    settings = read_settings({}, CustomCode(env=True))
     assert settings.training.rollouts == "subprocess"
     assert settings.notes == (
         'Rollouts are "subprocess", not "exact", since the model has a MyRLEnv.',
@@ -207,7 +207,7 @@ def test_an_agent_is_refitted_by_default_only_on_a_whitelist_or_a_history():
     assert not any([refits(), refits(history_days=9, refit=False)])
 
 
-@pytest.mark.parametrize("code", [OwnCode(timed_reward=True), OwnCode(env=True)])
+@pytest.mark.parametrize("code", [CustomCode(timed_reward=True), CustomCode(env=True)])
 def test_the_log_says_when_a_reward_turns_the_refit_off(code):
     settings = read_settings({"rl_config": {"train_on": "whitelist"}}, code)
     assert not settings.training.refit

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from freqai_ppo.config.settings import read_settings
+from freqai_ppo.controls.experiment import Experiment, pairs_of
 from freqai_ppo.controls.leaks import Foresight
 from freqai_ppo.controls.placebo import placebo, placebo_text
 from freqai_ppo.controls.planting import planted
 from freqai_ppo.controls.power import power
-from freqai_ppo.controls.subject import Subject, pairs_of
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.wallet import Wallet
@@ -49,8 +49,10 @@ def folds_of(seed, first=honest, candles=3000, edge=0.0):
     return [(Panel(*pairs, shared=True), Split(hour(0), hour(500), hour(candles)))]
 
 
-def subject_of(pool, real, tossed):
-    return Subject(loop_of(pool, SETTINGS), fit_follower, Wallet.of_stakes(PAIRS), {}, real, tossed)
+def experiment_of(pool, real, tossed):
+    return Experiment(
+        loop_of(pool, SETTINGS), fit_follower, Wallet.of_stakes(PAIRS), {}, real, tossed
+    )
 
 
 def leaks_in(pool, seeds, first=honest, candles=3000):
@@ -82,8 +84,8 @@ def test_where_no_column_shows_it_a_leak_is_named_by_what_the_agents_win(pool, m
         return returns + 0.3 * returns.shift(-1)
 
     monkeypatch.setattr(Foresight, "leaks", lambda _: [])
-    subject = subject_of(pool, folds_of(0, ahead), lambda seed: folds_of(seed, ahead))
-    result = placebo(subject, [1, 2], print)
+    experiment = experiment_of(pool, folds_of(0, ahead), lambda seed: folds_of(seed, ahead))
+    result = placebo(experiment, [1, 2], print)
     assert [leak.feature for leak in result.leaks] == ["first"]
 
 
@@ -94,17 +96,17 @@ def test_the_next_placebo_is_queued_while_one_trains_and_results_stay_in_order(p
         both.wait(60)
         return fit_follower(data_dictionary)
 
-    subject = subject_of(pool, folds_of(0), folds_of)
-    runs = replace(subject, fit=fit).runs((seed, folds_of(seed)) for seed in (1, 2))
+    experiment = experiment_of(pool, folds_of(0), folds_of)
+    runs = replace(experiment, fit=fit).runs((seed, folds_of(seed)) for seed in (1, 2))
     for expected, (seed, track) in zip((1, 2), runs, strict=True):
-        alone = subject.run(folds_of(expected))
+        alone = experiment.run(folds_of(expected))
         assert seed == expected
         np.testing.assert_array_equal(track.windows[0].table, alone.windows[0].table)
 
 
 def test_a_real_edge_is_ahead_of_every_placebo_and_luck_is_not(pool):
-    subject = subject_of(pool, folds_of(0, edge=0.2), folds_of)
-    result = placebo(subject, range(1, 20), print)
+    experiment = experiment_of(pool, folds_of(0, edge=0.2), folds_of)
+    result = placebo(experiment, range(1, 20), print)
     assert (result.p_value, result.leaks) == (0.05, [])
     assert placebo_text(result).startswith("AHEAD OF THE PLACEBOS")
     assert placebo_text(replace(result, real=result.placebos[0])).startswith("NOT SHOWN")
@@ -112,9 +114,9 @@ def test_a_real_edge_is_ahead_of_every_placebo_and_luck_is_not(pool):
 
 def test_a_planted_edge_has_the_sharpe_ratio_that_was_asked_for(pool):
     folds = folds_of(0, candles=24 * 365 * 2)
-    subject = subject_of(pool, folds, None)
-    with_edge = subject.run(planted(folds, dict.fromkeys(PAIRS, 0), 6).folds).gate.profits
-    without = subject.run(folds)
+    experiment = experiment_of(pool, folds, None)
+    with_edge = experiment.run(planted(folds, dict.fromkeys(PAIRS, 0), 6).folds).gate.profits
+    without = experiment.run(folds)
     # The agents decide alike on both, so the difference holds no luck, and no fees either.
     gross = np.mean(with_edge - without.gate.profits)
     orders = 2 * sum(stretch.ledger.trades for stretch in without.stretches)
@@ -124,9 +126,9 @@ def test_a_planted_edge_has_the_sharpe_ratio_that_was_asked_for(pool):
 
 
 def test_power_is_high_for_the_feature_that_agents_follow_and_none_for_another(pool):
-    subject = subject_of(pool, folds_of(0), folds_of)
-    (followed,), (missed,) = (power(subject, [1], 10, name, print) for name in ("first", "size"))
+    experiment = experiment_of(pool, folds_of(0), folds_of)
+    (followed,), (missed,) = (power(experiment, [1], 10, name, print) for name in ("first", "size"))
     assert (followed.feature, 0.85 < followed.share < 1.05) == ("%-first", True)
     assert missed.share < 0.1
     with pytest.raises(UserError, match="Did you mean first"):
-        power(subject, [1], 2, "frist", print)
+        power(experiment, [1], 2, "frist", print)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.data.data_warnings import Lacks
+from freqai_ppo.data.data_warnings import DataWarnings
 from freqai_ppo.data.window import TooEarlyError
 from freqai_ppo.market.prices import Prices
 from harness.arrays import config_of, data_from, hour, window_from
@@ -25,27 +25,27 @@ def with_hole(first, stop):
 
 
 def test_missing_funding_is_said_once_with_its_dates_and_pairs_that_agree_share_a_line():
-    lacks = Lacks()
+    data_warnings = DataWarnings()
     for pair, start in (("A", 0), ("B", 100)):
-        lacks.funding(pair, paid((240, 960)), hour(start), hour(960))
-    lacks.funding("C", paid((0, 240), (480, 960)), hour(0), hour(960))
-    lacks.funding("D", None, hour(0), hour(960))
-    lacks.funding("whole, at a rate of zero", paid((0, 960)), hour(0), hour(960))
-    assert [line.removesuffix(", and counts as zero there.") for line in lacks.say()] == [
+        data_warnings.funding(pair, paid((240, 960)), hour(start), hour(960))
+    data_warnings.funding("C", paid((0, 240), (480, 960)), hour(0), hour(960))
+    data_warnings.funding("D", None, hour(0), hour(960))
+    data_warnings.funding("whole, at a rate of zero", paid((0, 960)), hour(0), hour(960))
+    assert [line.removesuffix(", and counts as zero there.") for line in data_warnings.say()] == [
         "A, B: funding is missing before 2024-01-11",
         "C: funding is missing from 2024-01-10 to 2024-01-21",
         "D: funding is missing from 2024-01-01 to 2024-02-10",
     ]
     for day in range(40, 45):
-        lacks.funding("D", None, hour(24 * day), hour(24 * day + 24))
-    assert lacks.say() == []
+        data_warnings.funding("D", None, hour(24 * day), hour(24 * day + 24))
+    assert data_warnings.say() == []
 
 
 def test_a_long_hole_is_named_and_left_out_of_training_and_of_the_split():
     data = with_hole(600, 900)
-    lacks = Lacks()
-    lacks.holes(data)
-    assert "candles are missing from 2024-01-26 to 2024-02-07" in lacks.say()[0]
+    data_warnings = DataWarnings()
+    data_warnings.holes(data)
+    assert "candles are missing from 2024-01-26 to 2024-02-07" in data_warnings.say()[0]
     window = window_from(data, 1000, config_of())
     (training,) = window.training
     (validation,) = window.validation

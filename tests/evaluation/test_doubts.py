@@ -5,10 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from freqai_ppo.report.comparison_text import comparison_json
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.result import result_json
-from freqai_ppo.report.runs_text import runs_json, runs_text
+from freqai_ppo.report.runs_text import comparison_json, runs_json, runs_text
 from freqai_ppo.report.summary import summary
 from freqai_ppo.report.window_table import leak_warning
 from freqai_ppo.storage.track_store import TrackStore

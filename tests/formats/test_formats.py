@@ -149,7 +149,7 @@ def test_a_bot_goes_on_from_version_1_windows_that_do_not_say_what_was_followed(
 def test_a_version_1_run_keeps_its_name_its_screen_and_its_reasons():
     track = TrackStore(V1 / "named").backtest()
     assert (track.label, track.origin.settings["train_period_days"]) == ("named@1", 20)
-    assert [relation.indicator for relation in track.screen.found] == ["swing"]
+    assert [relation.indicator for relation in track.screen.informative] == ["swing"]
     assert track.windows[0].reasons.of(0) == [("swing", 1, 1, True)]
     ((_, stored),) = TrackStore(V1 / "named").listing()
     ((origin, made),) = TrackStore(V1 / "gated").listing()

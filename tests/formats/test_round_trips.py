@@ -20,10 +20,10 @@ from freqai_ppo.agent import record as rec
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import Reason, Reasons
-from freqai_ppo.evaluation.activity import Decision, Fill, Status
-from freqai_ppo.evaluation.origin import Origin
-from freqai_ppo.evaluation.out_of_sample import OpenStretch, OutOfSample
+from freqai_ppo.evaluation.bot_activity import Decision, Fill, Status
+from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
 from freqai_ppo.evaluation.performance import Headline
+from freqai_ppo.evaluation.track_record import Origin
 from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import settle
@@ -41,7 +41,7 @@ KEYS = {
     rec.Span: "start split end",
     rec.Validation: "verdict log_return luck p_value buy_and_hold sharpe drawdown trades long "
     "short checkpoints trials detectable_sharpe foresight",
-    rec.AgentResult: "log_return curve",
+    rec.MemberResult: "log_return curve",
     rec.Importance: "feature reliance value value_low value_high significant gross fees error "
     "gross_error direction agreement columns strongest",
     rec.Response: "feature readings exposure",
@@ -116,7 +116,7 @@ def test_a_part_of_a_run_is_read_back(kind, data):
 
 
 @few
-@given(st.lists(st.builds(OpenStretch, PLAIN[datetime], RECORDS, PLAIN[int], TEXT), max_size=2))
+@given(st.lists(st.builds(BotTerms, PLAIN[datetime], RECORDS, PLAIN[int], TEXT), max_size=2))
 def test_open_stretches_are_read_back(stretches):
     assert formats.read_open(formats.write_open(stretches)) == stretches
 

@@ -12,7 +12,7 @@ from freqai_ppo import PPOModel, load_agent
 from freqai_ppo.cli.example import EXAMPLE
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.setup import CALLED, Parts, callbacks_of, code_digest, refuse_unused
+from freqai_ppo.freqai.setup import CALLED, ModelCode, callbacks_of, code_digest, refuse_unused
 from harness.bots import run_bot
 from harness.user_dir import BTC, ETH
 from tests.docs import example
@@ -55,7 +55,9 @@ def test_a_fit_that_only_takes_notes_changes_nothing_of_the_learner():
             return super().fit(data_dictionary, dk, **kwargs)
 
     shared = {"rl_config": {"train_on": "whitelist"}}
-    noting, plain = (read_settings(shared, Parts(model).own) for model in (Noting, PPOModel))
+    noting, plain = (
+        read_settings(shared, ModelCode(model).custom_code) for model in (Noting, PPOModel)
+    )
     assert noting == plain
     assert noting.training.refit
 

@@ -16,7 +16,7 @@ from freqtrade.data.history import get_datahandler
 from freqtrade.enums import CandleType, RunMode
 from freqtrade.resolvers import ExchangeResolver
 
-from freqai_ppo.data.data_warnings import Lacks
+from freqai_ppo.data.data_warnings import DataWarnings
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.bot import history_client
 from freqai_ppo.freqai.bot.history import History
@@ -115,12 +115,12 @@ class Bot:
 
     def __init__(self, config, trading, timeframe="1h"):
         self.series = (BTC, timeframe, CandleType.FUTURES)
-        self.lacks = Lacks()
+        self.data_warnings = DataWarnings()
         provider = SimpleNamespace(
             _exchange=trading, available_pairs=[], ohlcv=lambda *_, **__: pd.DataFrame()
         )
         strategy = SimpleNamespace(config=config, dp=provider)
-        self.history = History(strategy, config["datadir"] / "logs", self.lacks)
+        self.history = History(strategy, config["datadir"] / "logs", self.data_warnings)
         self.handler = get_datahandler(config["datadir"])
 
     def download(self, first, last):
@@ -170,7 +170,7 @@ def test_a_fault_that_passes_costs_no_candle(live_bot, wire, fault, times):
     wire.fault = lambda _: next(faults, None)
     with closing(Bot(*live_bot("bybit"))) as bot:
         assert len(bot.fetch(600)) == 600 * 24
-    assert bot.lacks.take() == []
+    assert bot.data_warnings.take() == []
 
 
 @pytest.mark.parametrize("fault", [lambda _: SERVER_ERROR, before(100, BAD_KEY)])

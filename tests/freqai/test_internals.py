@@ -23,7 +23,7 @@ from freqtrade.resolvers import StrategyResolver
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.freqai import internals
-from freqai_ppo.replay.faults import Conduct
+from freqai_ppo.replay.faults import Serving
 from harness.stock import stock_config
 from harness.user_dir import FIRST_CANDLE
 
@@ -148,7 +148,7 @@ def test_one_page_is_fetched_from_its_date_on_or_else_the_newest(backtesting, ca
 
 
 def test_a_page_that_fails_is_not_asked_for_again(backtesting, exchange, monkeypatch):
-    monkeypatch.setattr(exchange, "conduct", Conduct(busy_every=2))
+    monkeypatch.setattr(exchange, "serving", Serving(busy_every=2))
     fetch(backtesting.exchange, None)
     with pytest.raises(TemporaryError):  # a retry would have been served
         fetch(backtesting.exchange, None)

@@ -21,7 +21,7 @@ from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
 from freqai_ppo.freqai.deletion import ANALYSES
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
 from freqai_ppo.freqai.market import check_warm_up, spec_of, unknown_rules
-from freqai_ppo.freqai.tools.doctor_data import exchange_findings
+from freqai_ppo.freqai.tools.doctor_data import check_exchange_limits
 from freqai_ppo.freqai.tools.unconnected import unconnected
 from freqai_ppo.replay.limits import LIMITS
 from harness.user_dir import BTC, ETH
@@ -120,7 +120,7 @@ def test_a_period_that_a_bots_frame_cannot_hold_is_refused():
 )
 def test_the_doctor_applies_the_exchanges_limits(name, expected):
     strategy = strategy_of(exchange=name)
-    lines = [f"{f.level} {f.text}" for f in exchange_findings(strategy, settings_of(strategy))]
+    lines = [f"{f.level} {f.text}" for f in check_exchange_limits(strategy, settings_of(strategy))]
     assert len(lines) == len(expected)
     assert all(map(re.match, expected, lines))
 
@@ -149,7 +149,7 @@ def test_the_doctors_exchange_gives_a_market_without_any_request(name, tmp_path,
 
 def test_the_key_that_freqtrade_reads_lets_kraken_run_and_the_other_spelling_draws_a_line():
     strategy = strategy_of(exchange="kraken", freqai={"override_exchange_checks": True})
-    assert [f.level for f in exchange_findings(strategy, settings_of(strategy))] == ["note"]
+    assert [f.level for f in check_exchange_limits(strategy, settings_of(strategy))] == ["note"]
     old = {"train_period_days": 50, "override_exchange_check": True}
     assert not read_settings(old).freqai.override_exchange_checks
     assert "freqtrade reads override_exchange_checks" in notes_on_unused(old)[0]

@@ -70,7 +70,7 @@ def test_it_catches_up_and_has_the_backtests_scores_across_a_restart(gated, tmp_
     second = gated(pairs=(A, B))
     second.run([*range(310, 318), *range(318, 24 * 26, 6)])
     whole = backtest(second, 24 * 26 - 1).gate
-    scores = BotRecord(tmp_path).settled().gate.scores
+    scores = BotRecord(tmp_path).recorded().gate.scores
     assert len(whole.changes) == 2
     np.testing.assert_allclose(scores, whole.scores[: len(scores)], atol=1e-9)
     assert len(scores) >= 26
@@ -112,7 +112,7 @@ def test_after_a_fault_that_passes_it_still_has_the_backtests_scores(
     assert told.count("has now been taken over") == 1
     assert WITHOUT_BACKTEST not in told
     expected = backtest(gated(pairs=(A, B)), 299).gate.scores
-    scores = BotRecord(tmp_path).settled().gate.scores
+    scores = BotRecord(tmp_path).recorded().gate.scores
     assert len(scores) >= 12
     np.testing.assert_allclose(scores, expected[: len(scores)], atol=1e-9)
 
@@ -161,12 +161,12 @@ def test_a_bot_whose_codes_fingerprint_changes_retrains_and_keeps_its_record_and
 ):
     backtest(gated(), 240)
     gated().run(range(240, 270, 3))
-    before = BotRecord(tmp_path).settled().gate
+    before = BotRecord(tmp_path).recorded().gate
     upgraded = gated()
     upgraded.loop.code = "another"
     with caplog.at_level("INFO"):
         assert upgraded.run(range(270, 320, 3)) == [1] * 17
-    after = BotRecord(tmp_path).settled().gate
+    after = BotRecord(tmp_path).recorded().gate
     assert "retraining, since the model's fit or callbacks changed" in caplog.text
     assert upgraded.told[0].startswith("The gate is open")
     assert len(after.scores) > len(before.scores)
@@ -267,7 +267,7 @@ def test_a_bot_that_a_release_stopped_goes_on_with_its_agent_its_record_and_its_
     assert running.trader.scheduler.agents[A].agent.record.fingerprint != old.fingerprint
     assert running.told[0].startswith("The gate is open")
     assert WITHOUT_BACKTEST not in "".join(running.told)
-    record = BotRecord(tmp_path).settled()
+    record = BotRecord(tmp_path).recorded()
     assert record.trials == 2
     # As that release had them, when it went on itself
     assert record.gate.scores[-4:] == pytest.approx([2.043708, 2.119140, 2.280800, 2.384563])
@@ -277,9 +277,9 @@ def test_a_first_bot_continues_the_backtest_that_a_release_ran(gated, tmp_path, 
     running = gated()
     running.run([220, 228, 229])
     assert running.told[0].startswith(CONTINUES)
-    record = BotRecord(tmp_path).settled()
+    record = BotRecord(tmp_path).recorded()
     assert record.trials == 2
-    np.testing.assert_allclose(record.gate.scores, BotRecord(STOPPED).settled().gate.scores)
+    np.testing.assert_allclose(record.gate.scores, BotRecord(STOPPED).recorded().gate.scores)
 
 
 @pytest.mark.parametrize(("options", "code"), [({"agents": 2}, ""), ({}, "a fit of one's own")])

@@ -13,10 +13,9 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import summary
-from freqai_ppo.storage.bot_lock import locked_for_bot
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_fills
-from freqai_ppo.storage.folders import Folders
+from freqai_ppo.storage.folders import Folders, locked_for_bot
 from tests.live.test_status import fill_at
 from tests.stand_in import A, Bot, hours_in
 
@@ -24,7 +23,7 @@ V1 = Path(__file__).parents[1] / "formats" / "v1"
 HOLDER = """
 import sys
 from pathlib import Path
-from freqai_ppo.storage.bot_lock import locked_for_bot
+from freqai_ppo.storage.folders import locked_for_bot
 from freqai_ppo.storage.folders import Folders
 
 lock = locked_for_bot(Folders.of(Path(sys.argv[1]), "ppo"))
@@ -54,8 +53,8 @@ def test_each_mode_has_its_own_candles_wallet_and_total_and_the_gate_has_both(tm
     assert [each["trades"] for each in figures.values()] == [10, 14]  # it turns every third
     assert result_json(record.track()) == figures["live"]
     assert "of its live trading alone" in summary(record.track(), 3)
-    unbroken = BotRecord(tmp_path / "dry").settled().gate
-    assert record.settled().gate.scores == pytest.approx(unbroken.scores)
+    unbroken = BotRecord(tmp_path / "dry").recorded().gate
+    assert record.recorded().gate.scores == pytest.approx(unbroken.scores)
 
 
 def test_report_and_status_are_of_one_mode(tmp_path, pool, capsys, monkeypatch):

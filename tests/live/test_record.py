@@ -48,7 +48,7 @@ def test_funding_is_booked_once_also_where_a_day_joins_the_next(bot, tmp_path):
     running = bot(freqai={"live_retrain_hours": 100})
     running.funding = pd.Series(0.01, pd.date_range(hour(0), periods=2400, freq="30min"))
     running.run(range(62))
-    (window,) = BotRecord(tmp_path).settled().windows
+    (window,) = BotRecord(tmp_path).recorded().windows
     assert len(window.table) == 59
     np.testing.assert_allclose(window.prices.funding, 0.01)
 
@@ -164,7 +164,7 @@ def test_a_pair_that_leaves_keeps_its_losses_even_if_the_exchange_has_dropped_it
 
     running.prices = prices
     running.run(range(8, 40))
-    left = [w for w in BotRecord(tmp_path).settled().windows if w.record.pair == A]
+    left = [w for w in BotRecord(tmp_path).recorded().windows if w.record.pair == A]
     assert [w.table[:, 0].tolist() for w in left] == [[*SWINGING, 1]]
 
 

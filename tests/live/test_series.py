@@ -25,9 +25,9 @@ def clock():
 class Exchange:
     """`windowed`: as on OKX, a page never reaches past its own dates."""
 
-    def __init__(self, rows=ALL, limit=500, spacing=HOUR, windowed=False, **conduct):
+    def __init__(self, rows=ALL, limit=500, spacing=HOUR, windowed=False, **serving):
         self.rows = rows
-        self.conduct = Outages(**conduct)
+        self.serving = Outages(**serving)
         self.asked = []
         self.limit = limit
         self.seconds = HOUR if spacing == HOUR else 0
@@ -39,9 +39,9 @@ class Exchange:
         query = {"startTime": 1000 * since, "limit": self.limit}
         if self.windowed:
             inside = (self.rows[:, 0] >= since) & (self.rows[:, 0] < since + self.limit * HOUR)
-            return self.rows[inside][: self.conduct.limits.page]
+            return self.rows[inside][: self.serving.limits.page]
         try:
-            return self.conduct.page(self.rows, query, NOW, self.seconds)
+            return self.serving.page(self.rows, query, NOW, self.seconds)
         except RefusedRangeError as error:
             raise RefusedError(str(error)) from error
 

@@ -9,8 +9,7 @@ import pytest
 import time_machine
 
 from freqai_ppo.cli import main
-from freqai_ppo.evaluation.activity import Fill
-from freqai_ppo.evaluation.drift_from_backtest import courses, slippage_of
+from freqai_ppo.evaluation.bot_activity import Fill, bot_results, slippage_of
 from freqai_ppo.storage.bot_status import FILLS, load_fills, load_status
 from harness.arrays import hour
 from tests.processes import wait_for
@@ -126,7 +125,7 @@ def test_the_backtests_range_holds_a_bot_like_it_and_not_one_whose_edge_has_turn
     def outside(seed, skill):
         backtest = track_of(*random_market(seed, windows=5, skill=0.15))
         bot = track_of(*random_market(100 + seed, windows=2, skill=skill))
-        course = courses(bot, backtest)["as_traded"]
+        course = bot_results(bot, backtest)["as_traded"]
         return not course.expected[0] <= course.profit <= course.expected[1]
 
     assert 0 < sum(outside(seed, 0.15) for seed in range(60)) <= 7

@@ -4,7 +4,7 @@ import pytest
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer
-from freqai_ppo.replay.faults import Conduct
+from freqai_ppo.replay.faults import Serving
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import SUMMED
 from harness.user_dir import BTC, FIRST_CANDLE, generate
@@ -62,7 +62,7 @@ def test_a_folder_without_candles_is_refused(tmp_path):
 
 def test_a_ticker_has_the_last_days_volume_and_change(candles, stored):
     feed = CandleFeed(candles, clock=lambda: FIRST + 3600 * 30)
-    ticker = answer(feed, Conduct(), "/api/v3/ticker/24hr", {"symbol": "BTCUSDT"})
+    ticker = answer(feed, Serving(), "/api/v3/ticker/24hr", {"symbol": "BTCUSDT"})
     day = stored.iloc[6:30]
     assert float(ticker["quoteVolume"]) == pytest.approx((day["volume"] * day["close"]).sum())
     change = day["close"].iat[-1] / day["open"].iat[0] - 1

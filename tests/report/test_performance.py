@@ -8,7 +8,7 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.comparison import compare, overfitting
 from freqai_ppo.evaluation.performance import break_even_fee, intervals_of, performance
 from freqai_ppo.evaluation.wallet import account_of
-from freqai_ppo.report.comparison_text import comparison_text
+from freqai_ppo.report.runs_text import comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.text import markdown_escaped
 from tests.track_records import CANDLES, random_market, record_of, track_of

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from freqai_ppo.agent.record import Importance
-from freqai_ppo.evaluation.origin import Origin
 from freqai_ppo.evaluation.performance import performance
+from freqai_ppo.evaluation.track_record import Origin
 from freqai_ppo.importance.pooled import pooled
 from freqai_ppo.report.page import month_rows
 from freqai_ppo.report.ranking import advice, pooled_rows

@@ -26,7 +26,7 @@ def test_white_noise_has_its_planted_correlation_which_fades_as_the_root_of_the_
     screen = screened([with_next_return(-0.1)])
     signal, noise = screen.relations
     assert (signal.indicator, signal.horizon) == ("signal", 1)
-    assert (signal.found, noise.found) == (True, False)
+    assert (signal.informative, noise.informative) == (True, False)
     assert signal.correlations == pytest.approx(-0.1 / np.sqrt([1, 6, 24, 96]), abs=0.015)
     assert signal.score == pytest.approx(-0.1 * np.sqrt(20_000), rel=0.15)
     assert (screen.years, signal.years_alike) == ([2024, 2025, 2026], (3, 3))
@@ -46,7 +46,7 @@ def test_the_break_even_fee_is_the_gain_over_the_turnover(fee, pays):
 )
 def test_the_strongest_feature_of_a_faint_edge_is_found(make, name):
     screens = [screened(make(seed).panel) for seed in range(3)]
-    runs = [[relation.indicator for relation in screen.found] for screen in screens]
+    runs = [[relation.indicator for relation in screen.informative] for screen in screens]
     assert all(name in names for names in runs)
     assert sum(names[0] == name for names in runs) >= 2
     assert sum(any(each.startswith("noise") for each in names) for names in runs) <= 1
@@ -55,7 +55,7 @@ def test_the_strongest_feature_of_a_faint_edge_is_found(make, name):
 @pytest.mark.parametrize("drift", [0, 4])
 def test_features_of_prices_say_nothing_in_a_market_that_only_wanders_or_rises(drift):
     markets = (empty_market(seed, drift=drift, pairs=2, years=(1, 0)) for seed in range(15))
-    assert sum(bool(screened(market.panel).found) for market in markets) <= 1
+    assert sum(bool(screened(market.panel).informative) for market in markets) <= 1
 
 
 def test_copies_of_a_pair_are_no_further_evidence():
@@ -80,7 +80,7 @@ def test_a_feature_that_holds_the_last_return_or_the_future_is_told_apart():
     closes = pd.Series(data.prices.opens).shift(-1)
     columns = {"%-last": closes.pct_change(), "%-next": closes.pct_change().shift(-1)}
     screen = screened([data_from(pd.DataFrame(columns).to_numpy(), data.prices.opens, columns)])
-    assert [relation.indicator for relation in screen.found] == ["next"]
+    assert [relation.indicator for relation in screen.informative] == ["next"]
     assert "Next: run `freqai-ppo placebo`. next correlates" in screen_text(screen, "column", None)
 
 
@@ -97,8 +97,8 @@ def test_holes_constants_outliers_and_a_late_listing_change_no_finding():
     rough = replace(data_from(features, opens), prices=Prices.from_opens(opens))
     late = replace(rough.cut(15_007, 20_000), spec=replace(rough.spec, pair="B/X"))
     screen = screened([late, rough, rough.cut(0, 50)])
-    assert ([relation.column for relation in screen.found], screen.pairs) == (["%-f0"], 2)
-    assert screen.found[0].correlations[0] == pytest.approx(0.1, abs=0.025)
+    assert ([relation.column for relation in screen.informative], screen.pairs) == (["%-f0"], 2)
+    assert screen.informative[0].correlations[0] == pytest.approx(0.1, abs=0.025)
     assert np.isfinite(
         [[r.score, r.break_even_fee, *r.correlations] for r in screen.relations]
     ).all()

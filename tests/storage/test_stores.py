@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.origin import Origin
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import Origin, TrackRecord
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.walkforward.dictionary import dictionary_of

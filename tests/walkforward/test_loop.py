@@ -45,7 +45,7 @@ def new_loop(pool, tmp_path):
 
 
 def walk(loop, fit=fit_follower, folds=FOLDS, progress=None):
-    return [agent for agent, _ in loop.walk(folds, fit, progress)]
+    return [agent for agent, _, _ in loop.walk(folds, fit, progress)]
 
 
 def never(_):

@@ -53,7 +53,7 @@ def walk(pool, tmp_path):
             lambda d: replace(d, spec=replace(d.spec, levels=settings.training.levels))
         )
         steps = loop.walk([(panel, split) for split in splits], fit or fit_with(loop.trainer))
-        return [(agent, store.path_of(agent.record)) for agent, _ in steps]
+        return [(agent, store.path_of(agent.record)) for agent, _, _ in steps]
 
     return run
 

@@ -29,7 +29,7 @@ from freqai_ppo.report.result import booked_sentence
 from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import wrapped
-from freqai_ppo.walkforward.backtest import Recording
+from freqai_ppo.walkforward.recording import Recording
 
 _EXPORT_PATIENCE = 120  # seconds in which FreqUI's server must store its result
 
@@ -51,7 +51,7 @@ def publish_at_end(recording: Recording, track: TrackRecord, strategy: IStrategy
 
 def _last_candle(track: TrackRecord) -> int:
     """Return the last decision's Unix time, among the pairs of which freqtrade keeps a candle."""
-    ends = ((window.record.pair, int(window.own_times[-1])) for window in track.windows)
+    ends = ((window.record.pair, int(window.decision_times[-1])) for window in track.windows)
     return max((end for pair, end in ends if end >= track.firsts.get(pair, 0)), default=0)
 
 
@@ -113,4 +113,4 @@ def _compare(track: TrackRecord, run: Path, store: Store, trades: DataFrame) -> 
         outcome = replace(outcome, other_leverages=len(others), highest_leverage=highest)
     logger.info("\n".join(wrapped(booked_sentence(outcome, track.wallets[0]))))
     TrackStore(store.records_root).save_booked(run, outcome)
-    write_atomically(store.root / "report.html", track_page(track.with_booked(outcome)))
+    write_atomically(store.root / "report.html", track_page(replace(track, booked=outcome)))

@@ -13,10 +13,10 @@ from pandas import DataFrame, concat
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Fold, Panel, Split
-from freqai_ppo.freqai.backtest.trimming import Frames, first_signals  # noqa: F401
-from freqai_ppo.freqai.features.frame import check_size
+from freqai_ppo.freqai.backtest.trimming import Frames
 from freqai_ppo.freqai.features.maker import FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import find_gaps
+from freqai_ppo.freqai.features.size import check_size
 from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
 from freqai_ppo.walkforward.loop import WalkForward
 
@@ -61,7 +61,7 @@ class PanelLoader:
                 self._assigned[pair] = features.assigned
                 self._on_frame(pair, features.frame)
                 yield features.frame, data
-        self._loop.lacks.say()
+        self._loop.data_warnings.say()
 
     def panels(self) -> Iterator[Panel]:
         """Yield a panel for each pair, or for a shared agent one panel of them all."""
@@ -125,9 +125,9 @@ class PanelLoader:
         spec = spec_of(pair, self._strategy, loop.settings)
         payments = stored_payments(pair, self._strategy)
         if funding_series(self._strategy):
-            loop.lacks.funding(pair, payments, max(start, dates.iat[0]), dates.iat[-1])
+            loop.data_warnings.funding(pair, payments, max(start, dates.iat[0]), dates.iat[-1])
         data = loop.pair_data(features.frame, spec, payments, features.gaps)
-        loop.lacks.gaps(data, start)
+        loop.data_warnings.gaps(data, start)
         return data
 
     def _left_by(self, features: PairFeatures, pair: str) -> DataFrame:

@@ -12,15 +12,14 @@ from rich.console import Console
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.window import Fold
-from freqai_ppo.evaluation.origin import Origin
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import Origin, TrackRecord
 from freqai_ppo.freqai.backtest.ending import publish_at_end
 from freqai_ppo.freqai.backtest.loader import Frames, PanelLoader
 from freqai_ppo.freqai.backtest.plot import plotted
 from freqai_ppo.freqai.backtest.predicted import Predicted
 from freqai_ppo.freqai.backtest.trimming import check_trimming, first_signals, padded
 from freqai_ppo.freqai.checks.rows import check_handed
-from freqai_ppo.freqai.checks.strategy import Vetting
+from freqai_ppo.freqai.checks.strategy import StrategyChecks
 from freqai_ppo.freqai.config import hide_api_secrets, is_analysis
 from freqai_ppo.freqai.internals import backtester_config
 from freqai_ppo.freqai.leverage import leverage_varies
@@ -28,10 +27,10 @@ from freqai_ppo.freqai.market import rules_of, whitelist_of
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.hashing import digest
 from freqai_ppo.text import listed
-from freqai_ppo.walkforward.backtest import Recording, origin_of
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 from freqai_ppo.walkforward.progress import Progress
+from freqai_ppo.walkforward.recording import Recording, origin_of
 
 Analyse = Callable[[Frames], Frames]  # freqtrade's analysis of every pair's candles
 
@@ -43,7 +42,7 @@ class Backtest:
     loop: WalkForward
     fit: Fit
     frozen: Frozen | None
-    vetting: Vetting
+    strategy_checks: StrategyChecks
     console: Console | None  # for the progress bar
     _ready: tuple[PanelLoader, Predicted] | None = None  # while freqtrade analyses the pairs
 
@@ -96,7 +95,7 @@ class Backtest:
         check_trimming(candles, strategy)
 
         def try_signals(pair: str, frame: DataFrame) -> None:
-            self.vetting.try_signals(lambda: frame, pair, strategy)
+            self.strategy_checks.try_signals(lambda: frame, pair, strategy)
 
         return PanelLoader(strategy, self.loop, candles, on_frame=try_signals)
 
@@ -109,7 +108,7 @@ class Backtest:
         if self.frozen:
             agents = self.frozen.walk(panels, loader.splits)
         else:
-            agents = self.loop.agents(folds, self.fit, recording.progress)
+            agents = self.loop.walk(folds, self.fit, recording.progress)
         with closing(agents):
             for agent, panel, split in agents:
                 predicted.add(agent, panel, split)

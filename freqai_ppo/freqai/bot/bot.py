@@ -15,12 +15,12 @@ from rich.console import Console
 
 from freqai_ppo.agent.predictions import without_features
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.evaluation.activity import Fill
+from freqai_ppo.evaluation.bot_activity import Fill
 from freqai_ppo.freqai.bot.fills import FORCED
 from freqai_ppo.freqai.bot.host import FreqtradeHost, stop_bot
 from freqai_ppo.freqai.bot.loop_state import open_trades
 from freqai_ppo.freqai.checks.rows import StrategyCodeError
-from freqai_ppo.freqai.checks.strategy import Vetting, with_kept
+from freqai_ppo.freqai.checks.strategy import StrategyChecks, with_kept
 from freqai_ppo.freqai.features.maker import FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.market import whitelist_of
@@ -42,7 +42,7 @@ class EndOfBotError(FreqtradeException):
     """
 
 
-class Outcome(NamedTuple):
+class PairStatus(NamedTuple):
     """How a loop's pairs stand. One that is in neither list has failed, and the log says why."""
 
     ready: list[str]  # for freqtrade's analysis
@@ -75,18 +75,20 @@ class Bot:
     `freqai.start` comes to `frame_of`. Last comes `end_analysis`.
     """
 
-    def __init__(self, model: Any, vetting: Vetting, console: Console | None) -> None:
+    def __init__(
+        self, model: Any, strategy_checks: StrategyChecks, console: Console | None
+    ) -> None:
         self.trader: Trader | None = None  # from the first candle on
         self._host: FreqtradeHost | None = None
         self._model = model
-        self._vetting = vetting
+        self._strategy_checks = strategy_checks
         self._console = console
         # All by pair
         self._asked: dict[str, tuple[Timestamp, PairFeatures]] = {}  # what the trader has in hand
         self._decided: dict[str, _Decided] = {}
         self._faults: dict[str, str] = {}  # how the strategy's code last spoilt its frame
 
-    def decide(self, pairs: list[str], strategy: IStrategy) -> Outcome:
+    def decide(self, pairs: list[str], strategy: IStrategy) -> PairStatus:
         """Have all pairs with a new candle decided together, and say which are ready.
 
         A slow decision goes on in the background, and a later loop collects it. A pair whose candle
@@ -109,14 +111,14 @@ class Bot:
         self._decided = {pair: self._decided[pair] for pair in pairs if pair in self._decided}
         undecided = {pair for pair in newest if not self._is_decided(pair, newest[pair])}
         ready = [pair for pair in pairs if pair not in undecided]  # freqtrade warns of empty ones
-        return Outcome(ready, put_off=undecided - failed)
+        return PairStatus(ready, put_off=undecided - failed)
 
     def frame_of(self, given: DataFrame, pair: str, strategy: IStrategy) -> DataFrame:
         """Return the frame that a strategy hands to `freqai.start`, with its predictions."""
         decided = self._decided.get(pair)
         if not decided:
             try:
-                self._vetting.check(strategy)
+                self._strategy_checks.check(strategy)
             except UserError as error:  # it is no AgentStrategy, so nothing calls `decide`
                 stop_bot(error)
             raise ValueError(
@@ -228,7 +230,7 @@ class Bot:
         if is_awaited(gaps, candles, strategy.timeframe):
             return None
         features = maker.from_candles(candles, pair, gaps)
-        self._vetting.try_signals(lambda: features.frame, pair, strategy)
+        self._strategy_checks.try_signals(lambda: features.frame, pair, strategy)
         return features
 
     def _report_failure(self, pair: str, error: Exception, strategy: IStrategy) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from freqtrade.enums import ExitType
 from freqtrade.persistence import Order, Trade
 
-from freqai_ppo.evaluation.activity import Fill
+from freqai_ppo.evaluation.bot_activity import Fill
 from freqai_ppo.market.table import LONG, SHORT
 
 _BY_SIGNAL = (ExitType.EXIT_SIGNAL, ExitType.PARTIAL_EXIT, ExitType.NONE)

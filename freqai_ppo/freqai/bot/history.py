@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.config.settings import BEGINNING
-from freqai_ppo.data.data_warnings import FUNDING_SPACING, Lacks
+from freqai_ppo.data.data_warnings import FUNDING_SPACING, DataWarnings
 from freqai_ppo.files import sweep, write_atomically
 from freqai_ppo.freqai.bot.history_client import Pages
 from freqai_ppo.freqai.internals import candle_file, exchange_of, read_candle_file
@@ -34,10 +34,10 @@ REWRITE_AT = 0.1  # a log's size over its file's, from which writing the file ag
 class History:
     """Serve any series' candles, and keep those that were fetched for the next time."""
 
-    def __init__(self, strategy: IStrategy, folder: Path, lacks: Lacks) -> None:
+    def __init__(self, strategy: IStrategy, folder: Path, data_warnings: DataWarnings) -> None:
         exchange = exchange_of(strategy)
         self._strategy = strategy
-        self._lacks = lacks
+        self._data_warnings = data_warnings
         self._folder = folder / exchange.id
         self._pages = Pages(strategy.config, exchange)
         self._series: dict[PairWithTimeframe, _Series] = {}
@@ -55,7 +55,7 @@ class History:
             # With all history asked for, a later beginning is as a rule the pair's listing.
             is_bounded = start > BEGINNING or limits_of(self._strategy.config).candles
             if is_bounded or refusal:
-                self._lacks.history(pair, timeframe, rows[0, 0], refusal)
+                self._data_warnings.history(pair, timeframe, rows[0, 0], refusal)
         return series.frame(rows)
 
     def payments(self, pair: str, start: datetime, end: datetime) -> Series | None:
@@ -79,7 +79,7 @@ class History:
                 first = stop
         mark_rows = marks.between(first, stop)
         paid = payments(self._strategy, [rates.frame(rate_rows), marks.frame(mark_rows)])
-        self._lacks.funding(pair, paid, start, end)
+        self._data_warnings.funding(pair, paid, start, end)
         return paid
 
     def keep(self) -> None:

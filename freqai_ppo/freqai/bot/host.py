@@ -34,7 +34,7 @@ class FreqtradeHost:
     def __init__(self, strategy: IStrategy, loop: WalkForward, fit: Fit, folder: Path) -> None:
         self.fit = fit
         self.timeframe = strategy.timeframe
-        self.history = History(strategy, folder / "candles", loop.lacks)
+        self.history = History(strategy, folder / "candles", loop.data_warnings)
         self._strategy = strategy
         self._loop = loop
         self._wallet = wallet_of(strategy)
@@ -108,7 +108,7 @@ class FreqtradeHost:
         first_candle = features.frame["date"].iat[0].to_pydatetime()
         funding = self.history.payments(spec.pair, max(start, first_candle), end)
         data = self._loop.pair_data(features.frame, spec, funding, features.gaps)
-        self._loop.lacks.gaps(data, start)
+        self._loop.data_warnings.gaps(data, start)
         return data
 
     def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:

@@ -21,7 +21,7 @@ from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.walkforward.loop import WalkForward
 
 
-class Vetting:
+class StrategyChecks:
     """Make each check of a strategy once, however many pairs and candles it analyses."""
 
     def __init__(self, loop: WalkForward, *, live: bool) -> None:

@@ -22,8 +22,8 @@ from freqai_ppo.freqai.checks.rows import (
     with_row_checks,
 )
 from freqai_ppo.freqai.features.correlated import Correlated, FeatureKitchen
-from freqai_ppo.freqai.features.frame import check_size
 from freqai_ppo.freqai.features.other_series import find_gaps
+from freqai_ppo.freqai.features.size import check_size
 from freqai_ppo.freqai.features.strategy_copy import Overlay, detach_containers, with_provider
 from freqai_ppo.market.candles import seconds_of
 

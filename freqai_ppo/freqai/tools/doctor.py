@@ -18,16 +18,16 @@ from freqai_ppo.freqai.checks.rows import check_started
 from freqai_ppo.freqai.checks.signals import naming_old_columns, place_of
 from freqai_ppo.freqai.config import model_class
 from freqai_ppo.freqai.model import PPOModel
+from freqai_ppo.freqai.tools.command_line import plain_errors
 from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, PROBLEM, Diagnostic, Say, log_as_notes
 from freqai_ppo.freqai.tools.doctor_data import (
     check_candles,
+    check_exchange_limits,
     check_funding,
-    exchange_findings,
     traded_dates,
 )
 from freqai_ppo.freqai.tools.doctor_memory import FrameSize, check_memory, expected_size
-from freqai_ppo.freqai.tools.frames import OpenBacktest, open_backtest
-from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.open_backtest import OpenBacktest, open_backtest
 from freqai_ppo.freqai.tools.unconnected import exchange_options
 from freqai_ppo.text import count, listed
 from freqai_ppo.workers.ray_driver import knock
@@ -122,9 +122,9 @@ def _check_setup(strategy: IStrategy, model: PPOModel) -> Iterator[Diagnostic]:
     yield Diagnostic(OK, f"The config suits {config['strategy']} and {config['freqaimodel']}.")
 
     pairs = strategy.dp.current_whitelist()
-    yield from exchange_findings(strategy, settings)
+    yield from check_exchange_limits(strategy, settings)
     yield from check_candles(strategy, pairs)
-    yield from check_funding(strategy, settings, pairs, model.loop.lacks)
+    yield from check_funding(strategy, settings, pairs, model.loop.data_warnings)
 
 
 def _check_run(
@@ -136,7 +136,7 @@ def _check_run(
     sample = _sample(candles, frame_size, strategy.config)
     with naming_old_columns(strategy):
         folds, frames = model.untrained(sample, strategy)
-        model.loop.lacks.say()
+        model.loop.data_warnings.say()
         for pair, frame in frames.items():
             if not folds:
                 check_started(strategy, pair, frame)

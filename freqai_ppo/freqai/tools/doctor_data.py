@@ -11,7 +11,7 @@ from freqtrade.constants import Config, PairWithTimeframe
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.config.settings import Settings
-from freqai_ppo.data.data_warnings import Lacks
+from freqai_ppo.data.data_warnings import DataWarnings
 from freqai_ppo.freqai.features.other_series import declared_series, download
 from freqai_ppo.freqai.market import (
     funding_series,
@@ -83,7 +83,7 @@ def _missing_candles(strategy: IStrategy, series: PairWithTimeframe) -> str | No
 
 
 def check_funding(
-    strategy: IStrategy, settings: Settings, pairs: list[str], lacks: Lacks
+    strategy: IStrategy, settings: Settings, pairs: list[str], data_warnings: DataWarnings
 ) -> Iterator[Diagnostic]:
     """Say whether funding rates and mark prices are stored for all the dates of the candles."""
     needed_series = funding_series(strategy)
@@ -99,8 +99,8 @@ def check_funding(
                 "fetches them with the candles."
             )
     for pair, (first, last) in spans.items():
-        lacks.funding(pair, stored_payments(pair, strategy), first, last)
-    notes += lacks.take()
+        data_warnings.funding(pair, stored_payments(pair, strategy), first, last)
+    notes += data_warnings.take()
 
     for note in notes:
         yield Diagnostic(NOTE, note)
@@ -126,7 +126,7 @@ def _candle_spans(
     return spans
 
 
-def exchange_findings(strategy: IStrategy, settings: Settings) -> Iterator[Diagnostic]:
+def check_exchange_limits(strategy: IStrategy, settings: Settings) -> Iterator[Diagnostic]:
     """Warn where the exchange serves fewer candles, or less funding, than a window trains on."""
     config = strategy.config
     name = config["exchange"]["name"]

@@ -10,7 +10,7 @@ from pandas import DataFrame
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import BYTES_A_VALUE, refuse_huge
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.features.frame import expected_columns
+from freqai_ppo.freqai.features.size import expected_columns
 from freqai_ppo.freqai.market import stored_candles
 from freqai_ppo.freqai.tools.diagnostic import NOTE, OK, Diagnostic
 from freqai_ppo.freqai.tools.doctor_data import traded_dates

@@ -14,15 +14,15 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.controls.coin import Coin, marked, times_of
-from freqai_ppo.controls.subject import Subject
+from freqai_ppo.controls.experiment import Experiment
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import folders_of
 from freqai_ppo.freqai.internals import exchange_of
 from freqai_ppo.freqai.market import TRADED, funding_series, stored_candles
 from freqai_ppo.freqai.model import PPOModel
-from freqai_ppo.freqai.tools.frames import elsewhere, start_backtest
-from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.command_line import plain_errors
+from freqai_ppo.freqai.tools.open_backtest import elsewhere, start_backtest
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.storage.store import ReadOnlyStore
@@ -57,7 +57,7 @@ def loaded(config: Config, exchange: Exchange | None = None) -> Loaded:
 
 
 @contextmanager
-def subject_of(config: Config) -> Iterator[Subject]:
+def experiment_of(config: Config) -> Iterator[Experiment]:
     """Yield a backtest that `placebo` and `power` can run again, and that stores nothing."""
     stored = ReadOnlyStore(folders_of(config).models, bot=False)
     with elsewhere(config) as config, closing(loaded(config)) as real:
@@ -69,7 +69,7 @@ def subject_of(config: Config) -> Iterator[Subject]:
 
         loop = replace(real.model.loop, store=None, hooks=())
         wallet = wallet_of(real.strategy)
-        yield Subject(loop, real.model.fitter(), wallet, real.firsts, real.folds, tossed, stored)
+        yield Experiment(loop, real.model.fitter(), wallet, real.firsts, real.folds, tossed, stored)
 
 
 def _write_tossed(strategy: IStrategy, seed: int, datadir: Path) -> None:

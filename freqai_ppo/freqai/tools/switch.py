@@ -28,7 +28,7 @@ from freqai_ppo.freqai.config import (
 )
 from freqai_ppo.freqai.market import rules_of, stored_candles, stored_pairs, warm_up_candles
 from freqai_ppo.freqai.model import PPOModel
-from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.command_line import plain_errors
 from freqai_ppo.freqai.tools.subclass import Subclass, source_of, subclass_of
 from freqai_ppo.market.candles import seconds_of
 

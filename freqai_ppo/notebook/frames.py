@@ -12,13 +12,13 @@ from pandas import DataFrame
 from freqai_ppo.data.pair import MarketSpec, PairData, refuse_huge
 from freqai_ppo.data.reader import FUNDING, PairRows, read_frame
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.tools.frames import OpenBacktest, open_backtest
-from freqai_ppo.freqai.tools.offline import backtest_config
+from freqai_ppo.freqai.tools.command_line import backtest_config
+from freqai_ppo.freqai.tools.open_backtest import OpenBacktest, open_backtest
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.storage.formats import VERSIONS, check_version, stored
 from freqai_ppo.text import count
-from freqai_ppo.walkforward.backtest import written
 from freqai_ppo.walkforward.loop import WalkForward
+from freqai_ppo.walkforward.recording import written
 
 ATTRS_KEY = "freqai_ppo"
 PLAIN_WINDOWS = {"train_period_days": 180, "backtest_period_days": 30}
@@ -91,7 +91,7 @@ def load_frames(
         for frame, data in backtest.frames():
             frames[data.spec.pair] = _with_funding_and_pair(frame, data)
             notes[data.spec.pair] = _notes_on(backtest, data)
-        caveats = list(backtest.model.loop.lacks.said)  # known only once all pairs are read
+        caveats = list(backtest.model.loop.data_warnings.said)  # known only once all pairs are read
     for pair, frame in frames.items():
         frame.attrs[ATTRS_KEY] = asdict(replace(notes[pair], caveats=caveats))
     return frames

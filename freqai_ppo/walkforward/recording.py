@@ -15,9 +15,8 @@ from freqai_ppo.config.settings import BEGINNING, Settings
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Panel, Split, no_window
 from freqai_ppo.errors import logger
-from freqai_ppo.evaluation.origin import Origin, flattened
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
-from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.evaluation.track_record import Origin, TrackRecord, flattened
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.files import write_atomically
 from freqai_ppo.importance.evaluator import evaluator_of
@@ -135,7 +134,7 @@ class Recording:
             trials=tuning_trials,
             known_wallets=[wallet],
             firsts=firsts,
-            caveats=[*caveats, *loop.lacks.said],
+            caveats=[*caveats, *loop.data_warnings.said],
             screen=self._screener.result(),
             origin=origin,
         )

@@ -22,7 +22,7 @@ from freqai_ppo.freqai.backtest.loader import Frames, PanelLoader, splits_of
 from freqai_ppo.freqai.backtest.trimming import check_trimming, first_signals
 from freqai_ppo.freqai.internals import start_strategy
 from freqai_ppo.freqai.model import PPOModel
-from freqai_ppo.freqai.tools.offline import plain_errors
+from freqai_ppo.freqai.tools.command_line import plain_errors
 from freqai_ppo.freqai.tools.unconnected import unconnected
 
 
@@ -104,9 +104,6 @@ def open_backtest(config: Config) -> Iterator[OpenBacktest]:
     ):
         exchange.validate_config(config)
         yield start_backtest(config, exchange)
-
-
-frames_of = open_backtest
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from jsonschema import ValidationError
 from rapidjson import JSONDecodeError
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.origin import flattened
+from freqai_ppo.evaluation.track_record import flattened
 from freqai_ppo.freqai.config import OURS, check_timerange, folders_of
 
 

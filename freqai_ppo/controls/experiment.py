@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Subject:
+class Experiment:
     """A user's backtest, ready to run on its real candles or on others."""
 
     loop: WalkForward  # with no store and no hooks

@@ -1,4 +1,4 @@
-"""What is said of a running bot."""
+"""The text of `status`, and of the features that decided a bot's trade."""
 
 import textwrap
 from collections.abc import Sequence
@@ -7,22 +7,55 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
+from freqai_ppo.agent.reasons import Reason
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.evaluation.activity import Decision, Fill, Status
-from freqai_ppo.evaluation.drift_from_backtest import (
+from freqai_ppo.evaluation.bot_activity import (
     LEAST_FILLS,
     BotResult,
+    Decision,
+    Fill,
     Slippage,
-    courses,
+    Status,
+    bot_results,
     slippage_of,
 )
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.report.gate_text import lost_sentence, state_sentence
-from freqai_ppo.report.reason_text import SIDES, reason_lines
 from freqai_ppo.report.result import mode_name
 from freqai_ppo.text import Rows, block, columns, count, duration, money, printable, when, wrapped
+
+SIDES = ("flat", "long", "short")  # by position
+NO_SIGNAL = "not by its agent's signal"
+
+
+def reason_text(reason: Reason) -> str:
+    """Say what a feature read, and how much of a decision is due to it."""
+    reading = f"{reason.reading:,.0f}" if abs(reason.reading) >= 1000 else f"{reason.reading:.3g}"
+    level = "high" if reason.high else "low"
+    return f"{printable(reason.feature)} is {level} at {reading}: {reason.share:.0%} of the push"
+
+
+def reason_lines(reasons: Sequence[Reason]) -> list[str]:
+    """Return a line for each reason, or one that says that there is none."""
+    return [reason_text(reason) for reason in reasons] or ["no reading stands out"]
+
+
+def fill_text(fill: Fill, cause: str) -> str:
+    """Say that a bot entered or left a trade, and why.
+
+    `cause` is NO_SIGNAL, or why the agent may not trade, or empty.
+    """
+    verb = "entered" if fill.kind == "entry" else "left its"
+    title = f"{printable(fill.pair)} {verb} {SIDES[fill.side]} at {fill.price:.8g}"
+    if not fill.candle:
+        cause = cause or "on a decision that is no longer at hand"
+        return f"{title}, {cause} ({printable(fill.tag) or 'no tag'})."
+    if cause:
+        return f"{title}, as {cause}"
+    return block(f"{title}. Why:", reason_lines(fill.reasons))
+
 
 _RESULT_NAMES = {"as_traded": "as traded", "no_gate": "with no gate"}
 _MOST_SLIPPAGE = 0.05  # that the setting takes
@@ -47,7 +80,7 @@ class Standing:
     @cached_property
     def results(self) -> dict[str, BotResult]:
         """Its result as traded and with no gate, each beside its backtest's range."""
-        return courses(self.track, self.backtest) if self.track else {}
+        return bot_results(self.track, self.backtest) if self.track else {}
 
     @cached_property
     def slippage(self) -> Slippage | None:

@@ -30,10 +30,10 @@ from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.config import check_windows, dates_of
 from freqai_ppo.freqai.model import PPOModel, new_loop
-from freqai_ppo.freqai.setup import Parts
+from freqai_ppo.freqai.setup import ModelCode
 from freqai_ppo.market.candles import timeframe_name
 from freqai_ppo.market.prices import Costs
-from freqai_ppo.notebook.loading import FrameNotes, data_of, has_funding, read_frames, read_notes
+from freqai_ppo.notebook.frames import FrameNotes, data_of, has_funding, read_frames, read_notes
 from freqai_ppo.notebook.result import Result
 from freqai_ppo.storage.folders import Folders
 from freqai_ppo.storage.formats import made
@@ -41,10 +41,10 @@ from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import printable
 from freqai_ppo.threads import allow_cores
-from freqai_ppo.walkforward.backtest import Recording, origin_of, splits_between
 from freqai_ppo.walkforward.hooks import built_in_hooks
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 from freqai_ppo.walkforward.progress import Progress
+from freqai_ppo.walkforward.recording import Recording, origin_of, splits_between
 
 
 def walk_forward(
@@ -84,8 +84,8 @@ def walk_forward(
     pairs = read_frames(frames)
     notes = read_notes(pairs)
     backtest = next(iter(notes.values()))  # what all pairs have in common
-    parts = Parts(model)
-    settings = read_settings(merged(backtest.freqai, dict(freqai or {})), parts.own)
+    model_code = ModelCode(model)
+    settings = read_settings(merged(backtest.freqai, dict(freqai or {})), model_code.custom_code)
     _check_keys(freqai or {})
     _refuse_unfit(backtest, settings, model, fee)
     for note in settings.notes:
@@ -98,7 +98,7 @@ def walk_forward(
         _spec(pair, timeframe, noted, settings, fee=fee, stoploss=stoploss, can_short=can_short)
         for pair, noted in notes.items()
     ]
-    loop = _loop(settings, parts, model, list(pairs), folder)
+    loop = _loop(settings, model_code, model, list(pairs), folder)
     panels = _panels(loop, pairs, notes, specs)
 
     allow_cores(settings.cpu_count)
@@ -109,7 +109,7 @@ def walk_forward(
         )
         wallet = made(Wallet, backtest.wallet) if backtest.wallet else Wallet.of_stakes(list(pairs))
         firsts = {pair: _first_traded(pairs[pair], notes[pair], timerange) for pair in pairs}
-        caveats = [line for line in backtest.caveats if line not in loop.lacks.said]
+        caveats = [line for line in backtest.caveats if line not in loop.data_warnings.said]
         track, _ = recording.publish(recording.finish(origin, wallet, firsts, caveats))
 
     first_pair = next(iter(pairs.values()))
@@ -201,7 +201,7 @@ def _spec(
 
 def _loop(
     settings: Settings,
-    parts: Parts,
+    model_code: ModelCode,
     model: type[PPOModel],
     pairs: list[str],
     folder: str | PathLike[str] | None,
@@ -218,8 +218,8 @@ def _loop(
     store = Store(folders.models, bot=False, records_root=folders.records)
     hooks = [*built_in_hooks(settings), *model.hooks]
     freqai = settings.freqai.model_copy(update={"activate_tensorboard": False})
-    loop = new_loop(replace(settings, freqai=freqai), parts, naming, store, hooks)
-    if parts.code and not parts.has_files():
+    loop = new_loop(replace(settings, freqai=freqai), model_code, naming, store, hooks)
+    if model_code.code and not model_code.has_files():
         # Code in a notebook has no file that would show an edit, so its agents are never reused.
         loop.code = uuid.uuid4().hex
     return loop
@@ -238,9 +238,9 @@ def _panels(
         rows = pairs[spec.pair]
         data = data_of(rows, spec, loop)
         if notes[spec.pair].trading_mode == "futures" and not has_funding(rows):
-            loop.lacks.funding(spec.pair, None, data.dates[0], data.dates[-1])
+            loop.data_warnings.funding(spec.pair, None, data.dates[0], data.dates[-1])
         arrays.append(data)
-    loop.lacks.say()
+    loop.data_warnings.say()
     if loop.settings.training.shared:
         return [Panel(*arrays, shared=True)]
     return [Panel(data) for data in arrays]
@@ -255,7 +255,7 @@ def _walk(
     console = Console(stderr=True) if loop.settings.rl.progress_bar else None
     recording = Recording(loop, Progress(console, windows=len(folds)))
     agents = []
-    with closing(loop.agents(folds, fit, recording.progress)) as walked:
+    with closing(loop.walk(folds, fit, recording.progress)) as walked:
         for agent, panel, split in walked:
             recording.add(agent, panel, split)
             agents.append(agent)

@@ -1,4 +1,4 @@
-"""How far a bot departs from its backtest: in its result, and in the prices of its fills."""
+"""A bot's decisions and fills, and how far its results have drifted from its backtest's."""
 
 import math
 from collections import defaultdict
@@ -9,11 +9,74 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from freqai_ppo.evaluation.activity import Fill
-from freqai_ppo.evaluation.alternatives import ungated
+from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.evaluation.wallet import Wallet, account_of
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a bot last decided for one pair, and why."""
+
+    pair: str
+    candle: int  # Unix time of the one that it was made on
+    position: int  # flat, long or short: freqtrade's, now
+    held: int  # the same, when it decided
+    action: int | None  # the agent's side, allowed or not. None without a prediction.
+    obstacle: str  # why it may not trade, if it may not
+    trained_until: int | None  # Unix time
+    verdict: str | None
+    reasons: Sequence[Reason] = ()
+
+
+@dataclass(frozen=True)
+class Status:
+    """A bot's main settings and latest decisions, as it last wrote them."""
+
+    mode: str  # dry_run or live
+    timeframe: str
+    trade_when: str
+    retrain_hours: float | None  # None for a frozen agent
+    slippage: float
+    written: int  # Unix time
+    stopped: bool
+    decisions: Sequence[Decision]
+
+
+@dataclass(frozen=True)
+class Fill:
+    """One of a bot's orders that was filled."""
+
+    pair: str
+    order: str  # freqtrade's id
+    time: int  # Unix time at which it was placed
+    side: int  # of its trade: long or short
+    buys: bool
+    price: float
+    kind: str  # entry, exit, or resize
+    tag: str  # freqtrade's entry tag or exit reason
+    profit: float | None = None  # of the trade that it closed
+    # If it followed a signal: the candle of that, the position before, and the agent's reasons
+    candle: int | None = None
+    held: int = 0
+    reasons: Sequence[Reason] = ()
+    mode: str = ""  # dry_run or live
+
+
+def with_reasons(track: TrackRecord, fills: Sequence[Fill]) -> TrackRecord:
+    """Return a bot's track record with its fills' reasons, all on each pair's first window."""
+    decisions = defaultdict(list)
+    for fill in fills:
+        if fill.candle:
+            decisions[fill.pair].append((fill.candle, fill.held, fill.reasons))
+    reasons = {pair: Reasons.listing(entries) for pair, entries in decisions.items()}
+    windows = [
+        replace(window, reasons=reasons.pop(window.record.pair, None)) for window in track.windows
+    ]
+    return replace(track, windows=windows)
+
 
 LEAST_CANDLES = 30  # on which a backtest held a trade, for it to give a range
 LEAST_FILLS = 10  # candles with an order, for a slippage to be advised
@@ -37,7 +100,7 @@ class Slippage:
     margin: float | None  # half of its 95% interval. None while there are too few.
 
 
-def courses(bot: TrackRecord, backtest: TrackRecord | None) -> dict[str, BotResult]:
+def bot_results(bot: TrackRecord, backtest: TrackRecord | None) -> dict[str, BotResult]:
     """Return a bot's result "as_traded" and with "no_gate", each beside its backtest's range.
 
     The backtest's decisions are booked in the bot's wallet.
