@@ -1,7 +1,6 @@
 """Training on arrays, through the product's own loop with no command and no config."""
 
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -56,7 +55,8 @@ def window_from(data, stop, config, first=0):
 
 def fit_with(trainer):
     """Return `PPOModel.fit` itself, for a model that has nothing but this trainer."""
-    return partial(freqai_ppo.PPOModel.fit, SimpleNamespace(trainer=trainer), dk=None)
+    model = SimpleNamespace(trainer=trainer)
+    return lambda data: freqai_ppo.PPOModel.fit(model, data, SimpleNamespace(data_dictionary=data))
 
 
 def loop_of(pool, settings, store=None, hooks=(), **trainer):

@@ -109,7 +109,8 @@ class PPOModel(BaseReinforcementLearningModel):
         `super().fit`, and returns that agent or a copy of it.
         """
         window = window_of(data_dictionary)
-        members = self.trainer.train(window, data_dictionary["previous"], data_dictionary["state"])
+        state = dk.data_dictionary["state"]  # an override may pass on a dictionary of its own
+        members = self.trainer.train(window, data_dictionary["previous"], state)
         policy = combine(members, window)
         return validate(policy, window.scaling, members, window)
 
@@ -140,8 +141,7 @@ class PPOModel(BaseReinforcementLearningModel):
 
         def fit(data_dictionary: dict[str, Any]) -> Agent:
             window = data_dictionary["window"]
-            dk = FreqaiDataKitchen(self.config, live=True, pair=window.name)  # needs no timerange
-            dk.live = self.live
+            dk = FreqaiDataKitchen(self.config, self.live, window.name)
             dk.data_dictionary = data_dictionary
             dk.training_features_list = list(window.training.pairs[0].names)
             return self.fit(data_dictionary, dk)
@@ -152,8 +152,11 @@ class PPOModel(BaseReinforcementLearningModel):
     def fitter_without_freqtrade(cls, loop: WalkForward) -> Fit:
         """Return this class's `fit` for a notebook, which has no config for FreqAI's `__init__`."""
         model = cls.__new__(cls)
-        model.config = {"freqai": {"feature_parameters": {}}, "exchange": {"pair_whitelist": []}}
-        model.live = False
+        model.config = {
+            "freqai": {"feature_parameters": {}},
+            "exchange": {"pair_whitelist": []},
+        }
+        model.live = True  # only a bot's data kitchen can be made without a timerange
         model.loop = loop
         model.trainer = loop.trainer
         return model.fitter()

@@ -181,13 +181,13 @@ class Trader:
 
     def _welcome(self, newcomers: Sequence[PairFrame]) -> None:
         """Set up the pairs that the bot meets for the first time, and await the handover."""
-        deadline = time.monotonic() + PATIENCE
         states = {}
         for newcomer in newcomers:
             with self._sparing_others(newcomer.pair):
                 states[newcomer.pair] = self._new_state(newcomer)
         is_start = not self.scheduler.pairs
         self.scheduler.pairs.update(states)  # all at once, since the scheduler begins on any
+        deadline = time.monotonic() + PATIENCE  # only now, since resuming can take as long
         if is_start and states:
             self._await_handover(deadline)
 

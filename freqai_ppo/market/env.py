@@ -30,7 +30,7 @@ class MarketEnv(gymnasium.Env):
         self.market = market
         self.observation_space = observation_space(market)
         self.action_space = spaces.Discrete(market.actions)
-        self._episode = BatchedEnv(market, reward, np.array([start]))
+        self._batch_of_one = BatchedEnv(market, reward, np.array([start]))
         self._memory: dict[str, Any] = {}
 
     def reset(
@@ -39,14 +39,14 @@ class MarketEnv(gymnasium.Env):
         """Begin an episode with no position, and return its first observation and an empty dict."""
         super().reset(seed=seed)
         if seed is None:
-            self._episode.drop_trades()
+            self._batch_of_one.drop_trades()
         else:
-            self._episode.reset()
-        return self._episode.observations()[0], {}
+            self._batch_of_one.reset()
+        return self._batch_of_one.observations()[0], {}
 
     def step(self, action: int) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
         """Take a position at the next open, hold it for a candle, and return Gymnasium's tuple."""
-        step, done = self._episode.advance(np.array([int(action)]))
+        step, done = self._batch_of_one.advance(np.array([int(action)]))
         self.latest = Step(
             log_return=step.log_return[0],
             position=step.position[0],
@@ -56,7 +56,7 @@ class MarketEnv(gymnasium.Env):
             memory=self._memory,
         )
         reward = float(checked(self.calculate_reward(int(action)), ()))
-        return self._episode.observations()[0], reward, bool(done[0]), False, {}
+        return self._batch_of_one.observations()[0], reward, bool(done[0]), False, {}
 
     def calculate_reward(self, action: int) -> float:
         """Return the reward for an action that has just been carried out.

@@ -52,9 +52,9 @@ def load_export(path: str | Path) -> dict[str, Agent]:
         return _read_export(archive)
 
 
-def with_agent(stock_model: bytes, agent: Agent) -> bytes:
+def with_agent(sb3_zip: bytes, agent: Agent) -> bytes:
     """Return the content of a `best_model.zip`: SB3's zip file, with the agent's entries added."""
-    content = io.BytesIO(stock_model)
+    content = io.BytesIO(sb3_zip)
     with zipfile.ZipFile(content, "a") as archive:
         _write_agent(archive, _FOLDER, agent)
     return content.getvalue()

@@ -72,9 +72,9 @@ class Store:
             return replace(agent, record=record)
         return agent
 
-    def save(self, agent: Agent, stock_model: bytes) -> None:
+    def save(self, agent: Agent, sb3_zip: bytes) -> None:
         """Store an agent, together with the zip file that SB3 saved of its policy."""
-        write_atomically(self.path_of(agent.record), with_agent(stock_model, agent))
+        write_atomically(self.path_of(agent.record), with_agent(sb3_zip, agent))
 
     def copy(self, record: Record, source: "Store") -> None:
         """Copy the agent with this record from another store."""
@@ -153,5 +153,5 @@ class Store:
 class ReadOnlyStore(Store):
     """A store that reuses the agents that it has, and keeps no new one."""
 
-    def save(self, agent: Agent, stock_model: bytes) -> None:
+    def save(self, agent: Agent, sb3_zip: bytes) -> None:
         """Store nothing: what had to be trained is used once."""

@@ -68,7 +68,7 @@ def train_member(job: Job, report: Report) -> Member:
     )
 
 
-def stock_model(task: tuple[Job, bytes], _: object) -> bytes:
+def sb3_zip(task: tuple[Job, bytes], _: object) -> bytes:
     """Return SB3's file of the job's `start`, a mean of members, with one member's critic.
 
     The task holds the job and that member's file.

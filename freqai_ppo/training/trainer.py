@@ -19,7 +19,7 @@ from freqai_ppo.files import file_name, stamp
 from freqai_ppo.market.candles import Markets
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.training.job import Job, Member, MemberStatus
-from freqai_ppo.training.member import stock_model, train_member
+from freqai_ppo.training.member import sb3_zip, train_member
 from freqai_ppo.training.selection import parts_of
 from freqai_ppo.workers.pool import Pool
 
@@ -133,7 +133,7 @@ class Trainer:
         )
         return replace(agent, policy=policy, before_refit=agent.policy, record=record)
 
-    def stock_model(self, policy: MlpPolicy, window: Window, state: TrainingState) -> bytes:
+    def sb3_zip(self, policy: MlpPolicy, window: Window, state: TrainingState) -> bytes:
         """Return SB3's file of a policy that PPO has trained, or of a mean of such.
 
         For any other policy it is empty.
@@ -147,7 +147,7 @@ class Trainer:
         markets = Markets((window.validation.pairs[0].market(window.scaling),))
         job = Job(markets, markets, window.config, start=policy)
         member_file = next(member.best_model for member in members if member.best)
-        futures = self.pool().submit_all(stock_model, [(job, member_file)])
+        futures = self.pool().submit_all(sb3_zip, [(job, member_file)])
         return _results(futures, state)[0]
 
     def purge_curves(self, name: str, keep: int) -> None:

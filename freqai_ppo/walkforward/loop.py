@@ -156,7 +156,7 @@ class WalkForward:
             )
             agent = replace(agent, record=record)
             if self.store:
-                self.store.save(agent, self.trainer.stock_model(agent.policy, window, state))
+                self.store.save(agent, self.trainer.sb3_zip(agent.policy, window, state))
         except (TrainingError, OSError) as error:
             end = moment(window.split.end)
             raise TrainingError(f"Training {window.name} up to {end} failed. {error}") from error

@@ -80,7 +80,7 @@ class Recording:
         self._screener = Screener(loop.features)
 
     @property
-    def windows(self) -> list[OutOfSample]:
+    def traded(self) -> list[OutOfSample]:
         """What each agent did on each pair so far."""
         return list(self._traded.values())
 
@@ -120,7 +120,7 @@ class Recording:
         if not self._traded:
             raise no_window(self.progress.too_early)
         config = loop.settings.training
-        tuning_trials = config.trials_at(min(window.start for window in self.windows))
+        tuning_trials = config.trials_at(min(window.start for window in self.traded))
         if tuning_trials > 1:
             logger.warning(
                 "The settings were tuned on candles up to %s, so earlier results flatter them.",
@@ -128,7 +128,7 @@ class Recording:
             )
         return TrackRecord(
             name=self._tracks.root.name,
-            windows=self.windows,
+            windows=self.traded,
             trade_when=loop.settings.rl.trade_when,
             checks=loop.checks or [],
             trials=tuning_trials,

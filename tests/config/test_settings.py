@@ -44,6 +44,7 @@ from tests.docs import DOCS
         ({"model_training_parameters": {"gamma": 1.5}}, "gamma is 1.5"),
         ({"model_training_parameters": {"learning_rate": float("nan")}}, "learning_rate is NaN"),
         ({"model_training_parameters": {"policy_kwargs": {"net_arch": [8]}}}, "rl_config.net_arch"),
+        ({"rl_config": {"train_cylce": 5}}, "Did you mean train_cycles?"),
         ({"model_training_parameters": {"gama": 0.9}}, "Did you mean gamma?"),
         ({"data_split_parameters": {"test_size": 1}}, "test_size is 1"),
         ({"data_split_parameters": {"test_size": 2.5}}, "test_size is 2.5"),

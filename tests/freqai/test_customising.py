@@ -1,6 +1,7 @@
 """A model's own `fit` and callbacks, through the real commands. The examples are the docs'."""
 
 import re
+import zipfile
 
 import pandas as pd
 import pytest
@@ -46,6 +47,19 @@ def test_fit_is_called_once_for_each_window_that_a_backtest_a_bot_or_tuning_trai
     assert calls() == [f"{BTC} (900, 3)"] * 2
     user.ours("tune", "-c", "config.json", *user.dates(), "--trials", 1)
     assert len(calls()) == 4  # three folds, and the final period
+
+
+def test_a_fit_may_pass_on_a_dictionary_of_the_documented_keys(user):
+    body = """
+    def fit(self, data_dictionary, dk, **kwargs):
+        assert dk.full_path.is_dir()
+        keys = ("window", "previous", "train_features", "test_features")
+        return super().fit({key: data_dictionary[key] for key in keys}, dk, **kwargs)
+    """
+    user.backtest(user.write_model(body), refit=True, **ONE)
+    (path,) = user.user_data.rglob("best_model.zip")
+    with zipfile.ZipFile(path) as agent:
+        assert "policy.pth" in agent.namelist()  # which only the trainer's members bring
 
 
 def test_a_fit_that_only_takes_notes_changes_nothing_of_the_learner():

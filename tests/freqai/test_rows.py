@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from freqai_ppo.freqai.checks.rows import StrategyCodeError, check_handed, with_row_checks
+from freqai_ppo.freqai.features.maker import FeatureMaker
 from harness.bots import bot_trades, run_bot
 from harness.user_dir import BTC, ETH, STRATEGY
 
@@ -137,6 +138,62 @@ def test_what_a_feature_method_notes_on_the_strategy_is_of_the_pair_in_hand(loca
     local_user.write_strategy('self.noted = metadata["pair"]', STRATEGY + method)
     frames = local_user.analyse(BOTH, **ONE)
     assert [frames[pair]["noted"].iat[0] for pair in (BTC, ETH)] == [BTC, ETH]
+
+
+def test_a_pair_gets_its_own_note_though_that_was_the_value_before(local_user):
+    methods = """
+    def bot_start(self, **kwargs):
+        self.is_first = True
+
+    def populate_indicators(self, dataframe, metadata):
+        return self.freqai.start(dataframe, metadata, self).assign(noted=self.is_first)
+    """
+    local_user.write_strategy(f'self.is_first = metadata["pair"] == "{BTC}"', STRATEGY + methods)
+    frames = local_user.analyse(BOTH, **ONE)
+    assert [frames[pair]["noted"].iat[0] for pair in (BTC, ETH)] == [True, False]
+
+
+def test_a_value_that_is_fetched_once_is_there_on_every_later_candle(local_user):
+    methods = """
+    mood = 0
+
+    def bot_start(self, **kwargs):
+        self.fetched = set()
+
+    def populate_indicators(self, dataframe, metadata):
+        if not self.fetched:
+            self.fetched.add("mood")
+            self.mood = 7
+        return self.freqai.start(dataframe.assign(mood=self.mood), metadata, self)
+    """
+    local_user.write_strategy("", STRATEGY + methods)
+    with local_user.opened() as backtest:
+        for _ in range(2):  # a bot has a new maker for each candle
+            features = FeatureMaker(backtest.strategy).from_candles(backtest.candles[BTC], BTC, ())
+            assert features.frame["mood"].iat[-1] == 7
+
+
+def test_the_code_after_freqai_start_never_runs_while_features_are_made(local_user):
+    methods = """
+    def populate_indicators(self, dataframe, metadata):
+        try:
+            return self.freqai.start(dataframe, metadata, self)
+        except Exception:
+            return dataframe
+        finally:
+            self.config["ended"] = True
+
+    def advise_indicators(self, dataframe, metadata):
+        dataframe = super().advise_indicators(dataframe.assign(mine=1), metadata)
+        self.config["went_on"] = True
+        return dataframe
+    """
+    local_user.write_strategy("", STRATEGY + methods)
+    with local_user.opened() as backtest:
+        ((frame, _),) = backtest.frames()
+        assert "mine" in frame
+        assert backtest.strategy.config["ended"]
+        assert "went_on" not in backtest.strategy.config
 
 
 def test_loading_the_rows_leaves_no_note_in_the_running_strategy(local_user):

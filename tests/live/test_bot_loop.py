@@ -13,7 +13,7 @@ from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.freqai.bot import bot as bot_module
 from freqai_ppo.freqai.bot.loop_state import LoopState
 from freqai_ppo.freqai.checks.rows import StrategyCodeError
-from freqai_ppo.freqai.features.maker import PairFeatures
+from freqai_ppo.freqai.features.maker import Assignments, PairFeatures
 from freqai_ppo.live.background import Background
 from freqai_ppo.live.trader import Answer
 from tests.stand_in import A, B
@@ -49,7 +49,7 @@ class Loop:
         if pair in self.errors:
             raise self.errors[pair]
         frame = candles.assign(close=2.0, made=3.0, **{"%-feature": 4.0})
-        return PairFeatures(candles, frame, gaps, {"noted": pair})
+        return PairFeatures(candles, frame, gaps, Assignments({"noted": pair}, {"noted"}))
 
     def decide(self, frames):
         assert self.may_answer.wait(60)

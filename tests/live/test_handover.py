@@ -35,7 +35,7 @@ def gated(bot):
         freqai = {"backtest_period_days": days, "live_retrain_hours": None}
         running = bot(freqai=freqai, trade_when="record", **options)
         running.candles = CANDLES
-        running.loop.trainer.stock_model = lambda *_: b""  # no test here reads SB3's file
+        running.loop.trainer.sb3_zip = lambda *_: b""  # no test here reads SB3's file
         return running
 
     return start

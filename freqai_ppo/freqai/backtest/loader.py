@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, partial
-from typing import Any
 
 from freqtrade.enums import CandleType
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
@@ -14,7 +13,7 @@ from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Fold, Panel, Split
 from freqai_ppo.freqai.backtest.trimming import Frames
-from freqai_ppo.freqai.features.maker import FeatureMaker, PairFeatures
+from freqai_ppo.freqai.features.maker import Assignments, FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import find_gaps
 from freqai_ppo.freqai.features.size import check_size
 from freqai_ppo.freqai.market import funding_series, spec_of, stored_candles, stored_payments
@@ -44,7 +43,7 @@ class PanelLoader:
         self._maker = FeatureMaker(strategy)
         # By pair and date, the columns that its feature methods leave in the strategy's frame
         self._left_columns: Frames = {}
-        self._assigned: dict[str, dict[str, Any]] = {}  # by pair, what those set on the strategy
+        self._assigned: dict[str, Assignments] = {}  # by pair
         self.splits = splits_of(strategy, loop.settings)
 
     def pairs(self) -> Iterator[tuple[DataFrame, PairData]]:
@@ -86,9 +85,11 @@ class PanelLoader:
         left = self._left_columns.get(pair)
         # With a short `history_days`, the loaded rows begin later than freqtrade's.
         if left is None or not (left.empty or given["date"].isin(left.index).all()):
-            frame = self._maker.in_turn(given, pair, find_gaps(given, pair, self._strategy))
+            frame = self._maker.on_real_strategy(
+                given, pair, find_gaps(given, pair, self._strategy)
+            )
             return returned_frame(frame, pair, self._loop)
-        vars(self._strategy).update(self._assigned[pair])
+        self._assigned[pair].restore(self._strategy)
         frame = given[[name for name in given.columns if _stays(name)]]
         if left.empty:
             return frame

@@ -31,7 +31,7 @@ def plotted(
     """Return a pair's frame with the predictions of the frozen agent, or else of a stored run."""
     assert loop.store
     gaps = find_gaps(given, pair, strategy)
-    frame = FeatureMaker(strategy).in_turn(given, pair, gaps)
+    frame = FeatureMaker(strategy).on_real_strategy(given, pair, gaps)
     spec = spec_of(pair, strategy, loop.settings)
     data = loop.pair_data(frame, spec, stored_payments(pair, strategy), gaps)
     predicted = Predicted(strategy.timeframe, loop.settings.training.levels)

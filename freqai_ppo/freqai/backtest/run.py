@@ -153,7 +153,7 @@ def _leverage_caveats(strategy: IStrategy, recording: Recording) -> list[str]:
     """Return a warning for the summary, if the strategy's leverage is not the agents' fixed one."""
     if not leverage_varies(strategy, whitelist_of(strategy)):
         return []
-    leverages = sorted({window.record.costs.leverage for window in recording.windows})
+    leverages = sorted({window.record.costs.leverage for window in recording.traded})
     named = listed([f"{leverage:g}" for leverage in leverages])
     return [
         f"THAT IS NOT WHAT FREQTRADE BOOKS: it is at leverage {named}, and the strategy's "

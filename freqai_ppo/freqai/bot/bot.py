@@ -21,7 +21,7 @@ from freqai_ppo.freqai.bot.host import FreqtradeHost, stop_bot
 from freqai_ppo.freqai.bot.loop_state import open_trades
 from freqai_ppo.freqai.checks.rows import StrategyCodeError
 from freqai_ppo.freqai.checks.strategy import StrategyChecks, with_kept
-from freqai_ppo.freqai.features.maker import FeatureMaker, PairFeatures
+from freqai_ppo.freqai.features.maker import Assignments, FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.market import whitelist_of
 from freqai_ppo.live.narrator import keep_fill
@@ -56,7 +56,7 @@ class _Decided:
     candle: Timestamp  # the newest that freqtrade held
     frame: DataFrame  # with the predictions, and with only those features that are kept
     made_columns: list[str]  # those that the feature methods or the model added or changed
-    assigned: dict[str, Any]  # the attributes that the feature methods set on the strategy
+    assigned: Assignments
     has_prediction: bool
 
     @classmethod
@@ -99,7 +99,7 @@ class Bot:
         try:
             self._collect()
             due = [pair for pair in newest if self._is_due(pair, newest[pair], strategy)]
-            if due and self._started(strategy).background.is_free:
+            if due and self._ensure_trader(strategy).background.is_free:
                 failed = self._ask({pair: newest[pair] for pair in due}, strategy)
                 self._collect(PATIENCE + PATIENCE_FOR_EACH_PAIR * len(due))
         except UserError as error:
@@ -125,7 +125,7 @@ class Bot:
                 f"{printable(pair)} has no decision. In a bot, freqai.start answers only within "
                 "AgentStrategy.analyze, and for the pair that is being analysed."
             )
-        vars(strategy).update(decided.assigned)
+        decided.assigned.restore(strategy)
         if len(given) != len(decided.frame):  # only with disable_dataframe_checks
             return decided.frame.copy()
         # The strategy's other columns may be newer, as with process_only_new_candles = False.
@@ -173,7 +173,7 @@ class Bot:
         with suppress(OSError):  # the candles stay in their log
             history.close()
 
-    def _started(self, strategy: IStrategy) -> Trader:
+    def _ensure_trader(self, strategy: IStrategy) -> Trader:
         """Return the trader, which the first call makes and starts."""
         model = self._model
         if not self._host:

@@ -19,6 +19,7 @@ from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.bot.history import History
 from freqai_ppo.freqai.bot.loop_state import OpenTrade, open_trades, tell
 from freqai_ppo.freqai.features.maker import FeatureMaker
+from freqai_ppo.freqai.features.strategy_copy import with_provider
 from freqai_ppo.freqai.market import spec_of
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.live.alerts import Alerts
@@ -96,7 +97,7 @@ class FreqtradeHost:
             return self.history.candles(pair, timeframe, kind, since, end)
 
         # The pairs of one training share a maker, and so their correlated pairs' features.
-        maker = self._makers.get((start, end)) or FeatureMaker(self._strategy)
+        maker = self._makers.get((start, end)) or FeatureMaker(with_provider(self._strategy))
         self._makers = {(start, end): maker}
         try:
             features = maker.from_history(read, spec.pair, start)

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
-from freqai_ppo.agent.predictions import prediction_columns
 from freqai_ppo.data.gaps import Gap, without_stale
 from freqai_ppo.data.window import TooEarlyError
-from freqai_ppo.errors import logger
 from freqai_ppo.freqai.checks.rows import (
     check_handed,
     check_indicators,
@@ -24,11 +22,23 @@ from freqai_ppo.freqai.checks.rows import (
 from freqai_ppo.freqai.features.correlated import Correlated, FeatureKitchen
 from freqai_ppo.freqai.features.other_series import find_gaps
 from freqai_ppo.freqai.features.size import check_size
-from freqai_ppo.freqai.features.strategy_copy import Overlay, detach_containers, with_provider
+from freqai_ppo.freqai.features.strategy_copy import Overlay, with_provider
 from freqai_ppo.market.candles import seconds_of
 
 # Returns the candles of a pair, a timeframe and a candle type, from a date on.
 CandleReader = Callable[[str, str, CandleType, datetime], DataFrame]
+
+
+class Assignments(NamedTuple):
+    """What the feature methods set on the strategy for one pair, as in `self.limit = ...`."""
+
+    attributes: dict[str, Any]  # all of the strategy's, once that pair's features were made
+    names: set[str]  # those that the feature methods have set for any pair of the round
+
+    def restore(self, strategy: IStrategy) -> None:
+        """Set them again, since later pairs have overwritten them."""
+        for name in self.names & self.attributes.keys():
+            vars(strategy)[name] = self.attributes[name]
 
 
 class PairFeatures(NamedTuple):
@@ -37,22 +47,24 @@ class PairFeatures(NamedTuple):
     given: DataFrame  # what the strategy hands to `freqai.start`
     frame: DataFrame  # the same rows, with the features
     gaps: Sequence[Gap]  # in the other series that the features are made from
-    assigned: dict[str, Any]  # the attributes that the feature methods set on the strategy's copy
+    assigned: Assignments
 
 
 class FeatureMaker:
     """Make the feature frames of one round of pairs, ahead of freqtrade's own analysis.
 
     A strategy may add columns before it calls `freqai.start`, and its features may read them. So
-    each pair goes the way that it does in freqtrade, on a copy of the strategy: informative
-    pairs, `populate_indicators`, then the `feature_engineering_*` methods.
+    each pair goes the way that it does in freqtrade: informative pairs, `populate_indicators` up
+    to that call, then the `feature_engineering_*` methods.
+
+    That runs on a copy with another data provider. What it assigns is passed on to the strategy,
+    whose dicts and lists it shares anyway. Off the trading loop's thread, hand in a copy.
     """
 
     def __init__(self, strategy: IStrategy) -> None:
         self._strategy = strategy
         self._correlated = Correlated()
-        # What earlier pairs have assigned to the strategy's attributes, for later ones to read
-        self._assigned: dict[str, Any] = {}
+        self._assigned_names: set[str] = set()
 
     def from_candles(self, candles: DataFrame, pair: str, gaps: Sequence[Gap]) -> PairFeatures:
         """Make a pair's features from the candles that freqtrade holds."""
@@ -80,41 +92,25 @@ class FeatureMaker:
         finally:
             provider.forget()
 
-    def in_turn(self, given: DataFrame, pair: str, gaps: Sequence[Gap]) -> DataFrame:
+    def on_real_strategy(self, given: DataFrame, pair: str, gaps: Sequence[Gap]) -> DataFrame:
         """Run the feature methods of the strategy itself, on the frame that it has handed over."""
         return self._feature_frame(self._strategy, given, pair, gaps)
 
     def _run(
         self, strategy_copy: Any, candles: DataFrame, pair: str, gaps: Sequence[Gap]
     ) -> PairFeatures:
-        """Run `populate_indicators` with a `freqai.start` that only makes the features."""
-        dates = row_dates(candles)
-        made: list[PairFeatures] = []
-
-        def start(dataframe: DataFrame, *_: Any, **__: Any) -> DataFrame:
-            check_indicators(strategy_copy, pair, dates, dataframe)
-            check_handed(strategy_copy, pair, dataframe)
-            before_features = dict(vars(strategy_copy))
-            frame = self._feature_frame(strategy_copy, dataframe, pair, gaps)
-            assigned = _assigned_since(before_features, strategy_copy)
-            made.append(PairFeatures(dataframe.copy(), frame, gaps, assigned))
-            self._assigned |= _assigned_since(untouched, strategy_copy)
-            # Nothing is predicted yet. So the rest of the method gets no rows, and leaves no trace.
-            detach_containers(strategy_copy)
-            return frame.iloc[:0].assign(**dict.fromkeys(prediction_columns(0), 0.0))
-
-        strategy_copy.freqai = Overlay(self._strategy.freqai, start=start)
-        vars(strategy_copy).update(self._assigned)
+        """Make a pair's features on a copy, and give the strategy what the copy has assigned."""
+        strategy_copy.freqai = Overlay(self._strategy.freqai, start=_stop_at_start)
         untouched = dict(vars(strategy_copy))
         try:
-            IStrategy.advise_indicators(strategy_copy, candles, {"pair": pair})
-        except Exception as error:
-            if not made:
-                raise
-            logger.debug("%s: populate_indicators fails without predictions: %r", pair, error)
-        if not made:
-            raise never_started(strategy_copy, pair)
-        return made[0]
+            given = _handed_frame(strategy_copy, candles, pair)
+            before_features = dict(vars(strategy_copy))
+            frame = self._feature_frame(strategy_copy, given, pair, gaps)
+            self._assigned_names.update(_assigned_since(before_features, strategy_copy))
+        finally:
+            vars(self._strategy).update(_assigned_since(untouched, strategy_copy))
+        assigned = Assignments(dict(vars(self._strategy)), self._assigned_names)
+        return PairFeatures(given, frame, gaps, assigned)
 
     def _feature_frame(
         self, strategy: IStrategy, given: DataFrame, pair: str, gaps: Sequence[Gap]
@@ -133,9 +129,37 @@ def columns_made(strategy: IStrategy, pair: str) -> frozenset[str]:
         candles = strategy.dp.get_pair_dataframe(pair, strategy.timeframe)
         if candles.empty:
             return frozenset()
-        return frozenset(FeatureMaker(strategy).from_candles(candles, pair, ()).frame.columns)
+        maker = FeatureMaker(with_provider(strategy))
+        return frozenset(maker.from_candles(candles, pair, ()).frame.columns)
     except Exception:  # that pair's own turn will show it
         return frozenset()
+
+
+class _StartReached(BaseException):
+    """The end of a copy's `populate_indicators`. No `except Exception` of a user's may catch it."""
+
+
+def _stop_at_start(dataframe: DataFrame, *_: Any, **__: Any) -> NoReturn:
+    """Stand in for `freqai.start`, and never return.
+
+    Nothing is predicted yet. The code after that call would store false predictions, in places that
+    the copy shares with the running strategy.
+    """
+    raise _StartReached(dataframe)
+
+
+def _handed_frame(strategy_copy: IStrategy, candles: DataFrame, pair: str) -> DataFrame:
+    """Run a copy whose `freqai.start` is `_stop_at_start`, and return the frame that it passes."""
+    dates = row_dates(candles)
+    try:
+        strategy_copy.advise_indicators(candles, {"pair": pair})
+    except _StartReached as reached:
+        (given,) = reached.args
+    else:
+        raise never_started(strategy_copy, pair)
+    check_indicators(strategy_copy, pair, dates, given)
+    check_handed(strategy_copy, pair, given)
+    return given
 
 
 def _assigned_since(earlier: dict[str, Any], strategy: IStrategy) -> dict[str, Any]:

@@ -4,10 +4,12 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.data.pair import refuse_huge
+from freqai_ppo.freqai.features.strategy_copy import with_provider
 
 
 def expected_columns(candles: DataFrame, pair: str, strategy: IStrategy) -> int:
     """Count the features that FreqAI will expand, from one call of each method on a few candles."""
+    strategy = with_provider(strategy)  # so that what those calls assign is dropped
     parameters = strategy.config["freqai"]["feature_parameters"]
     periods = parameters["indicator_periods_candles"]
     few = candles.tail(2 * max(periods) + 50).reset_index(drop=True)
