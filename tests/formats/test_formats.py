@@ -88,7 +88,7 @@ def test_an_unknown_key_is_no_damage_and_a_later_version_is_refused():
 
 
 def test_version_1_open_stretches_and_recent_predictions_give_their_values():
-    *_, stretch = BotRecord(V1).open[BTC]
+    *_, stretch = BotRecord(V1).terms[BTC]
     assert (str(stretch.since), stretch.trade_when) == ("2024-03-11 00:00:00+00:00", "always")
     frame = with_recent(V1, pd.read_pickle(V1 / "historic_predictions.pkl"))[BTC]
     assert frame.iloc[50].tolist() == [2, 2, 2, 0.75, 2, 1, pd.Timestamp("2024-03-12 01:00Z")]
