@@ -9,7 +9,7 @@ from freqai_ppo.config.fields import Block, block_in, closest
 from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, Freqai, FreqaiBlock
 from freqai_ppo.text import count, printable
 
-_SLIP_LIKENESS = 0.85  # from which a long key counts as misspelt
+_SLIP_LIKENESS = 0.86  # from which a long key counts as misspelt
 
 
 class Stranger(NamedTuple):

@@ -12,7 +12,8 @@ GLOSSARY = {
     f"the score falls below {CLOSES}. Where trade_when names a verdict, that is the gate.",
     "evidence": "How much likelier the paper trades are with an edge than with none. Luck "
     "reaches 20 at most one time in 20, however often one looks.",
-    "trial": "Each different backtest of these dates. Each is another chance for luck.",
+    "trial": "Each backtest of these dates with other agents or another trade_when. Each is "
+    "another chance for luck.",
     "verdict": "Whether an agent beat luck on the last rows before it traded: edge, promising "
     "or no edge.",
     "luck": "What the best of a training's checkpoints would make if each candle were a coin toss.",

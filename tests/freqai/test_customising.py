@@ -57,8 +57,7 @@ def test_a_fit_may_pass_on_a_dictionary_of_the_documented_keys(user):
         return super().fit({key: data_dictionary[key] for key in keys}, dk, **kwargs)
     """
     user.backtest(user.write_model(body), refit=True, **ONE)
-    (path,) = user.user_data.rglob("best_model.zip")
-    with zipfile.ZipFile(path) as agent:
+    with zipfile.ZipFile(next(user.user_data.rglob("best_model.zip"))) as agent:
         assert "policy.pth" in agent.namelist()  # which only the trainer's members bring
 
 

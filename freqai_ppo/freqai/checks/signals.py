@@ -16,7 +16,7 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.checks.old_labels import CALLBACKS, SIGNALS, OldLabels
 from freqai_ppo.freqai.checks.rows import check_indicators, row_dates
 from freqai_ppo.freqai.checks.source import Place, is_users, is_users_file
-from freqai_ppo.freqai.features.strategy_copy import Overlay, with_provider
+from freqai_ppo.freqai.features.strategy_copy import Overlay, detach_containers, with_provider
 from freqai_ppo.text import command_line, printable
 
 
@@ -38,6 +38,7 @@ def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
 
     about = {"pair": pair}
     strategy_copy = with_provider(strategy)
+    detach_containers(strategy_copy)
     strategy_copy.freqai = Overlay(strategy.freqai, start=start)
     try:
         with naming_old_columns(strategy):

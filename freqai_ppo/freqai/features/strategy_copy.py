@@ -1,5 +1,7 @@
 """Copies of a strategy, to run its code on other candles without disturbing the running one."""
 
+import inspect
+from collections import deque
 from collections.abc import Callable
 from copy import copy
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 from freqtrade.strategy import IStrategy
 
 from freqai_ppo.freqai.internals import detach_caches
+
+_CONTAINERS = (dict, list, set, deque)
 
 
 class Overlay:
@@ -26,3 +30,27 @@ def with_provider(strategy: IStrategy, **methods: Callable[..., Any]) -> Any:
     strategy_copy.dp = Overlay(provider, send_msg=lambda *_, **__: None, **methods)
     detach_caches(strategy_copy)
     return strategy_copy
+
+
+def detach_containers(strategy_copy: IStrategy) -> None:
+    """Give a shallow copy dicts, lists and sets of its own, those of its class included.
+
+    Strategies keep notes in such attributes, as in `self.latest[pair] = ...`. From here on, what
+    the copy writes there no longer reaches the running strategy.
+    """
+    for name, value in inspect.getmembers_static(strategy_copy):
+        if isinstance(value, _CONTAINERS) and not name.startswith("__"):
+            vars(strategy_copy)[name] = _copied(value, {})
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    """Copy nested dicts and the containers in them. `deepcopy` would copy frames, and any lock."""
+    if not isinstance(value, _CONTAINERS):
+        return value
+    if id(value) not in copies:
+        container = copy(value)
+        copies[id(value)] = container
+        if isinstance(container, dict):
+            for key, item in list(container.items()):
+                container[key] = _copied(item, copies)
+    return copies[id(value)]
