@@ -57,10 +57,11 @@ def test_other_columns_take_half_the_memory(values):
 def test_rounding_errors_on_a_constant_are_not_scaled_up_to_a_feature():
     price = 600 * CANDLES["open"]
     with_itself = price.rolling(24).corr(price / 600)
-    assert with_itself.nunique() > 100
-    columns = [1e9 + NOISE, 0.1 + 1e-16 * NOISE, with_itself]
+    assert with_itself.nunique() > 1
+    # How many digits a correlation loses differs between machines, so a poor one stands beside it.
+    columns = [1e9 + NOISE, 0.1 + 1e-16 * NOISE, with_itself, 1 + 1e-10 * NOISE]
     scaling = fit_scaling(np.column_stack(columns), pca=False)
-    assert scaling.gain.tolist() == pytest.approx([1, 0, 0], abs=0.05)
+    assert scaling.gain.tolist() == pytest.approx([1, 0, 0, 0], abs=0.05)
 
 
 def test_ppo_learns_from_a_feature_with_a_large_offset_as_from_the_plain_one(pool):

@@ -143,7 +143,7 @@ def test_continual_learning_goes_on_in_order(user):
 def test_hyperopt_runs_on_two_jobs(user):
     knob = """
     from freqtrade.strategy import DecimalParameter
-    least = DecimalParameter(0.3, 0.99, default=0.5, space="buy")
+    least = DecimalParameter(0.3, 0.5, default=0.4, space="buy")  # each value leaves some trades
 
     def populate_entry_trend(self, dataframe, metadata):
         dataframe = super().populate_entry_trend(dataframe, metadata)
@@ -153,7 +153,8 @@ def test_hyperopt_runs_on_two_jobs(user):
     """
     user.write_strategy(source=STRATEGY + knob)
     user.configure(agents=1)
-    flags = ("-j", 2, "-e", 1, "--spaces", "buy", "--hyperopt-loss", "OnlyProfitHyperOptLoss")
+    flags = ("-j", 2, "-e", 1, "--spaces", "buy", "--random-state", 1)
+    flags += ("--hyperopt-loss", "OnlyProfitHyperOptLoss")
     log = user.freqtrade("hyperopt", *user.dates(ONE["timerange"]), *flags)
     assert log.count("Feature importance  BTC") == 1
     assert '"least":' in log
