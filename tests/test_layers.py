@@ -89,8 +89,8 @@ def test_only_the_freqai_part_imports_freqtrade():
     assert importers("freqtrade") == {"freqai"}
 
 
-def test_only_the_compiler_settings_and_the_ledger_import_numba():
-    assert importers("numba") == {"compiling", "market"}
+def test_only_compiled_code_and_its_settings_import_numba():
+    assert importers("numba") == {"compiling", "kernels", "market"}
 
 
 def test_only_training_imports_torch_and_only_the_model_shares_sb3_with_it():

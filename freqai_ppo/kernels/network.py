@@ -13,10 +13,10 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from freqai_ppo.compiling import inner, kernel
+from freqai_ppo.kernels.products import product, product_with_transpose, transposed
 
-# Rows that pass through at once. With more, OpenBLAS leaves its code for small matrices, and the
-# default network's products take twice as long.
-CHUNK = 256
+# Rows that pass through at once. With more, a layer's activations outgrow the processor's cache.
+CHUNK = 128
 
 
 class Network(NamedTuple):
@@ -57,7 +57,7 @@ def outputs_of(network: Network, inputs: NDArray, first_position: int) -> NDArra
     weights = feature_weights(network)
     for start in range(0, rows, CHUNK):
         count = min(CHUNK, rows - start)
-        shared = np.dot(weights, chunk_of(inputs, start, count))
+        shared = product(weights, chunk_of(inputs, start, count))
         last = forward(network, shared, first_position)[-1]
         for output in range(len(outputs)):
             for position in range(first_position, network.positions):
@@ -70,7 +70,7 @@ def outputs_of(network: Network, inputs: NDArray, first_position: int) -> NDArra
 
 @inner
 def chunk_of(inputs: NDArray, start: int, count: int) -> NDArray:
-    """Return a contiguous copy of `inputs[:, start : start + count]`, as `np.dot` needs it."""
+    """Return a contiguous copy of `inputs[:, start : start + count]`, as `product` needs it."""
     chunk = np.empty((len(inputs), count), np.float32)
     for feature in range(len(inputs)):
         source = inputs[feature, start:]
@@ -113,7 +113,7 @@ def forward(network: Network, shared: NDArray, first_position: int) -> list[NDAr
     layers = len(network.layout)
     for depth in range(1, layers):
         weights, biases = _layer(network, depth)
-        sums = np.dot(weights, activations[-1])
+        sums = product(weights, activations[-1])
         floor = float32(0 if depth < layers - 1 else -np.inf)
         for unit in range(len(sums)):
             bias = biases[unit]
@@ -136,12 +136,12 @@ def backward(
         weights, _ = _layer(network, depth)
         weight_gradient, bias_gradient = _layer(gradient, depth)
         below = activations[depth - 1]
-        products = np.dot(error, below.T)
+        products = product_with_transpose(error, below)
         for unit in range(len(error)):
             bias_gradient[unit] += _total(error[unit])
             for source in range(len(below)):
                 weight_gradient[unit, source] += products[unit, source]
-        error = np.dot(weights.T, error)
+        error = product(transposed(weights), error)
         for unit in range(len(error)):
             for row in range(error.shape[1]):
                 error[unit, row] = error[unit, row] if below[unit, row] > 0 else float32(0)
@@ -160,7 +160,7 @@ def backward(
                 total += part[row]
             weight_gradient[unit, index - positions] += total
             bias_gradient[unit] += total
-    products = np.dot(shared_error, inputs.T)
+    products = product_with_transpose(shared_error, inputs)
     for unit in range(len(error)):
         for index, feature in enumerate(network.features):
             weight_gradient[unit, feature] += products[unit, index]

@@ -20,6 +20,7 @@ from freqai_ppo.kernels.network import (
     forward,
     outputs_of,
 )
+from freqai_ppo.kernels.products import product
 from freqai_ppo.market.table import FLAT, LONG
 
 _ZERO = float32(0)
@@ -182,7 +183,7 @@ def _add_actor_gradient(
     for first in range(start, stop, CHUNK):
         rows = min(CHUNK, stop - first)
         inputs = chunk_of(rollout.inputs, first, rows)
-        activations = forward(actor, np.dot(weights, inputs), np.int64(FLAT))
+        activations = forward(actor, product(weights, inputs), np.int64(FLAT))
         policy, log_policy = _softmax(activations[-1])
 
         # The loss's derivative in each action's log probability
@@ -225,7 +226,7 @@ def _add_critic_gradient(
     for first in range(start, stop, CHUNK):
         rows = min(CHUNK, stop - first)
         inputs = chunk_of(rollout.inputs, first, rows)
-        activations = forward(critic, np.dot(weights, inputs), np.int64(LONG))
+        activations = forward(critic, product(weights, inputs), np.int64(LONG))
 
         error = np.empty_like(activations[-1])
         for position in range(LONG, critic.positions):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.compiling import kernel
 from freqai_ppo.kernels.network import CHUNK, Network, chunk_of, forward, network_of
+from freqai_ppo.kernels.products import product
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
@@ -81,7 +82,7 @@ def _action_codes(network: Network, weights: NDArray, inputs: NDArray, base: NDA
     codes = np.zeros(candles, np.uint8)
     for first in range(0, candles, CHUNK):
         rows = min(CHUNK, candles - first)
-        shared = np.dot(weights, chunk_of(inputs, first, rows))
+        shared = product(weights, chunk_of(inputs, first, rows))
         for unit in range(len(base)):
             unchanged = base[unit, first:]
             for row in range(rows):

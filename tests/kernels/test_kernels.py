@@ -21,6 +21,8 @@ from tests.markets import random_market, random_policy
 
 PLAIN = Objective(0.1, np.inf, ent_coef=0.1, vf_coef=0.5, normalize_advantage=False)
 CLIPPED = Objective(0.05, 0.05, ent_coef=0.0, vf_coef=2.0, normalize_advantage=True)
+# The products have their own test of this kind, in test_products.py.
+IN_NUMPY = {"product": np.dot, "product_with_transpose": np.inner}
 
 
 def reference_rollout(model, market, steps):
@@ -133,7 +135,7 @@ def test_no_kernel_reaches_past_an_array(monkeypatch, actions):
     for module in (network, optimiser, ppo, rows, tables):
         for name, value in list(vars(module).items()):
             if numba.extending.is_jitted(value):
-                monkeypatch.setattr(module, name, value.py_func)
+                monkeypatch.setattr(module, name, IN_NUMPY.get(name, value.py_func))
             if name == "CHUNK":
                 monkeypatch.setattr(module, name, 5)
     market = random_market(0, 43, actions=actions, width=2, holes=0.05)
