@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from freqtrade.data.history import get_datahandler
+from freqtrade.enums import CandleType
 
 from freqai_ppo import load_agent
 from freqai_ppo.data.pair import prices_of
@@ -84,13 +86,13 @@ def with_funding(folder):
 
 
 def stored_funding(folder):
+    """Read by freqtrade, which knows both of the layouts that a funding file may have."""
+    handler = get_datahandler(folder, "feather")
     rates, marks = (
-        pd.read_feather(folder / f"futures/BTC_USDT_USDT-1h-{kind}.feather").set_index("date")[
-            "open"
-        ]
-        for kind in ("funding_rate", "mark")
+        handler.ohlcv_load(BTC, "1h", kind, fill_missing=False).set_index("date")
+        for kind in (CandleType.FUNDING_RATE, CandleType.MARK)
     )
-    return (rates.set_axis(rates.index.floor("s")) * marks).dropna()
+    return (rates["funding_rate"] * marks["open"]).dropna()
 
 
 def test_longs_shorts_and_reversals_across_windows_with_conv_width_10(user):
