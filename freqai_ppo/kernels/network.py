@@ -13,7 +13,7 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from freqai_ppo.compiling import inner, kernel
-from freqai_ppo.kernels.products import product, product_with_transpose, transposed
+from freqai_ppo.kernels.products import product, product_with_transpose
 
 # Rows that pass through at once. With more, a layer's activations outgrow the processor's cache.
 CHUNK = 128
@@ -141,7 +141,7 @@ def backward(
             bias_gradient[unit] += _total(error[unit])
             for source in range(len(below)):
                 weight_gradient[unit, source] += products[unit, source]
-        error = product(transposed(weights), error)
+        error = product(weights.T, error)
         for unit in range(len(error)):
             for row in range(error.shape[1]):
                 error[unit, row] = error[unit, row] if below[unit, row] > 0 else float32(0)

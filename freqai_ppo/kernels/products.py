@@ -19,12 +19,12 @@ LARGE = 64 * 64  # weights of a layer, from which BLAS is the quicker
 
 @inner
 def product(left: NDArray, right: NDArray) -> NDArray:
-    """Return `left @ right`."""
+    """Return `left @ right`. `left` may also be the transpose of a contiguous matrix."""
     if left.size >= LARGE:
         return np.dot(left, right)
     columns = right.shape[1]
     if columns < WIDTH:
-        return product_with_transpose(left, transposed(right))
+        return product_with_transpose(left, _transposed(right))
     result = np.empty((len(left), columns), np.float32)
     for start in range(0, columns, WIDTH):
         column = min(start, columns - WIDTH)  # the last lanes may overlap those before them
@@ -77,7 +77,7 @@ def product_with_transpose(left: NDArray, right: NDArray) -> NDArray:
 
 
 @inner
-def transposed(matrix: NDArray) -> NDArray:
+def _transposed(matrix: NDArray) -> NDArray:
     """Return a contiguous copy of `matrix.T`."""
     rows, columns = matrix.shape
     result = np.empty((columns, rows), np.float32)

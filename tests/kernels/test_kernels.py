@@ -100,7 +100,7 @@ def check_tables(market, units):
     [
         ({}, (8, 8), 4, PLAIN, ()),
         ({"actions": 2, "columns": 1}, (9,), 4, CLIPPED, ()),
-        ({"width": 2, "holes": 0.05}, (40, 5, 17), 33, CLIPPED, (0, 3, 7)),  # two chunks
+        ({"width": 2, "holes": 0.05}, (40, 5, 17), 33, CLIPPED, (0, 3, 7)),  # several chunks
         ({}, (8, 8), 2, CLIPPED, (0, 1, 2, 3)),
     ],
 )

@@ -12,7 +12,12 @@ from freqai_ppo.kernels.products import product, product_with_transpose
 
 @numba.njit
 def compiled_products(left, right, right_transposed):
-    return product(left, right), product_with_transpose(left, right_transposed)
+    by_columns = left.T.copy().T  # as a layer's weights are on the way back
+    return (
+        product(left, right),
+        product(by_columns, right),
+        product_with_transpose(left, right_transposed),
+    )
 
 
 def whole_numbers(rows, terms, columns):
