@@ -89,8 +89,14 @@ def test_only_the_freqai_part_imports_freqtrade():
     assert importers("freqtrade") == {"freqai"}
 
 
-def test_only_compiled_code_and_its_settings_import_numba():
+def test_only_the_compiler_settings_the_ledger_and_the_lanes_import_numba():
     assert importers("numba") == {"compiling", "kernels", "market"}
+    kernels = [
+        module
+        for module, names in PACKAGE.items()
+        if part(module) == "kernels" and any(name.startswith("numba") for name in names)
+    ]
+    assert kernels == ["freqai_ppo.kernels.lanes"]
 
 
 def test_only_training_imports_torch_and_only_the_model_shares_sb3_with_it():

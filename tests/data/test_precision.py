@@ -59,7 +59,9 @@ def test_rounding_errors_on_a_constant_are_not_scaled_up_to_a_feature():
     with_itself = price.rolling(24).corr(price / 600)
     assert with_itself.nunique() > 1
     # How many digits a correlation loses differs between machines, so a poor one stands beside it.
-    columns = [1e9 + NOISE, 0.1 + 1e-16 * NOISE, with_itself, 1 + 1e-10 * NOISE]
+    poorly_rounded = 1 + 1e-10 * NOISE
+    assert len(np.unique(poorly_rounded)) > 100
+    columns = [1e9 + NOISE, 0.1 + 1e-16 * NOISE, with_itself, poorly_rounded]
     scaling = fit_scaling(np.column_stack(columns), pca=False)
     assert scaling.gain.tolist() == pytest.approx([1, 0, 0, 0], abs=0.05)
 
