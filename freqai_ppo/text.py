@@ -16,9 +16,9 @@ WINDOWS = os.name == "nt"
 _UNITS = {"years": 365 * 86400, "days": 86400, "hours": 3600, "min": 60}  # in seconds
 
 
-def percent(log_return: float) -> str:
+def percent(share: float) -> str:
     """Return a hundred times the number, with its sign and one decimal, such as `+3.8%`."""
-    return f"{round(100 * log_return, 1) + 0.0:+.1f}%"  # the sum turns -0.0 into 0.0
+    return f"{round(100 * share, 1) + 0.0:+.1f}%"  # the sum turns -0.0 into 0.0
 
 
 def interval(value: float, low: float, high: float) -> str:
@@ -82,6 +82,12 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(map(printable, names[:most])) + rest
 
 
+def joined(names: Sequence[str], word: str = "and") -> str:
+    """Return names as a sentence lists them, such as `a, b and c`."""
+    *others, last = names
+    return f"{', '.join(others)} {word} {last}" if others else last
+
+
 def markdown_escaped(text: str) -> str:
     """Escape the characters that Telegram would take for markup."""
     return re.sub(r"([_*`\[])", r"\\\1", text)
@@ -107,6 +113,14 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
         return cell + spaces if side == "<" else spaces + cell
 
     return ["  ".join(map(pad, row, widths, align)).rstrip() for row in rows]
+
+
+def without_repeats(rows: Rows, heading: str) -> Rows:
+    """Return a table without this column, if all its cells repeat those to their left."""
+    column = rows[0].index(heading)
+    if any(row[column] != row[column - 1] for row in rows[1:]):
+        return rows
+    return [row[:column] + row[column + 1 :] for row in rows]
 
 
 def block(title: str, lines: Sequence[str]) -> str:

@@ -70,7 +70,7 @@ class Driver:
             else:
                 time.sleep(0.1)
             return
-        if state.held - set(open_trades()):
+        if state.held.keys() - open_trades():
             return
         if self.plan.get("looping") and trader.scheduler.due():
             time.sleep(0.2)
@@ -127,7 +127,7 @@ class Driver:
 
 def order(rpc, name, *arguments):
     """As from Telegram or the REST API."""
-    {"blacklist": rpc._rpc_blacklist, "reload_config": rpc._rpc_reload_config}[name](*arguments)
+    getattr(rpc, f"_rpc_{name}")(*arguments)
 
 
 def die_while_saving(name, number):

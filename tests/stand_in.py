@@ -6,8 +6,8 @@ import time_machine
 
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.data.pair import pair_data
-from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.live.trader import PairFrame, Trader
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.store import Store
 from freqai_ppo.walkforward.hooks import built_in_hooks
@@ -33,6 +33,7 @@ class Bot:
     """One run of the bot. It is also the trader's `Host`."""
 
     timeframe = "1h"
+    rules = ""
 
     def __init__(
         self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config
@@ -88,6 +89,9 @@ class Bot:
 
     def is_late(self, closed):
         return self.late
+
+    def with_signals(self, window, agent):
+        return window
 
     def keep_candles(self):
         """They are all at hand."""

@@ -15,6 +15,14 @@ VERDICT = "&-verdict"
 GATE = "&-gate"
 DO_PREDICT = "do_predict"
 
+# The strategy's exit tags
+NO_PREDICTION = "no_prediction"
+BY_GATE = "gate"
+BY_VERDICT = "verdict"
+REVERSAL = "reversal"
+AGENT_FLAT = "agent_flat"
+EXIT_TAGS = (NO_PREDICTION, BY_GATE, BY_VERDICT, REVERSAL, AGENT_FLAT)
+
 # FreqAI's values of `do_predict`
 REJECTED = 0
 PREDICTED = 1

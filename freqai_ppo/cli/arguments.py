@@ -135,10 +135,15 @@ def _add_results(group: _Group) -> None:
         "compare",
         "say whether one backtest did better than another",
         "Say whether backtest B did better than backtest A on the dates that they share, by more "
-        "than luck and the training's seeds would explain. It also lists what differs between "
-        "them.",
+        "than luck and the training's seeds would explain. Either may be any result of "
+        "freqtrade's, such as your strategy before it had an agent. For two runs of ours, it also "
+        "lists what differs between them.",
     )
-    command.add_argument("a", metavar="A", help=_RUN)
+    command.add_argument(
+        "a",
+        metavar="A",
+        help=f"{_RUN}. Or a .zip in backtest_results, followed by :STRATEGY if it holds several",
+    )
     command.add_argument("b", metavar="B", help="the backtest to compare with it, named likewise")
     _add_format(command)
     _add_config(command)

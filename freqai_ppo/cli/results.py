@@ -1,5 +1,6 @@
 """The commands that read stored results: `runs`, `report`, `importance`, `compare` and `export`."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from freqai_ppo.cli.places import find_run, moment_of, user_config, user_data
 from freqai_ppo.config.keys import WHITELIST, ImportanceSettings
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.bot_activity import with_reasons
+from freqai_ppo.evaluation.comparison import Contender
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.files import write_atomically
 from freqai_ppo.importance.pooled import kinds_of
+from freqai_ppo.report.comparison_text import comparison_json, comparison_text
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.ranking import (
     ENTRY_KEYS,
@@ -23,7 +26,7 @@ from freqai_ppo.report.ranking import (
     pooled_table,
 )
 from freqai_ppo.report.result import result_json
-from freqai_ppo.report.runs_text import comparison_json, comparison_text, runs_json, runs_text
+from freqai_ppo.report.runs_text import runs_json, runs_text
 from freqai_ppo.report.summary import summary, title
 from freqai_ppo.report.window_table import verdict_sentence
 from freqai_ppo.storage import agent_file
@@ -35,6 +38,7 @@ from freqai_ppo.storage.store import Store
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import block, listed, moment, printable, wrapped
 
+_RESULT_FILE = re.compile(r"(?s)(?P<file>.*\.(zip|json))(:(?P<strategy>\w+))?")
 _TOP_COLUMNS = 25  # of single columns, where other groupings are printed too
 _ALL_NAMES = 10**6  # advice names every feature, however many
 
@@ -82,11 +86,20 @@ def _chosen_track(arguments: Namespace) -> tuple[TrackRecord, Folders]:
 
 def compare(arguments: Namespace) -> None:
     """Print whether backtest B did better than A, and what differs between them."""
-    tracks = []
-    for name in (arguments.a, arguments.b):
-        folders, back = find_run(arguments, name)
-        tracks.append(TrackStore(folders.records).backtest(back))
-    print_result(arguments, lambda: comparison_text(*tracks), lambda: comparison_json(*tracks))
+    sides = [_contender(arguments, name) for name in (arguments.a, arguments.b)]
+    print_result(arguments, lambda: comparison_text(*sides), lambda: comparison_json(*sides))
+
+
+def _contender(arguments: Namespace, name: str) -> Contender:
+    """Return a run of ours, or a file of freqtrade's with an optional `:strategy` after it."""
+    match = _RESULT_FILE.fullmatch(name)
+    if match and (Path(match["file"]).is_file() or "backtest-result" in name):
+        # It imports freqtrade, which takes seconds.
+        from freqai_ppo.freqai.tools.backtest_result import stored_result
+
+        return stored_result(Path(match["file"]), match["strategy"] or "")
+    folders, back = find_run(arguments, name)
+    return Contender.of(TrackStore(folders.records).backtest(back))
 
 
 def importance(arguments: Namespace) -> None:

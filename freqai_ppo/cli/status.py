@@ -96,7 +96,13 @@ def _standing(folder: Path, status: Status, now: float) -> Standing:
     backtest: TrackRecord | None
     other_setup = ""
     if record.earlier:
-        backtest = TrackRecord("the backtest that it continues", record.earlier, status.trade_when)
+        backtest = TrackRecord(
+            "the backtest that it continues",
+            record.earlier,
+            status.trade_when,
+            known_wallets=record.wallets[-1:],
+            shortfall=record.earlier_shortfall,
+        )
     else:
         backtest = _last_backtest(folder, status.trade_when)
         if backtest and track:
@@ -123,7 +129,10 @@ def _last_backtest(folder: Path, trade_when: str) -> TrackRecord | None:
         folders.append(migrated(Folders.of(home, folder.name)).records)
     for records in folders:
         with suppress(UserError):
-            return replace(TrackStore(records).backtest(), trade_when=trade_when)
+            track = TrackStore(records).backtest()
+            if track.trade_when == trade_when:
+                return track
+            return replace(track, trade_when=trade_when, booked=None)
     return None
 
 

@@ -29,7 +29,8 @@ from freqai_ppo.text import command_line, listed, printable
 _TITLES = {
     "wrote": "Wrote, and changed none of your files:",
     "replaced": "Replaced:",
-    "unknown": "Kept, but unknown to the agent, so trades will differ from its summary:",
+    "exits": "Turned off, since the agent makes the exits. The stop-loss stays:",
+    "unknown": "Kept. The agent does not learn these, and the summary says what they cost:",
     "lost": "NOT CARRIED OVER:",
     "commands": "Next:",
 }
@@ -72,6 +73,7 @@ def switch(arguments: Namespace) -> None:
         result = {
             "wrote": [_shown(path) for path in files],
             "replaced": plan.replaced,
+            "exits": plan.exits,
             "unknown": unknown_to_agent(switched),
             "lost": [*plan.lost, *_obstacles(plan, Path(switched.__file__))],
             "commands": _next_commands(plan, config_flags, flags, timerange, download_flags),

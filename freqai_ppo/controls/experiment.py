@@ -11,7 +11,7 @@ from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Fold
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.storage.store import Store
 from freqai_ppo.walkforward.loop import MOST_AT_ONCE, Fit, WalkForward
 from freqai_ppo.walkforward.paper import walked

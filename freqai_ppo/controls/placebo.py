@@ -14,12 +14,13 @@ from freqai_ppo.agent.record import SIGNIFICANCE
 from freqai_ppo.controls.experiment import Experiment, pairs_of
 from freqai_ppo.controls.leaks import FALSE_ALARM, Foresight, Leak
 from freqai_ppo.data.window import Fold
+from freqai_ppo.evaluation.account import account_of
 from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.stretch import Stretch, by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Wallet, account_of
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.importance.pooled import pooled
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening import signflip
 from freqai_ppo.text import Rows, block, columns, count, money, printable, wrapped
 

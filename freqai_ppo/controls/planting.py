@@ -49,7 +49,7 @@ class Planted:
     def _expected_profit(self, stretch: Stretch) -> float:
         drift = self.drifts[stretch.pair].reindex(stretch.times[:-UNREWARDED], fill_value=0.0)
         exposure = stretch.ledger.exposure
-        return float(exposure @ drift.to_numpy() - stretch.costs.per_order * _turnover(exposure))
+        return float(exposure @ drift.to_numpy() - stretch.per_order[0] * _turnover(exposure))
 
 
 @dataclass(frozen=True)

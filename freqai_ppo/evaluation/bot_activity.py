@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.evaluation.account import Account, account_of
 from freqai_ppo.evaluation.performance import ungated
-from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Wallet, account_of
 
 
 @dataclass(frozen=True)
@@ -103,19 +102,24 @@ class Slippage:
 def bot_results(bot: TrackRecord, backtest: TrackRecord | None) -> dict[str, BotResult]:
     """Return a bot's result "as_traded" and with "no_gate", each beside its backtest's range.
 
-    The backtest's decisions are booked in the bot's wallet.
+    The backtest's gains are scaled to the bot's stake.
     """
-    wallet = replace(bot.wallets[-1], since=0)
+    stake = bot.wallets[-1].usual_stake
+    expectations = _accounts(backtest) if backtest else {}
     results = {}
-    for name, stretches_in in (("as_traded", lambda track: track.stretches), ("no_gate", ungated)):
-        stretches = stretches_in(bot)
-        if not stretches:
-            continue
-        account = account_of(stretches, bot.wallets)
-        backtest_gains = _gains_in_trades(stretches_in(backtest) if backtest else [], wallet)
-        expected = _prediction_interval(backtest_gains, int(np.count_nonzero(account.gains)))
+    for name, account in _accounts(bot).items():
+        expected = None
+        if backtest and name in expectations:
+            gains = stake * _gains_in_trades(expectations[name], backtest)
+            expected = _prediction_interval(gains, int(np.count_nonzero(account.gains)))
         results[name] = BotResult(account.profit, len(account.trades), expected)
     return results
+
+
+def _accounts(track: TrackRecord) -> dict[str, Account]:
+    if not track.account:
+        return {}
+    return {"as_traded": track.account, "no_gate": account_of(ungated(track), track.wallets)}
 
 
 def slippage_of(fills: Sequence[Fill], bot: TrackRecord) -> Slippage | None:
@@ -148,13 +152,11 @@ def slippage_of(fills: Sequence[Fill], bot: TrackRecord) -> Slippage | None:
     return Slippage(orders, mean, float(stats.t.isf(0.025, len(losses) - 1) * error))
 
 
-def _gains_in_trades(stretches: Sequence[Stretch], wallet: Wallet) -> NDArray:
-    """Return the gain on each candle with a trade open, at the wallet's starting stakes."""
-    if not stretches:
-        return np.zeros(0)
-    account = account_of(stretches, [wallet])
+def _gains_in_trades(account: Account, track: TrackRecord) -> NDArray:
+    """Return the gain on each candle with a trade open, in its wallet's usual stakes."""
+    wallet = track.wallets[0]
     growth = 1 if wallet.stake else (account.worth - account.gains) / account.balance
-    return (account.gains / growth)[account.gains != 0].to_numpy()
+    return (account.gains / growth)[account.gains != 0].to_numpy() / wallet.usual_stake
 
 
 def _prediction_interval(gains: NDArray, candles: int) -> tuple[float, float] | None:

@@ -1,137 +1,136 @@
 """Whether one run, or the best of many, did better than luck would."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import Series, concat
+from pandas import Series
 from scipy import stats
 
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.out_of_sample import OutOfSample, overlap, periods
+from freqai_ppo.evaluation.out_of_sample import periods
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.market.ledger import UNREWARDED
 
-BLOCKS = 12  # of consecutive candles, for `overfitting`
+BLOCKS = 12  # of consecutive candles, for `overfitting`, and for two results with no windows
+_ROUNDING = 1e-9  # of the balance
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One side of a comparison: a run of ours, or any backtest result of freqtrade's."""
+
+    label: str
+    start: int  # Unix time
+    end: int
+    # By Unix time, over the starting balance: on each candle if that is known, and at each exit
+    gains: Series | None
+    closed_gains: Series
+    track: TrackRecord | None = None  # a run of ours
+
+    @classmethod
+    def of(cls, track: TrackRecord) -> "Contender":
+        """Return a run as it was traded."""
+        account = track.account
+        if not account:
+            raise UserError(f"{track.label} has traded too few candles to be compared.")
+        closed = account.closed.set_index("closed")["profit"]
+        return cls(
+            label=track.label,
+            start=int(track.start.timestamp()),
+            end=int(track.until.timestamp()),
+            gains=account.gains / account.balance,
+            closed_gains=closed / account.balance,
+            track=track,
+        )
+
+    def ungated(self) -> "Contender":
+        """Return a run's paper trades, as if it had always been allowed to trade."""
+        assert self.track
+        return self.of(replace(self.track, trade_when="always", booked=None))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two runs' profits on the pairs and dates that both traded."""
+    """Two results' returns on the dates that both traded."""
 
-    totals: tuple[float, float]  # profit in stakes, mean over pairs
+    totals: tuple[float, float]  # the profit, over the starting balance
     margin: float  # half the width of the difference's 95% interval
     seeds: float | None  # the standard deviation that other seeds alone would give the difference
-    windows: int
-    better: int  # of those, for the second run
+    windows: int  # the periods into which those dates are cut
+    better: int  # of those, for the second result
     worse: int
 
     @property
     def difference(self) -> float:
-        """The second run's profit less the first's."""
+        """The second result's return less the first's."""
         return self.totals[1] - self.totals[0]
 
 
-@dataclass(frozen=True)
-class _Match:
-    """The part of a window of the first run that the second run traded too."""
+def compare(first: Contender, second: Contender) -> Comparison:
+    """Compare two wallets by a paired t-test over periods: a run's windows, or else equal blocks.
 
-    period: int  # its number among the first run's periods
-    pair: str
-    first_candle: int  # Unix time
-    last_candle: int
-    profits: NDArray  # (2,), each run's, in stakes
-
-    def holds_start_of(self, window: OutOfSample) -> bool:
-        """Return whether a window of either run begins on these candles."""
-        inside = self.first_candle <= window.times[0] <= self.last_candle
-        return inside and window.record.pair == self.pair
-
-
-def compare(first: TrackRecord, second: TrackRecord) -> Comparison:
-    """Compare two runs by a paired t-test over the first run's periods.
-
-    Pairs move together, so all windows of one period count as one draw.
+    Where either lacks its open trades' worth, both count each trade at its exit.
     """
-    first_periods = periods(first.windows)
-    matches = _matches(first_periods, _profits_by_pair(first), _profits_by_pair(second))
-    if not matches:
+    start = max(first.start, second.start)
+    end = min(first.end, second.end)
+    if start >= end:
         raise UserError(
-            f"{first.name} and {second.name} traded no pair on the same dates. Backtest both with "
-            "one timerange."
+            f"{first.label} and {second.label} share no dates. Backtest both with one timerange."
         )
-    pairs = len({match.pair for match in matches})
-    by_period: dict[int, NDArray] = defaultdict(lambda: np.zeros(2))
-    for match in matches:
-        by_period[match.period] += match.profits
-    profits = np.array(list(by_period.values())) / pairs  # (periods, runs)
+    tracks = [side.track for side in (first, second) if side.track]
+    bounds = _inner_bounds(tracks, start, end)
+    is_marked = first.gains is not None and second.gains is not None
 
+    def by_period(side: Contender) -> NDArray:
+        gains = side.gains if is_marked and side.gains is not None else side.closed_gains
+        # What a backtest closes at its very end may be dated a candle later.
+        gains = gains[(gains.index >= start) & ((gains.index <= end) | (side.end == end))]
+        return np.bincount(np.searchsorted(bounds, gains.index), gains, len(bounds) + 1)
+
+    returns = [by_period(first), by_period(second)]
+    gaps = returns[1] - returns[0]
     margin = math.inf
-    if len(profits) > 1:
-        error = np.diff(profits).std(ddof=1) * math.sqrt(len(profits) * overlap(first_periods))
-        margin = float(stats.t.isf(0.025, len(profits) - 1) * error)
-
-    variances = [*_seed_variances(first, matches), *_seed_variances(second, matches)]
-    gaps = [match.profits[1] - match.profits[0] for match in matches]
+    if len(gaps) > 1:
+        error = gaps.std(ddof=1) * math.sqrt(len(gaps))
+        margin = float(stats.t.isf(0.025, len(gaps) - 1) * error)
+    variances = [variance for track in tracks for variance in _seed_variances(track, start, end)]
     return Comparison(
-        totals=(float(profits[:, 0].sum()), float(profits[:, 1].sum())),
+        totals=(float(returns[0].sum()), float(returns[1].sum())),
         margin=margin,
-        seeds=math.sqrt(sum(variances)) / pairs if variances else None,
-        windows=len(matches),
-        better=int(sum(gap > 0 for gap in gaps)),
-        worse=int(sum(gap < 0 for gap in gaps)),
+        seeds=math.sqrt(sum(variances)) if variances else None,
+        windows=len(gaps),
+        better=int((gaps > _ROUNDING).sum()),
+        worse=int((gaps < -_ROUNDING).sum()),
     )
 
 
-def _profits_by_pair(track: TrackRecord) -> dict[str, Series]:
-    """Return each pair's profit in stakes, by the Unix time of each action's candle."""
-    pieces = defaultdict(list)
-    for stretch in track.stretches:
-        pieces[stretch.pair].append(Series(stretch.profits, stretch.times[:-UNREWARDED]))
-    return {pair: concat(profits).sort_index() for pair, profits in pieces.items()}
+def _inner_bounds(tracks: Sequence[TrackRecord], start: int, end: int) -> NDArray:
+    """Return the Unix times between `start` and `end` at which one period gives way to the next."""
+    if not tracks:
+        return np.linspace(start, end, BLOCKS + 1)[1:-1]
+    starts = [min(window.times[0] for window in period) for period in periods(tracks[0].windows)]
+    return np.array([time for time in starts if start < time < end])
 
 
-def _matches(
-    first_periods: Sequence[Sequence[OutOfSample]],
-    first: dict[str, Series],
-    second: dict[str, Series],
-) -> list[_Match]:
-    """Return both runs' profits for each of the first run's windows, as far as both cover it."""
-    matches = []
-    for number, period in enumerate(first_periods):
-        for window in period:
-            pair = window.record.pair
-            if pair not in first or pair not in second:
-                continue
-            times = window.decision_times
-            both = [run[pair].loc[times[0] : times[-1]] for run in (first, second)]
-            if any(profits.empty for profits in both):
-                continue
-            start = max(profits.index[0] for profits in both)
-            end = min(profits.index[-1] for profits in both)
-            totals = np.array([profits.loc[start:end].sum() for profits in both])
-            matches.append(_Match(number, pair, start, end, totals))
-    return matches
-
-
-def _seed_variances(track: TrackRecord, matches: Sequence[_Match]) -> list[float]:
-    """Return the variance between the members' results, for each compared training that traded."""
-
-    def counts(window: OutOfSample) -> bool:
-        has_members = len(window.log_returns) > 1
-        is_compared = any(match.holds_start_of(window) for match in matches)
-        return has_members and is_compared and bool(track.followed(window).any())
-
+def _seed_variances(track: TrackRecord, start: int, end: int) -> list[float]:
+    """Return the variance between the members' returns, for each compared training that traded."""
+    wallet = track.wallets[0]
+    share_of_a_pair = wallet.usual_stake / wallet.balance * min(wallet.slots / len(track.pairs), 1)
     variances = []
     for training in track.trainings:
-        results = [window.log_returns for window in training if counts(window)]
+        results = [
+            window.log_returns
+            for window in training
+            if len(window.log_returns) > 1
+            and start <= window.times[0] < end
+            and track.followed(window).any()
+        ]
         if results:
             # A shared agent's seed moves all of its pairs at once.
-            variances.append(np.sum(results, axis=0).var(ddof=1))
+            variances.append(share_of_a_pair**2 * np.sum(results, axis=0).var(ddof=1))
     return variances
 
 

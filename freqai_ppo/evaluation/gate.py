@@ -1,8 +1,9 @@
-"""What the paper trades add up to, day by day: the gate, and the proof of an edge.
+"""What a track record adds up to, day by day: the gate, and the proof of an edge.
 
-Every pair has one stake, and a day's result is the sum over pairs, since they move together. Each
-result is divided by the volatility that earlier days gave. The gate follows a fading t-score of
-those results, and the proof an e-value, which forgets nothing.
+A day's result is the sum over pairs, since they move together. It is freqtrade's where that traded,
+and else the paper trades', less the shortfall so far. Each result is divided by the volatility that
+earlier days gave. The gate follows a fading t-score of those results, and the proof an e-value,
+which forgets nothing.
 """
 
 import math
@@ -18,20 +19,22 @@ from scipy.special import log_ndtr
 
 from freqai_ppo.agent.record import SIGNIFICANCE
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
-from freqai_ppo.evaluation.stretch import Stretch, stretches_of
+from freqai_ppo.evaluation.shortfall import Days, Shortfall
+from freqai_ppo.evaluation.stretch import PaperBooks, Stretch
 from freqai_ppo.market.candles import DAY
-from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.table import FLAT
+from freqai_ppo.market.wallet import Wallet
 
 OPENS = 1.3  # the score above which the gate opens
 CLOSES = 0.3  # and below which it closes again
 HALF_LIFE = 180  # days, of a result's weight in the score
-OUTLOOK = 90  # days over which a closed gate's shortfall is reckoned
+OUTLOOK = 90  # days over which the profit that would open a closed gate is reckoned
 _IDLE_DAYS = 10  # added to the score's variance, so that a lucky week does not open the gate
 _MIXTURE = 365  # days: the proof is keenest at a yearly Sharpe ratio of about one
 _VOLATILITY_HALF_LIFE = 30  # days
 _WARM_UP = 3  # days that only estimate the volatility
 _MARKET_DAYS = 5  # the weight of the market's own volatility in that estimate
+_DOUBTING_DAYS = 5  # of no shortfall, added to those measured, so that one bad day is no verdict
 _LARGEST_LOG = 700  # whose exponential a float can hold
 
 
@@ -44,7 +47,7 @@ class Gate:
     log_evidence: NDArray = field(default_factory=lambda: np.zeros(1))  # (days,)
     # (days,), the day before's, in stakes
     profits: NDArray = field(default_factory=lambda: np.zeros(1))
-    shortfall: float = 0.0  # the profit in stakes, over OUTLOOK days, that would open it; or 0
+    to_open: float = 0.0  # the profit in stakes, over OUTLOOK days, that would open it; or 0
 
     @property
     def opened(self) -> NDArray:
@@ -82,33 +85,74 @@ def needed(trials: int) -> float:
     return trials / SIGNIFICANCE
 
 
-def gate_of(windows: Sequence[OutOfSample]) -> Gate:
-    """Paper-trade these windows with slippage, and judge each day."""
-    stretches = stretches_of(windows, _unseen_table, lambda window: window.record.costs)
-    if not stretches:
-        return Gate()
+def days_of(windows: Sequence[OutOfSample]) -> Days:
+    """Return the days that are over by the end of these windows."""
     first = min(int(window.times[0]) for window in windows) // DAY
-    days = max(int(window.times[-1]) + window.step for window in windows) // DAY - first
+    end = max(int(window.times[-1]) + window.step for window in windows) // DAY
+    return Days(first, end - first)
 
-    def by_day(times: NDArray, values: NDArray) -> NDArray:
-        return np.bincount(times // DAY - first, values, days)[:days]
 
+@dataclass(frozen=True)
+class PaperDays:
+    """What the paper trades did on each day, had they always been allowed. Each is (days,)."""
+
+    days: Days
+    profits: NDArray  # in stakes
+    timing: NDArray  # the part of the profits that is due to timing
+    variance: NDArray  # what the day's would have been with a trade in every slot
+    held: NDArray  # the stakes in trades, summed over the day's candles
+
+    def gate(self, shortfall: Shortfall) -> Gate:
+        """Judge each day, with freqtrade's results wherever it traded."""
+        missed, traded = shortfall.on(self.days)
+        profits, rate = self._corrected(missed, traded)
+        # A rule that gains proves no timing: it may only keep the longs of a rising market.
+        return judged(self.days.first, profits, self.timing - rate * self.held, self.variance)
+
+    def gate_so_far(self, missed: NDArray, traded: NDArray, now: int) -> Gate:
+        """Return the gate's scores alone, up to the day of this Unix time."""
+        profits, _ = self._corrected(missed, traded)
+        results, _ = _standardised(profits, self.variance)
+        today = max(now // DAY - self.days.first, 0)
+        return Gate(self.days.first, _scores(results)[: today + 1])
+
+    def _corrected(self, missed: NDArray, traded: NDArray) -> tuple[NDArray, NDArray]:
+        """Return each day's profit, and the shortfall so far for each stake held for a candle.
+
+        `missed` and `traded` are a shortfall's two figures. A surplus counts only on its own day.
+        """
+        usual_day = self.held.cumsum() / np.arange(1, len(self.held) + 1)
+        measured = _fading_sums(traded, HALF_LIFE)[:-1] + _DOUBTING_DAYS * usual_day
+        lacking = np.maximum(_fading_sums(missed, HALF_LIFE)[:-1], 0)
+        rate = np.divide(lacking, measured, np.zeros(len(measured)), where=measured > 0)
+        on_paper_only = np.maximum(self.held - traded, 0)
+        return self.profits - missed - rate * on_paper_only, rate
+
+
+def paper_days(books: PaperBooks, wallets: Sequence[Wallet], days: Days) -> PaperDays:
+    """Paper-trade every signal with slippage, in a wallet that no loss can empty."""
+    stretches = books.stretches(_unseen_table, lambda costs: costs, compounding=False)
     # An action's result belongs to the day of the open that settles it, so a bot knows it in time.
-    settled = np.concatenate([stretch.times[UNREWARDED:] for stretch in stretches])
+    settled = np.concatenate([stretch.settled for stretch in stretches])
     profits = np.concatenate([stretch.profits for stretch in stretches])
     timing = np.concatenate([_timing_gains(stretch) for stretch in stretches])
+    held = np.concatenate([np.abs(stretch.ledger.exposure) for stretch in stretches])
     moves = np.concatenate([np.abs(stretch.market) for stretch in stretches])
-    candles, candle_of_move = np.unique(settled, return_inverse=True)
-    variance = by_day(candles, np.bincount(candle_of_move, moves) ** 2)
-    return judged(first, by_day(settled, profits), by_day(settled, timing), variance)
+    candles, candle_of_move, pairs = np.unique(settled, return_inverse=True, return_counts=True)
+    wallet_numbers = np.searchsorted([wallet.since for wallet in wallets[1:]], candles, "right")
+    slots = np.array([wallet.slots for wallet in wallets])[wallet_numbers]
+    slots_move = np.bincount(candle_of_move, moves) * np.minimum(slots / pairs, 1)
+    return PaperDays(
+        days,
+        profits=days.sums(settled, profits),
+        timing=days.sums(settled, timing),
+        variance=days.sums(candles, slots_move**2),
+        held=days.sums(settled, held),
+    )
 
 
 def judged(first: int, profits: NDArray, timing: NDArray, variance: NDArray) -> Gate:
-    """Return the gate for these (days,) results, which begin on day `first`.
-
-    `timing` is the part of the profits that is due to timing. `variance` is what the day's would
-    have been with a trade open in every pair.
-    """
+    """Return the gate for these (days,) results, which begin on day `first`."""
     results, volatility = _standardised(profits, variance)
     timing_results, _ = _standardised(timing, variance)
     # A rising market pays any long, so the worse of the two tests counts.
@@ -118,7 +162,7 @@ def judged(first: int, profits: NDArray, timing: NDArray, variance: NDArray) -> 
         scores=_scores(results),
         log_evidence=log_evidence,
         profits=np.append(0, profits),
-        shortfall=_shortfall(profits, variance, volatility),
+        to_open=_profit_to_open(profits, variance, volatility),
     )
 
 
@@ -128,7 +172,7 @@ def _scores(results: NDArray) -> NDArray:
     return _fading_sums(results, HALF_LIFE) / np.sqrt(variance)
 
 
-def _shortfall(profits: NDArray, variance: NDArray, volatility: float) -> float:
+def _profit_to_open(profits: NDArray, variance: NDArray, volatility: float) -> float:
     """Return the profit over OUTLOOK days of usual volatility that would open the gate.
 
     It is zero if none is needed, or if no steady profit would do.
@@ -151,7 +195,7 @@ def _standardised(results: NDArray, variance: NDArray) -> tuple[NDArray, float]:
     """Return each day's result over its expected volatility, and the next day's volatility.
 
     That comes from earlier days with a result. The estimate leans on half the volatility of a
-    trade in every pair, so that it holds after a long time spent flat.
+    trade in every slot, so that it holds after a long time spent flat.
     """
 
     def recent(values: NDArray) -> NDArray:
@@ -191,9 +235,9 @@ def _timing_gains(stretch: Stretch) -> NDArray:
 
 
 def _unseen_table(window: OutOfSample) -> NDArray:
-    """Return the action table, flat on the candles that its agent learnt from.
+    """Return the table of a window's signals, flat on the candles that its agent learnt from.
 
     A frozen agent can be run on those, and they are no evidence.
     """
     is_unseen = window.decision_times >= window.record.window.end.timestamp()
-    return np.where(is_unseen[:, None], window.table, FLAT)
+    return np.where(is_unseen[:, None], window.signalled, FLAT)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from freqai_ppo.data.pair import PairData
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Prices
+from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle, sides_of, with_sides
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,28 @@ class OutOfSample:
     trade_when: str | None = None
     followed: NDArray | None = None
     reasons: Reasons | None = None  # for its entries and exits
+    # (candles decided on, 4), the strategy's final signals while trading is allowed, as
+    # `of_signals` gives them. None where they are the table's.
+    signals: NDArray | None = None
 
     @property
     def step(self) -> int:
         """A candle's length in seconds."""
         return seconds_of(self.record.timeframe)
+
+    @cached_property
+    def signalled(self) -> Table:
+        """The action table that the strategy's signals carry out while trading is allowed."""
+        if self.signals is None:
+            return settle(self.table, self.levels)
+        return with_sides(self.table, self.signals)
+
+    @property
+    def final_signals(self) -> NDArray:
+        """A copy of `signals`, or else the table's own in that form."""
+        if self.signals is not None:
+            return self.signals.copy()
+        return sides_of(self.signalled[:, [FLAT, LONG, SHORT, FLAT]])
 
     @property
     def decision_times(self) -> NDArray:
@@ -65,8 +84,29 @@ class OutOfSample:
         """Return a backtest's window as far as it had come by this date."""
         decided = int(np.searchsorted(self.decision_times, until.timestamp()))
         rows = slice(decided + 1)
-        table = self.table[:decided]
-        return _scored(replace(self, times=self.times[rows], prices=self.prices[rows], table=table))
+        part = replace(
+            self,
+            times=self.times[rows],
+            prices=self.prices[rows],
+            table=self.table[:decided],
+            signals=None if self.signals is None else self.signals[:decided],
+        )
+        return _scored(part)
+
+    def with_signals(self, signals: NDArray) -> "OutOfSample":
+        """Return the window with the strategy's final signals, unless they are the agent's."""
+        plain = replace(self, signals=None)
+        return (
+            plain
+            if np.array_equal(signals, plain.final_signals)
+            else replace(self, signals=signals)
+        )
+
+    def with_signals_at(self, times: NDArray, signals: NDArray) -> "OutOfSample":
+        """Return it with the signals of these rising Unix times. Any other candle is flat."""
+        rows = np.searchsorted(times, self.decision_times).clip(max=len(times) - 1)
+        is_known = times[rows] == self.decision_times
+        return self.with_signals(np.where(is_known[:, None], signals[rows], FLAT).astype(np.int8))
 
     def with_table(self, table: NDArray) -> "OutOfSample":
         """Return the window with another action table, and that table's log return."""
@@ -84,7 +124,9 @@ class OutOfSample:
         times, prices = candles_of([self, later])
         table = np.concatenate([self.table, later.table])
         followed = np.concatenate([self.followed, later.followed])
-        return _scored(replace(self, times=times, prices=prices, table=table, followed=followed))
+        whole = replace(self, times=times, prices=prices, table=table, followed=followed)
+        signals = np.concatenate([self.final_signals, later.final_signals])
+        return _scored(whole.with_signals(signals))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +10,25 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
+from freqai_ppo.evaluation.account import Account, account_of
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
-from freqai_ppo.evaluation.stretch import Stretch, stretches_of
+from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Account, account_of
 from freqai_ppo.market.candles import DAY, YEAR
+from freqai_ppo.market.prices import Costs
 from freqai_ppo.market.table import positions_of
 
 TREND_DAYS = 30
 
 
 def ungated(track: TrackRecord) -> list[Stretch]:
-    """Book the agents' decisions as if they had always been allowed to trade."""
-    return stretches_of(track.windows, lambda window: track.tradable(window, window.table))
+    """Book the strategy's signals as if the agents had always been allowed to trade."""
+    return track.books.stretches(lambda window: track.tradable(window, window.signalled))
+
+
+def _without_exits(costs: Costs) -> Costs:
+    """Return the costs that freqtrade books, with no ROI table and no trailing stop."""
+    return replace(costs.booked, exits=None)
 
 
 def trend_rule(track: TrackRecord) -> list[Stretch]:
@@ -44,7 +50,7 @@ def trend_rule(track: TrackRecord) -> list[Stretch]:
         table = positions[:, None].repeat(window.table.shape[1], axis=1)
         return track.tradable(window, table)
 
-    return stretches_of(track.windows, table_of)
+    return track.books.stretches(table_of, _without_exits)
 
 
 def holding(track: TrackRecord) -> Account:
@@ -61,7 +67,7 @@ def holding(track: TrackRecord) -> Account:
             gains[pair] = stake * held.diff().fillna(0) / held.iat[0]
     trades = DataFrame({"pair": list(gains), "profit": [part.sum() for part in gains.values()]})
     total = pd.concat(gains).groupby(level=1).sum() if gains else Series([0.0])
-    return Account(wallet.balance, total, trades)
+    return Account(wallet.balance, total, trades.assign(is_open=True), orders=Series())
 
 
 def _opens_by_pair(track: TrackRecord) -> dict[str, Series]:
@@ -72,6 +78,7 @@ def _opens_by_pair(track: TrackRecord) -> dict[str, Series]:
     return {pair: pd.concat(opens).groupby(level=0).last() for pair, opens in pieces.items()}
 
 
+_ROUNDING = 1e-4  # of the balance: a difference that the rounding of amounts explains
 _BLOCKS = 120  # of consecutive candles, which the bootstrap draws
 _DRAWS = 2000
 
@@ -80,13 +87,19 @@ _DRAWS = 2000
 class Performance:
     """The account as traded, beside those of plainer ways to trade the same candles."""
 
-    account: Account
-    # As freqtrade counts them: its Sharpe ratio of the daily balance, and closed trades' drawdown
-    sharpe: float
-    drawdown: float
+    account: Account  # freqtrade's trades, or else `allowed`
+    # On paper
+    allowed: Account  # where `trade_when` let it trade
     ungated: Account
+    without_exits: Account | None  # as `allowed`, if the strategy's own exits closed any trade
     holding: Account
     trend: Account
+
+    def is_like(self, other: Account) -> bool:
+        """Say whether an account has the trades that were made, but for rounding."""
+        account = self.account
+        is_near = abs(other.profit - account.profit) <= _ROUNDING * account.balance
+        return is_near and len(other.trades) == len(account.trades)
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,7 @@ class Headline:
     no_gate: float
     proven: bool
     doubt: str = ""  # the name of what makes it no evidence
+    on_paper: bool = True  # whether `trades` and `as_traded` are not freqtrade's
 
 
 class Interval(NamedTuple):
@@ -121,18 +135,27 @@ class Intervals:
 
 def performance(track: TrackRecord) -> Performance | None:
     """Book a track record and its alternatives. Return None while too few candles were traded."""
-    if not track.stretches:
+    account = track.account
+    if not account:
         return None
-    account = account_of(track.stretches, track.wallets)
-    is_spot = track.windows[-1].record.trading_mode == "spot"
+    without_exits = None
+    if account.trades["rule"].any():
+        stretches = track.books.stretches(track.followed, _without_exits)
+        without_exits = account_of(stretches, track.wallets)
     return Performance(
         account=account,
-        sharpe=account.sharpe if is_spot else account.closed_sharpe,
-        drawdown=account.closed_drawdown,
+        allowed=account_of(track.stretches, track.wallets),
         ungated=account_of(ungated(track), track.wallets),
+        without_exits=without_exits,
         holding=holding(track),
         trend=account_of(trend_rule(track), track.wallets),
     )
+
+
+def freqtrades_sharpe(track: TrackRecord, account: Account) -> float:
+    """Return what freqtrade calls "Sharpe (daily wallet balance)". On spot, it is the account's."""
+    is_spot = track.windows[-1].record.trading_mode == "spot"
+    return account.sharpe if is_spot else account.closed_sharpe
 
 
 def headline(track: TrackRecord) -> Headline:
@@ -140,10 +163,9 @@ def headline(track: TrackRecord) -> Headline:
     trades = 0
     as_traded = 0.0
     no_gate = 0.0
-    if track.stretches:
-        account = account_of(track.stretches, track.wallets)
-        trades = len(account.trades)
-        as_traded = account.total_return
+    if track.account:
+        trades = len(track.account.trades)
+        as_traded = track.account.total_return
         no_gate = account_of(ungated(track), track.wallets).total_return
     return Headline(
         start=int(track.start.timestamp()),
@@ -154,6 +176,7 @@ def headline(track: TrackRecord) -> Headline:
         no_gate=no_gate,
         proven=track.proven,
         doubt=track.doubts[0].name if track.doubts else "",
+        on_paper=track.booked is None,
     )
 
 
@@ -179,22 +202,12 @@ def intervals_of(account: Account, candle_seconds: int) -> Intervals:
     )
 
 
-def break_even_fee(track: TrackRecord, account: Account) -> float | None:
+def break_even_fee(account: Account) -> float | None:
     """Return the fee for each order that would leave no profit, or None if no fee is that low."""
     before_fees = account.trades["gross"].sum() + account.trades["funding"].sum()
     if before_fees <= 0:
         return None
-    ordered = sum(_value_of_orders(stretch, account) for stretch in track.stretches)
-    return float(before_fees / ordered)
-
-
-def _value_of_orders(stretch: Stretch, account: Account) -> float:
-    """Return the value of all of a stretch's orders, at the stakes that the account gave them."""
-    trades = account.trades[account.trades["pair"] == stretch.pair].set_index("opened")
-    opened = stretch.times[stretch.ledger.entries + 1]
-    stakes = trades["stake"].reindex(opened, fill_value=0.0).to_numpy()
-    held = stretch.ledger.exposure * stretch.by_row(stakes)
-    return stretch.costs.leverage * np.abs(np.diff(held, prepend=0, append=0)).sum()
+    return float(before_fees / account.trades["ordered"].sum())
 
 
 def _interval(draws: NDArray) -> Interval:

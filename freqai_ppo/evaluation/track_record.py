@@ -1,5 +1,6 @@
 """What agents did after their training, what of it was allowed, and what makes it no evidence."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.predictions import may_trade
-from freqai_ppo.agent.record import VERDICTS
+from freqai_ppo.agent.record import LIVE, VERDICTS
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.evaluation.gate import Gate, gate_of, needed
+from freqai_ppo.evaluation.account import Account, account_of, booked_account
+from freqai_ppo.evaluation.booked import BookedTotal, BookedTrade, Valuer
+from freqai_ppo.evaluation.gate import Gate, PaperDays, days_of, needed, paper_days
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
-from freqai_ppo.evaluation.stretch import Stretch, stretches_of
-from freqai_ppo.evaluation.wallet import Booked, Wallet
-from freqai_ppo.market.table import FLAT, without_entries
+from freqai_ppo.evaluation.shortfall import Shortfall, ShortfallMeter
+from freqai_ppo.evaluation.stretch import PaperBooks, Stretch
+from freqai_ppo.market.table import FLAT
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening.screen import Screen
 from freqai_ppo.text import count, listed, moment
 
@@ -33,6 +37,7 @@ class Origin:
     note: str = ""  # freqtrade's --notes
     made: int = 0  # Unix time
     settings: Mapping[str, Any] = field(default_factory=dict)  # as written, by dotted key
+    rules: str | None = None  # a digest of the strategy's signals and callbacks, if it was kept
 
 
 def flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -67,9 +72,14 @@ class TrackRecord:
     checks: Sequence[str] = ()  # what was said of the features
     trials: int = 1  # backtests and tuning trials that these dates have seen, this one included
     known_wallets: Sequence[Wallet] = ()  # oldest first
-    # In a backtest: by pair, the first candle whose signal freqtrade reads; and its own result
+    # freqtrade's trades. Without them, as in a notebook or an old run, every figure is on paper.
+    booked: Sequence[BookedTrade] | None = None
+    shortfall: Shortfall = field(default_factory=Shortfall)  # of all the trading that it continues
+    booked_total: BookedTotal | None = None
+    # In a backtest: by pair, the first candle whose signal freqtrade reads; and the price steps
+    # that make 1 in its first month, which freqtrade takes from earlier candles too
     firsts: Mapping[str, int] = field(default_factory=dict)
-    booked: Booked | None = None
+    first_ticks: Mapping[str, float] = field(default_factory=dict)
     # In a bot: the backtest's paper trades that it continues; and files that cannot be read
     earlier: Sequence[OutOfSample] = ()
     lost: Sequence[str] = ()
@@ -101,10 +111,12 @@ class TrackRecord:
         """Its pairs, in the order of their first windows."""
         return list(dict.fromkeys(window.record.pair for window in self.windows))
 
-    @property
+    @cached_property
     def wallets(self) -> Sequence[Wallet]:
-        """Its wallets, oldest first. Where none is known, one with a stake for each pair."""
-        return self.known_wallets or [Wallet.of_stakes(self.pairs)]
+        """The wallets that its windows were traded in, oldest first."""
+        if not (self.other_mode and self.known_wallets):
+            return self._all_wallets
+        return _wallets_during(self.windows, self.other_mode, self.known_wallets)
 
     @property
     def trainings(self) -> list[list[OutOfSample]]:
@@ -121,8 +133,23 @@ class TrackRecord:
 
     @cached_property
     def gate(self) -> Gate:
-        """The gate and the evidence on each day, from all of its paper trades."""
-        return gate_of(self._on_paper)
+        """The gate and the evidence on each day, from all of its trades, booked or on paper."""
+        return self.paper_days.gate(self.shortfall) if self.paper_days else Gate()
+
+    @cached_property
+    def paper_days(self) -> PaperDays | None:
+        """Each day's result with no gate, or None while too few candles were decided on."""
+        books = self.books
+        if self.earlier or self.other_mode:
+            books = PaperBooks(self._on_paper, self._all_wallets, {})
+        if not books.listings:
+            return None
+        return paper_days(books, self._all_wallets, days_of(self._on_paper))
+
+    @cached_property
+    def books(self) -> PaperBooks:
+        """Its own windows in its wallets, ready to be paper-traded."""
+        return PaperBooks(self.windows, self.wallets, self.first_ticks)
 
     @cached_property
     def doubts(self) -> list[Doubt]:
@@ -138,42 +165,94 @@ class TrackRecord:
     @property
     def proven(self) -> bool:
         """Whether the evidence is enough for the number of runs tried, and nothing spoils it."""
-        return self.gate.evidence >= needed(self.trials) and not (self.lost or self.doubts)
+        has_evidence = self.gate.evidence >= needed(self.trials)
+        return has_evidence and not (self.lost or self.doubts or self.is_losing_backtest)
+
+    @property
+    def is_losing_backtest(self) -> bool:
+        """Whether it is a backtest that ended with a loss. A bot's record goes on."""
+        return not self.mode and self.account is not None and self.account.profit < 0
+
+    @cached_property
+    def account(self) -> Account | None:
+        """Its trades: freqtrade's, or else the paper trades that were allowed. None is too few."""
+        if not self.stretches:
+            return None
+        if self.booked is None:
+            return account_of(self.stretches, self.wallets)
+        times = np.concatenate([stretch.times[1:] for stretch in self.stretches])
+        return booked_account(self.booked, self._valuer, times, self.wallets[0])
 
     @cached_property
     def stretches(self) -> list[Stretch]:
-        """Its trades as freqtrade makes them: only those allowed, and with no slippage."""
-        return stretches_of(self.windows, self.followed)
+        """The paper trades that were allowed, with no slippage: freqtrade's, if it has no rules."""
+        return self.books.stretches(self.followed)
 
-    def followed(self, window: OutOfSample) -> NDArray:
-        """Return the action table that a window's signals carried out."""
+    def followed(self, window: OutOfSample, gate: Gate | None = None) -> NDArray:
+        """Return the table that a window's signals carried out, under this gate or its own."""
         if window.followed is not None:
             return window.followed
         rule = window.trade_when or self.trade_when
         verdict = VERDICTS.index(window.record.validation.verdict)
         # Judging the gate books every window once more, so it is asked only where it counts.
-        gate_open = rule == RECORD and self.gate.allows(window.decision_times + window.step)
+        fills = window.decision_times + window.step
+        gate_open = rule == RECORD and (gate or self.gate).allows(fills)
         allowed = may_trade(rule, verdict, gate_open)
-        return self.tradable(window, np.where(allowed[..., None], window.table, FLAT))
+        return self.tradable(window, np.where(allowed[..., None], window.signalled, FLAT))
+
+    def new_meter(self) -> ShortfallMeter:
+        """Return a meter for the shortfall on its own windows' days."""
+        return ShortfallMeter(days_of(self.windows), self._valuer)
+
+    def measured_shortfall(self) -> Shortfall:
+        """Return how far its booked trades fell short, where their permission is already known."""
+        if self.booked is None or not self.books.listings:
+            return Shortfall()
+        meter = self.new_meter()
+        # Only real fills take the place of the slippage that is set. Others pay it on top.
+        if self.mode == LIVE:
+            meter.follow(self.books.stretches(self.followed, lambda costs: costs))
+        else:
+            meter.follow(self.stretches)
+        meter.add_closed(trade for trade in self.booked if not trade.is_open)
+        return meter.shortfall(trade for trade in self.booked if trade.is_open)
 
     def tradable(self, window: OutOfSample, table: NDArray) -> NDArray:
-        """Return as much of a window's action table as the backtester can carry out.
-
-        It drops a pair's first candles, and opens no trade on the very last.
-        """
+        """Return a window's action table, flat on the first candles, which the backtester drops."""
         is_read = window.decision_times >= self.firsts.get(window.record.pair, 0)
-        table = np.where(is_read[:, None], table, FLAT)
-        is_last = window.fills >= self._last_candle
-        table[is_last] = without_entries(table[is_last], window.levels)
-        return table
+        return np.where(is_read[:, None], table, FLAT)
 
     @property
     def _on_paper(self) -> list[OutOfSample]:
         return [*self.earlier, *self.other_mode, *self.windows]
 
     @cached_property
-    def _last_candle(self) -> int:
-        return max(int(window.times[-1]) for window in self.windows)
+    def _all_wallets(self) -> Sequence[Wallet]:
+        """Every wallet that is known, or else one with a stake for each pair."""
+        pairs = list(dict.fromkeys(window.record.pair for window in self._on_paper))
+        return self.known_wallets or [Wallet.of_stakes(pairs)]
+
+    @cached_property
+    def _valuer(self) -> Valuer:
+        return Valuer(self.books.listings, self.windows[-1].step)
+
+
+def _wallets_during(
+    windows: Sequence[OutOfSample], others: Sequence[OutOfSample], wallets: Sequence[Wallet]
+) -> list[Wallet]:
+    """Return the wallets from the first order of these windows, until the other mode took over."""
+    first = min(map(_first_order, windows))
+    last = max(map(_first_order, windows))
+    end = min((time for time in map(_first_order, others) if time > last), default=math.inf)
+    follows_other = any(_first_order(window) < first for window in others)
+    before = [wallet for wallet in wallets if wallet.since <= first]
+    during = [wallet for wallet in wallets if first < wallet.since < end]
+    return [*(before[-1:] if follows_other else before), *during] or [wallets[0]]
+
+
+def _first_order(window: OutOfSample) -> int:
+    """Return the Unix time at which a window's first decision would fill."""
+    return int(window.fills[0])
 
 
 def _leak_alarm(windows: Sequence[OutOfSample]) -> Doubt | None:

@@ -1,4 +1,4 @@
-"""How freqtrade will trade a pair: the costs that the agent is told, and the rules it is not."""
+"""How freqtrade will trade a pair: its costs, its exits and its funding."""
 
 from functools import cache
 
@@ -11,13 +11,13 @@ from freqtrade.exchange import Exchange
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Series
 
-from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.freqai.checks.source import is_users
 from freqai_ppo.freqai.internals import exchange_of
-from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
+from freqai_ppo.freqai.leverage import leverage_of
+from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.exits import Exits, TrailingStop, exits_of
 from freqai_ppo.market.prices import Costs
 
 # These modes must not train, and have neither a pair list nor leverage tiers.
@@ -27,7 +27,6 @@ TRADED = (CandleType.SPOT, CandleType.FUTURES)  # as opposed to mark prices, fun
 _NEVER = 1e9  # a price move that never comes
 _ANY_LEVERAGE = 1e9
 _TYPICAL_STAKE = 1000.0  # picks the leverage tier where the stake is "unlimited"
-_UNREACHABLE_ROI = 10  # a profit of 1,000%, by which strategies turn `minimal_roi` off
 
 
 def trading_mode(config: Config) -> str:
@@ -53,9 +52,33 @@ def spec_of(pair: str, strategy: IStrategy, settings: Settings) -> MarketSpec:
         leverage,
         float(strategy.stoploss),
         liquidation,
+        strategy_exits(strategy),
     )
     actions = 3 if strategy.can_short and mode != "spot" else 2
     return MarketSpec(pair, config["timeframe"], mode, costs, actions, settings.training.levels)
+
+
+def strategy_exits(strategy: IStrategy) -> Exits | None:
+    """Return the strategy's ROI table and trailing stop, or None if it has neither."""
+    trailing = None
+    if strategy.trailing_stop:
+        timeouts = strategy.config.get("unfilledtimeout") or {}
+        timeout = timeouts.get("exit")
+        if timeout is not None and timeouts.get("unit") == "seconds":
+            timeout /= 60
+        positive = strategy.trailing_stop_positive
+        trailing = TrailingStop(
+            positive=None if positive is None else float(positive),
+            offset=float(strategy.trailing_stop_positive_offset or 0),
+            only_offset_is_reached=bool(strategy.trailing_only_offset_is_reached),
+            order_timeout=None if timeout is None else float(timeout),
+        )
+    return exits_of(
+        seconds_of(strategy.timeframe),
+        strategy.minimal_roi,
+        trailing,
+        ignore_roi_if_entry_signal=bool(strategy.ignore_roi_if_entry_signal),
+    )
 
 
 def _fee(pair: str, strategy: IStrategy) -> float:
@@ -180,43 +203,6 @@ def stored_payments(pair: str, strategy: IStrategy) -> Series | None:
         for timeframe, kind in funding_series(strategy)
     ]
     return payments(strategy, series)
-
-
-def rules_of(strategy: IStrategy) -> list[str]:
-    """Name the strategy's rules that close, block or resize trades, unknown to the agent."""
-    is_sized = lookup(strategy.config, "freqai.rl_config.sizing") is not None
-    adjusts = strategy.position_adjustment_enable
-    in_use = {
-        "minimal_roi": any(ratio < _UNREACHABLE_ROI for ratio in strategy.minimal_roi.values()),
-        "custom_roi": strategy.use_custom_roi,
-        "trailing_stop": strategy.trailing_stop,
-        "custom_stoploss": strategy.use_custom_stoploss,
-        "custom_exit": is_users(strategy.custom_exit),
-        "confirm_trade_entry": is_users(strategy.confirm_trade_entry),
-        "confirm_trade_exit": is_users(strategy.confirm_trade_exit),
-        "exit_profit_only": strategy.exit_profit_only,
-        "use_exit_signal: false": not strategy.use_exit_signal,
-        "protections": strategy.protections,
-        "limit orders": "limit" in (strategy.order_types["entry"], strategy.order_types["exit"]),
-        "position_stacking": strategy.config.get("position_stacking"),
-        "position_adjustment_enable: false, which ends resizing": is_sized and not adjusts,
-        "adjust_trade_position": adjusts and is_users(strategy.adjust_trade_position),
-        "a leverage that changes from trade to trade": leverage_varies(
-            strategy, whitelist_of(strategy)
-        ),
-    }
-    return [name for name, used in in_use.items() if used]
-
-
-def unknown_rules(strategy: IStrategy) -> str | None:
-    """Return one warning for all the rules that the agent does not learn, if there are any."""
-    names = rules_of(strategy)
-    if not names:
-        return None
-    return (
-        f"The agent is trained and judged without {', '.join(names)}. Trades will differ from "
-        "what its verdict and the summary describe; freqtrade's own tables include them."
-    )
 
 
 def warm_up_candles(strategy: IStrategy) -> int:

@@ -31,6 +31,7 @@ from freqai_ppo.freqai.config import (
     stopping_freqtrade,
 )
 from freqai_ppo.freqai.setup import ModelCode, Setup
+from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.rewards import Reward
 from freqai_ppo.storage.folders import locked_for_bot
@@ -118,6 +119,7 @@ class PPOModel(BaseReinforcementLearningModel):
         """Run a backtest's walk-forward on all pairs, and then `analyse`, which is freqtrade's."""
         if self.config.get("freqai_backtest_live_models") or not candles:
             return analyse(candles)
+        assert isinstance(strategy, AgentStrategy)
         return self.backtest.run(candles, strategy, analyse)
 
     def start(self, dataframe: DataFrame, metadata: dict, strategy: IStrategy) -> DataFrame:

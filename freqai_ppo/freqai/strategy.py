@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from freqtrade.constants import Config
-from freqtrade.enums import TRADE_MODES
+from freqtrade.enums import TRADE_MODES, ExitCheckTuple, ExitType
 from freqtrade.exceptions import OperationalException
 from freqtrade.persistence import Trade
 from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
@@ -18,10 +18,15 @@ from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import (
     ACTIONS,
+    AGENT_FLAT,
+    BY_GATE,
+    BY_VERDICT,
     CONFIDENCE,
     DO_PREDICT,
     GATE,
+    NO_PREDICTION,
     PREDICTED,
+    REVERSAL,
     VERDICT,
     labels,
     may_trade,
@@ -43,14 +48,14 @@ from freqai_ppo.freqai.config import (
     stopping_freqtrade,
 )
 from freqai_ppo.freqai.deletion import before_deletion
+from freqai_ppo.freqai.features.strategy_copy import detach_containers, with_provider
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
+from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, of_signals, settle
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.prediction_log import bring_up_to_date
 from freqai_ppo.text import moment
 
-NO_PREDICTION = "no_prediction"
 LATEST_ENTRY = 300  # seconds into a candle
 
 
@@ -84,6 +89,9 @@ class AgentStrategy(IStrategy):
             },
         },
     }
+
+    # Set on each day of a backtest whose gate decides. While it is None, the signals hold the gate.
+    gate_is_open: bool | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Save what an analysis is about to delete, as a strategy's file is imported."""
@@ -166,7 +174,7 @@ class AgentStrategy(IStrategy):
 
         freqtrade calls this once in each loop, after its pair list is made and before any exit.
         """
-        self._loop_state.begin_loop()
+        self._loop_state.begin_loop(pairs)
         outcome = self.freqai.bot.decide(pairs, self)
         self._loop_state.put_off = outcome.put_off
         super().analyze(outcome.ready)
@@ -177,7 +185,10 @@ class AgentStrategy(IStrategy):
         """Analyse one pair, for a bot or a plot. A fault stops a plot, and costs a bot the pair."""
         pair = metadata["pair"]
         with self.freqai.bot.analysing(pair) if self._is_bot() else stopping_freqtrade():
-            return super().analyze_ticker(dataframe, metadata)
+            frame = self.advise_indicators(dataframe, metadata)
+            if self._is_bot():
+                self.freqai.bot.note_signals(frame, pair, self)
+            return self.ft_advise_signals(frame, metadata)
 
     def advise_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Run `populate_indicators`, and check that it returns the candles with predictions."""
@@ -187,15 +198,62 @@ class AgentStrategy(IStrategy):
         check_started(self, metadata["pair"], frame)
         return frame
 
+    def advise_exit(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        """Run `populate_exit_trend`, and let a closed gate overrule a subclass's own signals."""
+        frame = super().advise_exit(dataframe, metadata)
+        if self._trade_when != RECORD:
+            return frame
+        is_closed = ~self._may_trade(frame)
+        keeps_tag = ~is_closed | (frame["exit_tag"] == NO_PREDICTION)
+        frame["exit_tag"] = frame["exit_tag"].where(keeps_tag, BY_GATE)
+        for side in ("long", "short"):
+            frame[f"enter_{side}"] = np.where(is_closed, 0, frame.get(f"enter_{side}", 0))
+            frame[f"exit_{side}"] = np.where(is_closed, 1, frame.get(f"exit_{side}", 0))
+        return frame
+
+    def paper_signals(self, frame: DataFrame, pair: str) -> Table:
+        """Return `of_signals` for an analysed frame, as if the agent could always trade.
+
+        The signal methods run on a copy of the strategy, and on a copy of the frame.
+        """
+        strategy_copy = with_provider(self)
+        detach_containers(strategy_copy)
+        strategy_copy._trade_when = "always"
+        allowed = frame.assign(**{GATE: 1.0}) if self._trade_when == RECORD else frame.copy()
+        signals = strategy_copy.ft_advise_signals(allowed, {"pair": pair})
+        names = ["enter_long", "exit_long", "enter_short", "exit_short"]
+        is_set = signals.reindex(columns=names).eq(1).to_numpy(bool, na_value=False).copy()
+        is_set[:, 2:] &= bool(self.can_short)
+        table = of_signals(*is_set.T)
+        if not self.use_exit_signal:
+            table[:, [LONG, SHORT]] = LONG, SHORT
+        return table
+
+    def should_exit(
+        self, trade: Trade, *args: Any, enter: bool, exit_: bool, **kwargs: Any
+    ) -> list[ExitCheckTuple]:
+        """Return the ways in which a trade ends. In a backtest, a closed gate is an exit signal."""
+        if self.gate_is_open is not False:
+            return super().should_exit(trade, *args, enter=enter, exit_=exit_, **kwargs)
+        exits = super().should_exit(trade, *args, enter=False, exit_=True, **kwargs)
+        # The backtester would name a signal by the candle's own tag.
+        by_gate = ExitCheckTuple(ExitType.CUSTOM_EXIT, BY_GATE)
+        return [by_gate if each.exit_type == ExitType.EXIT_SIGNAL else each for each in exits]
+
     def get_entry_signal(self, pair: str, *args: Any, **kwargs: Any) -> tuple[Any, str | None]:
         """Return a bot's entry signal, unless the pair awaits its decision or has just had a trade.
 
-        So a reversal enters in the loop after its exit, if the pair is then still listed. This is
-        not left to `confirm_trade_entry`, which a subclass may replace.
+        So a reversal enters in the loop after its exit, if the pair is then still listed, and no
+        other pair takes its slot meanwhile. This is not left to `confirm_trade_entry`, which a
+        subclass may replace.
         """
-        if pair in self._loop_state.held or pair in self._loop_state.put_off:
+        state = self._loop_state
+        if pair in state.held or pair in state.put_off:
             return None, None
-        return super().get_entry_signal(pair, *args, **kwargs)
+        side, tag = super().get_entry_signal(pair, *args, **kwargs)
+        if side and not state.may_take_slot(pair, self):
+            return None, None
+        return side, tag
 
     def get_exit_signal(
         self, pair: str, *args: Any, **kwargs: Any
@@ -229,10 +287,10 @@ class AgentStrategy(IStrategy):
         dataframe["exit_short"] = (table[:, SHORT] != SHORT).astype(int)
         causes = {  # the first that holds gives the tag
             NO_PREDICTION: dataframe[DO_PREDICT] != PREDICTED,
-            "gate" if self._trade_when == RECORD else "verdict": ~self._may_trade(dataframe),
-            "reversal": table[:, FLAT] != FLAT,
+            BY_GATE if self._trade_when == RECORD else BY_VERDICT: ~self._may_trade(dataframe),
+            REVERSAL: table[:, FLAT] != FLAT,
         }
-        dataframe["exit_tag"] = np.select(list(causes.values()), list(causes), "agent_flat")
+        dataframe["exit_tag"] = np.select(list(causes.values()), list(causes), AGENT_FLAT)
         return dataframe
 
     def confirm_trade_exit(
@@ -303,6 +361,8 @@ class AgentStrategy(IStrategy):
 
     def _may_trade(self, dataframe: DataFrame) -> NDArray:
         """Return for each candle whether `trade_when` lets the agent trade."""
+        if self.gate_is_open is not None:
+            return np.ones(len(dataframe), bool)
         # A frame of a bot's stored predictions may be older than the gate's column.
         return may_trade(self._trade_when, dataframe[VERDICT], dataframe.get(GATE, False))
 

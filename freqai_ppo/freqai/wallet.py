@@ -1,25 +1,23 @@
-"""freqtrade's wallet, and what its backtester booked in it."""
+"""freqtrade's wallet, and the trades that it booked there."""
 
-from pathlib import Path
-
-from freqtrade.data.btanalysis import load_backtest_stats
-from freqtrade.enums import RunMode
+from freqtrade.enums import ExitType, RunMode
+from freqtrade.persistence import LocalTrade, Order
 from freqtrade.strategy import IStrategy
 from freqtrade.util import get_dry_run_wallet
-from pandas import DataFrame
 
-from freqai_ppo.errors import DAMAGE
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.agent.predictions import EXIT_TAGS
+from freqai_ppo.evaluation.booked import (
+    BY_CUSTOM_EXIT,
+    BY_ROI,
+    BY_TRAILING_STOP,
+    BookedOrder,
+    BookedTrade,
+)
+from freqai_ppo.freqai.checks.source import is_users
+from freqai_ppo.market.wallet import UNLIMITED_SLOTS, Wallet
 
-_UNLIMITED_SLOTS = 10**6
-_TRADE_COLUMNS = {
-    "pair": str,
-    "is_short": bool,
-    "open_timestamp": int,  # Unix time in milliseconds
-    "close_timestamp": int,
-    "profit_abs": float,
-    "leverage": float,
-}
+# The exit reasons that no `custom_exit` gave
+_OTHER_REASONS = {*EXIT_TAGS, *(kind.value for kind in ExitType if kind != ExitType.CUSTOM_EXIT)}
 
 
 def wallet_of(strategy: IStrategy) -> Wallet:
@@ -32,37 +30,58 @@ def wallet_of(strategy: IStrategy) -> Wallet:
         balance = get_dry_run_wallet(config)
     stake = config["stake_amount"]
     slots = strategy.max_open_trades  # -1 or infinity for no limit
+    amends = config.get("amend_last_stake_amount")
     return Wallet(
         currency=config["stake_currency"],
         balance=float(balance),
         capital=float(config.get("available_capital", balance)),
         tradable=float(tradable),
         stake=None if stake == "unlimited" else float(stake),
-        slots=int(slots) if 0 < slots < _UNLIMITED_SLOTS else _UNLIMITED_SLOTS,
+        slots=int(slots) if 0 < slots < UNLIMITED_SLOTS else UNLIMITED_SLOTS,
         pairs=list(strategy.dp.current_whitelist()),
+        least_last_stake=float(config["last_stake_amount_min_ratio"]) if amends else 1.0,
     )
 
 
-def booked_trades(export: Path, strategy: str, during: float) -> DataFrame | None:
-    """Return the trades of freqtrade's last stored result, in the columns of our own trades.
+def booked_trade(trade: LocalTrade, strategy: IStrategy) -> BookedTrade | None:
+    """Describe a trade of the backtester's or a bot's, or return None if no order has filled."""
+    orders = [_booked_order(order, trade) for order in trade.select_filled_orders()]
+    if not orders:
+        return None
+    orders.sort(key=lambda order: order.time)
+    leverage = float(trade.leverage or 1)
+    funding = float(trade.funding_fees or 0)
+    if trade.is_open:
+        return BookedTrade(trade.pair, orders, leverage, funding)
+    reason = trade.exit_reason or ""
+    profit = float(trade.close_profit_abs or 0)
+    ratio = float(trade.close_profit or 0)
+    rule = _rule_of(reason, strategy)
+    return BookedTrade(trade.pair, orders, leverage, funding, profit, ratio, reason, rule)
 
-    Return None unless that result is of a backtest that was running at the Unix time `during`.
-    """
-    try:
-        results = load_backtest_stats(export if export.is_dir() else export.parent)
-        result = results["strategy"][strategy]
-    except (OSError, *DAMAGE):
-        return None
-    if not result["backtest_run_start_ts"] <= int(during) <= result["backtest_run_end_ts"]:
-        return None
-    trades = DataFrame(result["trades"], columns=list(_TRADE_COLUMNS)).astype(_TRADE_COLUMNS)
-    return DataFrame(
-        {
-            "pair": trades["pair"],
-            "short": trades["is_short"],
-            "opened": trades["open_timestamp"] // 1000,
-            "closed": trades["close_timestamp"] // 1000,
-            "profit": trades["profit_abs"],
-            "leverage": trades["leverage"],
-        }
+
+def _booked_order(order: Order, trade: LocalTrade) -> BookedOrder:
+    adds = order.ft_order_side == trade.entry_side
+    buys = adds != bool(trade.is_short)
+    coins = float(order.safe_amount_after_fee)
+    price = float(order.safe_price)
+    fee_rate = trade.fee_open if adds else trade.fee_close
+    return BookedOrder(
+        time=int((order.order_filled_utc or order.order_date_utc).timestamp()),
+        coins=coins if buys else -coins,
+        price=price,
+        fee=coins * price * float(fee_rate or 0),
     )
+
+
+def _rule_of(reason: str, strategy: IStrategy) -> str:
+    """Return the rule of the strategy's own that gives this exit reason, or "" if none does."""
+    if reason == ExitType.ROI.value:
+        return BY_ROI
+    # A stop that has followed a sized trade's mean price has this reason too.
+    trails = strategy.trailing_stop or strategy.use_custom_stoploss
+    if reason == ExitType.TRAILING_STOP_LOSS.value and trails:
+        return BY_TRAILING_STOP
+    if reason not in _OTHER_REASONS and is_users(strategy.custom_exit):
+        return BY_CUSTOM_EXIT
+    return ""

@@ -13,7 +13,7 @@ from freqai_ppo.data.pair import PairData
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample, out_of_sample, terms_of
 from freqai_ppo.live.host import Host
-from freqai_ppo.market.table import FLAT, without_entries
+from freqai_ppo.market.table import FLAT, with_sides, without_entries
 from freqai_ppo.storage.prediction_log import PredictionLog
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
@@ -30,6 +30,15 @@ class PastDecisions:
     frozen: Frozen | None
     # By pair, the Unix time of the last candle that was decided too late for an entry
     late: dict[str, int] = field(default_factory=dict)
+    # By pair and Unix time, the strategy's final signals while trading is allowed
+    signals: dict[str, dict[int, NDArray]] = field(default_factory=dict)
+
+    def note_signals(self, pair: str, times: NDArray, signals: NDArray) -> None:
+        """Keep a frame's signals, and those of as many candles before it. The first word counts."""
+        known = self.signals.get(pair, {})
+        oldest = 2 * times[0] - times[-1]
+        earlier = {time: row for time, row in known.items() if oldest <= time < times[-1]}
+        self.signals[pair] = dict(zip(times.tolist(), signals.copy(), strict=True)) | earlier
 
     def window(
         self, terms: BotTerms, data: PairData, times: NDArray, spare: OutOfSample | None
@@ -44,36 +53,45 @@ class PastDecisions:
         logged = self.log.at(pair, times)
         allowed = may_trade(terms.trade_when, logged.verdict, logged.gate_open)
 
-        # On a candle that the bot missed, nothing closed its trade: the table there keeps it.
-        followed = np.where((allowed | missed)[:, None], table, FLAT)
-        late = times == self.late.get(pair)
-        followed[late] = without_entries(followed[late], terms.levels)
-
-        if spare and spare.followed is not None and terms_of(spare) == terms_of(terms):
-            lost = missed & np.isin(times, spare.decision_times)
-            spare_rows = np.searchsorted(spare.decision_times, times[lost])
-            table[lost] = spare.table[spare_rows]
-            followed[lost] = spare.followed[spare_rows]
-
         start = datetime.fromtimestamp(times[0], UTC)
         window = out_of_sample(terms.record, data, start, table, terms.levels)
-        return replace(window, trade_when=terms.trade_when, followed=followed)
+        signals = window.final_signals
+        noted = self.signals.get(pair, {})
+        for row in np.flatnonzero(~missed):
+            signals[row] = noted.get(int(times[row]), signals[row])
+
+        # On a candle that the bot missed, nothing closed its trade: the table there keeps it.
+        followed = np.where((allowed | missed)[:, None], with_sides(table, signals), FLAT)
+        late = times == self.late.get(pair)
+        followed[late] = without_entries(followed[late])
+
+        if spare and spare.followed is not None and terms_of(spare) == terms_of(terms):
+            # After a restart, only the frame's candles have their signals in memory.
+            unnoted = ~np.isin(times, list(noted)) & (spare.signals is not None)
+            lost = (missed | unnoted) & np.isin(times, spare.decision_times)
+            spare_rows = np.searchsorted(spare.decision_times, times[lost])
+            table[lost] = spare.table[spare_rows]
+            signals[lost] = spare.final_signals[spare_rows]
+            followed[lost] = spare.followed[spare_rows]
+
+        window = replace(window, trade_when=terms.trade_when, followed=followed.astype(np.int8))
+        return window.with_table(table).with_signals(signals)
 
     def with_paper_trades(self, window: OutOfSample) -> OutOfSample:
         """Return the window with its agent's choices where the bot was away or idle.
 
         On paper an agent trades those candles too, as it does in a backtest.
         """
-        table = window.table.copy()
         idle = ~self.log.at(window.record.pair, window.decision_times).usable
-        if idle.any():
-            on_paper = self._table_on_paper(window)
-            if on_paper is not None:
-                table[idle] = on_paper[idle]
-        return window.with_table(table)
+        on_paper = self._predicted_anew(window) if idle.any() else None
+        if not on_paper:
+            return window
+        table = np.where(idle[:, None], on_paper.table, window.table)
+        signals = np.where(idle[:, None], on_paper.final_signals, window.final_signals)
+        return window.with_table(table).with_signals(signals)
 
-    def _table_on_paper(self, window: OutOfSample) -> NDArray | None:
-        """Predict a window anew. Return None if its agent, candles or features are gone."""
+    def _predicted_anew(self, window: OutOfSample) -> OutOfSample | None:
+        """Decide a window again. Return None if its agent, candles or features are gone."""
         agent = self._agent_of(window.record)
         if not agent:
             return None
@@ -83,7 +101,8 @@ class PastDecisions:
             traded = data.between(window.start, window.until)
             if len(traded.dates) != len(window.table) or unfit(agent, data):
                 return None
-            return agent.policy.table(agent.inputs(traded.in_order(agent.features).features))
+            table = agent.policy.table(agent.inputs(traded.in_order(agent.features).features))
+            return self.host.with_signals(replace(window, table=table, signals=None), agent)
         except UserError:
             return None
 

@@ -3,6 +3,7 @@
 import logging
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime
 
 import numpy as np
@@ -43,6 +44,8 @@ class Gatekeeper:
         basis = (period, record.trials)  # the trials change when a backtest is taken over
         if basis != self._basis:
             track = record.recorded()
+            if not track.known_wallets:  # its first day
+                track = replace(track, known_wallets=[self._host.wallet()])
             was_open = self._is_open
             is_first = self._basis is None
             score_allows = bool(track.gate.allows(np.array(int(now.timestamp()))))

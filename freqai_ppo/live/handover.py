@@ -125,7 +125,7 @@ class Handover:
 
     def _take_over(self, until: datetime, progress: Progress) -> dict[str, Agent]:
         """Store the backtest's paper trades, continued up to `until`, in the bot's record."""
-        windows, last_agents = self._matching_backtest(until)
+        track, windows, last_agents = self._matching_backtest(until)
         if not self._is_announced:
             self._say(
                 f"The track record continues the backtest's, which begins on "
@@ -143,6 +143,7 @@ class Handover:
         self._recorder.record.save_earlier(
             [replace(window, groups={}, reasons=None) for window in windows],
             self._runs.most_trials(),
+            track.shortfall.before(until.timestamp()),
         )
         if self.has_failed:
             self._say("The backtest's track record has now been taken over.")
@@ -166,7 +167,7 @@ class Handover:
         windows = []
         for data in panel:
             rest_of_window = Split(until, reached[data.spec.pair], next_training)
-            windows += paper_traded(agent, Panel(data), rest_of_window)
+            windows += self._paper_traded(agent, Panel(data), rest_of_window)
         if self._is_new and not self._frozen:
             self._store.copy(agent.record, self._backtest_store)
             self._store.save_record(agent.record)
@@ -181,8 +182,13 @@ class Handover:
         loop = self._loop if self._is_new else replace(self._loop, store=None)
         with closing(loop.walk(folds, self._host.fit, progress, {panel.name: agent})) as trained:
             for agent, _, split in trained:
-                windows += paper_traded(agent, panel, split)
+                windows += self._paper_traded(agent, panel, split)
         return agent, windows
+
+    def _paper_traded(self, agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:
+        """Return what an agent does after its training, with the strategy's signals."""
+        windows = paper_traded(agent, panel, split)
+        return [self._host.with_signals(window, agent) for window in windows]
 
     def _splits(self, agent: Agent, until: datetime) -> list[Split]:
         """Return the splits that would have followed this agent's, had the backtest gone on."""
@@ -196,8 +202,10 @@ class Handover:
             end += self._period
         return splits
 
-    def _matching_backtest(self, until: datetime) -> tuple[list[OutOfSample], list[_LastAgent]]:
-        """Return the first fitting backtest's windows before `until`, and its last agents."""
+    def _matching_backtest(
+        self, until: datetime
+    ) -> tuple[TrackRecord, list[OutOfSample], list[_LastAgent]]:
+        """Return the first fitting backtest, its windows before `until`, and its last agents."""
 
         @cache  # runs often end on the same date
         def load(pair: str, window_end: datetime) -> PairData:
@@ -208,7 +216,10 @@ class Handover:
         for track in self._runs.backtests():
             try:
                 windows = self._usable_windows(track, until)
-                return windows, self._last_agents(windows, load)
+                last_agents = self._last_agents(windows, load)
+                if track.origin.rules not in (None, self._host.rules):
+                    raise _other_setup("the strategy's signals or callbacks changed")
+                return track, windows, last_agents
             except _UnusableBacktestError as error:
                 refusals.append(error)
         raise (

@@ -3,8 +3,10 @@
 from datetime import datetime
 from typing import Protocol
 
+from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import MarketSpec, PairData
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.walkforward.loop import Fit
 
 
@@ -13,6 +15,7 @@ class Host(Protocol):
 
     fit: Fit
     timeframe: str
+    rules: str  # a digest of the strategy's signals and callbacks
 
     def whitelist(self) -> list[str]:
         """Return the pairs that the bot trades at present."""
@@ -37,6 +40,9 @@ class Host(Protocol):
 
     def prices(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
         """Return a pair's candles that have closed by `end`, without features."""
+
+    def with_signals(self, window: OutOfSample, agent: Agent) -> OutOfSample:
+        """Return a window with the signals that the strategy makes of this agent's predictions."""
 
     def keep_candles(self) -> None:
         """Log the newest candles, which the exchange may not serve again."""

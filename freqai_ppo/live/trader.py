@@ -18,11 +18,12 @@ from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import EXPIRED, Predictions, may_trade
-from freqai_ppo.agent.record import VERDICTS
+from freqai_ppo.agent.record import VERDICTS, bot_mode
 from freqai_ppo.config.keys import RECORD, WHITELIST
 from freqai_ppo.data.gaps import Gap, feeding
 from freqai_ppo.data.pair import MarketSpec, pair_data, refuse_huge
 from freqai_ppo.errors import StoppedError, UserError, logger
+from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.live.alerts import Alerts
 from freqai_ppo.live.background import Background
 from freqai_ppo.live.decisions import PastDecisions
@@ -103,7 +104,8 @@ class Trader:
         self._store.sweep()
 
         is_gated = self._trade_when == RECORD
-        self._recorder = TrackRecorder(record, PastDecisions(loop, host, self._log, frozen))
+        self.decisions = PastDecisions(loop, host, self._log, frozen)
+        self._recorder = TrackRecorder(record, self.decisions)
         self._gatekeeper = Gatekeeper(self._recorder, host) if is_gated else None
         self._handover = Handover(loop, host, self._recorder, frozen)
         if record.trials or not is_gated:  # it has taken over a backtest, or needs none
@@ -148,6 +150,11 @@ class Trader:
                 answers[pair_frame.pair] = self._carry_out(pair_frame, choice)
         return answers
 
+    def note_trades(self, trades: Sequence[BookedTrade]) -> None:
+        """Take all trades of the bot's database, and have them stored in the background."""
+        self._recorder.record.note_trades(bot_mode(self._loop.trainer.mode), trades)
+        self.background.add_chore(self._save_trades)
+
     def interrupt(self) -> None:
         """End every wait. Call it before the workers and downloads are ended."""
         self.scheduler.stopping = True
@@ -157,7 +164,14 @@ class Trader:
         self.background.close()
         self.scheduler.stop()
         self._log.save(rewrite_at=0)
+        self._save_trades()
         self.narrator.stop()
+
+    def _save_trades(self) -> None:
+        try:
+            self._recorder.record.save_trades(bot_mode(self._loop.trainer.mode))
+        except OSError as error:
+            logger.warning("The bot's trades cannot be noted for its report, for now: %s", error)
 
     @contextmanager
     def _sparing_others(self, pair: str) -> Iterator[None]:

@@ -142,8 +142,8 @@ def _trade_candle(
 
         candle = decided[episode] + 1
         fill(trade, exposure[episode], candles[candle], terms)
-        hold(trade, candles[candle], candles[candle + 1], terms)
-        ends = trade.forced or done[episode]
+        hold(trade, candles[candle], candles[candle + 1], terms, True)
+        ends = trade.forced > 0 or done[episode]
         if ends or per_candle:
             log_return = np.log(worth_of(profit_ratio(trade, terms, ends)))
             earned[episode] += log_return - rewarded[episode]

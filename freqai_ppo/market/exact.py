@@ -139,7 +139,8 @@ def _held_without_fees(market: Market) -> tuple[NDArray, NDArray]:
     candles = candle_records(market.prices)
     # What is due at a candle's very open has been paid by the candle before.
     candles["paid_before"] = candles["paid_through"]
-    terms = terms_record(replace(market.costs, fee=0.0, slippage=0.0), sized=False)
+    # An ROI table and a trailing stop mean nothing to a trade that is new on every candle.
+    terms = terms_record(replace(market.costs, fee=0.0, slippage=0.0, exits=None), sized=False)
     worth = np.ones((market.actions, len(market.steps)))
     forced = np.zeros(worth.shape, bool)
     _hold_each_candle(market.steps, candles, terms, worth, forced)
@@ -159,6 +160,6 @@ def _hold_each_candle(
             candle = steps[step] + 1
             trade.side = 0.0
             fill(trade, EXPOSURE[action], candles[candle], terms)
-            hold(trade, candles[candle], candles[candle + 1], terms)
+            hold(trade, candles[candle], candles[candle + 1], terms, False)
             worth[action, step] = worth_of(profit_ratio(trade, terms, False))
-            forced[action, step] = trade.forced
+            forced[action, step] = trade.forced > 0

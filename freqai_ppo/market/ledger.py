@@ -1,6 +1,7 @@
-"""What freqtrade books for an action table. Scores, paper trades and reports all come from here.
+"""What freqtrade books for an action table, where each pair always has a stake.
 
 One compiled loop, `_book_markets`, follows a table and applies the rules of `market/trade.py`.
+Scores and importance come from here. `market/portfolio.py` adds a wallet's slots and money.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from freqai_ppo.market.trade import (
     hold,
     is_kept,
     profit_ratio,
+    rule,
     terms_record,
     unfunded_ratio,
     worth_of,
@@ -33,15 +35,15 @@ from freqai_ppo.market.trade import (
 UNREWARDED = 2
 
 # A closed trade, with the meanings that `Ledger` gives
-_CLOSED = np.dtype(
+CLOSED = np.dtype(
     [
         ("entry", np.int64),
         ("exit", np.int64),
         ("ratio", float),
         ("unfunded", float),
-        ("forced", bool),
-    ],
-    align=True,
+        ("forced", np.int64),
+        ("closing", np.int64),
+    ]
 )
 
 
@@ -58,7 +60,8 @@ class Ledger:
     exits: NDArray  # (trades,), the first candle whose action no longer holds it
     ratios: NDArray  # (trades,), freqtrade's profit ratio
     unfunded: NDArray  # (trades,), the same without funding
-    forced: NDArray  # (trades,), whether a stop-loss or a liquidation ended it
+    forced: NDArray  # (trades,), which of `trade.REASONS` ended it, or 0 for a signal
+    closings: NDArray  # (trades,), the candle in which, or at whose open, it was closed
 
     @property
     def log_return(self) -> float:
@@ -150,11 +153,28 @@ def _ledger(table: Table, candles: NDArray, terms: NDArray, levels: int) -> Ledg
     """Book a settled table on one market."""
     rows = len(table[:-UNREWARDED])
     positions, earned, closed = _book(table, candles, terms, np.array([[0, rows]]), levels)
+    exposure = exposures(levels)[positions] * candles["weight"][1 : rows + 1]
+    return _assembled(positions, exposure, earned, closed)
+
+
+def ledger_of(positions: Positions, exposure: NDArray, ratios: NDArray, closed: NDArray) -> Ledger:
+    """Return the ledger of these rows and `CLOSED` trades.
+
+    `ratios` is (2, rows): the profit ratio of each row's trade so far, after costs and before them.
+    """
+    log_worth = np.log(np.maximum(1 + ratios, RUIN))
+    earned = np.diff(log_worth, prepend=0)
+    earned[:, closed["entry"]] = log_worth[:, closed["entry"]]
+    earned[:, positions == FLAT] = 0
+    return _assembled(positions, exposure, earned, closed)
+
+
+def _assembled(positions: Positions, exposure: NDArray, earned: NDArray, closed: NDArray) -> Ledger:
     with_funding = np.maximum(1 + closed["ratio"], RUIN)
     without_funding = np.maximum(1 + closed["unfunded"], RUIN)
     return Ledger(
         positions=positions,
-        exposure=exposures(levels)[positions] * candles["weight"][1 : rows + 1],
+        exposure=exposure,
         returns=earned[0],
         gross=earned[1],
         funding=float(np.log(with_funding / without_funding).sum()),
@@ -163,7 +183,31 @@ def _ledger(table: Table, candles: NDArray, terms: NDArray, levels: int) -> Ledg
         ratios=closed["ratio"].copy(),
         unfunded=closed["unfunded"].copy(),
         forced=closed["forced"].copy(),
+        closings=closed["closing"].copy(),
     )
+
+
+def check_table(table: NDArray, candles: int, levels: int) -> None:
+    """Refuse a table that would lead compiled code astray, since that checks no index."""
+    positions = len(exposures(levels))
+    highest = table.astype(np.int8, copy=False).view(np.uint8).max(initial=0)
+    if len(table) > candles or not highest < table.shape[1] <= positions:
+        raise ValueError(
+            f"An action table of shape {table.shape}, with positions up to {highest}, does not "
+            f"fit {candles} candles and {positions} positions."
+        )
+
+
+@rule
+def note_closed(closed: Any, trade: Any, terms: Any, held_until: int) -> None:
+    """Write down a trade that has ended. `held_until` is the row after its last candle's."""
+    closed.entry = held_until - trade.age
+    closed.exit = held_until
+    closed.ratio = profit_ratio(trade, terms, True)
+    closed.unfunded = unfunded_ratio(trade, terms)
+    closed.forced = trade.forced
+    # A stop fires within its candle, and a signal at the next one's open.
+    closed.closing = held_until if trade.forced else held_until + 1
 
 
 def _book(
@@ -174,21 +218,15 @@ def _book(
     `spans` has each market's first row in the table and its number of ledger rows. The results
     hold each market's in turn.
     """
+    check_table(table, len(candles), levels)
+    if spans[-1].sum() > len(table):
+        raise ValueError(f"An action table of {len(table)} rows is too short for its markets.")
     exposure_of = exposures(levels)
     by_position = np.require(table.T, np.int8, ["C", "W"])
-    # Compiled code checks no index.
-    highest = by_position.view(np.uint8).max(initial=0)
-    has_rows = spans[-1].sum() <= len(table) <= len(candles)
-    has_positions = highest < len(by_position) <= len(exposure_of)
-    if not (has_rows and has_positions):
-        raise ValueError(
-            f"An action table of shape {table.shape}, with positions up to {highest}, does not "
-            f"fit {len(candles)} candles and {len(exposure_of)} positions."
-        )
     rows = spans[:, 1].sum()
     positions = np.empty(rows, np.int8)
     gains = np.empty((2, rows))
-    closed = np.empty(rows, _CLOSED)
+    closed = np.empty(rows, CLOSED)
     count = _book_markets(by_position, candles, terms, spans, exposure_of, positions, gains, closed)
     return positions, np.log(gains, out=gains), closed[:count]
 
@@ -230,10 +268,11 @@ def _book_markets(
                 continue
 
             fill(trade, exposure_of[position], candles[decided + 1], terms)
-            hold(trade, candles[decided + 1], candles[decided + 2], terms)
+            is_wanted = is_kept(trade, exposure_of[table[FLAT, decided]])
+            hold(trade, candles[decided + 1], candles[decided + 2], terms, is_wanted)
             # The exit fee belongs to a trade's last row, so the next action is read ahead.
             ends = (
-                trade.forced
+                trade.forced > 0
                 or row + 1 == rows
                 or not is_kept(trade, exposure_of[table[position, decided + 1]])
             )
@@ -247,11 +286,7 @@ def _book_markets(
             held = position
 
             if ends:
-                closed[count].entry = row + 1 - trade.age
-                closed[count].exit = row + 1
-                closed[count].ratio = ratio
-                closed[count].unfunded = unfunded_ratio(trade, terms)
-                closed[count].forced = trade.forced
+                note_closed(closed[count], trade, terms, row + 1)
                 count += 1
                 # In a settled table, a reversal is also the action from flat.
                 held = FLAT

@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from freqai_ppo.market.exits import Exits
+
 PRICE_COLUMNS = ("open", "high", "low", "close")
 
 
@@ -74,6 +76,7 @@ class Costs:
     stoploss: float | None = None  # as the strategy gives it: a negative share of the stake
     # The adverse price moves that liquidate a long and a short
     liquidation: tuple[float, float] = (1.0, 0.95)
+    exits: Exits | None = None  # the ROI table and the trailing stop
 
     @property
     def per_order(self) -> float:

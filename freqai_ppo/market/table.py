@@ -60,9 +60,36 @@ def walk(table: NDArray, levels: int = 0) -> Positions:
     return positions
 
 
-def without_entries(table: NDArray, levels: int) -> Table:
+def with_sides(table: NDArray, sides: NDArray) -> Table:
+    """Return a table with the sides of the first three columns of `sides`, at this one's sizes.
+
+    As in `_settle_sizes`, a trade has at least one step, and a reversal takes an entry's size.
+    """
+    held_side = sides_of(np.arange(table.shape[1]))
+    side = sides[:, held_side]
+    wanted = np.where(side == held_side, table, table[:, [FLAT]])
+    return positions_of(steps_of(side) * np.maximum(np.abs(steps_of(wanted)), 1))
+
+
+def of_signals(
+    enter_long: NDArray, exit_long: NDArray, enter_short: NDArray, exit_short: NDArray
+) -> Table:
+    """Return what freqtrade does on its four signals: (candles, 4).
+
+    Three columns are a table, which need not be settled. The last is LONG and SHORT as bits, for
+    each entry signal. Even one that opens no trade can keep the ROI table from closing one.
+    """
+    goes_long = enter_long & ~exit_long & ~enter_short
+    goes_short = enter_short & ~exit_short & ~enter_long
+    if_flat = np.select([goes_long, goes_short], [LONG, SHORT], FLAT)
+    if_long = np.where(exit_long & ~enter_long, if_flat, LONG)
+    if_short = np.where(exit_short & ~enter_short, if_flat, SHORT)
+    entry_signals = enter_long * LONG + enter_short * SHORT
+    return np.column_stack([if_flat, if_long, if_short, entry_signals]).astype(np.int8)
+
+
+def without_entries(table: NDArray) -> Table:
     """Return a table that keeps or closes a trade as this one does, and opens none."""
-    table = settle(table, levels)
     stays_on_side = sides_of(table) == sides_of(np.arange(table.shape[1]))
     return np.where(stays_on_side, table, FLAT).astype(np.int8)
 

@@ -49,7 +49,7 @@ class Result:
         """A Series of the summary's figures, such as `profit_abs`, `sharpe` and `gate.score`.
 
         Its keys are those of `freqai-ppo report --format json`. Plain frames have no wallet, so
-        they count money in stakes, one for each pair.
+        they count money in stakes, one for each slot.
         """
         return pd.json_normalize(result_json(self._track)).iloc[0].rename(self._track.label)
 
@@ -57,7 +57,7 @@ class Result:
     def positions(self) -> DataFrame:
         """What is held from each candle's open, by date and pair: from -1 (short) to 1 (long).
 
-        It is 0 wherever `trade_when` forbids trading. A trade that finds no free slot is shown.
+        It is 0 wherever `trade_when` forbids trading, and while a pair waits for a free slot.
         """
         return self._held(self._track.stretches)
 

@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import product
@@ -17,7 +17,7 @@ from rich.console import Console
 from threadpoolctl import threadpool_limits
 
 from freqai_ppo.agent.agent import Agent
-from freqai_ppo.config.fields import Flag, between, check, lookup, merged, number
+from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.config.keys import notes_on_unused
 from freqai_ppo.config.notes import strangers, strangers_line
 from freqai_ppo.config.settings import BEGINNING, Settings, read_settings
@@ -27,16 +27,14 @@ from freqai_ppo.data.reader import PairRows
 from freqai_ppo.data.schedule import Schedule
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError, logger
-from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.freqai.config import check_windows, dates_of
 from freqai_ppo.freqai.model import PPOModel, new_loop
 from freqai_ppo.freqai.setup import ModelCode
 from freqai_ppo.market.candles import timeframe_name
-from freqai_ppo.market.prices import Costs
 from freqai_ppo.notebook.frames import FrameNotes, data_of, has_funding, read_frames, read_notes
 from freqai_ppo.notebook.result import Result
+from freqai_ppo.notebook.terms import GivenTerms
 from freqai_ppo.storage.folders import Folders
-from freqai_ppo.storage.formats import made
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import printable
@@ -54,6 +52,12 @@ def walk_forward(
     freqai: Mapping[str, Any] | None = None,
     fee: float | None = None,
     stoploss: float | None = None,
+    minimal_roi: Mapping[Any, float] | None = None,
+    trailing_stop: bool | None = None,
+    trailing_stop_positive: float | None = None,
+    trailing_stop_positive_offset: float | None = None,
+    trailing_only_offset_is_reached: bool | None = None,
+    max_open_trades: int | None = None,
     can_short: bool | None = None,
     model: type[PPOModel] = PPOModel,
     folder: str | PathLike[str] | None = None,
@@ -61,7 +65,7 @@ def walk_forward(
     """Train and judge agents on each window of these frames, as `freqtrade backtesting` does.
 
     On unchanged frames from `load_frames`, it takes the backtest's positions, candle for candle.
-    Your strategy's own signal rules, ROI table and callbacks play no part.
+    Every figure is on paper: your strategy's own signal rules and callbacks play no part.
 
     frames: a dict of frames by pair, or one frame, which may have a `pair` column. Each needs
         dates, `open`, and features, whose names hold a "%". With `high` and `low`, a stop-loss
@@ -72,14 +76,20 @@ def walk_forward(
         default, a window trains on 180 days and trades the next 30.
     fee: the share of each order that the exchange takes, such as 0.0005. Plain frames need it.
     stoploss: the loss that closes a trade, as a share below 0 such as -0.2. By default, none.
+    minimal_roi: freqtrade's ROI table, such as `{"0": 0.05, "240": 0}`. `{}` is none, the default.
+    trailing_stop: whether the stop follows the price, as in freqtrade. By default it does not.
+    trailing_stop_positive: its distance once the profit is above the offset, such as 0.01.
+    trailing_stop_positive_offset: that profit, such as 0.02.
+    trailing_only_offset_is_reached: whether it stays where it is until then.
+    max_open_trades: the number of slots. By default, and with -1, one for each pair.
     can_short: whether agents may sell short. By default they may.
     model: your subclass of `PPOModel`, for its reward, `fit`, callbacks and hooks. Its `__init__`
         is not called.
     folder: where agents, runs and `report.html` are stored. By default, a temporary folder that
         lasts until this process ends. A window whose agent is stored there is not trained again.
 
-    Frames from `load_frames` bring their backtest's `timerange`, `freqai`, `fee`, `stoploss` and
-    `can_short`, in place of those defaults. What you pass overrides them.
+    Frames from `load_frames` bring their backtest's `timerange`, `freqai`, costs, exits, wallet
+    and `can_short`, in place of those defaults. What you pass overrides them.
     """
     pairs = read_frames(frames)
     notes = read_notes(pairs)
@@ -94,10 +104,19 @@ def walk_forward(
     schedules = [rows.schedule for rows in pairs.values()]
     splits = _splits(schedules, timerange or backtest.timerange, settings)
     timeframe = timeframe_name(schedules[0].step)
-    specs = [
-        _spec(pair, timeframe, noted, settings, fee=fee, stoploss=stoploss, can_short=can_short)
-        for pair, noted in notes.items()
-    ]
+    terms = GivenTerms(
+        fee=fee,
+        stoploss=stoploss,
+        minimal_roi=minimal_roi,
+        trailing_stop=trailing_stop,
+        trailing_stop_positive=trailing_stop_positive,
+        trailing_stop_positive_offset=trailing_stop_positive_offset,
+        trailing_only_offset_is_reached=trailing_only_offset_is_reached,
+        max_open_trades=max_open_trades,
+        can_short=can_short,
+    )
+    specs = [terms.spec(pair, timeframe, noted, settings) for pair, noted in notes.items()]
+    wallet = terms.wallet(backtest, list(pairs))
     loop = _loop(settings, model_code, model, list(pairs), folder)
     panels = _panels(loop, pairs, notes, specs)
 
@@ -107,10 +126,9 @@ def walk_forward(
         origin = origin_of(
             settings, {}, strategy=backtest.strategy, model=model.__name__, note="walk_forward"
         )
-        wallet = made(Wallet, backtest.wallet) if backtest.wallet else Wallet.of_stakes(list(pairs))
         firsts = {pair: _first_traded(pairs[pair], notes[pair], timerange) for pair in pairs}
         caveats = [line for line in backtest.caveats if line not in loop.data_warnings.said]
-        track, _ = recording.publish(recording.finish(origin, wallet, firsts, caveats))
+        track = recording.publish(recording.finish(origin, wallet, firsts, caveats))
 
     first_pair = next(iter(pairs.values()))
     times = first_pair.schedule.times
@@ -126,7 +144,7 @@ def _check_keys(given: Mapping[str, Any]) -> None:
     ]
     mistakes += [
         f"{name} is an argument of walk_forward itself. Take it out of freqai."
-        for name in ("fee", "stoploss", "can_short", "timerange")
+        for name in ("timerange", *(each.name for each in fields(GivenTerms)))
         if name in given
     ]
     if "freqai" in given:
@@ -173,30 +191,6 @@ def _splits(
     check_windows((end - start).total_seconds(), settings.freqai.backtest_period_days)
     # A stock's rows may begin before the first crypto exchange.
     return splits_between(start, end, settings, min(first, BEGINNING))
-
-
-def _spec(
-    pair: str,
-    timeframe: str,
-    notes: FrameNotes,
-    settings: Settings,
-    *,
-    fee: Any,
-    stoploss: Any,
-    can_short: Any,
-) -> MarketSpec:
-    """Return a pair's market: as its notes have it, but for the arguments that are not None."""
-    costs = made(Costs, notes.costs) if notes.costs else Costs(fee=0)
-    costs = replace(costs, slippage=float(settings.rl.slippage))
-    if fee is not None:
-        costs = replace(costs, fee=float(check("fee", fee, between(0, 0.1))))
-    if stoploss is not None:
-        share = number("a share below 0, such as -0.2", ge=-1, lt=0)
-        costs = replace(costs, stoploss=float(check("stoploss", stoploss, share)))
-    can_short = notes.can_short if can_short is None else check("can_short", can_short, Flag)
-    trading_mode = "futures" if can_short else notes.trading_mode
-    actions = 3 if can_short else 2
-    return MarketSpec(pair, timeframe, trading_mode, costs, actions, settings.training.levels)
 
 
 def _loop(

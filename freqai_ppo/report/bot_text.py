@@ -23,7 +23,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.report.gate_text import lost_sentence, state_sentence
-from freqai_ppo.report.result import mode_name
+from freqai_ppo.report.result import NO_GATE, account_name, mode_name
 from freqai_ppo.text import Rows, block, columns, count, duration, money, printable, when, wrapped
 
 SIDES = ("flat", "long", "short")  # by position
@@ -57,7 +57,6 @@ def fill_text(fill: Fill, cause: str) -> str:
     return block(f"{title}. Why:", reason_lines(fill.reasons))
 
 
-_RESULT_NAMES = {"as_traded": "as traded", "no_gate": "with no gate"}
 _MOST_SLIPPAGE = 0.05  # that the setting takes
 _SLIPPAGE_DIGITS = 5  # to which one is advised
 _LEAST_PATIENCE = 120  # seconds that a bot may take over a candle before it counts as missed
@@ -81,6 +80,13 @@ class Standing:
     def results(self) -> dict[str, BotResult]:
         """Its result as traded and with no gate, each beside its backtest's range."""
         return bot_results(self.track, self.backtest) if self.track else {}
+
+    @cached_property
+    def closed_profits(self) -> list[float]:
+        """The profit of each closed trade: by its database or, until that is read, by its fills."""
+        trades = self.track.booked if self.track else None
+        profits = (each.profit for each in (self.fills if trades is None else trades))
+        return [profit for profit in profits if profit is not None]
 
     @cached_property
     def slippage(self) -> Slippage | None:
@@ -129,7 +135,7 @@ def status_json(bot: Standing) -> dict[str, Any]:
         "pairs": [_decision_json(decision, step) for decision in status.decisions],
         "result": {name: asdict(result) for name, result in bot.results.items()},
         "backtest": bot.backtest.label if bot.backtest else None,
-        "closed_profit_abs": sum(fill.profit or 0 for fill in bot.fills),
+        "closed_profit_abs": sum(bot.closed_profits),
         "fills": asdict(bot.slippage) if bot.slippage else None,
         "slippage_to_set": _slippage_to_set(bot.slippage),
     }
@@ -218,16 +224,17 @@ def _result_lines(bot: Standing) -> list[str]:
     cash = partial(money, balance=wallet.balance)
     since = when(min(int(window.fills[0]) for window in bot.track.windows))
     rows: Rows = [(f"since {since}", "trades", f"profit, {wallet.currency}", "expected, 95%", "")]
+    names = {"as_traded": account_name(bot.track), "no_gate": f"on paper, {NO_GATE}"}
     for name, result in bot.results.items():
         expected = " to ".join(map(cash, result.expected or ()))
         profit = cash(result.profit)
-        rows.append((_RESULT_NAMES[name], str(result.trades), profit, expected, _place(result)))
+        rows.append((names[name], str(result.trades), profit, expected, _place(result)))
     if bot.status.trade_when == "always":  # with no gate, the second row repeats the first
         rows = rows[:2]
 
-    closed = [fill.profit for fill in bot.fills if fill.profit is not None]
+    closed = bot.closed_profits
     notes = (
-        "Those are at the candles' opens, with open trades at their worth. freqtrade has booked "
+        "Open trades count at the last close. freqtrade has booked "
         f"{cash(sum(closed))} in {count(len(closed), 'closed trade')}. {_range_sentence(bot)}"
     )
     return [*columns(rows, "<>>><"), *wrapped(notes)]

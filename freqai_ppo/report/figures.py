@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import DataFrame
 
 from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import VERDICTS, Importance, Record
+from freqai_ppo.evaluation.account import Account
 from freqai_ppo.evaluation.gate import CLOSES, OPENS, Gate
-from freqai_ppo.evaluation.out_of_sample import OutOfSample
+from freqai_ppo.evaluation.out_of_sample import OutOfSample, candles_of
 from freqai_ppo.evaluation.performance import Performance
-from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.table import FLAT, LONG, SHORT
@@ -30,6 +31,7 @@ _RED = "#c9403a"
 _GREY = "#9aa3ad"
 _PURPLE = "#a782d6"
 _POINTS = 2500  # the most in one line
+_EXPOSURE_POINTS = 500
 _SHARES = ".3~%"  # a format, with as many decimals as tell the ticks apart
 _NAMES_AXIS = {"type": "category", "autorange": "reversed"}  # with the first name on top
 _MARKERS = {
@@ -39,19 +41,34 @@ _MARKERS = {
 }
 
 
-def equity(result: Performance, currency: str) -> Figure:
-    """Plot the wallet over time: as traded, with no gate, holding, and by the trend rule."""
+def equity(result: Performance, name: str, currency: str) -> Figure:
+    """Plot the wallet over time: under this name, with no gate, holding, and by the trend rule."""
     accounts = [
         ("holding", result.holding, {"color": _GREY, "width": 1}),
         ("trend rule", result.trend, {"color": _AMBER, "width": 1}),
-        ("with no gate", result.ungated, {"color": _PURPLE, "width": 1.5}),
-        ("as traded", result.account, {"color": _BLUE, "width": 2.5}),
     ]
+    if not result.is_like(result.ungated):
+        accounts.append(
+            ("on paper, with no gate", result.ungated, {"color": _PURPLE, "width": 1.5})
+        )
+    accounts.append((name, result.account, {"color": _BLUE, "width": 2.5}))
     traces = [
-        _line(name, account.worth.index.to_numpy(), account.worth.to_numpy(), style)
-        for name, account, style in accounts
+        _line(label, account.worth.index.to_numpy(), account.worth.to_numpy(), style)
+        for label, account, style in accounts
     ]
     return _figure(traces, yaxis={"title": {"text": f"wallet, {_label(currency)}"}})
+
+
+def exposure(account: Account) -> Figure:
+    """Plot the longs less the shorts over time. Each point is the mean since the one before."""
+    shares = account.net_exposure
+    points = np.arange(len(shares)) * _EXPOSURE_POINTS // len(shares)
+    times = shares.index.to_series().groupby(points).first().to_numpy()
+    means = shares.groupby(points).mean().to_numpy()
+    style = {"color": _BLUE, "width": 1, "shape": "hv"}
+    trace = _line("net exposure", times, means, style) | {"fill": "tozeroy"}
+    yaxis = {"title": {"text": "long less short, of the wallet"}, "tickformat": _SHARES}
+    return _figure([trace], height=240, yaxis=yaxis)
 
 
 def scores(gate: Gate) -> Figure:
@@ -69,7 +86,7 @@ def scores(gate: Gate) -> Figure:
         threshold("opens above", OPENS, _GREEN),
         threshold("closes below", CLOSES, _RED),
     ]
-    return _figure(traces, height=260, yaxis={"title": {"text": "score of the paper trades"}})
+    return _figure(traces, height=260, yaxis={"title": {"text": "score of the track record"}})
 
 
 def verdicts(track: TrackRecord) -> Figure:
@@ -211,14 +228,17 @@ class _Order(NamedTuple):
 
     marker: str  # its key in _MARKERS
     decided: int  # Unix time of the candle that it was decided on
-    filled: int  # and of the next
+    filled: int  # and of the one in which it filled
     price: float
     title: str
     held: tuple[int, ...]  # the positions from which it may have been decided, likeliest first
 
 
-def trades(stretches: Sequence[Stretch], windows: Sequence[OutOfSample]) -> Figure:
-    """Plot a pair's price with its entries and exits, each with the features that decided it."""
+def trades(made: DataFrame, windows: Sequence[OutOfSample]) -> Figure:
+    """Plot a pair's price with its entries and exits, each with the features that decided it.
+
+    `made` are the pair's rows of an account's trades, and `windows` the pair's, oldest first.
+    """
     decisions: dict[tuple[int, int], tuple[Reasons, int]] = {}  # by candle and position held
     for reasons in (window.reasons for window in windows if window.reasons):
         keys = zip(reasons.times.tolist(), reasons.held.tolist(), strict=True)
@@ -232,10 +252,10 @@ def trades(stretches: Sequence[Stretch], windows: Sequence[OutOfSample]) -> Figu
                 return "<br>".join([order.title, *lines])
         return order.title
 
-    times = np.concatenate([stretch.times for stretch in stretches])
-    opens = np.concatenate([stretch.prices.opens for stretch in stretches])
+    times, prices = candles_of(windows)
+    opens = prices.opens
     traces = [_line("price", times, opens, {"color": _GREY, "width": 1}) | {"hoverinfo": "skip"}]
-    orders = [order for stretch in stretches for order in _orders(stretch)]
+    orders = list(_orders(made, times))
     for name, marker in _MARKERS.items():
         group = [order for order in orders if order.marker == name]
         traces.append(
@@ -253,27 +273,33 @@ def trades(stretches: Sequence[Stretch], windows: Sequence[OutOfSample]) -> Figu
     return _figure(traces, hovermode="closest", hoverlabel=label)
 
 
-def _orders(stretch: Stretch) -> Iterator[_Order]:
-    """Yield each trade's entry and exit."""
-
-    def order(marker: str, row: int, title: str, held: tuple[int, ...]) -> _Order:
-        price = float(stretch.prices.opens[row + 1])
-        return _Order(marker, stretch.times[row], stretch.times[row + 1], price, title, held)
-
-    ledger = stretch.ledger
-    left: dict[int, int] = {}  # by the row of an exit signal, the position that it left
-    for entry, end, ratio, is_stopped in zip(
-        ledger.entries, ledger.exits, ledger.ratios, ledger.forced, strict=True
-    ):
-        position = LONG if ledger.exposure[entry] > 0 else SHORT
+def _orders(made: DataFrame, times: NDArray) -> Iterator[_Order]:
+    """Yield each trade's entry and exit. `times` are those of the pair's candles."""
+    made = made.sort_values("opened")
+    before = np.append(0, times)  # by a candle's row, the time of the one before
+    made["entry_decided"] = before[np.searchsorted(times, made["opened"])]
+    made["exit_decided"] = before[np.searchsorted(times, made["closed"])]
+    left: dict[int, int] = {}  # by the time of an exit, the position that it left
+    for trade in made.to_dict("records"):
+        position = SHORT if trade["short"] else LONG
         side = SIDES[position]
+        opened = trade["opened"]
         # A reversal is one decision, made while the other side was still held.
-        yield order(side, entry, f"enters {side}", (left.get(entry, FLAT), FLAT))
-        if is_stopped:
-            yield order("exit", end, f"stopped out of its {side} at {ratio:+.2%}", ())
+        held: tuple[int, ...] = (left.get(opened, FLAT), FLAT)
+        price = trade["entry_price"]
+        yield _Order(side, trade["entry_decided"], opened, price, f"enters {side}", held)
+        if trade["is_open"]:
+            continue
+        title = f"exits its {side} at {trade['ratio']:+.2%}"
+        if trade["reason"]:
+            title += f", by {_label(trade['reason'])}"
+            held = ()
         else:
-            left[end] = position
-            yield order("exit", end, f"exits its {side} at {ratio:+.2%}", (position,))
+            left[trade["closed"]] = position
+            held = (position,)
+        yield _Order(
+            "exit", trade["exit_decided"], trade["closed"], trade["exit_price"], title, held
+        )
 
 
 def _figure(traces: Sequence[Trace], height: int = 320, **layout: Any) -> Figure:

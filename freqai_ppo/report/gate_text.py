@@ -1,17 +1,15 @@
 """What is said of the gate, and of the proof."""
 
-import numpy as np
-
 from freqai_ppo.evaluation.gate import CLOSES, OPENS, OUTLOOK, Gate, needed
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.text import count, listed, moment, money, printable
 
 
 def change_sentence(gate: Gate, entry: int, wallet: Wallet) -> str:
     """Say that the gate opened or closed on the day with this index.
 
-    The sentence gives what the paper trades have made since the score last turned.
+    The sentence gives what the track record has gained since the score last turned.
     """
     last_change = max(gate.changes[gate.changes < entry], default=0)
     scores_since = gate.scores[last_change:entry]
@@ -19,14 +17,16 @@ def change_sentence(gate: Gate, entry: int, wallet: Wallet) -> str:
         verb = "OPENED"
         threshold = f"above {OPENS}"
         turn = last_change + scores_since.argmin()
+        where = " on paper"
     else:
         verb = "CLOSED"
         threshold = f"below {CLOSES}"
         turn = last_change + scores_since.argmax()
+        where = ""
     profits = gate.profits[turn + 1 : entry + 1]
     return (
         f"The gate {verb} on {moment(gate.date(entry))}: its score is {gate.scores[entry]:.2f}, "
-        f"{threshold}, after {_in_money(profits.sum(), wallet)} on paper in "
+        f"{threshold}, after {_in_money(profits.sum(), wallet)}{where} in "
         f"{count(len(profits), 'day')}."
     )
 
@@ -42,9 +42,9 @@ def state_sentence(gate: Gate, wallet: Wallet) -> str:
 
 def distance_sentence(gate: Gate, wallet: Wallet) -> str:
     """Say what the paper trades must make for a closed gate to open."""
-    if not gate.shortfall:
+    if not gate.to_open:
         return f"It opens above {OPENS}, which takes a run of good paper trades."
-    profit = _in_money(gate.shortfall, wallet)
+    profit = _in_money(gate.to_open, wallet)
     return f"It opens above {OPENS}, which takes about {profit} on paper in {OUTLOOK} days."
 
 
@@ -61,16 +61,16 @@ def proof_sentence(track: TrackRecord) -> str:
     gate = track.gate
     least = needed(track.trials)
     figures = (
-        f"The evidence from {count(len(gate.scores) - 1, 'day')} of paper trades is "
-        f"{evidence_text(gate)}, and a proof needs {least:,.0f} after "
+        f"Evidence {evidence_text(gate)}, where a proof needs {least:,.0f} after "
         f"{count(track.trials, 'trial')}."
     )
     if track.proven:
-        return f"EDGE PROVEN ON THESE DATES. {figures} Edges can die."
-    proven_days = np.flatnonzero(gate.log_evidence >= np.log(least))
-    if len(proven_days) and not track.lost:
-        figures += f" It last had that on {moment(gate.date(proven_days[-1]))}."
-    return f"NO EDGE SHOWN. {figures}"
+        return (
+            f"EDGE PROVEN ON THESE DATES: luck would hardly do this, but edges can die. {figures}"
+        )
+    if gate.evidence >= least and track.is_losing_backtest:
+        return f"NO EDGE SHOWN: it lost money, whatever the paper trades did. {figures}"
+    return f"NO EDGE SHOWN: luck alone could do this. {figures}"
 
 
 def lost_sentence(track: TrackRecord) -> str:

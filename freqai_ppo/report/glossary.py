@@ -7,12 +7,13 @@ GLOSSARY = {
     "agent": "The network that chooses flat, long or short on each candle.",
     "window": "The dates that one agent learns from and is validated on. It then decides on the "
     "candles after them.",
-    "paper trades": "What the agents would have done after their training, allowed or not.",
-    "gate": f"It lets the agents trade while their paper trades score well: from {OPENS}, until "
+    "paper trades": "What your signals would have made, with your slots, stakes, ROI table and "
+    "trailing stop, had the agents always been allowed to trade.",
+    "gate": f"It lets the agents trade while their track record scores well: from {OPENS}, until "
     f"the score falls below {CLOSES}. Where trade_when names a verdict, that is the gate.",
-    "evidence": "How much likelier the paper trades are with an edge than with none. Luck "
+    "evidence": "How much likelier the track record is with an edge than with none. Luck "
     "reaches 20 at most one time in 20, however often one looks.",
-    "trial": "Each backtest of these dates with other agents or another trade_when. Each is "
+    "trial": "Each backtest of these dates with other agents, exits, stakes or filters. Each is "
     "another chance for luck.",
     "verdict": "Whether an agent beat luck on the last rows before it traded: edge, promising "
     "or no edge.",
@@ -20,6 +21,7 @@ GLOSSARY = {
     "p": "How often luck alone does as well. The smaller, the better.",
     "Sharpe ratio": "Return over risk, for a year. Real edges have 1 or 2.",
     "drawdown": "The deepest fall from a peak, as a share of it.",
+    "net exposure": "The longs less the shorts, at their entry prices, as a share of the wallet.",
     "holding": "One stake in each pair throughout, at no cost.",
     "trend rule": f"Each day, the side that the price has moved to over {TREND_DAYS} days.",
     "reliance": "The share of an agent's decisions that change when a feature is moved in time.",

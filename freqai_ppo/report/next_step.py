@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 
-from freqai_ppo.evaluation.performance import Performance
+from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.account import Account
+from freqai_ppo.evaluation.performance import TREND_DAYS, Performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import learned_something, pooled
 from freqai_ppo.screening.screen import Relation, Screen
-from freqai_ppo.text import listed
+from freqai_ppo.text import joined, listed, percent
 
 _TOO_GOOD = 0.25  # a correlation with the next candle's return
 _REAL_SHARPE = 2  # of the best edges that real markets have
+_NOTABLE = 0.02  # of the balance: a difference that is worth a step
 _OTHER_FEATURES = (
     "add a feature that knows something else, such as funding or another pair, and try it with "
     "`freqai-ppo screen`, which needs no training."
@@ -41,14 +44,86 @@ def _step(track: TrackRecord, result: Performance | None) -> str:
     leak = _step_for_leak(screen) if screen else None
     if leak:
         return leak
+    step = _step_for_own_rules(track, result)
+    if step:
+        return step
     if track.proven:
         return "run `freqai-ppo placebo` to rule out a leak, and then a dry-run."
+    step = _step_for_fees(result) or _step_if_beaten(track, result) or _step_if_idle(track, result)
+    if step:
+        return step
     if not screen:
         return "run `freqai-ppo screen`, to see whether these features say anything."
     has_earned = result.ungated.profit > 0
     if has_earned and not screen.informative and _has_helpful_indicator(track):
         return "run `freqai-ppo placebo`. A feature helps, though alone it says nothing."
     return _step_if_nothing_pays(screen) or _step_if_unproven(track, screen, has_earned=has_earned)
+
+
+def _step_for_own_rules(track: TrackRecord, result: Performance) -> str | None:
+    """Return a step if the strategy's own rules cost what would have been a gain."""
+    least = max(result.account.total_return + _NOTABLE, 0)
+    without = result.without_exits
+    if without and without.total_return > least:
+        cost = without.total_return - result.account.total_return
+        return f"turn off your own exits, which cost {cost:.1%} of the wallet, and backtest again."
+    rules = track.origin.settings.get("rules")
+    if rules and result.allowed.total_return > least:
+        return (
+            f"backtest without {joined(rules, 'or')}. On paper, the same signals made "
+            f"{percent(result.allowed.total_return)}."
+        )
+    return None
+
+
+def _step_for_fees(result: Performance) -> str | None:
+    """Return a step if costs turned a gain into a loss, and no rule did better even before them."""
+    account = result.ungated
+    gross = account.trades["gross"].sum() / account.balance
+    if account.profit < 0 and gross > max(_NOTABLE, result.trend.total_return):
+        return (
+            f"try a slower timeframe, or cheaper orders. On paper, costs turned {percent(gross)} "
+            f"into {percent(account.total_return)}."
+        )
+    return None
+
+
+def _step_if_beaten(track: TrackRecord, result: Performance) -> str | None:
+    """Return a step if a plainer way made more than what was traded, and more for its risk."""
+
+    def beats(winner: Account, loser: Account) -> bool:
+        makes_more = winner.total_return > max(loser.total_return, 0) + _NOTABLE
+        return makes_more and winner.sharpe > loser.sharpe
+
+    rivals = {"the trend rule": result.trend, "holding": result.holding}
+    winners = [name for name, rival in rivals.items() if beats(rival, result.account)]
+    if not winners:
+        return None
+    name = winners[0]
+    if track.trade_when != "always" and beats(result.ungated, rivals[name]):
+        return (
+            f"{name} beat what was traded, but not the paper trades. Backtest with trade_when "
+            '"always", which is no further trial.'
+        )
+    if name == "holding":
+        return "holding beat the agents. Backtest a falling market too, before you prefer either."
+    return (
+        "the trend rule beat the agents. Give them its signal, the sign of the "
+        f"{TREND_DAYS}-day return, as a feature, or trade that rule without them."
+    )
+
+
+def _step_if_idle(track: TrackRecord, result: Performance) -> str | None:
+    """Return a step if nothing was traded, though the paper trades gained."""
+    if not result.account.trades.empty or result.ungated.total_return < _NOTABLE:
+        return None
+    if track.trade_when == RECORD:
+        return "start the timerange earlier. The paper trades gained, but too little for the gate."
+    if track.trade_when != "always":
+        return (
+            'set rl_config.trade_when to "record". No verdict let it trade, yet on paper it gained.'
+        )
+    return None
 
 
 def _has_helpful_indicator(track: TrackRecord) -> bool:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from freqai_ppo.agent.record import Record
 from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.account import Account
 from freqai_ppo.evaluation.gate import needed
-from freqai_ppo.evaluation.performance import Performance, performance, ungated
+from freqai_ppo.evaluation.performance import Performance, intervals_of, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import Pooled, kinds_of, pooled
 from freqai_ppo.report import figures, screen_text
@@ -22,7 +22,14 @@ from freqai_ppo.report.glossary import GLOSSARY
 from freqai_ppo.report.html import Card, Page, Section, Table
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.report.ranking import POOLED, advice_tips, advice_title, pooled_rows
-from freqai_ppo.report.result import beside_rows, booked_sentence, detail_sentences, mode_name
+from freqai_ppo.report.result import (
+    account_name,
+    beside_rows,
+    detail_sentences,
+    exits_sentence,
+    mode_name,
+    profit_sentence,
+)
 from freqai_ppo.report.runs_text import origin_rows
 from freqai_ppo.report.summary import pair_rows, scope, verdict_rows, verdict_sentences
 from freqai_ppo.report.window_table import baseline_sentence, verdict_sentence
@@ -30,7 +37,6 @@ from freqai_ppo.screening.screen import Screen
 from freqai_ppo.text import Rows, count, moment, money, percent
 
 TOP = 15  # bars in a figure, and rows of features
-_NOTABLE = 0.002  # of the balance: a difference from freqtrade that the page leads with
 _FEW_PAIRS = 4  # whose charts are all listed at the top level
 
 
@@ -42,6 +48,7 @@ def track_page(track: TrackRecord) -> bytes:
     sections = []
     if result:
         sections.append(_result_section(track, result))
+        sections.append(_exposure_section(result))
         sections.append(_months_section(track, result))
         sections.append(_gate_section(track))
         sections.append(_pairs_section(track, result))
@@ -128,17 +135,27 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
     account = result.account
     wallet = track.wallets[0]
     has_traded = not account.trades.empty
-    profit = f"{money(account.profit, wallet.balance)} {wallet.currency}"
-    holding = f"holding {result.holding.total_return:+.1%}"
+    profit = f"{money(account.closed_profit, wallet.balance)} {wallet.currency}"
+    name = "Return, on paper" if track.booked is None else "Return"
+    rivals = f"trend rule {percent(result.trend.total_return)}"
     pairs = count(account.trades["pair"].nunique(), "pair")
-    return [
+    cards = [
         _edge_card(track),
-        Card("Return", f"{account.total_return:+.2%}" if has_traded else "0%", profit),
-        Card("On paper, no gate", f"{result.ungated.total_return:+.1%}", holding),
-        Card("Sharpe ratio", f"{result.sharpe:.2f}" if has_traded else "none", "as in freqtrade"),
-        Card("Drawdown", f"{result.drawdown:.1%}", f"{account.drawdown:.1%} with open trades"),
-        Card("Trades", f"{len(account.trades):,}", f"in {pairs}"),
+        Card(
+            name, f"{account.closed_profit / account.balance:+.2%}" if has_traded else "0%", profit
+        ),
+        Card("Holding", percent(result.holding.total_return), rivals),
     ]
+    if has_traded:
+        ranges = intervals_of(account, track.windows[-1].step)
+        sharpes = f"({ranges.sharpe.low:.1f} to {ranges.sharpe.high:.1f})"
+        drawdowns = f"({ranges.drawdown.low:.0%} to {ranges.drawdown.high:.0%})"
+        cards.append(Card("Sharpe ratio", f"{account.sharpe:.2f}", sharpes))
+        cards.append(Card("Drawdown", f"{account.drawdown:.1%}", drawdowns))
+    else:
+        paper = percent(result.ungated.total_return)
+        cards.append(Card("On paper, no gate", paper, count(len(result.ungated.trades), "trade")))
+    return [*cards, Card("Trades", f"{len(account.closed):,}", f"in {pairs}")]
 
 
 def _edge_card(track: TrackRecord) -> Card:
@@ -151,39 +168,44 @@ def _edge_card(track: TrackRecord) -> Card:
 
 def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
     """Return only the sentences that must be read before the figures are believed."""
-    wallet = track.wallets[0]
-    lines = track.all_caveats if result else ["Too few candles have been traded."]
-    if result and track.booked:
-        gap = track.booked.profit - result.account.profit
-        if abs(gap) > _NOTABLE * wallet.balance:
-            lines.append(booked_sentence(track.booked, wallet))
+    if not result:
+        return ["Too few candles have been traded."]
+    lines = [*track.all_caveats, exits_sentence(result)]
+    if track.booked is None or result.account.trades["is_open"].any():
+        lines.insert(0, profit_sentence(track, result))
     if track.lost:
         lines.append(lost_sentence(track))
-    return lines
+    return list(filter(None, lines))
 
 
 def _result_section(track: TrackRecord, result: Performance) -> Section:
-    wallet = track.wallets[0]
-    details = detail_sentences(track, result)
-    if track.booked:
-        details.append(booked_sentence(track.booked, wallet))
     return Section(
         "Result",
-        figures=[figures.equity(result, wallet.currency)],
+        figures=[figures.equity(result, account_name(track), track.wallets[0].currency)],
         tables=[Table(beside_rows(track, result), toned=True)],
-        parts=[Section("Costs and intervals", lines=details, folded=True)] if details else [],
+        lines=detail_sentences(track, result),
     )
 
 
+def _exposure_section(result: Performance) -> Section:
+    is_idle = result.account.trades.empty
+    return Section("Net exposure", figures=[figures.exposure(result.account)], folded=is_idle)
+
+
 def _months_section(track: TrackRecord, result: Performance) -> Section:
-    tables = [Table(month_rows(result.account, track.until), "As traded", toned=True)]
-    if not result.account.gains.equals(result.ungated.gains):
-        tables.append(Table(month_rows(result.ungated, track.until), "With no gate", toned=True))
+    name = account_name(track).capitalize()
+    tables = [Table(month_rows(result.account, track.until), name, toned=True)]
+    if not result.is_like(result.ungated):
+        rows = month_rows(result.ungated, track.until)
+        tables.append(Table(rows, "On paper, with no gate", toned=True))
     return Section("Months", tables=tables)
 
 
 def _gate_section(track: TrackRecord) -> Section:
-    note = 'Every agent is paper-traded, allowed or not. With trade_when "record", this decides.'
+    note = (
+        "It holds freqtrade's trades where it traded, and else the paper trades, less what "
+        'freqtrade has fallen short of them. With trade_when "record", it decides.'
+    )
     return Section(
         "Track record",
         figures=[figures.scores(track.gate)],
@@ -260,19 +282,20 @@ def _trades_section(track: TrackRecord, result: Performance | None) -> Section:
     made = Counter(result.account.trades["pair"] if result else [])
     on_paper = Counter(result.ungated.trades["pair"] if result else [])
     paper_only = on_paper.keys() - made.keys()
-    paper_stretches = ungated(track) if paper_only else []
 
     sections: list[Section] = []
     for pair in sorted(track.pairs, key=lambda pair: (-made[pair], -on_paper[pair])):
         if pair in paper_only:
             heading = f"{pair}: {on_paper[pair]} on paper only"
-            stretches = [stretch for stretch in paper_stretches if stretch.pair == pair]
         else:
             heading = f"{pair}: {count(made[pair], 'trade')}"
-            stretches = [stretch for stretch in track.stretches if stretch.pair == pair]
         windows = [window for window in track.windows if window.record.pair == pair]
-        chart = [figures.trades(stretches, windows)] if stretches else []
-        latest = max(windows, key=lambda window: window.start).record
+        windows.sort(key=lambda window: window.start)
+        chart = []
+        if result:
+            trades = (result.ungated if pair in paper_only else result.account).trades
+            chart.append(figures.trades(trades[trades["pair"] == pair], windows))
+        latest = windows[-1].record
         parts = []
         if not latest.pairs:  # a shared agent has a section of its own
             parts.append(Section("Its latest agent", parts=_agent_sections(latest), folded=True))

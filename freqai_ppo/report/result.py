@@ -1,24 +1,27 @@
 """A track record's result in its wallet's money, as text and as JSON."""
 
+import re
 from functools import partial
 from typing import Any
 
 from freqai_ppo.config.keys import RECORD
+from freqai_ppo.evaluation.account import Account
+from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT, BY_ROI, BY_TRAILING_STOP
 from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import (
     TREND_DAYS,
     Performance,
     break_even_fee,
+    freqtrades_sharpe,
     intervals_of,
     performance,
 )
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Account, Booked, Wallet
 from freqai_ppo.report.gate_text import lost_sentence, proof_sentence, state_sentence
 from freqai_ppo.report.next_step import next_step
-from freqai_ppo.text import Rows, columns, count, moment, money, printable, wrapped
+from freqai_ppo.text import Rows, columns, count, joined, moment, money, percent, printable, wrapped
 
-_ROUNDING = 1e-4  # of the balance: a difference in stakes that is not worth naming
+NO_GATE = "with no gate"
 
 
 def mode_name(mode: str) -> str:
@@ -26,72 +29,119 @@ def mode_name(mode: str) -> str:
     return mode.replace("_", "-")
 
 
-def result_lines(track: TrackRecord, result: Performance | None) -> list[str]:
-    """Return the first part of a summary: the profit, the proof, the alternatives and the costs."""
-    lines = []
-    for sentence in lead_sentences(track, result):
-        lines += wrapped(sentence)
+def lead_lines(track: TrackRecord, result: Performance | None) -> list[str]:
+    """Say what it made, what plainer means made, and whether it could be luck."""
+    sentences = ["NO EDGE SHOWN. Too few candles have been traded."]
     if result:
-        lines += ["", *columns(beside_rows(track, result), "<>>>>>"), ""]
-        for sentence in detail_sentences(track, result):
-            lines += wrapped(sentence)
+        sentences = [
+            profit_sentence(track, result),
+            *(doubt.sentence for doubt in track.doubts),
+            _risk_sentence(track, result.account),
+            _alternatives_sentence(result),
+            exits_sentence(result),
+            proof_sentence(track),
+        ]
+    if track.lost:
+        sentences.append(lost_sentence(track))
+    return [line for sentence in sentences for line in wrapped(sentence)]
+
+
+def detail_lines(track: TrackRecord, result: Performance | None) -> list[str]:
+    """Return the table of the alternatives, and all that a reader may want after the lead."""
+    if not result:
+        return []
+    lines = ["", *columns(beside_rows(track, result), "<>>>>>"), ""]
+    for sentence in (*track.caveats, *detail_sentences(track, result)):
+        lines += wrapped(sentence)
     return lines
 
 
-def lead_sentences(track: TrackRecord, result: Performance | None) -> list[str]:
-    """Say what it made, what speaks against believing that, and whether an edge is proven."""
-    wallet = track.wallets[0]
-    if result:
-        sentences = [_profit_sentence(result, wallet), *track.all_caveats, proof_sentence(track)]
-        if track.booked:
-            sentences.append(booked_sentence(track.booked, wallet))
-    else:
-        sentences = ["NO EDGE SHOWN. Too few candles have been traded."]
-    if track.lost:
-        sentences.append(lost_sentence(track))
-    return sentences
-
-
-def _profit_sentence(result: Performance, wallet: Wallet) -> str:
+def profit_sentence(track: TrackRecord, result: Performance) -> str:
+    """Say what the closed trades made, and whose books that is from."""
     account = result.account
+    wallet = track.wallets[0]
     profit = (
-        f"Profit {money(account.profit, wallet.balance)} {printable(wallet.currency)} "
-        f"({account.total_return:+.2%}) in {count(len(account.trades), 'trade')}"
+        f"{money(account.closed_profit, wallet.balance)} {printable(wallet.currency)} "
+        f"({account.closed_profit / account.balance:+.2%}) in {count(len(account.closed), 'trade')}"
     )
+    if track.booked is None:
+        return f"Profit {profit}, ON PAPER: these are not freqtrade's own trades."
+    still_open = len(account.trades) - len(account.closed)
+    if not still_open:
+        return f"Profit {profit}, as freqtrade booked them."
+    worth = money(account.profit - account.closed_profit, wallet.balance)
+    return f"Profit {profit}, as freqtrade booked them. Still open: {still_open}, at {worth}."
+
+
+def _risk_sentence(track: TrackRecord, account: Account) -> str:
     if account.trades.empty:
-        return f"{profit}."
-    return f"{profit}, Sharpe ratio {result.sharpe:.2f}, drawdown {result.drawdown:.2%}."
+        return ""
+    ranges = intervals_of(account, track.windows[-1].step)
+    return (
+        f"Sharpe ratio {account.sharpe:.2f} (95% interval {ranges.sharpe.low:.1f} to "
+        f"{ranges.sharpe.high:.1f}), drawdown {account.drawdown:.1%} ({ranges.drawdown.low:.0%} to "
+        f"{ranges.drawdown.high:.0%})."
+    )
+
+
+def _alternatives_sentence(result: Performance) -> str:
+    sentence = (
+        f"Holding made {percent(result.holding.total_return)}, and the {TREND_DAYS}-day trend rule "
+        f"{percent(result.trend.total_return)}."
+    )
+    if result.ungated.gains.equals(result.allowed.gains):
+        return sentence
+    return f"{sentence} With no gate, on paper: {percent(result.ungated.total_return)}."
+
+
+def exits_sentence(result: Performance) -> str:
+    """Say what the strategy's own exits cost or gained, or nothing if they closed no trade."""
+    if not result.without_exits:
+        return ""
+    rules = result.account.closed["rule"]
+    names = [name for name in (BY_ROI, BY_TRAILING_STOP, BY_CUSTOM_EXIT) if rules.eq(name).any()]
+    subject = re.sub("^trailing", "Trailing", joined(names))
+    return (
+        f"{subject} closed {rules.ne('').sum()} of {count(len(rules), 'trade')}. Without them, on "
+        f"paper: {percent(result.without_exits.total_return)}."
+    )
 
 
 def beside_rows(track: TrackRecord, result: Performance) -> Rows:
-    """Return a table of the account beside its alternatives. "With no gate" only if it differs."""
+    """Return a table of the account beside its alternatives, with no row that repeats another."""
     wallet = track.wallets[0]
 
-    def cells(account: Account) -> tuple[str, ...]:
+    def row(name: str, account: Account) -> tuple[str, ...]:
         return (
+            name,
             money(account.profit, wallet.balance),
-            f"{account.total_return:+.1%}",
+            percent(account.total_return),
             f"{account.sharpe:.2f}",
             f"{account.drawdown:.1%}",
             str(len(account.trades)),
         )
 
-    as_traded = cells(result.account)
-    no_gate = cells(result.ungated)
     profit = f"profit, {wallet.currency}"
     rows: Rows = [("open trades at their worth", profit, "return", "Sharpe", "drawdown", "trades")]
-    rows.append(("as traded", *as_traded))
-    if no_gate != as_traded:
-        rows.append(("with no gate", *no_gate))
-    rows.append(("holding", *cells(result.holding)))
-    rows.append((f"{TREND_DAYS}-day trend rule", *cells(result.trend)))
+    rows.append(row(account_name(track), result.account))
+    if not result.is_like(result.allowed):
+        rows.append(row("the same signals on paper", result.allowed))
+    if not result.ungated.gains.equals(result.allowed.gains):
+        rows.append(row(f"on paper, {NO_GATE}", result.ungated))
+    rows.append(row("holding", result.holding))
+    rows.append(row(f"{TREND_DAYS}-day trend rule", result.trend))
     return rows
 
 
+def account_name(track: TrackRecord) -> str:
+    """Return what tables and charts call a track record's own account."""
+    return "on paper" if track.booked is None else "as traded"
+
+
 def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
-    """Say how the gate stands, what the figures leave out, and what the costs and intervals are."""
+    """Say how the gate stands, where other figures differ from these, and what the costs were."""
     account = result.account
-    sentences = []
+    sentences = [_freqtrade_sentence(track, account), _shortfall_sentence(track, result)]
     if track.trade_when == RECORD and not track.lost:
         gate = track.gate
         openings = int(gate.opened[gate.changes].sum())
@@ -102,7 +152,7 @@ def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
     if track.earlier:
         first = moment(min(window.start for window in track.earlier))
         sentences.append(
-            f"The paper trades continue a backtest's, from {first}. The money is the bot's."
+            f"The track record continues a backtest's, from {first}. The money is the bot's."
         )
     if track.other_mode:
         other = track.other_mode[0].record.mode
@@ -111,14 +161,47 @@ def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
             f"{mode_name(other)} trading counts only for the gate and the proof: see "
             f"`freqai-ppo report --mode {other}`."
         )
-    if account.refused:
-        sentences.append(
-            f"{count(account.refused, 'trade')} found no free slot or no stake, and are left out. "
-            "freqtrade enters later, if the signal lasts."
-        )
     if not account.trades.empty:
-        sentences += [_costs_sentence(track, account), _intervals_sentence(track, account)]
-    return sentences
+        sentences.append(_costs_sentence(track, account))
+    return list(filter(None, sentences))
+
+
+def _freqtrade_sentence(track: TrackRecord, account: Account) -> str:
+    """Name the figures of freqtrade's tables that differ from the summary's."""
+    wallet = track.wallets[0]
+    total = track.booked_total
+    if total:
+        return (
+            f"freqtrade booked {money(total.profit, wallet.balance)} {printable(wallet.currency)} "
+            f"in {count(total.trades, 'trade')}. Run the backtest again, for a report of those."
+        )
+    if track.booked is None or track.mode:
+        return ""
+    figures = []
+    sharpe = f"{freqtrades_sharpe(track, account):.2f}"
+    if sharpe != f"{account.sharpe:.2f}":
+        figures.append(f'"Sharpe (daily wallet balance)" is {sharpe}')
+    if f"{account.closed_drawdown:.1%}" != f"{account.drawdown:.1%}":
+        figures.append(f'"Absolute drawdown" is {account.closed_drawdown:.2%}')
+    if not figures:
+        return ""
+    return f"Counting only closed trades, freqtrade's {' and its '.join(figures)}."
+
+
+def _shortfall_sentence(track: TrackRecord, result: Performance) -> str:
+    """Say how freqtrade's trades differ from the same signals on paper, if they do."""
+    if result.is_like(result.allowed):
+        return ""
+    gap = result.account.profit - result.allowed.profit
+    amount = money(abs(gap), result.account.balance).removeprefix("+")
+    unknown = track.origin.settings.get("rules") or ["the exchange's lot sizes", "finer candles"]
+    if track.mode:
+        unknown = ["real fills", "forced orders", "callbacks"]
+    return (
+        f"freqtrade made {amount} {'more' if gap > 0 else 'less'} than the same signals on paper, "
+        f"which know nothing of {joined(unknown, 'or')}. "
+        "The gate and the proof count that."
+    )
 
 
 def _costs_sentence(track: TrackRecord, account: Account) -> str:
@@ -127,51 +210,10 @@ def _costs_sentence(track: TrackRecord, account: Account) -> str:
     funding = account.trades["funding"].sum()
     fees = account.profit - gross - funding
     costs = f"Before costs {cash(gross)}, fees {cash(fees)}, funding {cash(funding)}."
-    fee = break_even_fee(track, account)
+    fee = break_even_fee(account)
     if fee is None:
         return f"{costs} No fee is low enough to break even."
     return f"{costs} Break-even fee {fee:.3%}."
-
-
-def _intervals_sentence(track: TrackRecord, account: Account) -> str:
-    cash = partial(money, balance=track.wallets[-1].balance)
-    ranges = intervals_of(account, track.windows[-1].step)
-    return (
-        f"95% intervals: profit {cash(ranges.profit.low)} to {cash(ranges.profit.high)}, "
-        f"Sharpe {ranges.sharpe.low:.1f} to {ranges.sharpe.high:.1f}, "
-        f"drawdown {ranges.drawdown.low:.0%} to {ranges.drawdown.high:.0%}."
-    )
-
-
-def booked_sentence(booked: Booked, wallet: Wallet) -> str:
-    """Say what freqtrade booked, and why that differs from the summary, if it does."""
-    cash = partial(money, balance=wallet.balance)
-    total = (
-        f"freqtrade booked {cash(booked.profit)} {printable(wallet.currency)} in "
-        f"{count(booked.trades, 'trade')}"
-    )
-    if booked.other_leverages:
-        return (
-            f"{total}, {booked.other_leverages} of them at another leverage than the agent's, up "
-            f"to {booked.highest_leverage:g}. The summary is of the agent's: go by freqtrade's "
-            "tables."
-        )
-
-    causes = []
-    if booked.skipped or booked.added:
-        causes.append(
-            f"{cash(booked.by_entries)} by entries that it skipped ({booked.skipped}) or added "
-            f"({booked.added}), as a filter or full slots cause"
-        )
-    if booked.other_exits:
-        exits = count(booked.other_exits, "exit")
-        causes.append(f"{cash(booked.by_exits)} by {exits} at another time")
-    if abs(booked.by_stakes) > _ROUNDING * wallet.balance:
-        causes.append(f"{cash(booked.by_stakes)} by other stakes, or their rounding")
-    if not causes:
-        return f"{total}, as the summary has them, to rounding."
-    gap = cash(booked.by_entries + booked.by_exits + booked.by_stakes)
-    return f"{total}, which differs from the summary by {gap}: {'; '.join(causes)}."
 
 
 def result_json(track: TrackRecord) -> dict[str, Any]:
@@ -179,18 +221,21 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
     result = performance(track)
     gate = track.gate
     wallet = track.wallets[0]
-    booked = track.booked
+    account = track.account
     report: dict[str, Any] = {
         "version": 1,
         "start": track.start.isoformat(),
         "end": track.until.isoformat(),
         "currency": wallet.currency,
         "starting_balance": wallet.balance,
-        "profit_abs": result.account.profit if result else 0.0,
-        "profit_total": result.account.total_return if result else 0.0,
-        "trades": len(result.account.trades) if result else 0,
-        "sharpe": result.sharpe if result else 0.0,
-        "drawdown": result.drawdown if result else 0.0,
+        "on_paper": track.booked is None,
+        "profit_abs": account.closed_profit if account else 0.0,
+        "profit_total": account.closed_profit / account.balance if account else 0.0,
+        "trades": len(account.closed) if account else 0,
+        "open_trades": len(account.trades) - len(account.closed) if account else 0,
+        "sharpe": account.sharpe if account else 0.0,
+        "drawdown": account.drawdown if account else 0.0,
+        "paper": _account_json(result.ungated) if result else {"profit_abs": 0.0, "trades": 0},
         "proven": track.proven,
         "evidence": gate.evidence,
         "evidence_needed": needed(track.trials),
@@ -205,7 +250,7 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
                 for entry in gate.changes
             ],
         },
-        "freqtrade": {"profit_abs": booked.profit, "trades": booked.trades} if booked else None,
+        "freqtrade": _freqtrade_json(track),
         "unreadable": list(track.lost),
         "doubts": [doubt.name for doubt in track.doubts],
         "caveats": track.all_caveats,
@@ -223,6 +268,21 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
             "trend_rule": _account_json(result.trend),
         }
     return report
+
+
+def _freqtrade_json(track: TrackRecord) -> dict[str, float] | None:
+    """Return the figures of freqtrade's own tables, as far as they are known."""
+    if track.booked_total:
+        return {"profit_abs": track.booked_total.profit, "trades": track.booked_total.trades}
+    account = track.account
+    if track.booked is None or not account:
+        return None
+    return {
+        "profit_abs": account.closed_profit,
+        "trades": len(account.closed),
+        "sharpe": freqtrades_sharpe(track, account),
+        "drawdown": account.closed_drawdown,
+    }
 
 
 def _account_json(account: Account) -> dict[str, float]:

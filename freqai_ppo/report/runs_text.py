@@ -1,36 +1,30 @@
-"""The text of `runs` and `compare`: what made each run, and which of two did better."""
+"""The text of `runs`: what each run made, what made it, and what differs between two."""
 
 import json
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from freqai_ppo.agent.record import Record
-from freqai_ppo.evaluation.comparison import Comparison, compare
 from freqai_ppo.evaluation.performance import Headline
 from freqai_ppo.evaluation.track_record import Origin, TrackRecord, flattened
+from freqai_ppo.market.exits import Exits
+from freqai_ppo.market.wallet import UNLIMITED_SLOTS
 from freqai_ppo.storage.fingerprint import differing, phrases
 from freqai_ppo.text import (
     Rows,
-    block,
     columns,
-    count,
-    interval,
     listed,
     moment,
-    percent,
-    printable,
     when,
-    wrapped,
+    without_repeats,
 )
 
 Listed = tuple[str, Origin, Headline | None]  # a run's identifier, and no headline if it is damaged
 
-_ANY_NUMBER = 10**6  # of slots: from here on, they stand for no limit
 _HIDDEN = ("learner", "reward", "code")  # the parts of a fingerprint that no setting shows
 
 
@@ -56,7 +50,10 @@ def differences(first: TrackRecord, second: TrackRecord) -> list[str]:
     changes += features
     changes += _changed_fingerprints(first, second, same_features=not features)
     is_same_strategy = first.origin.strategy == second.origin.strategy
-    if is_same_strategy and first.origin.source != second.origin.source:
+    rules = {first.origin.rules, second.origin.rules}
+    if len(rules) > 1 and None not in rules:
+        changes.append("the strategy's signals or callbacks changed")
+    elif is_same_strategy and first.origin.source != second.origin.source:
         changes.append("the strategy's file was edited")
     return changes
 
@@ -71,7 +68,8 @@ def runs_text(runs: Sequence[Listed]) -> str:
         made = f"{_date(origin.made):%m-%d %H:%M}" if origin.made else ""
         figures = _headline_cells(headline) if headline else ("", "damaged", "", "", "", "")
         rows.append((f"{identifier}@{origin.number}", made, origin.strategy, *figures, origin.note))
-    return "\n".join(columns(rows, "<<<><>>><<"))
+    shown = without_repeats(rows, "no gate")
+    return "\n".join(columns(shown, "<<<><" + ">" * (len(shown[0]) - 7) + "<<"))
 
 
 def runs_json(runs: Sequence[Listed]) -> dict[str, Any]:
@@ -94,7 +92,7 @@ def _headline_cells(headline: Headline) -> tuple[str, ...]:
         str(headline.pairs),
         f"{_date(headline.start):%Y%m%d}-{_date(headline.end):%Y%m%d}",
         str(headline.trades),
-        f"{headline.as_traded:+.1%}",
+        f"{'on paper ' if headline.on_paper else ''}{headline.as_traded:+.1%}",
         f"{headline.no_gate:+.1%}",
         headline.doubt.upper() or edge,
     )
@@ -118,10 +116,29 @@ def _facts(track: TrackRecord) -> dict[str, str]:
         "fee": costs("fee"),
         "leverage": costs("leverage"),
         "stoploss": costs("stoploss"),
+        **_exit_facts(record.costs.exits),
         "wallet": f"{wallet.balance:,.10g} {wallet.currency}",
         "stake_amount": f"{wallet.stake:,.10g}" if wallet.stake else "unlimited",
-        "max_open_trades": str(wallet.slots) if wallet.slots < _ANY_NUMBER else "any",
+        "max_open_trades": str(wallet.slots) if wallet.slots < UNLIMITED_SLOTS else "any",
     }
+
+
+def _exit_facts(exits: Exits | None) -> dict[str, str]:
+    """Return the ROI table and the trailing stop, by freqtrade's keys."""
+    facts = {"minimal_roi": "{}", "trailing_stop": "false"}
+    if exits and exits.roi:
+        facts["minimal_roi"] = json.dumps(dict(exits.roi))
+    if exits and exits.trailing:
+        trailing = exits.trailing
+        text = "true"
+        if trailing.positive is not None:
+            text += f", positive {trailing.positive:g}"
+        if trailing.offset:
+            text += f", offset {trailing.offset:g}"
+        if trailing.only_offset_is_reached:
+            text += ", only once that is reached"
+        facts["trailing_stop"] = text
+    return facts
 
 
 def _settings(track: TrackRecord, *, as_written: bool) -> dict[str, str]:
@@ -207,91 +224,3 @@ def _changed_fingerprints(
 
 def _date(time: int) -> datetime:
     return datetime.fromtimestamp(time, UTC)
-
-
-_ANSWERS = {
-    "same": "NO DIFFERENCE: they earned the same in every window.",
-    "better": "B IS BETTER on these dates.",
-    "worse": "B IS WORSE on these dates.",
-    "unknown": "CANNOT TELL: luck or another seed could give this difference.",
-}
-
-
-def comparison_text(first: TrackRecord, second: TrackRecord) -> str:
-    """Return what `freqai-ppo compare` prints: whether B beat A, and what differs between them."""
-    result = compare(first, second)
-    rows = [
-        (f"A  {first.label}", percent(result.totals[0])),
-        (f"B  {second.label}", percent(result.totals[1])),
-        ("B - A", _difference_text(result)),
-        ("seeds alone", "unknown" if result.seeds is None else f"±{result.seeds:.1%}"),
-    ]
-    title = _ANSWERS[_answer(result)]
-    lines = columns(rows, "<<")
-    lines += wrapped(
-        f"B is ahead in {result.better} and behind in {result.worse} of "
-        f"{count(result.windows, 'window')}. Figures are profits after costs, over one stake for "
-        "each pair. Each edit that you try on the same dates is another chance for luck."
-    )
-
-    paper = _compared_on_paper(first, second)
-    if paper:
-        answer = _ANSWERS[_answer(paper)]
-        lines += wrapped(f"With no gate, B - A is {_difference_text(paper)}. {answer}")
-        if not any(result.totals) and any(paper.totals):
-            title = "NEITHER TRADED on these dates, so only their paper trades can differ."
-
-    for letter, track in (("A", first), ("B", second)):
-        for doubt in track.doubts:
-            title = f"CANNOT TELL: run {letter} is no evidence."
-            lines += wrapped(f"{letter}: {doubt.sentence}")
-
-    lines += ["", "What differs, from A to B:"]
-    for change in differences(first, second) or ["nothing that is stored"]:
-        lines += [f"  {line}" for line in wrapped(printable(change))]
-    return block(title, lines)
-
-
-def comparison_json(first: TrackRecord, second: TrackRecord) -> dict[str, Any]:
-    """Return what `freqai-ppo compare --format json` prints."""
-
-    def figures(result: Comparison) -> dict[str, Any]:
-        margin = result.margin if math.isfinite(result.margin) else None
-        answer = "unknown" if first.doubts or second.doubts else _answer(result)
-        return {"b_is": answer, **vars(result), "margin": margin}
-
-    result = compare(first, second)
-    return {
-        "version": 1,
-        "runs": [first.label, second.label],
-        **figures(result),
-        "no_gate": figures(_compared_on_paper(first, second) or result),
-        "differences": differences(first, second),
-    }
-
-
-def _compared_on_paper(first: TrackRecord, second: TrackRecord) -> Comparison | None:
-    """Compare the runs with no gate, or return None if neither had one.
-
-    A closed gate would hide what an edit did to the agents.
-    """
-    if first.trade_when == second.trade_when == "always":
-        return None
-    return compare(replace(first, trade_when="always"), replace(second, trade_when="always"))
-
-
-def _difference_text(result: Comparison) -> str:
-    """Return B - A, with its interval if there are periods enough for one."""
-    gap = result.difference
-    if math.isfinite(result.margin):
-        return interval(gap, gap - result.margin, gap + result.margin)
-    return percent(gap)
-
-
-def _answer(result: Comparison) -> str:
-    """Return the key of `_ANSWERS`. A difference must exceed both luck and the seeds' spread."""
-    if result.better == 0 and result.worse == 0:
-        return "same"
-    if abs(result.difference) > max(result.margin, 2 * (result.seeds or 0)):
-        return "better" if result.difference > 0 else "worse"
-    return "unknown"

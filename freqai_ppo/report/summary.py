@@ -5,34 +5,46 @@ from collections.abc import Sequence
 from pandas import Series
 
 from freqai_ppo.agent.record import SIGNIFICANCE, VERDICTS
+from freqai_ppo.evaluation.account import Account
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import Performance, performance
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Account
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.report.ranking import POOLED, advice, opinion_lines, pooled_table
-from freqai_ppo.report.result import mode_name, result_lines
-from freqai_ppo.text import Rows, block, columns, count, moment, money, printable, wrapped
+from freqai_ppo.report.result import NO_GATE, detail_lines, lead_lines, mode_name
+from freqai_ppo.text import (
+    Rows,
+    block,
+    columns,
+    count,
+    moment,
+    money,
+    printable,
+    without_repeats,
+    wrapped,
+)
 
 
 def summary(track: TrackRecord, top: int) -> str:
-    """Return the text that ends a backtest: its result, verdicts, pairs, features and next step."""
+    """Return the text that ends a backtest: the answer and the next step, and then the details."""
     result = performance(track)
-    lines = [*result_lines(track, result), ""]
+    lines = [*lead_lines(track, result), *wrapped(next_step(track, result))]
+    lines += detail_lines(track, result)
     if result:
-        lines += columns(verdict_rows(track, result), "<>>>>")
-        for sentence in verdict_sentences(track):
-            lines += wrapped(sentence)
+        lines += ["", *_aligned(verdict_rows(track, result))]
     if result and len(track.pairs) > 1:
-        rows = pair_rows(track, result)
-        lines += ["", *columns(rows, "<" + ">" * (len(rows[0]) - 1))]
+        lines += ["", *_aligned(pair_rows(track, result))]
     lines += ["", f"Feature importance, {POOLED}", *pooled_table(track, "indicator", top)]
     lines += opinion_lines(track)
     tips = advice(track)
     if tips:
         lines += ["", *tips]
-    lines += ["", *wrapped(next_step(track, result))]
     return block(f"Summary  {title(track)}", lines)
+
+
+def _aligned(rows: Rows) -> list[str]:
+    """Return the lines of a table that has names in its first column, and else numbers."""
+    return columns(rows, "<" + ">" * (len(rows[0]) - 1))
 
 
 def title(track: TrackRecord) -> str:
@@ -52,7 +64,7 @@ def scope(track: TrackRecord, between: str = "  ") -> str:
 def verdict_rows(track: TrackRecord, result: Performance) -> Rows:
     """Return a table of what was made after each verdict. A trade counts where it was opened."""
     balance = result.account.balance
-    rows: Rows = [("verdict", "windows", "trades", "profit", "with no gate")]
+    rows: Rows = [("verdict", "windows", "trades", "profit", NO_GATE)]
     for verdict in reversed(VERDICTS):
         trainings = [
             training
@@ -61,7 +73,7 @@ def verdict_rows(track: TrackRecord, result: Performance) -> Rows:
         ]
         windows = [window for training in trainings for window in training]
         made = _profits_opened_in(windows, result.account)
-        on_paper = _profits_opened_in(windows, result.ungated)
+        on_paper = _profits_opened_in(windows, _ungated(result))
         rows.append(
             (
                 verdict.replace("_", " "),
@@ -71,7 +83,7 @@ def verdict_rows(track: TrackRecord, result: Performance) -> Rows:
                 money(sum(on_paper), balance),
             )
         )
-    return rows
+    return without_repeats(rows, NO_GATE)
 
 
 def verdict_sentences(track: TrackRecord) -> list[str]:
@@ -98,7 +110,7 @@ def pair_rows(track: TrackRecord, result: Performance) -> Rows:
     is_shared = all(window.record.pairs for window in track.windows)
     verdicts = [] if is_shared else list(reversed(VERDICTS))
     headings = [verdict.replace("_", " ") for verdict in verdicts]
-    rows: Rows = [("pair", *headings, "trades", "profit", "with no gate", "holding")]
+    rows: Rows = [("pair", *headings, "trades", "profit", NO_GATE, "holding")]
     for pair in track.pairs:
         records = [window.record for window in track.windows if window.record.pair == pair]
         given = [record.validation.verdict for record in records]
@@ -106,10 +118,15 @@ def pair_rows(track: TrackRecord, result: Performance) -> Rows:
         trades = str(len(_profits_of(pair, result.account)))
         profits = [
             money(_profits_of(pair, account).sum(), result.account.balance)
-            for account in (result.account, result.ungated, result.holding)
+            for account in (result.account, _ungated(result), result.holding)
         ]
         rows.append((pair, *counts, trades, *profits))
-    return rows
+    return without_repeats(rows, NO_GATE)
+
+
+def _ungated(result: Performance) -> Account:
+    """Return the account with no gate. Where that never closed, it is the one that was traded."""
+    return result.account if result.ungated.gains.equals(result.allowed.gains) else result.ungated
 
 
 def _profits_of(pair: str, account: Account) -> Series:

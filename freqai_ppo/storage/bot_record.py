@@ -1,6 +1,7 @@
 """A bot's track record on disk. It cannot be made again, so every file is kept twice."""
 
-import math
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,18 +10,23 @@ from typing import Any, TypeVar
 
 from freqai_ppo.agent.record import DRY_RUN, LIVE, Record, bot_mode
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
+from freqai_ppo.evaluation.shortfall import Shortfall
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.bot_status import load_status
+from freqai_ppo.text import day
 
 T = TypeVar("T")
 Traded = TypeVar("Traded", OutOfSample, BotTerms)
 _LATEST = "latest.npz"  # a pair's candles since its windows were last written. It has no copy.
 _WALLETS = Path("wallets.json")
 _EARLIER = Path("earlier.json")  # says that the backtest's windows in `earlier/` are complete
+_BOOKED = Path("booked")  # for each mode, a file for each month of freqtrade's trades, and _BEGUN
+_BEGUN = "begun.json"  # says from which Unix time on they are complete
 
 
 class BotRecord:
@@ -34,7 +40,7 @@ class BotRecord:
         self._name = root.name
         self._copies = (root / "traded/bot", root / "traded/bot_copy")
         self._to_mend: dict[Path, Path] = {}  # by a file that has one sound copy, that copy
-        self.lost: set[Path] = set()  # windows of which neither copy can be read
+        self.lost: set[Path] = set()  # windows and trades of which neither copy can be read
         read = partial(_read_sharing, {})
         self._windows = self._read_all("*/[0-9]*.npz", read)
         # By pair, the terms that it has traded under since its last retrain, oldest first
@@ -49,11 +55,24 @@ class BotRecord:
         wallets = self._json(_WALLETS, "wallets").get("wallets", [])
         self.wallets = [formats.made(Wallet, each) for each in wallets]
         # The runs that had been tried when it took over its backtest, or 0 if it has not
-        self.trials: int = self._json(_EARLIER, "earlier record").get("trials", 0)
+        taken_over = self._json(_EARLIER, "earlier record")
+        self.trials: int = taken_over.get("trials", 0)
+        self.earlier_shortfall = formats.made(Shortfall, taken_over.get("shortfall", {}))
         # These are written first, so without that file they are of a catch-up that was cut short.
         earlier = self._read_all("earlier/*/*.npz", read) if self.trials else {}
         self.earlier = list(earlier.values())
-        self.lost = {path for path in self.lost if path.suffix == ".npz"}
+        self._months = self._read_all(f"{_BOOKED}/*/[0-9]*.json", formats.read_trades)
+        # By mode, for each whose trades have been read from the database
+        self._booked: dict[str, Sequence[BookedTrade]] = {}
+        self._begun: dict[str, int] = {}
+        for mode in (DRY_RUN, LIVE):
+            begun = self._json(_BOOKED / mode / _BEGUN, "booked trades")
+            months = [trades for path, trades in self._months.items() if path.parent.name == mode]
+            if begun:
+                self._begun[mode] = begun["since"]
+                self._booked[mode] = [trade for trades in months for trade in trades]
+        self._outlived: dict[str, list[BookedTrade]] = {}  # by mode, those of earlier databases
+        self.lost = {path for path in self.lost if path.name[0].isdigit()}
 
     def mend(self) -> None:
         """Write again each copy that is damaged, and each file that did not name its mode."""
@@ -102,14 +121,48 @@ class BotRecord:
             self.wallets.append(wallet)
             self._write(_WALLETS, formats.write_json("wallets", {"wallets": self.wallets}).encode())
 
-    def save_earlier(self, windows: Sequence[OutOfSample], trials: int) -> None:
-        """Store the backtest's paper trades, and how many runs had been tried by then."""
+    def note_trades(self, mode: str, trades: Sequence[BookedTrade]) -> None:
+        """Take all trades of the database, in memory.
+
+        If the bot has begun a new database, the closed trades of its last one are kept.
+        """
+        if mode not in self._outlived:
+            first = min((trade.opened for trade in trades), default=int(time.time()))
+            stored = self._booked.get(mode, ())
+            self._outlived[mode] = [t for t in stored if t.opened < first and not t.is_open]
+            self._begun.setdefault(mode, first)
+        self._booked[mode] = [*self._outlived[mode], *trades]
+
+    def save_trades(self, mode: str) -> None:
+        """Write each month in which a trade has changed."""
+        if mode not in self._outlived:  # none has been noted
+            return
+        folder = _BOOKED / mode
+        months: dict[Path, list[BookedTrade]] = defaultdict(list)
+        months.update({path: [] for path in self._months if path.parent == folder})
+        for trade in self._booked[mode]:
+            months[folder / f"{day(trade.opened)[:7]}.json"].append(trade)
+        for path, trades in months.items():
+            if self._months.get(path) != trades:
+                self._write(path, formats.write_trades(trades))
+                self._months[path] = trades
+                self.lost.discard(path)
+        if not all((copy / folder / _BEGUN).exists() for copy in self._copies):
+            begun = formats.write_json("booked trades", {"since": self._begun[mode]})
+            self._write(folder / _BEGUN, begun.encode())
+
+    def save_earlier(
+        self, windows: Sequence[OutOfSample], trials: int, shortfall: Shortfall
+    ) -> None:
+        """Store the backtest's paper trades and shortfall, and how many runs had been tried."""
         for copy in self._copies:
             for path in copy.glob("earlier/*/*.npz"):
                 path.unlink()
         for window in windows:
             self._write("earlier" / _path_of(window), formats.write_traded(window))
-        self._write(_EARLIER, formats.write_json("earlier record", {"trials": trials}).encode())
+        taken_over = {"trials": trials, "shortfall": shortfall}
+        self._write(_EARLIER, formats.write_json("earlier record", taken_over).encode())
+        self.earlier_shortfall = shortfall
         self.earlier = list(windows)
         self.trials = trials
 
@@ -117,7 +170,7 @@ class BotRecord:
         """Return what the gate is judged on: every mode's candles whose funding is known."""
         windows = self.windows()
         last = max(windows, key=lambda window: window.start, default=None)
-        return TrackRecord(
+        whole = TrackRecord(
             f"{self._name} (bot)",
             windows,
             (last and last.trade_when) or "always",
@@ -126,6 +179,12 @@ class BotRecord:
             earlier=self.earlier,
             lost=[str(self._copies[0] / path) for path in sorted(self.lost)],
         )
+        shortfall = self.earlier_shortfall
+        for mode, begun in list(self._begun.items()):
+            in_mode = self._in_mode(whole, windows, mode)
+            if in_mode.windows:
+                shortfall = shortfall.plus(in_mode.measured_shortfall().since(begun))
+        return replace(whole, shortfall=shortfall)
 
     def track(self, mode: str | None = None) -> TrackRecord:
         """Return one mode's trading up to the last candle. By default it is the latest mode's."""
@@ -133,18 +192,22 @@ class BotRecord:
         if not every:
             raise UserError(f"{self._copies[0]} holds no window that a bot has traded.")
         mode = mode or max(every, key=lambda window: window.start).record.mode
-        windows = [window for window in every if window.record.mode == mode]
-        if not windows:
+        track = self._in_mode(self.recorded(), every, mode)
+        if not track.windows:
             raise UserError(f"{self._copies[0]} holds no window that was traded in {mode} mode.")
+        last = max(track.windows, key=lambda window: window.start)
+        return replace(track, trade_when=last.trade_when or "always")
+
+    def _in_mode(self, track: TrackRecord, every: Sequence[OutOfSample], mode: str) -> TrackRecord:
+        """Return the track record of those windows and trades that are of one mode."""
+        windows = [window for window in every if window.record.mode == mode]
         others = [window for window in every if window.record.mode != mode]
-        return replace(
-            self.recorded(),
-            windows=windows,
-            trade_when=max(windows, key=lambda window: window.start).trade_when or "always",
-            known_wallets=_wallets_during(windows, others, self.wallets),
-            mode=mode,
-            other_mode=others,
-        )
+        booked = self._booked.get(mode)
+        if booked and windows:
+            # The database may be older than this identifier, and hold another strategy's trades.
+            first = min(int(window.times[0]) for window in windows)
+            booked = [trade for trade in booked if trade.is_open or trade.orders[-1].time >= first]
+        return replace(track, windows=windows, other_mode=others, mode=mode, booked=booked)
 
     def _with_latest(self) -> list[OutOfSample]:
         """Return the settled windows, continued by each pair's candles that are not settled."""
@@ -220,24 +283,6 @@ def _first_mode(windows: Iterable[OutOfSample], root: Path) -> str:
         return first.record.mode
     status = load_status(root)
     return bot_mode(status.mode) if status else DRY_RUN
-
-
-def _wallets_during(
-    windows: Sequence[OutOfSample], others: Sequence[OutOfSample], wallets: Sequence[Wallet]
-) -> list[Wallet]:
-    """Return the wallets from the first order of these windows, until the other mode took over."""
-    first = min(map(_first_order, windows))
-    last = max(map(_first_order, windows))
-    end = min((time for time in map(_first_order, others) if time > last), default=math.inf)
-    follows_other = any(_first_order(window) < first for window in others)
-    before = [wallet for wallet in wallets if wallet.since <= first]
-    during = [wallet for wallet in wallets if first < wallet.since < end]
-    return [*(before[-1:] if follows_other else before), *during]
-
-
-def _first_order(window: OutOfSample) -> int:
-    """Return the Unix time at which a window's first decision would fill."""
-    return int(window.fills[0])
 
 
 def _read_sharing(known: dict[str, Record], content: bytes) -> OutOfSample:

@@ -15,6 +15,7 @@ from freqai_ppo.config.settings import TrainConfig
 from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Panel, Window
 from freqai_ppo.hashing import digest, digest_by_value
+from freqai_ppo.market.prices import Costs
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.storage.formats import stored, write_record
 
@@ -28,7 +29,7 @@ _SETUP_PHRASES = {
     "market": "the market",
     "fee": "the fee",
     "slippage": "the slippage",
-    "risk": "the stop-loss or the leverage",
+    "risk": "the leverage, the stop-loss or another exit",
     "seed": "the seed",
     "settings": "the settings",
     "reward": "the reward",
@@ -65,13 +66,19 @@ def setup_parts(
         "market": digest(*markets),
         "fee": digest(*(each.fee for each in costs)),
         "slippage": digest(*(each.slippage for each in costs)),
-        "risk": digest(*((each.stoploss, each.leverage, each.liquidation) for each in costs)),
+        "risk": digest(*map(_risk, costs)),
         "seed": digest(seed),
         "settings": digest_by_value(settings),
         "reward": digest((reward.source, reward.columns)),
         "features": digest(names),
         "code": code,
     }
+
+
+def _risk(costs: Costs) -> tuple:
+    """Return what can force a trade out, as JSON values."""
+    limits = (costs.stoploss, costs.leverage, costs.liquidation)
+    return (*limits, stored(costs)["exits"]) if costs.exits else limits
 
 
 def window_parts(

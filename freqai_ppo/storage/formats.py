@@ -8,7 +8,7 @@ within a version. Anything else needs a new version, and fixtures in `tests/form
 import io
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -20,14 +20,16 @@ from pydantic import TypeAdapter
 from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import Groups, Record
 from freqai_ppo.errors import DAMAGE, UserError
+from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
-from freqai_ppo.market.prices import Prices
+from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.storage.old_records import in_todays_form
 
 T = TypeVar("T")
 
 VERSIONS = {
     "agent": 1,
+    "booked trades": 1,
     "candle log": 1,
     "earlier record": 1,
     "export": 1,
@@ -61,6 +63,9 @@ def stored(value: Any) -> Any:
     """Return a date as text, or a dataclass as a dictionary of its fields."""
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, Costs):
+        # Digests of costs name studies and traded windows, which no exits must leave as they are.
+        return {name: part for name, part in asdict(value).items() if part or name != "exits"}
     names = (field.name for field in fields(value))
     return {name: getattr(value, name) for name in names if name != _UNSTORED_FIELD}
 
@@ -116,6 +121,8 @@ def write_traded(traded: OutOfSample) -> bytes:
     arrays |= zip(_PRICE_ARRAYS, traded.prices.arrays, strict=True)
     if traded.followed is not None:
         arrays["followed"] = traded.followed
+    if traded.signals is not None:
+        arrays["signals"] = traded.signals
     if traded.reasons:
         header["reasons"] = list(traded.reasons.names)
         arrays |= {f"reasons_{name}": getattr(traded.reasons, name) for name in _REASON_ARRAYS}
@@ -144,7 +151,18 @@ def read_traded(content: bytes) -> OutOfSample:
         trade_when=header["trade_when"],
         followed=arrays.get("followed"),
         reasons=reasons,
+        signals=arrays.get("signals"),
     )
+
+
+def write_trades(trades: Sequence[BookedTrade]) -> bytes:
+    """Return the content of a file of freqtrade's trades."""
+    return write_json("booked trades", {"trades": trades}).encode()
+
+
+def read_trades(content: bytes) -> list[BookedTrade]:
+    """Read freqtrade's trades from the content of their file."""
+    return made(list[BookedTrade], read_json("booked trades", content)["trades"])
 
 
 def write_open(stretches: Sequence[BotTerms]) -> bytes:

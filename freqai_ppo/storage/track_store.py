@@ -1,26 +1,30 @@
 """Where a backtest's traded windows lie, and which of them made each run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TypeVar
 
 from filelock import FileLock
 
 from freqai_ppo.errors import UserError
+from freqai_ppo.evaluation.booked import BookedTotal, BookedTrade
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import Headline, headline
+from freqai_ppo.evaluation.shortfall import Shortfall
 from freqai_ppo.evaluation.track_record import Origin, TrackRecord
-from freqai_ppo.evaluation.wallet import Booked, Wallet
 from freqai_ppo.files import file_name, stamp, write_atomically
+from freqai_ppo.hashing import digest
 from freqai_ppo.market.candles import DAY
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening.screen import Screen
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.fingerprint import is_same_training
+from freqai_ppo.storage.trials import StoredRun, count_tries, is_rival, outcome_of, rules_key
 
-StoredRun = dict[str, Any]  # the JSON of a file in `runs/`
+T = TypeVar("T")
 
 
 class TrackStore:
@@ -50,12 +54,6 @@ class TrackStore:
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / ".runs.lock"):  # two backtests must not take one number
             return self._add(track, files)
-
-    def save_booked(self, path: Path, booked: Booked) -> None:
-        """Add freqtrade's result to the run in this file."""
-        run = self._read(path)
-        if run:
-            self._write(path, run | {"booked": booked})
 
     def backtest(self, back: int = 0) -> TrackRecord:
         """Return the last backtest, or the one this many runs before it."""
@@ -130,10 +128,13 @@ class TrackStore:
             "windows": [path.relative_to(self.root).as_posix() for path in files],
             "wallets": [formats.stored(wallet) for wallet in track.known_wallets],
             "firsts": track.firsts,
+            "rules": rules_key(track),
+            "outcome": outcome_of(track),
+            "trades": None if track.booked is None else self._save_trades(track.booked),
         }
-        others = [other for other in self._sound_runs() if _has_other_agents_or_rule(other, run)]
+        others = [other for other in self._sound_runs() if is_rival(other, run)]
         run["reruns"] = [_number(other) for other in others if self._reruns(run, track, other)]
-        run["trials"] = _count_tries(others, run["reruns"]) + track.trials
+        run["trials"] = count_tries(run, others) - 1 + track.trials
 
         paths = self._paths()
         number = int(paths[-1].stem) if paths else 0
@@ -151,6 +152,8 @@ class TrackStore:
         run |= {
             "origin": origin,
             "headline": headline(track),
+            "first_ticks": track.first_ticks,
+            "shortfall": track.shortfall,
             "screen": track.screen,
             "caveats": list(track.caveats),
             "sources": sorted(sources),
@@ -159,12 +162,19 @@ class TrackStore:
         self._write(path, run)
         return track, path
 
+    def _save_trades(self, trades: Sequence[BookedTrade]) -> str:
+        """Store freqtrade's trades, and return their file's name. The list of runs needs none."""
+        content = formats.write_trades(trades)
+        name = f"traded/booked/{digest(content.decode())}.json"
+        write_atomically(self.root / name, content)
+        return name
+
     def _reruns(self, run: StoredRun, track: TrackRecord, other: StoredRun) -> bool:
         """Say whether a new run is the backtest `other` again, which another release made.
 
         Their fingerprints all differ, so the records of the windows that they share are compared.
         """
-        if other.get("learner") == run["learner"] or other["trade_when"] != run["trade_when"]:
+        if other.get("learner") == run["learner"]:
             return False
         new = dict(zip(map(_pair_and_start, run["windows"]), track.windows, strict=True))
         old = {_pair_and_start(path): path for path in other["windows"]}
@@ -177,8 +187,8 @@ class TrackStore:
         return True
 
     def _headline(self, run: StoredRun) -> Headline | None:
-        """Return a run's figures, from its windows if it did not store them all."""
-        if "doubt" in run.get("headline", {}):
+        """Return a run's figures. Those of an earlier release are booked again."""
+        if "on_paper" in run.get("headline", {}):
             return formats.made(Headline, run["headline"])
         try:
             return headline(self._track(run))
@@ -187,28 +197,32 @@ class TrackStore:
 
     def _track(self, run: StoredRun) -> TrackRecord:
         """Load a run with all its windows. Without one of them the rest could look better."""
-        windows = []
-        for name in run["windows"]:
-            path = self.root / name
-            window = self.traded(path)
-            if not window:
-                raise UserError(
-                    f"{path} is missing or damaged. Run the backtest again, which mends it."
-                )
-            windows.append(window)
         return TrackRecord(
             self.root.name,
-            windows,
+            [self._part(name, formats.read_traded) for name in run["windows"]],
             run["trade_when"],
             run["checks"],
             run["trials"],
             known_wallets=[formats.made(Wallet, each) for each in run.get("wallets", [])],
             firsts=run.get("firsts", {}),
+            first_ticks=run.get("first_ticks", {}),
             caveats=run.get("caveats", []),
-            booked=formats.made(Booked, run["booked"]) if "booked" in run else None,
+            booked=self._part(run["trades"], formats.read_trades) if run.get("trades") else None,
+            shortfall=formats.made(Shortfall, run.get("shortfall", {})),
+            booked_total=formats.made(BookedTotal, run["booked"]) if "booked" in run else None,
             screen=formats.made(Screen, run["screen"]) if run.get("screen") else None,
             origin=formats.made(Origin, run["origin"]),
         )
+
+    def _part(self, name: str, read: Callable[[bytes], T]) -> T:
+        """Read one of the files that a run names, or refuse the run."""
+        path = self.root / name
+        content = formats.readable(path, read)
+        if content is None:
+            raise UserError(
+                f"{path} is missing or damaged. Run the backtest again, which mends it."
+            )
+        return content
 
     def _paths(self) -> list[Path]:
         """Return the runs' files, oldest first."""
@@ -240,27 +254,6 @@ def _pair_and_start(path: str) -> tuple[str, str]:
     """Return the parts of a traded window's path that say which candles it is of."""
     file = PurePosixPath(path)
     return file.parent.name, file.name.split("_")[0]
-
-
-def _has_other_agents_or_rule(other: StoredRun, run: StoredRun) -> bool:
-    """Say whether a stored run traded some of a run's dates in another way.
-
-    A shorter or longer range of the same agents did not.
-    """
-    theirs = set(other["agents"])
-    ours = set(run["agents"])
-    is_alike = other["trade_when"] == run["trade_when"] and (theirs <= ours or ours <= theirs)
-    return not is_alike and other["first"] < run["last"] and run["first"] < other["last"]
-
-
-def _count_tries(others: Sequence[StoredRun], reruns: Sequence[int]) -> int:
-    """Count the distinct tries among runs, leaving out each that was only run again since.
-
-    `reruns` are the numbers of those that the new run repeats.
-    """
-    run_again = set(reruns).union(*(other.get("reruns", []) for other in others))
-    tries = {(run["trade_when"], *run["agents"]) for run in others if _number(run) not in run_again}
-    return len(tries)
 
 
 def _repeats(run: StoredRun, origin: Origin, last: StoredRun) -> bool:

@@ -23,7 +23,7 @@ from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.evaluation.stretch import by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.report.result import lead_sentences, result_lines
+from freqai_ppo.report.result import detail_lines, lead_lines
 from freqai_ppo.report.summary import title
 from freqai_ppo.text import block, count, percent
 from freqai_ppo.tuning.folds import by_date, split_folds
@@ -218,6 +218,7 @@ def result_text(result: SearchResult) -> str:
     finished = sum(trial.state == TrialState.COMPLETE for trial in result.trials)
     chance = "unknown" if result.overfitting is None else f"{result.overfitting:.0%}"
     name = _kind(result.best) or f"trial {result.best.number + 1}"
+    final = performance(result.final)
     lines = [
         f"{count(len(result.trials), 'trial')}, {finished} of them finished. Best: {name}.",
         f"It made {percent(result.best.value or 0)} on the folds that chose it, which flatter it.",
@@ -225,10 +226,11 @@ def result_text(result: SearchResult) -> str:
         "Near 50% or above, the choice is luck.",
         "",
         f"The final period, which no trial saw: {title(result.final)}",
-        *result_lines(result.final, performance(result.final)),
+        *lead_lines(result.final, final),
+        *detail_lines(result.final, final),
     ]
     if result.yours is not result.final:
-        yours = lead_sentences(result.yours, performance(result.yours))[0]
+        yours = lead_lines(result.yours, performance(result.yours))[0]
         lines += ["", f"Your settings there: {yours}"]
     lines += ["", "To use it, replace model_training_parameters, train_cycles and these keys:"]
     return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"

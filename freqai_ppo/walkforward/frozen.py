@@ -79,6 +79,9 @@ class Frozen:
             if trained != traded:
                 text = "%s: the frozen agent learnt with %s %s, not %s."
                 logger.warning(text, spec.pair, cost, trained, traded)
+        if record.costs_of(spec.pair).exits != spec.costs.exits:
+            text = "%s: the frozen agent was validated with another ROI table or trailing stop."
+            logger.warning(text, spec.pair)
         return agent
 
     def _refusal(self, difference: str) -> UserError:

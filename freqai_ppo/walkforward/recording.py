@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import BEGINNING, Settings
@@ -17,11 +19,12 @@ from freqai_ppo.data.window import Panel, Split, no_window
 from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import Origin, TrackRecord, flattened
-from freqai_ppo.evaluation.wallet import Wallet
 from freqai_ppo.files import write_atomically
+from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.report.gate_text import change_sentence
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.summary import summary
@@ -77,6 +80,7 @@ class Recording:
         self.progress = progress
         self._seconds = 0.0  # that its windows took
         self._traded: dict[Path, OutOfSample] = {}
+        self._run: Path | None = None  # once it is published
         self._screener = Screener(loop.features)
 
     @property
@@ -104,6 +108,21 @@ class Recording:
                 window = replace(window, reasons=evaluator.reasons(agent, data, window))
                 self._tracks.save_traded(path, window)
             self._traded[path] = window
+
+    def add_signals(self, pair: str, times: NDArray, signals: NDArray) -> None:
+        """Give a pair's windows the strategy's final signals, which are for these Unix times.
+
+        Runs share a window's file. So one whose signals are not the agent's gets another.
+        """
+        traded = {}
+        for path, window in self._traded.items():
+            if window.record.pair == pair:
+                window = window.with_signals_at(times, signals)
+                if window.signals is not None:
+                    path = path.with_stem(f"{path.stem}_{digest(window.signals)}")
+                    self._tracks.save_traded(path, window)
+            traded[path] = window
+        self._traded = traded
 
     def screen(self, panel: Panel, splits: Sequence[Split]) -> None:
         """Add a panel's rows to the screen of the features."""
@@ -139,11 +158,13 @@ class Recording:
             origin=origin,
         )
 
-    def publish(self, track: TrackRecord) -> tuple[TrackRecord, Path]:
-        """Store the run, log its summary and write its page. Return the run, and its file."""
+    def publish(self, track: TrackRecord) -> TrackRecord:
+        """Store the run, log its summary and write its page. A second call replaces the first's."""
+        if self._run:
+            self._run.unlink(missing_ok=True)
         settings = self._loop.settings.rl
         self.store.keep_last(window.record for window in track.windows)
-        track, run = self._tracks.save_backtest(track, list(self._traded))
+        track, self._run = self._tracks.save_backtest(track, list(self._traded))
         if settings.trade_when == RECORD:
             for entry in track.gate.changes:
                 logger.info(change_sentence(track.gate, entry, track.wallets[0]))
@@ -155,4 +176,4 @@ class Recording:
         page = self.store.root / "report.html"
         write_atomically(page, track_page(track))
         logger.info("Report: %s", page)
-        return track, run
+        return track

@@ -15,7 +15,7 @@ from freqai_ppo.controls.planting import planted
 from freqai_ppo.controls.power import power
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.market.wallet import Wallet
 from harness.arrays import data_from, hour, loop_of
 from tests.rules import fit_follower
 

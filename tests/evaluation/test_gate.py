@@ -50,12 +50,12 @@ def test_an_edge_opens_it_and_is_proven_and_its_reversal_closes_it():
     assert np.mean([gate_of(results).opened[3 * 365 :].mean() for results in turned]) < 0.25
 
 
-def test_the_shortfall_is_about_what_opens_it():
+def test_the_profit_that_is_said_to_open_it_does():
     rng = np.random.default_rng(1)
     results = rng.standard_normal(400) - 0.05
     noise = (-1.0) ** np.arange(OUTLOOK)
     closed = gate_of(results)
-    ends = [np.append(results, noise + s * closed.shortfall / OUTLOOK) for s in (0.8, 1.2)]
+    ends = [np.append(results, noise + s * closed.to_open / OUTLOOK) for s in (0.8, 1.2)]
     assert [gate_of(days).opened[-1] for days in (results, *ends)] == [False, False, True]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from freqai_ppo import load_agent, walk_forward
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.wallet import Booked
+from freqai_ppo.evaluation.booked import BookedTotal
 from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
@@ -123,7 +123,10 @@ def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
     figures = result_json(track)
     assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(55.039195), 16)
     assert figures["gate"]["changes"] == [{"date": "2024-01-20T00:00:00+00:00", "open": True}]
-    assert track.booked == Booked(20.5, 14, 2, 1, -1.5, 1, 0.25, 0.01)
+    assert track.booked_total == BookedTotal(20.5, 14)
+    assert figures["on_paper"]
+    assert figures["freqtrade"] == {"profit_abs": 20.5, "trades": 14}
+    assert "ON PAPER" in summary(track, 3).splitlines()[1]
     assert track.firsts == {"A/X": hour(302).timestamp()}
 
 

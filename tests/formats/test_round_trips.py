@@ -20,13 +20,16 @@ from freqai_ppo.agent import record as rec
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.evaluation.booked import BookedOrder, BookedTotal, BookedTrade
 from freqai_ppo.evaluation.bot_activity import Decision, Fill, Status
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
 from freqai_ppo.evaluation.performance import Headline
+from freqai_ppo.evaluation.shortfall import Shortfall
 from freqai_ppo.evaluation.track_record import Origin
-from freqai_ppo.evaluation.wallet import Booked, Wallet
+from freqai_ppo.market.exits import Exits, TrailingStop
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import settle
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening.screen import Relation, Screen
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import export, with_agent
@@ -37,7 +40,9 @@ from freqai_ppo.storage.prediction_log import PredictionLog
 V1 = Path(__file__).parent / "v1"
 # A key may be added here, if its field has a default. To rename one would break users' files.
 KEYS = {
-    Costs: "fee slippage leverage stoploss liquidation",
+    Costs: "fee slippage leverage stoploss liquidation exits",
+    Exits: "candle_minutes roi ignore_roi_if_entry_signal trailing",
+    TrailingStop: "positive offset only_offset_is_reached order_timeout",
     rec.Span: "start split end",
     rec.Validation: "verdict log_return luck p_value buy_and_hold sharpe drawdown trades long "
     "short checkpoints trials detectable_sharpe foresight",
@@ -49,14 +54,16 @@ KEYS = {
     rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
     "steps seconds window validation agents importance groups responses importance_method baseline "
     "pairs refitted",
-    Wallet: "currency balance capital tradable stake slots pairs since",
-    Booked: "profit trades skipped added by_entries other_exits by_exits by_stakes "
-    "other_leverages highest_leverage",
-    Origin: "number strategy model source note made settings",
+    Wallet: "currency balance capital tradable stake slots pairs since least_last_stake",
+    BookedTotal: "profit trades",
+    BookedOrder: "time coins price fee",
+    BookedTrade: "pair orders leverage funding profit ratio reason rule",
+    Shortfall: "first missed held",
+    Origin: "number strategy model source note made settings rules",
     Status: "mode timeframe trade_when retrain_hours slippage written stopped decisions",
     Decision: "pair candle position held action obstacle trained_until verdict reasons",
     Fill: "pair order time side buys price kind tag profit candle held reasons mode",
-    Headline: "start end pairs trades as_traded no_gate proven doubt",
+    Headline: "start end pairs trades as_traded no_gate proven doubt on_paper",
     Relation: "column detail groups correlations horizon score p_value by_year break_even_fee",
     Screen: "start end pairs candle_seconds horizons years fee hurdle detectable_sharpe relations",
 }
@@ -82,6 +89,8 @@ def values(kind):
         hints = get_type_hints(kind)
         hints.pop("repeats", None)
         return st.builds(kind, **{name: values(hint) for name, hint in hints.items()})
+    if ... in get_args(kind):
+        return st.lists(values(get_args(kind)[0]), max_size=2).map(tuple)
     inner = [values(each) for each in get_args(kind)]
     if get_origin(kind) is UnionType:
         return st.one_of(inner)
@@ -107,7 +116,7 @@ def test_a_record_is_read_back(record):
     assert again.window.end.tzinfo is UTC
 
 
-@pytest.mark.parametrize("kind", [Wallet, Booked, Origin, Headline, Screen])
+@pytest.mark.parametrize("kind", [Wallet, BookedTrade, Shortfall, Origin, Headline, Screen])
 @few
 @given(data=st.data())
 def test_a_part_of_a_run_is_read_back(kind, data):
@@ -151,6 +160,7 @@ def test_a_traded_window_is_read_back(record, groups, prices, table, rule, reaso
         groups=groups,
         trade_when=rule,
         followed=None if rule is None else table[::-1],
+        signals=None if rule else table[:, [0, 1, 2, 0]],
         reasons=reasons and Reasons.listing([(0, 1, reasons)]),
     )
 

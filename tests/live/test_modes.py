@@ -10,7 +10,7 @@ import pytest
 
 from freqai_ppo.cli import main
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage.bot_record import BotRecord

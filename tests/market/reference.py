@@ -190,6 +190,7 @@ class _Held:
             ratios=ratios[ends],
             unfunded=unfunded,
             forced=self.forced[ends],
+            closings=ends + 2 - self.forced[ends],
         )
 
     def _accrued(self, worth: NDArray) -> NDArray:

@@ -38,7 +38,8 @@ def any_prices(draw):
 
 def assert_same(ledger, expected):
     for name, values in vars(expected).items():
-        np.testing.assert_allclose(getattr(ledger, name), values, 1e-9, 1e-9, err_msg=name)
+        actual = ledger.forced > 0 if name == "forced" else getattr(ledger, name)
+        np.testing.assert_allclose(actual, values, 1e-9, 1e-9, err_msg=name)
 
 
 @settings(max_examples=200)

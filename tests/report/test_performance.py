@@ -5,10 +5,10 @@ import pytest
 
 from freqai_ppo.agent.record import Importance
 from freqai_ppo.errors import UserError
-from freqai_ppo.evaluation.comparison import compare, overfitting
+from freqai_ppo.evaluation.account import account_of
+from freqai_ppo.evaluation.comparison import Contender, compare, overfitting
 from freqai_ppo.evaluation.performance import break_even_fee, intervals_of, performance
-from freqai_ppo.evaluation.wallet import account_of
-from freqai_ppo.report.runs_text import comparison_text
+from freqai_ppo.report.comparison_text import comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.text import markdown_escaped
 from tests.track_records import CANDLES, random_market, record_of, track_of
@@ -40,12 +40,12 @@ def test_holding_cannot_lose_more_than_its_stake():
 def test_at_the_break_even_fee_nothing_is_left():
     market = random_market(0, skill=0.15)
     account = account_in(*market)
-    fee = break_even_fee(track_of(*market), account)
+    fee = break_even_fee(account)
     gross = account.trades["gross"].sum()
     assert account_in(*market, fee=fee).profit == pytest.approx(0, abs=0.02 * gross)
 
     losing = random_market(0, skill=-0.15)
-    assert break_even_fee(track_of(*losing), account_in(*losing)) is None
+    assert break_even_fee(account_in(*losing)) is None
 
 
 def test_intervals_cover_the_truth():
@@ -64,27 +64,27 @@ def test_choosing_among_noise_overfits_half_the_time_and_a_real_lead_never():
 
 def test_compare_tells_skill_from_luck():
     positions, returns = random_market(0, skill=0.3)
-    skilled, lucky, other = (
-        track_of(p, returns) for p in (positions, random_market(1)[0], random_market(2)[0])
-    )
+
+    def contender(positions, **record):
+        return Contender.of(track_of(positions, returns, **record))
+
+    skilled, lucky, other = map(contender, (positions, random_market(1)[0], random_market(2)[0]))
     assert comparison_text(lucky, skilled).startswith("B IS BETTER")
     assert comparison_text(skilled, lucky).startswith("B IS WORSE")
     assert comparison_text(lucky, other).startswith("CANNOT TELL")
     assert comparison_text(lucky, lucky).startswith("NO DIFFERENCE")
-    closed = comparison_text(
-        *(track_of(p, returns, verdict="no_edge") for p in (0 * positions, positions))
-    )
+    closed = comparison_text(*(contender(p, verdict="no_edge") for p in (0 * positions, positions)))
     assert closed.startswith("NEITHER TRADED")
     assert "B IS BETTER" in " ".join(closed.split())
     assert compare(lucky, skilled).totals[1] == pytest.approx(account_in(positions, returns).profit)
 
-    unsteady = replace(
-        skilled, windows=[replace(w, log_returns=[0.0, 1.0]) for w in skilled.windows]
-    )
+    windows = [replace(w, log_returns=[0.0, 1.0]) for w in skilled.track.windows]
+    unsteady = Contender.of(replace(skilled.track, windows=windows))
     assert compare(lucky, unsteady).seeds == pytest.approx(np.sqrt(10 * 0.5))
     assert comparison_text(lucky, unsteady).startswith("CANNOT TELL")
-    with pytest.raises(UserError, match="no pair on the same dates"):
-        compare(lucky, track_of(positions, returns, pair="C/D"))
+    halves = (windows[:5], windows[5:])
+    with pytest.raises(UserError, match="share no dates"):
+        compare(*(Contender.of(replace(skilled.track, windows=half)) for half in halves))
 
 
 def test_a_pair_that_is_listed_within_a_shared_window_adds_no_training():

@@ -19,7 +19,8 @@ class Predicted:
 
     timeframe: str
     levels: int  # of sizing, or 0 without it
-    gate: Gate | None = None  # known only once all pairs have been paper-traded
+    gate: Gate | None = None  # a stored run's
+    is_open: bool = False  # what stands for the gate while there is none
     # By pair, each window's Unix times with their predictions
     _windows: dict[str, list[tuple[NDArray, Predictions]]] = field(default_factory=dict)
 
@@ -40,6 +41,7 @@ class Predicted:
             rows = times.get_indexer(window_times)
             in_frame = np.flatnonzero(rows >= 0)
             predictions[rows[in_frame]] = window[in_frame]
+        predictions.gate_open[:] = self.is_open
         if self.gate is not None:
             fills = times.to_numpy() + seconds_of(self.timeframe)
             predictions.gate_open[:] = self.gate.allows(fills)

@@ -2,30 +2,38 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freqtrade.enums import RunMode
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame
+from numpy.typing import NDArray
+from pandas import DataFrame, DatetimeIndex
 from rich.console import Console
 
+from freqai_ppo.agent.predictions import GATE
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.window import Fold
 from freqai_ppo.evaluation.track_record import Origin, TrackRecord
-from freqai_ppo.freqai.backtest.ending import publish_at_end
+from freqai_ppo.freqai.backtest.books import BacktestBooks
 from freqai_ppo.freqai.backtest.loader import Frames, PanelLoader
 from freqai_ppo.freqai.backtest.plot import plotted
 from freqai_ppo.freqai.backtest.predicted import Predicted
 from freqai_ppo.freqai.backtest.trimming import check_trimming, first_signals, padded
 from freqai_ppo.freqai.checks.rows import check_handed
+from freqai_ppo.freqai.checks.signals import has_custom_signals, naming_old_columns
 from freqai_ppo.freqai.checks.strategy import StrategyChecks
 from freqai_ppo.freqai.config import hide_api_secrets, is_analysis
 from freqai_ppo.freqai.internals import backtester_config
 from freqai_ppo.freqai.leverage import leverage_varies
-from freqai_ppo.freqai.market import rules_of, whitelist_of
+from freqai_ppo.freqai.market import whitelist_of
+from freqai_ppo.freqai.rules import rules_digest, rules_of
+from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.hashing import digest
+from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.prices import PRICE_COLUMNS
+from freqai_ppo.market.ticks import ticks_per_unit
 from freqai_ppo.text import listed
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import Fit, WalkForward
@@ -46,30 +54,39 @@ class Backtest:
     console: Console | None  # for the progress bar
     _ready: tuple[PanelLoader, Predicted] | None = None  # while freqtrade analyses the pairs
 
-    def run(self, candles: Frames, strategy: IStrategy, analyse: Analyse) -> Frames:
+    def run(self, candles: Frames, strategy: AgentStrategy, analyse: Analyse) -> Frames:
         """Load, train and paper-trade all pairs, then return freqtrade's analysis of them.
 
         `analyse` runs the strategy's `populate_indicators`, which comes to `look_up`.
         """
         settings = self.loop.settings
         shared = settings.training.shared
+        origin = _origin(strategy, settings)  # now, before the user can edit the strategy's file
         loader = self._loader(candles, strategy)
         predicted = Predicted(strategy.timeframe, settings.training.levels)
         try:
             recording = self._walk(loader, predicted)
         finally:
             self.loop.trainer.stop_workers()
+        is_gated = settings.rl.trade_when == RECORD
+        # The gate follows from the signals, which follow from this analysis.
+        predicted.is_open = is_gated
+        with self._answering(loader, predicted):
+            frames = analyse(candles)
+        if has_custom_signals(strategy):
+            _add_signals(recording, frames, strategy)
         track = recording.finish(
-            origin=_origin(strategy, settings),
+            origin=origin,
             wallet=wallet_of(strategy),
             firsts=first_signals(candles, strategy, shared=shared),
             caveats=_leverage_caveats(strategy, recording),
         )
-        if settings.rl.trade_when == RECORD:
-            predicted.gate = track.gate
-        with self._answering(loader, predicted):
-            frames = analyse(candles)
-        _publish(recording, track, strategy)
+        track = replace(track, first_ticks=_first_ticks(track, candles))
+        if is_gated:
+            for frame in frames.values():
+                fills = _times(frame) + seconds_of(strategy.timeframe)
+                frame[GATE] = track.gate.allows(fills).astype(float)
+        _publish(recording, track, strategy, candles)
         return padded(frames, strategy) if shared else frames
 
     def rehearse(
@@ -127,11 +144,37 @@ class Backtest:
             self._ready = None
 
 
-def _publish(recording: Recording, track: TrackRecord, strategy: IStrategy) -> None:
+def _add_signals(recording: Recording, frames: Frames, strategy: AgentStrategy) -> None:
+    """Give each pair's paper trades the strategy's final signals."""
+    for pair, frame in frames.items():
+        with naming_old_columns(strategy):
+            signals = strategy.paper_signals(frame, pair)
+        recording.add_signals(pair, _times(frame), signals)
+
+
+def _first_ticks(track: TrackRecord, candles: Frames) -> dict[str, float]:
+    """Return, by pair, the price steps that make 1 in the month of its first window."""
+    ticks = {}
+    for window in sorted(track.windows, key=lambda window: window.start):
+        pair = window.record.pair
+        if pair in candles and pair not in ticks:
+            times = _times(candles[pair])
+            by_candle = ticks_per_unit(times, candles[pair][list(PRICE_COLUMNS)].to_numpy(float))
+            ticks[pair] = float(by_candle[times[:-1].searchsorted(window.times[0])])
+    return ticks
+
+
+def _times(frame: DataFrame) -> NDArray:
+    return DatetimeIndex(frame["date"]).as_unit("s").asi8
+
+
+def _publish(
+    recording: Recording, track: TrackRecord, strategy: AgentStrategy, candles: Frames
+) -> None:
     """Store the run: a backtest's once freqtrade has traded it, and hyperopt's at once."""
     if strategy.dp.runmode == RunMode.BACKTEST:
         hide_api_secrets(backtester_config(strategy))
-        publish_at_end(recording, track, strategy)
+        BacktestBooks(recording, track, strategy, candles).follow_backtester()
     elif not is_analysis(strategy.config):
         recording.publish(track)
 
@@ -139,7 +182,7 @@ def _publish(recording: Recording, track: TrackRecord, strategy: IStrategy) -> N
 def _origin(strategy: IStrategy, settings: Settings) -> Origin:
     """Return what made this run, for `runs` and `compare`."""
     rules = rules_of(strategy)
-    return origin_of(
+    origin = origin_of(
         settings,
         {"rules": rules} if rules else {},
         strategy=strategy.get_strategy_name(),
@@ -147,6 +190,7 @@ def _origin(strategy: IStrategy, settings: Settings) -> Origin:
         source=digest(strategy.__source__),
         note=str(strategy.config.get("backtest_notes") or ""),
     )
+    return replace(origin, rules=rules_digest(strategy))
 
 
 def _leverage_caveats(strategy: IStrategy, recording: Recording) -> list[str]:
@@ -156,6 +200,6 @@ def _leverage_caveats(strategy: IStrategy, recording: Recording) -> list[str]:
     leverages = sorted({window.record.costs.leverage for window in recording.traded})
     named = listed([f"{leverage:g}" for leverage in leverages])
     return [
-        f"THAT IS NOT WHAT FREQTRADE BOOKS: it is at leverage {named}, and the strategy's "
-        "leverage() changes from trade to trade, and its stops with it. Go by freqtrade's tables."
+        f"The agents and the paper trades are at leverage {named}, but the strategy's leverage() "
+        "changes from trade to trade, and its stops with it."
     ]

@@ -16,10 +16,12 @@ from rich.console import Console
 from freqai_ppo.agent.predictions import without_features
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.bot_activity import Fill
+from freqai_ppo.freqai.bot.database import TradeReader
 from freqai_ppo.freqai.bot.fills import FORCED
 from freqai_ppo.freqai.bot.host import FreqtradeHost, stop_bot
 from freqai_ppo.freqai.bot.loop_state import open_trades
 from freqai_ppo.freqai.checks.rows import StrategyCodeError
+from freqai_ppo.freqai.checks.signals import has_custom_signals
 from freqai_ppo.freqai.checks.strategy import StrategyChecks, with_kept
 from freqai_ppo.freqai.features.maker import Assignments, FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
@@ -80,6 +82,7 @@ class Bot:
     ) -> None:
         self.trader: Trader | None = None  # from the first candle on
         self._host: FreqtradeHost | None = None
+        self._trades: TradeReader | None = None
         self._model = model
         self._strategy_checks = strategy_checks
         self._console = console
@@ -96,6 +99,7 @@ class Bot:
         """
         newest = _newest_candles(pairs, strategy)
         failed: set[str] = set()
+        self._note_trades()
         try:
             self._collect()
             due = [pair for pair in newest if self._is_due(pair, newest[pair], strategy)]
@@ -132,6 +136,12 @@ class Bot:
         others = without_features(given).drop(columns=decided.made_columns, errors="ignore")
         return decided.frame.assign(**others.drop(columns="date").set_axis(decided.frame.index))
 
+    def note_signals(self, frame: DataFrame, pair: str, strategy: Any) -> None:
+        """Hand the paper trades the strategy's final signals on an analysed frame."""
+        if self.trader and has_custom_signals(strategy):
+            times = PairFrame(pair, frame).times
+            self.trader.decisions.note_signals(pair, times, strategy.paper_signals(frame, pair))
+
     @contextmanager
     def analysing(self, pair: str) -> Iterator[None]:
         """Note whether the strategy's code spoils a pair's frame during freqtrade's analysis."""
@@ -154,6 +164,7 @@ class Bot:
         """Note a filled order. freqtrade can report one before the first candle."""
         if self.trader:
             self.trader.narrator.filled(fill, forced=fill.tag in FORCED)
+            self._note_trades()
         else:
             keep_fill(self._model.folders.records, fill, self._model.trainer.mode)
 
@@ -161,6 +172,7 @@ class Bot:
         """End the trainings and downloads, and store what is not yet stored."""
         if not (self.trader and self._host):
             return
+        self._note_trades()
         history = self._host.history
         self.trader.interrupt()
         self._model.trainer.close()
@@ -183,9 +195,23 @@ class Bot:
             trader = Trader(model.loop, self._host, stored_predictions(model.folders), model.frozen)
             if "start_dry_live_date" not in model.metadata:
                 model.update_metadata(model.metadata | {"start_dry_live_date": int(time.time())})
-            trader.scheduler.start(self._console)
             self.trader = trader
+            self._trades = TradeReader(strategy)
+            self._note_trades()
+            trader.scheduler.start(self._console)
         return self.trader
+
+    def _note_trades(self) -> None:
+        """Hand the trader the database's trades, if any has changed."""
+        if not (self.trader and self._trades):
+            return
+        try:
+            with self._trades.lock:
+                trades = self._trades.changed()
+                if trades is not None:
+                    self.trader.note_trades(trades)
+        except Exception:  # freqtrade would end the bot
+            logger.exception("The database's trades cannot be read. The next loop tries again.")
 
     def _is_decided(self, pair: str, candle: Timestamp) -> bool:
         return pair in self._decided and self._decided[pair].candle == candle

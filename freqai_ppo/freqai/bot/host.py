@@ -3,6 +3,8 @@
 import atexit
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,19 +13,25 @@ from typing import NoReturn
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame
+from pandas import DataFrame, DatetimeIndex
 
+from freqai_ppo.agent.agent import Agent
+from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.errors import StoppedError, UserError, logger
-from freqai_ppo.evaluation.wallet import Wallet
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.freqai.bot.history import History
 from freqai_ppo.freqai.bot.loop_state import OpenTrade, open_trades, tell
-from freqai_ppo.freqai.features.maker import FeatureMaker
+from freqai_ppo.freqai.checks.signals import has_custom_signals, indicators_with
+from freqai_ppo.freqai.checks.strategy import with_kept
+from freqai_ppo.freqai.features.maker import CandleReader, FeatureMaker
 from freqai_ppo.freqai.features.strategy_copy import with_provider
 from freqai_ppo.freqai.market import spec_of
+from freqai_ppo.freqai.rules import rules_digest
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.live.alerts import Alerts
 from freqai_ppo.market.table import FLAT, LONG, SHORT
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.walkforward.loop import Fit, WalkForward
 
 _LEVERAGE_STEP = 0.1  # to which freqtrade rounds a trade's leverage down
@@ -35,6 +43,7 @@ class FreqtradeHost:
     def __init__(self, strategy: IStrategy, loop: WalkForward, fit: Fit, folder: Path) -> None:
         self.fit = fit
         self.timeframe = strategy.timeframe
+        self.rules = rules_digest(strategy)
         self.history = History(strategy, folder / "candles", loop.data_warnings)
         self._strategy = strategy
         self._loop = loop
@@ -92,20 +101,11 @@ class FreqtradeHost:
 
     def load(self, spec: MarketSpec, start: datetime, end: datetime) -> PairData:
         """Return a pair's candles that have closed by `end`, with their features and funding."""
-
-        def read(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
-            return self.history.candles(pair, timeframe, kind, since, end)
-
         # The pairs of one training share a maker, and so their correlated pairs' features.
         maker = self._makers.get((start, end)) or FeatureMaker(with_provider(self._strategy))
         self._makers = {(start, end): maker}
-        try:
-            features = maker.from_history(read, spec.pair, start)
-        except (UserError, StoppedError, OSError):
-            raise
-        except Exception as error:  # so that it costs only this pair
-            logger.exception("%s: the strategy fails on its history.", spec.pair)
-            raise UserError(f"The strategy fails on {spec.pair}'s history: {error!r}") from error
+        with _costing_only(spec.pair):
+            features = maker.from_history(self._reader(end), spec.pair, start)
         first_candle = features.frame["date"].iat[0].to_pydatetime()
         funding = self.history.payments(spec.pair, max(start, first_candle), end)
         data = self._loop.pair_data(features.frame, spec, funding, features.gaps)
@@ -124,6 +124,33 @@ class FreqtradeHost:
         )
         return pair_data(filled, spec, (), 1, self.history.payments(spec.pair, start, end))
 
+    def with_signals(self, window: OutOfSample, agent: Agent) -> OutOfSample:
+        """Return a window with the signals that the strategy makes of this agent's predictions."""
+        if not has_custom_signals(self._strategy):
+            return window
+        pair = window.record.pair
+        read = self._reader(window.until)
+        maker = FeatureMaker(with_provider(self._strategy))
+        with _costing_only(pair):
+            features = maker.from_history(read, pair, window.start)
+            data = self._loop.pair_data(features.frame, self.spec(pair), None, features.gaps)
+            predictions = agent.predict(data.in_order(agent.features).features)
+            predictions.gate_open[:] = self._loop.settings.rl.trade_when == RECORD
+            kept = self._loop.features.kept(pair, features.frame)
+            predicted = with_kept(predictions.added_to(features.frame), kept)
+            with maker.on_history(read, window.start) as strategy_copy:
+                frame = indicators_with(predicted, pair, strategy_copy)
+                signals = strategy_copy.paper_signals(frame, pair)
+        return window.with_signals_at(DatetimeIndex(frame["date"]).as_unit("s").asi8, signals)
+
+    def _reader(self, end: datetime) -> CandleReader:
+        """Return a reader of the candles that have closed by this time."""
+
+        def read(pair: str, timeframe: str, kind: CandleType, since: datetime) -> DataFrame:
+            return self.history.candles(pair, timeframe, kind, since, end)
+
+        return read
+
     def keep_candles(self) -> None:
         """Log the newest candles, which the exchange may not serve again."""
         self.history.keep()
@@ -135,6 +162,18 @@ class FreqtradeHost:
     def tell(self, text: str) -> None:
         """Send the user a message."""
         tell(self._strategy, text)
+
+
+@contextmanager
+def _costing_only(pair: str) -> Iterator[None]:
+    """Turn a failure of the strategy's code on a pair's history into a mistake of that pair's."""
+    try:
+        yield
+    except (UserError, StoppedError, OSError):
+        raise
+    except Exception as error:
+        logger.exception("%s: the strategy fails on its history.", pair)
+        raise UserError(f"The strategy fails on {pair}'s history: {error!r}") from error
 
 
 def stop_bot(error: UserError) -> NoReturn:

@@ -4,6 +4,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
+from freqtrade.enums import SignalDirection
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from sqlalchemy import select
@@ -36,19 +37,55 @@ def tell(strategy: IStrategy, text: str) -> None:
     strategy.dp.send_msg(text, always_send=True)
 
 
+def _is_reversing(pair: str, left: OpenTrade, strategy: IStrategy) -> bool:
+    """Say whether a pair whose trade was closed has a signal to enter on the other side."""
+    frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
+    side, _ = IStrategy.get_entry_signal(strategy, pair, strategy.timeframe, frame)
+    return side == (SignalDirection.LONG if left.is_short else SignalDirection.SHORT)
+
+
+def _free_slots(strategy: IStrategy, taken: int) -> float:
+    """Return how many more trades there are both slots and stakes for."""
+    slots = strategy.config["max_open_trades"] - taken
+    stake = strategy.config["stake_amount"]
+    if stake == "unlimited" or not strategy.wallets:
+        return slots
+    return min(slots, strategy.wallets.get_available_stake_amount() // stake)
+
+
 class LoopState:
     """The pairs whose signals must not count in this loop, and a watch on undecided trades."""
 
     def __init__(self) -> None:
         # Pairs with a trade as the loop began. freqtrade analyses them, still listed or not.
-        self.held: set[str] = set()
+        self.held: dict[str, OpenTrade] = {}
+        self._just_left: dict[str, OpenTrade] = {}  # in the loop before, and not yet asked to enter
         self.put_off: set[str] = set()  # whose newest candle awaits its decision
         self._undecided_since: dict[str, float] = {}  # by held pair, in Unix time
         self._alerts: Alerts | None = None
 
-    def begin_loop(self) -> None:
-        """Note which pairs have a trade, before freqtrade closes any."""
-        self.held = set(open_trades())
+    def begin_loop(self, pairs: list[str]) -> None:
+        """Note which pairs have a trade, before freqtrade closes any. `pairs` are this loop's."""
+        before = self.held
+        self.held = open_trades()
+        self._just_left = {
+            pair: before[pair] for pair in before.keys() - self.held if pair in pairs
+        }
+
+    def may_take_slot(self, pair: str, strategy: IStrategy) -> bool:
+        """Say whether a pair may enter, or the free slots are kept for pairs that are reversing.
+
+        The backtester reverses a trade at once, before it looks at any other pair.
+        """
+        left = self._just_left.pop(pair, None)
+        if left and _is_reversing(pair, left, strategy):
+            return True
+        trades = open_trades()
+        gone = {**self._just_left, **self.held}
+        reversing = [
+            other for other in gone.keys() - trades if _is_reversing(other, gone[other], strategy)
+        ]
+        return not reversing or _free_slots(strategy, len(trades)) > len(reversing)
 
     def end_analysis(self, strategy: IStrategy) -> None:
         """Tell the user of an open trade that has long had no decision.

@@ -21,8 +21,9 @@ from freqai_ppo.text import command_line, printable
 
 
 def has_custom_signals(strategy: IStrategy) -> bool:
-    """Say whether the user wrote any of the code between the predictions and the signals."""
-    return any(is_users(getattr(strategy, name)) for name in ("populate_indicators", *SIGNALS))
+    """Say whether the strategy may do other than the agent's table says, before any callback."""
+    methods = (getattr(strategy, name) for name in ("populate_indicators", *SIGNALS))
+    return any(map(is_users, methods)) or not strategy.use_exit_signal
 
 
 def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
@@ -30,26 +31,31 @@ def try_signals(idle: DataFrame, pair: str, strategy: IStrategy) -> None:
 
     `idle` is what `freqai.start` returns while there is no agent.
     """
-    dates = row_dates(idle)
-
-    def start(dataframe: DataFrame, *_: Any, **__: Any) -> DataFrame:
-        check_indicators(strategy, pair, dates, dataframe)
-        return idle.copy()
-
-    about = {"pair": pair}
     strategy_copy = with_provider(strategy)
-    detach_containers(strategy_copy)
-    strategy_copy.freqai = Overlay(strategy.freqai, start=start)
     try:
         with naming_old_columns(strategy):
-            candles = idle[DEFAULT_DATAFRAME_COLUMNS].copy()
-            frame = strategy_copy.advise_indicators(candles, about)
-            check_indicators(strategy, pair, dates, frame)
-            strategy_copy.ft_advise_signals(frame, about)
+            frame = indicators_with(idle, pair, strategy_copy)
+            strategy_copy.ft_advise_signals(frame, {"pair": pair})
     except UserError:
         raise
     except Exception:
         return  # it may need the other pairs, or a prediction. If not, freqtrade will show it.
+
+
+def indicators_with(predicted: DataFrame, pair: str, strategy_copy: Any) -> DataFrame:
+    """Run a copy's `populate_indicators`, in which `freqai.start` returns this frame."""
+    dates = row_dates(predicted)
+
+    def start(dataframe: DataFrame, *_: Any, **__: Any) -> DataFrame:
+        check_indicators(strategy_copy, pair, dates, dataframe)
+        return predicted.copy()
+
+    detach_containers(strategy_copy)
+    strategy_copy.freqai = Overlay(strategy_copy.freqai, start=start)
+    candles = predicted[DEFAULT_DATAFRAME_COLUMNS].copy()
+    frame = strategy_copy.advise_indicators(candles, {"pair": pair})
+    check_indicators(strategy_copy, pair, dates, frame)
+    return frame
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from freqai_ppo.freqai.checks.signals import (
     try_signals,
 )
 from freqai_ppo.freqai.features.maker import columns_made
-from freqai_ppo.freqai.market import check_warm_up, unknown_rules, whitelist_of
+from freqai_ppo.freqai.market import check_warm_up, whitelist_of
+from freqai_ppo.freqai.rules import unknown_rules
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.walkforward.loop import WalkForward
 

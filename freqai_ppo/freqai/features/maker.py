@@ -1,6 +1,7 @@
 """Running a strategy's own code, from a pair's candles to FreqAI's feature frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cache, partial
 from typing import Any, NamedTuple, NoReturn
@@ -75,20 +76,26 @@ class FeatureMaker:
 
         freqtrade holds too few candles to train on.
         """
-        provider = _HistoryProvider(self._strategy, read, start, self._correlated)
-        candles = provider.candles(pair)
-        if candles.empty:
-            raise TooEarlyError(f"There are no {self._strategy.timeframe} candles of {pair} yet.")
-        check_size(candles, pair, self._strategy)
-        strategy_copy = with_provider(
-            self._strategy,
-            get_pair_dataframe=provider.candles,
-            historic_ohlcv=provider.candles,
-            ohlcv=provider.candles,
-        )
-        try:
+        with self.on_history(read, start) as strategy_copy:
+            timeframe = self._strategy.timeframe
+            candles = strategy_copy.dp.ohlcv(pair)
+            if candles.empty:
+                raise TooEarlyError(f"There are no {timeframe} candles of {pair} yet.")
+            check_size(candles, pair, self._strategy)
             gaps = find_gaps(candles, pair, strategy_copy)
             return self._run(strategy_copy, candles, pair, gaps)
+
+    @contextmanager
+    def on_history(self, read: CandleReader, start: datetime) -> Iterator[Any]:
+        """Yield a copy of the strategy whose candles are read by `read`, from `start` on."""
+        provider = _HistoryProvider(self._strategy, read, start, self._correlated)
+        try:
+            yield with_provider(
+                self._strategy,
+                get_pair_dataframe=provider.candles,
+                historic_ohlcv=provider.candles,
+                ohlcv=provider.candles,
+            )
         finally:
             provider.forget()
 

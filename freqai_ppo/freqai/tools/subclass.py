@@ -11,16 +11,15 @@ from freqtrade.strategy import IStrategy
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import relative
 from freqai_ppo.freqai.checks.old_labels import CALLBACKS, DECIDING, SIGNALS, TARGETS, OldLabels
-from freqai_ppo.freqai.checks.source import TEMPLATES, code_of, place_of_member
-from freqai_ppo.freqai.market import rules_of
+from freqai_ppo.freqai.checks.source import TEMPLATES, code_of, is_users, place_of_member
+from freqai_ppo.freqai.market import strategy_exits
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.text import listed
 
 # Where a strategy does not set these, AgentStrategy's defaults would change them.
 _KEPT_ATTRIBUTES = ("can_short", "startup_candle_count")
 _NEEDED_FOR_EXITS = {"use_exit_signal": True, "exit_profit_only": False}
-# Exits that the agent does not learn, and the values that turn them off
-_OTHER_EXITS = {"minimal_roi": {}, "trailing_stop": False}
+_EXIT_CALLBACKS = ("custom_exit", "custom_sell")
 # Callbacks that an attribute turns on
 _ENABLED_BY = {"custom_stoploss": "use_custom_stoploss", "custom_roi": "use_custom_roi"}
 
@@ -47,6 +46,9 @@ class Subclass:
     disabled: list[str] = field(default_factory=list)  # callbacks that read the old model
     zeroed: list[str] = field(default_factory=list)  # the old model's columns that are still read
     attributes: dict[str, Any] = field(default_factory=dict)  # that a config would override
+    # The old exits that are turned off: settings with their new values, and callbacks
+    exit_settings: dict[str, Any] = field(default_factory=dict)
+    exit_callbacks: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # a line for each change
     lost: list[str] = field(default_factory=list)  # an entry for what cannot be carried over
 
@@ -56,7 +58,9 @@ def subclass_of(strategy: IStrategy) -> Subclass:
     old = OldLabels(strategy)
     subclass = Subclass(f"{strategy.get_strategy_name()}PPO", strategy.order_types)
     subclass.disabled = [name for name in DECIDING if old.uses(name)]
-    callbacks = [name for name in CALLBACKS if name not in subclass.disabled]
+    _turn_off_exits(subclass, strategy)
+    unused = [*subclass.disabled, *subclass.exit_callbacks]
+    callbacks = [name for name in CALLBACKS if name not in unused]
 
     _replace_signals(subclass, strategy, old, callbacks)
     subclass.zeroed = old.read_by("populate_indicators", *callbacks, *subclass.chained)
@@ -67,6 +71,22 @@ def subclass_of(strategy: IStrategy) -> Subclass:
     _replace_settings(subclass, strategy)
     _report_features_among_targets(subclass, strategy)
     return subclass
+
+
+def _turn_off_exits(subclass: Subclass, strategy: IStrategy) -> None:
+    """Leave the exits to the agent, which has learnt to hold a trade until it chooses to leave."""
+    exits = strategy_exits(strategy)
+    if exits and exits.roi:
+        subclass.exit_settings["minimal_roi"] = {}
+    if exits and exits.trailing:
+        subclass.exit_settings["trailing_stop"] = False
+    if strategy.use_custom_roi and "custom_roi" not in subclass.disabled:
+        subclass.exit_settings["use_custom_roi"] = False
+    subclass.exit_callbacks = [
+        name
+        for name in _EXIT_CALLBACKS
+        if is_users(getattr(strategy, name, IStrategy)) and name not in subclass.disabled
+    ]
 
 
 def _replace_signals(
@@ -98,6 +118,8 @@ def _columns_read(strategy: IStrategy, *methods: str) -> set[str]:
 def _report_callbacks(subclass: Subclass, old: OldLabels) -> None:
     """List each callback that reads the old model's columns or tags, with its lines of source."""
     for name in CALLBACKS:
+        if name in subclass.exit_callbacks:
+            continue
         uses = old.uses(name)
         if uses:
             fate = "so it is turned off" if name in subclass.disabled else "and now finds zeros"
@@ -147,9 +169,8 @@ def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
         if not _class_sets(strategy, name)
     }
     attributes = [f"{name} = {value!r}" for name, value in (kept | subclass.attributes).items()]
-    exits_to_turn_off = [
-        f"# {name} = {off!r}" for name, off in _OTHER_EXITS.items() if _can_turn_off(strategy, name)
-    ]
+    exits = [f"{name} = {off!r}" for name, off in subclass.exit_settings.items()]
+    exits += [f"{name} = AgentStrategy.{name}" for name in subclass.exit_callbacks]
     lines = [
         *_imports(Path(strategy.__file__), parent, folder),
         f"\n\nclass {subclass.name}({parent}, AgentStrategy):",
@@ -160,10 +181,7 @@ def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
             [f"{name} = AgentStrategy.{name}" for name in subclass.disabled],
             "These read the old model's columns. Once one is mended, delete its line.",
         ),
-        *_paragraph(
-            exits_to_turn_off,
-            "The agent trains without these exits. Turn them off to trade as its summary says:",
-        ),
+        *_paragraph(exits, "The agent makes the exits. To get one of yours back, delete its line."),
     ]
     if subclass.zeroed:
         lines.append(_ZEROING_METHOD.format(names=subclass.zeroed))
@@ -175,14 +193,6 @@ def _class_sets(strategy: IStrategy, name: str) -> bool:
     """Say whether the strategy's class, or a base that is not freqtrade's, sets an attribute."""
     bases = (base for base in type(strategy).__mro__ if base not in IStrategy.__mro__)
     return any(name in vars(base) for base in bases)
-
-
-def _can_turn_off(strategy: IStrategy, name: str) -> bool:
-    """Say whether an exit is in use, and set by no config or parameter file, which would win."""
-    tuned_spaces = strategy.load_params_from_file().get("params", {})
-    is_tuned = "roi" in tuned_spaces or "trailing" in tuned_spaces
-    is_configured = name in strategy.config["original_config"]
-    return name in rules_of(strategy) and not (is_tuned or is_configured)
 
 
 def _paragraph(lines: list[str], comment: str = "") -> list[str]:

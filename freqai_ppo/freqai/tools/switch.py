@@ -26,13 +26,17 @@ from freqai_ppo.freqai.config import (
     market_sides,
     model_class,
 )
-from freqai_ppo.freqai.market import rules_of, stored_candles, stored_pairs, warm_up_candles
+from freqai_ppo.freqai.market import stored_candles, stored_pairs, warm_up_candles
 from freqai_ppo.freqai.model import PPOModel
+from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.tools.command_line import plain_errors
 from freqai_ppo.freqai.tools.subclass import Subclass, source_of, subclass_of
 from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.exits import UNREACHABLE_ROI
 
 MODEL = "PPOMultiproc"
+# By an exit's setting, the part of hyperopt's parameter file that would win over the class
+_EXIT_SPACES = {"minimal_roi": "roi", "trailing_stop": "trailing"}
 # The length of the first backtest that is suggested
 _SUGGESTED_WINDOWS = 8
 _MOST_SUGGESTED_DAYS = 730
@@ -47,6 +51,7 @@ class SwitchPlan:
     overlay: dict[str, Any]  # that config's content
     files: dict[Path, str]  # all that is to be written
     replaced: list[str]
+    exits: list[str]  # each that is turned off, and how to get it back
     lost: list[str]
 
 
@@ -98,10 +103,16 @@ def plan_switch(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> S
     files = {strategy_file: source, config_file: _json(overlay)}
     tuned = strategy.load_params_from_file()
     if tuned:  # freqtrade finds hyperopt's parameters by the strategy's file and class name
-        files[strategy_file.with_suffix(".json")] = _json(tuned | {"strategy_name": subclass.name})
+        spaces = tuned.get("params", {})
+        kept = {
+            name: values for name, values in spaces.items() if name not in _EXIT_SPACES.values()
+        }
+        copied = tuned | {"strategy_name": subclass.name, "params": kept}
+        files[strategy_file.with_suffix(".json")] = _json(copied)
+    exits = list(_exit_lines(subclass, config, tuned.get("params", {})))
     replaced = subclass.replaced + [str(change) for change in changes if change.old != change.new]
     lost = subclass.lost if our_model else subclass.lost + _lost_reward(model)
-    return SwitchPlan(subclass.name, config_file, overlay, files, replaced, lost)
+    return SwitchPlan(subclass.name, config_file, overlay, files, replaced, exits, lost)
 
 
 def _config_changes(config: Config, subclass: Subclass, our_model: str | None) -> Iterator[Change]:
@@ -113,11 +124,29 @@ def _config_changes(config: Config, subclass: Subclass, our_model: str | None) -
     for key, value in subclass.attributes.items():
         if key in config["original_config"]:  # it would win over the class
             yield Change(key, config["original_config"][key], value)
+    for key, value in subclass.exit_settings.items():
+        if key in config["original_config"]:
+            written = config["original_config"][key]
+            # A config cannot take steps out of the table of a config that it includes.
+            off = dict.fromkeys(written, UNREACHABLE_ROI) if key == "minimal_roi" else value
+            yield Change(key, written, off)
     for block in market_sides(config, subclass.orders):
         side = config[block]["price_side"]
         yield Change(f"{block}.price_side", side, "other", "for market orders")
     for change in changes_for(as_written(config), tuned_for_us=our_model is not None):
         yield change._replace(path=f"freqai.{change.path}")
+
+
+def _exit_lines(subclass: Subclass, config: Config, tuned: dict[str, Any]) -> Iterator[str]:
+    """Yield each exit that is turned off, with what to do to get it back."""
+    for name in (*subclass.exit_settings, *subclass.exit_callbacks):
+        if name in config["original_config"]:
+            step = f"delete that key from config-{subclass.name}.json"
+        elif _EXIT_SPACES.get(name) in tuned:
+            step = f'copy "{_EXIT_SPACES[name]}" from your parameter file to {subclass.name}.json'
+        else:
+            step = f"delete its line in {subclass.name}.py"
+        yield f"{name}. To get it back, {step}."
 
 
 def _lost_reward(model: type | None) -> list[str]:
@@ -142,18 +171,10 @@ def lacks_model(config: Config, name: str) -> bool:
 
 def unknown_to_agent(strategy: IStrategy) -> list[str]:
     """Describe each rule that a switched strategy keeps and the agent does not learn."""
-    names = rules_of(strategy)
-    if is_users(strategy.custom_stake_amount):
-        names.append("custom_stake_amount")
     descriptions = []
-    for name in names:
+    for name in rules_of(strategy):
         place = place_of_member(strategy, name)
-        if name == "minimal_roi":
-            descriptions.append(f"{name} {json.dumps(strategy.minimal_roi)}")
-        elif place:
-            descriptions.append(f"{name} ({place.file.name}:{place.line})")
-        else:
-            descriptions.append(name)
+        descriptions.append(f"{name} ({place.file.name}:{place.line})" if place else name)
     return descriptions
 
 

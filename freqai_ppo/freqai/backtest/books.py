@@ -1,0 +1,163 @@
+"""Following freqtrade's backtester as it trades: the gate on each day, and its trades at the end.
+
+freqtrade calls nothing at a backtest's end. It does call `bot_loop_start` on every candle, and
+`order_filled` for each trade that it closes after the last.
+"""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from freqtrade.exchange import price_to_precision
+from freqtrade.persistence import LocalTrade, Order, PairLocks, Trade
+from freqtrade.persistence.pairlock import PairLock
+
+from freqai_ppo.config.keys import RECORD
+from freqai_ppo.errors import logger
+from freqai_ppo.evaluation.booked import BookedTrade
+from freqai_ppo.evaluation.gate import Gate
+from freqai_ppo.evaluation.track_record import TrackRecord
+from freqai_ppo.freqai.backtest.trimming import Frames
+from freqai_ppo.freqai.bot.host import stop_bot
+from freqai_ppo.freqai.config import ends_with_process, file_trouble
+from freqai_ppo.freqai.strategy import AgentStrategy
+from freqai_ppo.freqai.wallet import booked_trade
+from freqai_ppo.market.candles import DAY
+from freqai_ppo.walkforward.recording import Recording
+
+
+class DailyGate:
+    """Judges the gate each midnight, from the paper trades and from freqtrade's until then.
+
+    The backtester has read all signals before it begins. So a closed gate stops entries by one of
+    freqtrade's locks on all pairs, and the strategy's `should_exit` ends the open trades.
+    """
+
+    def __init__(self, track: TrackRecord, strategy: AgentStrategy) -> None:
+        self.meter = track.new_meter()
+        self._track = track
+        self._strategy = strategy
+        self._day = -1
+        self._counted = 0  # of the closed trades
+        self._lock: PairLock | None = None
+        strategy.gate_is_open = False
+
+    def begin_candle(self, now: datetime) -> None:
+        """Open or close the gate, if this is a day's first candle."""
+        time = int(now.timestamp())
+        if time // DAY == self._day or not self._track.paper_days:
+            return
+        self._day = time // DAY
+        closed = Trade.get_trades_proxy(is_open=False)
+        self.meter.add_closed(_booked(closed[self._counted :], self._strategy))
+        self._counted = len(closed)
+        open_trades = _booked(Trade.get_trades_proxy(is_open=True), self._strategy)
+        gate = self._track.paper_days.gate_so_far(*self.meter.measured(open_trades, time), time)
+
+        is_open = bool(gate.opened[-1])
+        if is_open != self._strategy.gate_is_open:
+            self._strategy.gate_is_open = is_open
+            self._lock = None
+            self._follow(gate)
+        if not is_open:
+            self._lock_until_midnight(now)
+
+    def _follow(self, gate: Gate) -> None:
+        """Paper-trade under the gate so far, as if it stayed as it now is."""
+        track = self._track
+        self.meter.follow(track.books.stretches(lambda window: track.followed(window, gate)))
+
+    def _lock_until_midnight(self, now: datetime) -> None:
+        """Lock all pairs for the day. It extends one lock, as each entry looks through all."""
+        midnight = now.replace(hour=0, minute=0, second=0) + timedelta(days=1)
+        self._lock = self._lock or PairLocks.lock_pair("*", now, "gate", now=now)
+        self._lock.lock_end_time = midnight
+
+
+class BacktestBooks:
+    """Stores a run with freqtrade's own trades, once it has closed the last of them.
+
+    A backtest that fails or is stopped never gets there, and leaves no run.
+    """
+
+    def __init__(
+        self, recording: Recording, track: TrackRecord, strategy: AgentStrategy, candles: Frames
+    ) -> None:
+        self._recording = recording
+        self._track = track
+        self._strategy = strategy
+        self._last_rows = {pair: frame.iloc[-1] for pair, frame in candles.items()}
+        ends = {pair: row["date"].timestamp() for pair, row in self._last_rows.items()}
+        self._last_candle = max(end for pair, end in ends.items() if end >= track.firsts[pair])
+        is_gated = track.trade_when == RECORD
+        self._gate = DailyGate(track, strategy) if is_gated and track.books.listings else None
+
+    def follow_backtester(self) -> None:
+        """Wrap the strategy's callbacks. An override would not do: a user's need not call it."""
+        strategy: Any = self._strategy
+        users_loop_start = strategy.bot_loop_start
+        users_order_filled = strategy.order_filled
+
+        def order_filled(trade: LocalTrade, order: Order, **others: Any) -> None:
+            closing = _closed_by(order, trade)
+            try:
+                users_order_filled(trade=trade, order=order, **others)
+            finally:
+                if closing:
+                    self._publish_if_over(closing)
+
+        def bot_loop_start(current_time: datetime, **others: Any) -> None:
+            if self._gate:
+                self._gate.begin_candle(current_time)
+            if current_time.timestamp() >= self._last_candle:
+                # Only now, since freqtrade copies the trade for each call of a wrapped callback.
+                strategy.order_filled = order_filled
+                self._publish_if_over(None)
+            users_loop_start(current_time=current_time, **others)
+
+        strategy.bot_loop_start = bot_loop_start
+
+    def _publish_if_over(self, closing: LocalTrade | None) -> None:
+        """Publish the run, unless a trade other than `closing` has yet to be closed.
+
+        If an order that was resting fills after that, the run is published again.
+        """
+        for trade in Trade.get_trades_proxy(is_open=True):
+            if not (closing and trade.id == closing.id) and self._will_be_closed(trade):
+                return
+        closed = [*Trade.get_trades_proxy(is_open=False), *filter(None, [closing])]
+        track = replace(self._track, booked=_booked(closed, self._strategy))
+        if self._gate:  # the gate that held is known only to its meter
+            track = replace(track, shortfall=self._gate.meter.shortfall(()))
+        else:
+            track = replace(track, shortfall=track.measured_shortfall())
+        try:
+            self._recording.publish(track)
+        except OSError as error:  # freqtrade would take it for the strategy's, and go on
+            if ends_with_process():
+                stop_bot(file_trouble(error))
+            logger.error(file_trouble(error))
+
+    def _will_be_closed(self, trade: LocalTrade) -> bool:
+        """Say whether the backtester can close a trade at its pair's last open.
+
+        It rounds that to the price step of the trade's entry, and leaves out what does not fill.
+        """
+        row = self._last_rows[trade.pair]
+        price = price_to_precision(row["open"], trade.price_precision, trade.precision_mode_price)
+        return trade.has_open_position and row["low"] <= price <= row["high"]
+
+
+def _closed_by(order: Order, trade: LocalTrade) -> LocalTrade | None:
+    """Return a copy of the trade as the backtester is about to close it, if this order ends it."""
+    if order.ft_order_side != trade.exit_side or order.safe_amount_after_fee != trade.amount:
+        return None
+    closing = deepcopy(trade)
+    closing.close(order.ft_price, show_msg=False)
+    return closing
+
+
+def _booked(trades: Iterable[LocalTrade], strategy: AgentStrategy) -> list[BookedTrade]:
+    return list(filter(None, (booked_trade(trade, strategy) for trade in trades)))
