@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from freqai_ppo.cli.example import write_config
-from freqai_ppo.evaluation.account import account_of
-from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.storage.track_store import TrackStore
 
 COINS = ("ADA", "BTC", "DOGE", "DOT", "ETH")  # three have coarse price steps
 FOLLOWER = """
     def fit(self, data_dictionary, dk, **kwargs):
-        return fit_follower(data_dictionary)
+        return fit_follower(data_dictionary, sign=1, fits_spot=True)
 """
+CONTRARY = FOLLOWER.replace("sign=1", "sign=-1")
+IMPORTS = "from tests.rules import fit_follower"
+SAME = ["opened", "pair", "closed", "short", "reason"]  # the columns that must be equal
 BASE = """
 import numpy as np
 from freqai_ppo import AgentStrategy
@@ -114,7 +115,7 @@ def backtest_drawn(user, seed, count, timerange):
         changes |= {"trading_mode": "spot", "margin_mode": ""}
     if rng.integers(2):
         changes["unfilledtimeout"] = {"entry": 10, "exit": 10}
-    model = user.write_model(FOLLOWER, "from tests.rules import fit_follower")
+    model = user.write_model(FOLLOWER, IMPORTS)
     user.configure(model, changes, train_on="whitelist", refit=False)
     config = json.loads((user.folder / "config.json").read_text())
     del config["max_open_trades"]  # it would win over the strategies'
@@ -128,9 +129,9 @@ def backtest_drawn(user, seed, count, timerange):
     return [(sources[t.origin.strategy], t, results[t.origin.strategy]) for t in tracks]
 
 
-def side_by_side(track, result):
-    """The paper trades and freqtrade's, as two frames with the same columns."""
-    ours = account_of(ungated(track), track.wallets).trades
+def side_by_side(account, result):
+    """An account's trades and freqtrade's, as two frames with the same columns."""
+    ours = account.trades.copy()
     names = {"is_short": "short", "close_rate": "exit_price", "profit_abs": "profit"}
     theirs = pd.DataFrame(result["trades"]).rename(columns=names)
     theirs["opened"] = theirs["open_timestamp"] // 1000

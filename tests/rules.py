@@ -17,8 +17,8 @@ def follower(inputs, sign=1, actions=3):
     return MlpPolicy((first, last), (np.zeros(2, np.float32), np.zeros(actions, np.float32)))
 
 
-def fit_follower(data_dictionary):
+def fit_follower(data_dictionary, sign=1, fits_spot=False):
     window = window_of(data_dictionary)
     inputs = data_dictionary["train_features"].shape[1] * window.config.conv_width
-    policy = follower(inputs, actions=window.whole.pairs[0].spec.actions)
+    policy = follower(inputs, sign, window.whole.pairs[0].spec.actions if fits_spot else 3)
     return validate(policy, window.scaling, [], window)

@@ -5,6 +5,7 @@ from datetime import timedelta
 import numpy as np
 
 from freqai_ppo.agent.record import MemberResult, Record, Span, Validation
+from freqai_ppo.evaluation.booked import BookedOrder, BookedTrade
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.prices import Costs, Prices
@@ -49,3 +50,16 @@ def random_market(seed, windows=10, skill=0.0, drift=0.0, actions=3):
     positions = rng.integers(0, actions, windows * CANDLES // 10).repeat(10)
     noise = rng.standard_normal(len(positions))
     return positions, 0.005 * (noise + drift + skill * np.array([0, 1, -1])[positions])
+
+
+def as_booked(track, stake_of=lambda trade: 100.0, fee=0.001):
+    """The track record with its paper trades as freqtrade's, at these stakes."""
+    booked = []
+    for trade in track.account.trades.itertuples():
+        coins = stake_of(trade) / trade.entry_price * (-1 if trade.short else 1)
+        fills = (trade.opened, coins, trade.entry_price), (trade.closed, -coins, trade.exit_price)
+        orders = [BookedOrder(*fill, abs(coins) * fill[2] * fee) for fill in fills]
+        profit = -sum(order.coins * order.price + order.fee for order in orders)
+        booked += [BookedTrade(trade.pair, orders, 1.0, 0.0, profit)] if coins else []
+    track = replace(track, booked=booked)
+    return replace(track, shortfall=track.measured_shortfall())

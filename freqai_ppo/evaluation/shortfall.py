@@ -98,9 +98,9 @@ class ShortfallMeter:
             results.add(*self._valuer.gains(trade, now), trade.stake)
         return self._paper - results.in_stakes(), self._held
 
-    def shortfall(self, open_trades: Iterable[BookedTrade]) -> Shortfall:
-        """Return the shortfall on all days."""
-        missed, held = self.measured(open_trades, np.inf)
+    def shortfall(self, others: Iterable[BookedTrade]) -> Shortfall:
+        """Return the shortfall on all days, with these trades beside those that were added."""
+        missed, held = self.measured(others, np.inf)
         return Shortfall(self._days.first, missed.tolist(), held.tolist())
 
 

@@ -214,8 +214,7 @@ class TrackRecord:
             meter.follow(self.books.stretches(self.followed, lambda costs: costs))
         else:
             meter.follow(self.stretches)
-        meter.add_closed(trade for trade in self.booked if not trade.is_open)
-        return meter.shortfall(trade for trade in self.booked if trade.is_open)
+        return meter.shortfall(self.booked)
 
     def tradable(self, window: OutOfSample, table: NDArray) -> NDArray:
         """Return a window's action table, flat on the first candles, which the backtester drops."""

@@ -46,7 +46,8 @@ def rules_of(strategy: IStrategy) -> list[str]:
 
 def unknown_rules(strategy: IStrategy) -> str | None:
     """Return one warning for all the rules that the agent does not learn, if there are any."""
-    names = rules_of(strategy)
+    # An agent decides alike at any stake.
+    names = [name for name in rules_of(strategy) if name != "custom_stake_amount"]
     if not strategy.use_exit_signal:
         names.append("use_exit_signal: false")
     if not names:

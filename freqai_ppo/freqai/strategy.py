@@ -90,7 +90,8 @@ class AgentStrategy(IStrategy):
         },
     }
 
-    # Set on each day of a backtest whose gate decides. While it is None, the signals hold the gate.
+    # Set on each day of a backtest whose gate decides. Unless it is None, the signals are those of
+    # an agent that may always trade.
     gate_is_open: bool | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -218,7 +219,7 @@ class AgentStrategy(IStrategy):
         """
         strategy_copy = with_provider(self)
         detach_containers(strategy_copy)
-        strategy_copy._trade_when = "always"
+        strategy_copy.gate_is_open = True
         allowed = frame.assign(**{GATE: 1.0}) if self._trade_when == RECORD else frame.copy()
         signals = strategy_copy.ft_advise_signals(allowed, {"pair": pair})
         names = ["enter_long", "exit_long", "enter_short", "exit_short"]

@@ -155,7 +155,7 @@ def _cards(track: TrackRecord, result: Performance) -> list[Card]:
     else:
         paper = percent(result.ungated.total_return)
         cards.append(Card("On paper, no gate", paper, count(len(result.ungated.trades), "trade")))
-    return [*cards, Card("Trades", f"{len(account.closed):,}", f"in {pairs}")]
+    return [*cards, Card("Trades", f"{len(account.trades):,}", f"in {pairs}")]
 
 
 def _edge_card(track: TrackRecord) -> Card:

@@ -57,12 +57,12 @@ def detail_lines(track: TrackRecord, result: Performance | None) -> list[str]:
 
 
 def profit_sentence(track: TrackRecord, result: Performance) -> str:
-    """Say what the closed trades made, and whose books that is from."""
+    """Say what it made, and whose books that is from. An open trade has booked nothing yet."""
     account = result.account
     wallet = track.wallets[0]
     profit = (
         f"{money(account.closed_profit, wallet.balance)} {printable(wallet.currency)} "
-        f"({account.closed_profit / account.balance:+.2%}) in {count(len(account.closed), 'trade')}"
+        f"({account.closed_profit / account.balance:+.2%}) in {count(len(account.trades), 'trade')}"
     )
     if track.booked is None:
         return f"Profit {profit}, ON PAPER: these are not freqtrade's own trades."
@@ -70,7 +70,9 @@ def profit_sentence(track: TrackRecord, result: Performance) -> str:
     if not still_open:
         return f"Profit {profit}, as freqtrade booked them."
     worth = money(account.profit - account.closed_profit, wallet.balance)
-    return f"Profit {profit}, as freqtrade booked them. Still open: {still_open}, at {worth}."
+    return (
+        f"Profit {profit}, as freqtrade booked them. That leaves out {worth} in {still_open} open."
+    )
 
 
 def _risk_sentence(track: TrackRecord, account: Account) -> str:
@@ -231,7 +233,7 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
         "on_paper": track.booked is None,
         "profit_abs": account.closed_profit if account else 0.0,
         "profit_total": account.closed_profit / account.balance if account else 0.0,
-        "trades": len(account.closed) if account else 0,
+        "trades": len(account.trades) if account else 0,
         "open_trades": len(account.trades) - len(account.closed) if account else 0,
         "sharpe": account.sharpe if account else 0.0,
         "drawdown": account.drawdown if account else 0.0,
@@ -279,7 +281,7 @@ def _freqtrade_json(track: TrackRecord) -> dict[str, float] | None:
         return None
     return {
         "profit_abs": account.closed_profit,
-        "trades": len(account.closed),
+        "trades": len(account.trades),
         "sharpe": freqtrades_sharpe(track, account),
         "drawdown": account.closed_drawdown,
     }

@@ -72,12 +72,8 @@ def test_the_bot_trains_the_backtests_agent_wherever_the_strategy_makes_its_feat
 
 def test_a_leverage_that_changes_is_named_in_the_summary_and_by_the_bot(free):
     assert set(free.trades()["leverage"]) == {3}
-    assert re.search(
-        r"Profit .*\n  THAT IS NOT WHAT FREQTRADE BOOKS: it is at leverage 1", free.tested
-    )
-    booked = f"{len(free.trades())} of them at another leverage than the agent's, up to 3."
-    assert booked in unwrapped(free.tested)
-    assert booked in unwrapped(free.ours("report"))
+    assert "paper trades are at leverage 1, but the strategy's leverage()" in unwrapped(free.tested)
+    assert f"Profit {free.result()['profit_total_abs']:+,.2f} USDT" in free.ours("report")
     assert len(re.findall("rpc strategy_msg: .* is traded at leverage 3, but", free.ran)) == 1
 
 

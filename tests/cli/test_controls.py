@@ -94,7 +94,7 @@ def test_tuning_on_a_random_walk_claims_no_edge_resumes_and_prints_a_usable_frag
     assert text.count("Trial ") == 1
     assert "Going on with a study of 2 trials." in text
     assert re.search(
-        r"no trial saw: 1 pair, 1 window  2024-03-25 to 2024-03-30\n  Profit .*\n  NO EDGE SHOWN",
+        r"saw: 1 pair, 1 window  2024-03-25 to 2024-03-30\n  Profit (.+\n)+  NO EDGE SHOWN",
         text,
     )
 

@@ -51,9 +51,7 @@ def first(tmp_path_factory, new_user):
 def test_report_prints_the_backtests_own_summary(ours, first):
     *summary, path = ours(first, "report").splitlines()
     assert path == f"Report: {first.models / 'report.html'}"
-    (booked,) = (line for line in summary if "freqtrade booked" in line)  # the log's last line
-    assert "\n".join(line for line in summary[1:] if line != booked) in first.log
-    assert first.log.rstrip().endswith(booked.strip())
+    assert "\n".join(summary[1:]) in first.log
     assert f"in {len(first.trades())} trades" in summary[1]
 
 
@@ -182,7 +180,15 @@ def test_the_pages_draw_offline_and_show_names_as_text(first):
         page.wait_for_function("!document.querySelector('.figure > script')")
         assert page.locator(".figure .main-svg").count() >= page.locator(".figure").count() > 10
         drawn = page.locator("details:has(> .figures .main-svg) > summary").all_text_contents()
-        wanted = ("Result", "Track record", "Verdicts", "by indicator", "over time", "trades")
+        wanted = (
+            "Result",
+            "Net exposure",
+            "Track record",
+            "Verdicts",
+            "by indicator",
+            "over time",
+            "trades",
+        )
         for heading in (*wanted, "Its training", "Its response"):
             assert any(heading in each for each in drawn), heading
         assert page.locator(".ytick text", has_text=BOLD).first.text_content() == BOLD

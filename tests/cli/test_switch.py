@@ -61,6 +61,10 @@ class Theirs(IStrategy):
     def leverage(self, entry_tag, **kwargs):
         return 3 if entry_tag == "up" else 2
 """
+TIRED = """
+    def custom_exit(self, **kwargs):
+        return "tired"
+"""
 LIGHTGBM = {"n_estimators": 800, "learning_rate": 0.5, "gamma": 5, "device": "gpu", "seeds": 3}
 
 
@@ -89,9 +93,9 @@ def test_freqtrades_examples_are_switched_and_trade(user, name, freqai):
     write_config(user.folder / "config.json", config)
     result = switch(user, "-s", name, "--strategy-path", TEMPLATES, "-d", user.datadir, *DATES)
     assert result["lost"] == []
-    assert result["unknown"][0].startswith("minimal_roi {")
-    assert "# minimal_roi = {}" in (user.folder / result["wrote"][0]).read_text()
+    assert result["exits"][0] == f"minimal_roi. To get it back, delete its line in {name}PPO.py."
     assert "1 trained" in backtest(user, result)
+    assert "roi" not in set(user.trades()["exit_reason"])
     assert set(user.trades()["stop_loss_ratio"]) == {-0.05}
     assert set(user.trades()["is_short"]) == {False, True}
     if name == "FiveActions":
@@ -100,6 +104,44 @@ def test_freqtrades_examples_are_switched_and_trade(user, name, freqai):
         log = run_bot(user, range(12), config_file=result["commands"]["trade"][2])
         assert log.count("Feature importance") == 1
         assert len(bot_trades(user)) > 0
+
+
+@pytest.mark.parametrize("place", ["class", "config", "parameters"])
+def test_the_old_exits_are_off_wherever_they_were_set_and_come_back_as_it_says(user, place):
+    exits = {"minimal_roi": {"0": 0.004, "120": 0}, "trailing_stop": True}
+    source = REGRESSOR.replace("use_custom_stoploss = True", "") + TIRED
+    if place == "class":
+        source += "".join(f"    {name} = {value}\n" for name, value in exits.items())
+    user.write_class("strategies", source)
+    if place == "parameters":
+        spaces = {"roi": exits["minimal_roi"], "trailing": {"trailing_stop": True}}
+        tuned = json.dumps({"strategy_name": "Theirs", "params": spaces})
+        (user.user_data / "strategies" / "Theirs.json").write_text(tuned)
+    config = stock_config(user.exchange.config, exits if place == "config" else {}, QUICK)
+    write_config(user.folder / "config.json", config)
+    result = switch(user, "-s", "Theirs", "-d", user.datadir, *DATES)
+    names = [entry.partition(".")[0] for entry in result["exits"]]
+    assert names == ["minimal_roi", "trailing_stop", "custom_exit"]
+    assert "closed" not in backtest(user, result).partition("Summary")[2].partition("Next")[0]
+    assert set(user.trades()["exit_reason"]) <= {"agent_flat", "force_exit"}
+    assert (user.result()["trailing_stop"], user.result()["stoploss"]) == (False, -0.3)
+
+    subclass, overlay, *others = (user.folder / name for name in result["wrote"])
+    if place == "class":
+        assert result["exits"][0].endswith("delete its line in TheirsPPO.py.")
+        subclass.write_text(subclass.read_text().replace("    minimal_roi = {}\n", ""))
+    elif place == "config":
+        assert result["exits"][0].endswith("delete that key from config-TheirsPPO.json.")
+        keys = json.loads(overlay.read_text())
+        del keys["minimal_roi"]
+        overlay.write_text(json.dumps(keys))
+    else:
+        assert result["exits"][0].endswith('"roi" from your parameter file to TheirsPPO.json.')
+        copied = {"strategy_name": "TheirsPPO", "params": {"roi": spaces["roi"]}}
+        others[0].write_text(json.dumps(copied))
+    log = backtest(user, result)
+    reasons = user.trades()["exit_reason"]
+    assert f"ROI closed {reasons.eq('roi').sum()} of {len(reasons)} trades. Without them" in log
 
 
 @pytest.fixture(scope="module")

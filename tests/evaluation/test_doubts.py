@@ -5,9 +5,11 @@ from datetime import timedelta
 
 import pytest
 
+from freqai_ppo.evaluation.comparison import Contender
+from freqai_ppo.report.comparison_text import comparison_json
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.result import result_json
-from freqai_ppo.report.runs_text import comparison_json, runs_json, runs_text
+from freqai_ppo.report.runs_text import runs_json, runs_text
 from freqai_ppo.report.summary import summary
 from freqai_ppo.report.window_table import leak_warning
 from freqai_ppo.storage.track_store import TrackStore
@@ -55,7 +57,7 @@ def test_a_doubt_ends_the_proof_and_is_marked_everywhere(tmp_path, change, name)
     assert PROVEN not in summary(track, 3)
     assert name.upper() in summary(track, 3)
     assert name.upper() in track_page(track).decode()
-    assert comparison_json(sound, track)["b_is"] == "unknown"
+    assert comparison_json(Contender.of(sound), Contender.of(track))["b_is"] == "unknown"
     listed = [("ppo", *run) for run in store.listing()]
     assert name.upper() in runs_text(listed)
     assert [run["doubt"] for run in runs_json(listed)["runs"]] == [name]

@@ -9,11 +9,10 @@ from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.report.result import result_json
-from tests.drawn import backtest_drawn, side_by_side
+from tests.drawn import SAME, backtest_drawn, side_by_side
 
 COMMANDS = int(os.environ.get("FREQAI_PPO_DRAWS", 4))  # of eight strategies each
 TIMERANGES = ("20240220-20240307", "20220428-20220514", "20241124-20241210")
-SAME = ["opened", "pair", "closed", "short", "reason"]
 
 
 @pytest.fixture
@@ -26,7 +25,8 @@ def real_user(user, real_candles):
 @pytest.mark.parametrize("seed", range(COMMANDS))
 def test_paper_trades_are_freqtrades_and_so_is_the_headline(real_user, seed):
     for source, track, result in backtest_drawn(real_user, seed, 8, TIMERANGES[seed % 3]):
-        ours, theirs = side_by_side(track, result)
+        accounts = performance(track)
+        ours, theirs = side_by_side(accounts.ungated, result)
         assert len(theirs)
         assert ours[SAME].to_numpy().tolist() == theirs[SAME].to_numpy().tolist(), source
         np.testing.assert_allclose(ours["exit_price"], theirs["exit_price"], 1e-9, err_msg=source)
@@ -37,7 +37,6 @@ def test_paper_trades_are_freqtrades_and_so_is_the_headline(real_user, seed):
         assert figures["trades"] == figures["paper"]["trades"] == result["total_trades"]
         assert figures["profit_abs"] == pytest.approx(result["profit_total_abs"], abs=1e-6)
 
-        accounts = performance(track)
         assert accounts.account.profit == pytest.approx(result["profit_total_abs"], abs=1e-6)
         # On paper, a stop is dated a candle early if a reversal follows it, and the end one late.
         stops = theirs[(theirs["reason"] != "") & (theirs["closed"] > theirs["opened"])]

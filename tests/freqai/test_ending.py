@@ -68,7 +68,7 @@ def has_ended(server):
     return not server.get("/backtest", timeout=120).json()["running"]
 
 
-def test_each_backtest_from_the_server_is_compared_at_once_and_leaves_nothing(user, server):
+def test_each_backtest_from_the_server_is_stored_with_its_trades_and_leaves_nothing(user, server):
     tracks = TrackStore(user.kept)
     for number, timerange in enumerate(
         ("20240310-20240320", "20240310-20240315", "20240310-20240313"), 1
@@ -77,8 +77,7 @@ def test_each_backtest_from_the_server_is_compared_at_once_and_leaves_nothing(us
         server.post("/backtest", json=request, timeout=120).raise_for_status()
         wait_for(lambda: has_ended(server), "a backtest")
         assert tracks.numbers()[-1] == number
-        wait_for(lambda: tracks.backtest().booked, "the comparison with freqtrade")
-        assert tracks.backtest().booked.trades == len(user.trades())
+        assert len(tracks.backtest().booked) == len(user.trades())
     *_, second, third = (line for line in user.output.read_text().splitlines() if "Left" in line)
     assert second == third
 

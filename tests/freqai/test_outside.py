@@ -20,7 +20,8 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import NEWEST_TESTED, untested_release
 from freqai_ppo.freqai.deletion import ANALYSES
 from freqai_ppo.freqai.leverage import leverage_of, leverage_varies
-from freqai_ppo.freqai.market import check_warm_up, spec_of, unknown_rules
+from freqai_ppo.freqai.market import check_warm_up, spec_of
+from freqai_ppo.freqai.rules import unknown_rules
 from freqai_ppo.freqai.tools.doctor_data import check_exchange_limits
 from freqai_ppo.freqai.tools.unconnected import unconnected
 from freqai_ppo.replay.limits import LIMITS
@@ -39,6 +40,7 @@ def strategy_of(members=None, exchange="binance", periods=(12,), freqai=None, **
         "freqai": {"train_period_days": 50, "feature_parameters": features} | (freqai or {}),
     }
     resolved = {"exit_profit_only": False, "use_exit_signal": True}  # as freqtrade's loader does
+    resolved["ignore_roi_if_entry_signal"] = False
     return type("Own", (AgentStrategy,), resolved | (members or {}))(usual | config)
 
 

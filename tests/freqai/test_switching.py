@@ -38,7 +38,7 @@ def test_an_edited_reward_retrains_and_nothing_is_deleted(user):
 
     text = user.ours("compare", "ppo~1", "ppo")
     earned = float(re.search(r"B  ppo@2 +(\S+)%", text)[1])
-    assert earned == pytest.approx(user.trades()["profit_abs"].sum() / 10, abs=0.06)
+    assert earned == pytest.approx(100 * user.result()["profit_total"], abs=0.06)
     assert "needs 40 after 2 trials" in " ".join(log.split())
 
 
@@ -82,8 +82,9 @@ def test_an_entry_filter_a_stop_loss_and_a_stake_on_top(user):
 
 
 def test_rules_that_the_agent_cannot_know_get_one_warning(local_user, caplog):
-    local_user.analyse({"minimal_roi": {"0": 0.01}, "trailing_stop": True}, **ONE)
-    assert caplog.text.count("trained and judged without minimal_roi, trailing_stop.") == 1
+    rules = {"minimal_roi": {"0": 0.01}, "exit_profit_only": True, "position_stacking": True}
+    local_user.analyse(rules, **ONE)
+    assert caplog.text.count("validated without exit_profit_only, position_stacking.") == 1
 
 
 def test_hooks_from_the_config_and_a_subclass_get_the_agent_frames_and_record(user, local_user):

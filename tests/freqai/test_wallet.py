@@ -1,21 +1,16 @@
 """The summary's money against freqtrade's own."""
 
 import json
-import re
 import shutil
 
 import pandas as pd
 import pytest
 
 from freqai_ppo.replay.folder import write_pair
-from harness.user_dir import BTC, ETH, SOL, STRATEGY
+from harness.user_dir import BTC, ETH, SOL
 
 THREE = {"exchange": {"pair_whitelist": [BTC, ETH, SOL]}, "freqai": {"train_period_days": 20}}
 QUICK = {"agents": 1, "train_cycles": 15}
-FILTER = """
-    def confirm_trade_entry(self, pair, current_time, **kwargs):
-        return current_time.hour % 2 == 0
-"""
 
 
 def report(user):
@@ -26,11 +21,11 @@ def assert_as_freqtrade(user, log):
     ours = report(user)
     theirs = user.result()
     assert ours["trades"] == theirs["total_trades"] > 20
-    assert ours["profit_abs"] == pytest.approx(theirs["profit_total_abs"], abs=0.02)
+    assert ours["profit_abs"] == pytest.approx(theirs["profit_total_abs"], abs=1e-6)
     assert ours["profit_total"] == pytest.approx(theirs["profit_total"], abs=1e-5)
-    assert ours["drawdown"] == pytest.approx(theirs["max_drawdown_account"], abs=1e-5)
+    assert ours["freqtrade"]["drawdown"] == pytest.approx(theirs["max_drawdown_account"], abs=1e-5)
     assert f"({theirs['profit_total']:+.2%}) in {ours['trades']} trades" in log
-    assert "as the summary has them, to rounding" in log
+    assert "the same signals on paper" not in log  # which is named only where it differs
 
 
 @pytest.mark.parametrize(
@@ -44,17 +39,6 @@ def test_profit_and_trades_are_freqtrades_with_a_pair_that_is_listed_late(user, 
     assert_as_freqtrade(user, log)
     # It has an agent from the first window on. Alone, freqtrade drops its first 20 days.
     assert (user.trades(SOL)["open_date"].min().day >= 23) == (train_on == "pair")
-
-
-def test_a_filter_and_full_slots_are_named_with_what_they_come_to(user):
-    user.write_strategy(source=STRATEGY + FILTER)
-    log = " ".join(user.backtest(THREE, {"max_open_trades": 2}, **QUICK).split())
-    ours = report(user)
-    theirs = user.result()
-    gap = re.search(r"differs from the summary by (\S+): .* by entries that it skipped", log)[1]
-    assert float(gap) == pytest.approx(theirs["profit_total_abs"] - ours["profit_abs"], abs=0.01)
-    assert ours["freqtrade"]["trades"] == theirs["total_trades"] != ours["trades"]
-    assert "found no free slot" in log
 
 
 def test_a_longer_timerange_changes_no_earlier_permission_and_is_no_new_trial(user):

@@ -107,7 +107,8 @@ def test_each_candle_keeps_the_costs_and_the_permission_that_held(bot, tmp_path,
         (10, 1, 0.002, "always"),
     ]
     assert held(tmp_path) == [*[0] * 6, 1, 1, 1, 2, 2]
-    assert [part.costs.fee for part in track(tmp_path).stretches] == [0.001, 0.002]
+    (stretch,) = track(tmp_path).stretches
+    assert stretch.per_order[stretch.ledger.entries].tolist() == [0.001, 0.002]
 
 
 def test_candles_that_an_earlier_release_left_open_are_recorded_at_their_agents_costs(

@@ -60,12 +60,42 @@ def test_a_missing_candle_is_flat_and_another_idea_is_another_trial(walk):
 
 
 @pytest.mark.parametrize(
+    ("exits", "name"),
+    [
+        ({"minimal_roi": {"0": 0.002}}, "ROI"),
+        ({"trailing_stop": True, "trailing_stop_positive": 0.002}, "Trailing stops"),
+    ],
+)
+def test_exits_count_in_validation_and_the_summary_says_what_they_cost(walk, exits, name):
+    plain = walk(FRAME)
+    result = walk(FRAME, **exits)
+    validations = [each.agents[0].record.validation for each in (plain, result)]
+    assert validations[0].trades < validations[1].trades
+    assert validations[0].log_return > validations[1].log_return
+    assert f"{name} closed" in repr(result)
+    assert f"Without them, on paper: {plain.summary['profit_total']:+.1%}" in repr(result)
+    assert result.summary["trials"] == 2
+
+
+def test_one_slot_holds_one_pair_at_a_time(walk):
+    result = walk({"A": FRAME, "B": FRAME}, max_open_trades=1)
+    assert result.paper_positions.abs().sum(axis=1).max() == 1
+    assert result.summary["on_paper"]
+
+
+@pytest.mark.parametrize(
     ("frames", "options", "message"),
     [
         ([FRAME], {}, "a dict that has one for each pair"),
         (FRAME, {"fee": None}, "Pass the fee"),
         (FRAME, {"fee": 5}, "fee is 5. It must be a number from 0 to 0.1"),
         (FRAME, {"stoploss": 0.2}, "a share below 0"),
+        (FRAME, {"minimal_roi": {"an hour": 0.1}}, "a profit for whole minutes"),
+        (FRAME, {"minimal_roi": {"0": "5%"}}, "a profit, such as 0.05"),
+        (FRAME, {"minimal_roi": dict.fromkeys(range(501), 0.1)}, "the limit is 500"),
+        (FRAME, {"trailing_stop": True}, "needs a distance"),
+        (FRAME, {"trailing_stop_positive": 0.01}, "need trailing_stop=True"),
+        (FRAME, {"max_open_trades": 0}, "max_open_trades is 0"),
         (FRAME, {"model": dict}, "a subclass of freqai_ppo.PPOModel"),
         (FRAME, {"can_short": False}, "long and short, not long only"),  # as this fit's agent is
         (FRAME, {"timerange": "2024"}, "Write it like"),

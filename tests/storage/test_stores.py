@@ -71,18 +71,26 @@ def test_a_chart_gets_the_backtest_of_its_own_strategy_file_and_dates(tmp_path):
     assert charted("edited since", 200) == "promising"
 
 
-def test_a_repeated_backtest_is_one_run_and_another_on_its_dates_is_a_trial(tmp_path):
+def test_a_repeated_backtest_is_one_run_and_only_other_rules_are_a_trial(tmp_path):
     tracks = TrackStore(tmp_path)
     windows = track_of(*random_market(0, windows=2)).windows
     paths = {tracks.traded_path("A/B", w.start, "key"): w for w in windows}
     for path, window in paths.items():
         tracks.save_traded(path, window)
-    rules = ("always", "always", "edge")
-    runs = [tracks.save_backtest(TrackRecord("", windows, rule), list(paths)) for rule in rules]
-    assert [track.trials for track, _ in runs] == [1, 1, 2]
-    assert [tracks.backtest(back).trade_when for back in (0, 1)] == ["edge", "always"]
-    with pytest.raises(UserError, match="holds 2 finished backtests"):
-        tracks.backtest(2)
+    plain = TrackRecord("", windows, "always")
+    backtests = [
+        plain,
+        plain,
+        replace(plain, trade_when="edge"),
+        replace(plain, origin=Origin(rules="a filter")),
+        replace(plain, known_wallets=[replace(plain.wallets[0], stake=0.5)]),
+        replace(plain, trade_when="record"),
+    ]
+    runs = [tracks.save_backtest(track, list(paths)) for track in backtests]
+    assert [track.trials for track, _ in runs] == [1, 1, 1, 2, 3, 3]
+    assert [tracks.backtest(back).trade_when for back in (3, 4)] == ["edge", "always"]
+    with pytest.raises(UserError, match="holds 5 finished backtests"):
+        tracks.backtest(5)
 
     os.truncate(next(iter(paths)), 100)
     with pytest.raises(UserError, match="is missing or damaged"):  # the rest might look better

@@ -56,7 +56,7 @@ def test_a_checkpoint_wins_only_if_one_metric_improves_and_none_worsens(changes,
 
 def test_drawdown_is_the_deepest_fall_from_a_peak():
     returns = np.log([0.9, 2.0, 0.5, 0.8, 3.0])
-    assert score(Ledger(None, None, returns, returns, 0, *[[]] * 5)).drawdown == pytest.approx(0.6)
+    assert score(Ledger(None, None, returns, returns, 0, *[[]] * 6)).drawdown == pytest.approx(0.6)
 
 
 def test_the_shortest_run_evaluates_its_final_weights():

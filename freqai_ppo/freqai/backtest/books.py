@@ -18,6 +18,7 @@ from freqai_ppo.config.keys import RECORD
 from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.evaluation.gate import Gate
+from freqai_ppo.evaluation.shortfall import Shortfall
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.freqai.backtest.trimming import Frames
 from freqai_ppo.freqai.bot.host import stop_bot
@@ -36,7 +37,7 @@ class DailyGate:
     """
 
     def __init__(self, track: TrackRecord, strategy: AgentStrategy) -> None:
-        self.meter = track.new_meter()
+        self._meter = track.new_meter()
         self._track = track
         self._strategy = strategy
         self._day = -1
@@ -51,10 +52,10 @@ class DailyGate:
             return
         self._day = time // DAY
         closed = Trade.get_trades_proxy(is_open=False)
-        self.meter.add_closed(_booked(closed[self._counted :], self._strategy))
+        self._meter.add_closed(_booked(closed[self._counted :], self._strategy))
         self._counted = len(closed)
         open_trades = _booked(Trade.get_trades_proxy(is_open=True), self._strategy)
-        gate = self._track.paper_days.gate_so_far(*self.meter.measured(open_trades, time), time)
+        gate = self._track.paper_days.gate_so_far(*self._meter.measured(open_trades, time), time)
 
         is_open = bool(gate.opened[-1])
         if is_open != self._strategy.gate_is_open:
@@ -64,10 +65,14 @@ class DailyGate:
         if not is_open:
             self._lock_until_midnight(now)
 
+    def shortfall(self, closed: list[LocalTrade]) -> Shortfall:
+        """Return the shortfall that the gate was judged on, given all trades of the backtest."""
+        return self._meter.shortfall(_booked(closed[self._counted :], self._strategy))
+
     def _follow(self, gate: Gate) -> None:
         """Paper-trade under the gate so far, as if it stayed as it now is."""
         track = self._track
-        self.meter.follow(track.books.stretches(lambda window: track.followed(window, gate)))
+        self._meter.follow(track.books.stretches(lambda window: track.followed(window, gate)))
 
     def _lock_until_midnight(self, now: datetime) -> None:
         """Lock all pairs for the day. It extends one lock, as each entry looks through all."""
@@ -129,10 +134,8 @@ class BacktestBooks:
                 return
         closed = [*Trade.get_trades_proxy(is_open=False), *filter(None, [closing])]
         track = replace(self._track, booked=_booked(closed, self._strategy))
-        if self._gate:  # the gate that held is known only to its meter
-            track = replace(track, shortfall=self._gate.meter.shortfall(()))
-        else:
-            track = replace(track, shortfall=track.measured_shortfall())
+        shortfall = self._gate.shortfall(closed) if self._gate else track.measured_shortfall()
+        track = replace(track, shortfall=shortfall)
         try:
             self._recording.publish(track)
         except OSError as error:  # freqtrade would take it for the strategy's, and go on

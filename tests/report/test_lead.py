@@ -1,0 +1,72 @@
+"""The summary's first lines, and the step that follows from each kind of run."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from freqai_ppo.evaluation.performance import performance
+from freqai_ppo.evaluation.track_record import Origin
+from freqai_ppo.market.exits import Exits
+from freqai_ppo.report.next_step import next_step
+from freqai_ppo.report.summary import summary
+from tests.track_records import as_booked, random_market, track_of
+
+SKILLED = random_market(0, windows=15, skill=0.25)
+
+
+def with_roi():
+    track = track_of(*SKILLED)
+    costs = replace(track.windows[0].record.costs, exits=Exits(60, ((0, 0.001),)))
+    windows = [replace(w, record=replace(w.record, costs=costs)) for w in track.windows]
+    return replace(track, windows=windows)
+
+
+def with_callback():
+    track = as_booked(track_of(*SKILLED), lambda trade: float(trade.profit < 0))
+    return replace(track, origin=Origin(settings={"rules": ["confirm_trade_entry"]}))
+
+
+def falling():
+    return track_of(*random_market(0, drift=-0.3, actions=2))
+
+
+def rising_late():
+    positions, returns = random_market(0, windows=2)
+    returns[:20] += 0.02  # before the trend rule has a day to look back on
+    return track_of(0 * positions, np.append(returns[:20], 0 * returns[20:]))
+
+
+RUNS = {
+    "turn off your own exits": with_roi,
+    "backtest without confirm_trade_entry": with_callback,
+    "placebo` to rule out a leak": lambda: track_of(*SKILLED),
+    "cheaper orders": lambda: track_of(*SKILLED, fee=0.02),
+    "the trend rule beat the agents": falling,
+    "holding beat the agents": rising_late,
+    'set rl_config.trade_when to "record"': lambda: track_of(
+        *random_market(3, windows=2, skill=0.2), verdict="no_edge"
+    ),
+}
+
+
+@pytest.mark.parametrize("step", RUNS)
+def test_the_next_step_follows_from_the_run_within_ten_lines(step):
+    track = RUNS[step]()
+    assert step in next_step(track, performance(track))
+    lead = summary(track, 3).partition("\n\n")[0]
+    assert len(lead.splitlines()) <= 10
+    assert lead.count("Sharpe") == lead.count("drawdown") <= 1
+    assert "Next:" in lead
+
+
+def test_a_column_that_repeats_its_neighbour_is_left_out():
+    assert "with no gate" not in summary(track_of(*SKILLED), 3)
+    assert "profit  with no gate" in summary(track_of(*SKILLED, verdict="no_edge"), 3)
+
+
+def test_net_exposure_is_the_position_over_the_wallet():
+    paper = track_of(np.repeat([0, 1, 2, 0], 50), np.zeros(200), fee=0.0)
+    for track in (paper, as_booked(paper, lambda trade: 1.0, fee=0.0)):
+        held = track.account.net_exposure.to_numpy()[:200]
+        np.testing.assert_allclose(held, np.repeat([0, 1, -1, 0], 50), atol=1e-12)
