@@ -34,6 +34,7 @@ class Bot:
 
     timeframe = "1h"
     rules = ""
+    has_code_rules = False
 
     def __init__(
         self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config

@@ -1,5 +1,6 @@
 """Track records made by hand, whose truth is known."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np

@@ -15,7 +15,7 @@ _THROUGHOUT = 0.99  # the share of the candles from which one position was held 
 SIGNIFICANCE = 0.05  # the level of every test
 PROMISING = 0.25  # the highest p-value of a verdict that is not `no_edge`
 LEAK = 0.45  # a position's correlation with the coming return, which no real market allows
-_LEAK_ERRORS = 4.5  # standard errors: over few rows, luck reaches that correlation too
+LEAK_ERRORS = 4.5  # standard errors: over few rows, luck reaches that correlation too
 DRY_RUN = "dry_run"
 LIVE = "live"
 
@@ -152,7 +152,7 @@ class Record:
     def has_leak_alarm(self) -> bool:
         """Whether it foresaw the validation rows better than a market or luck allows."""
         rows = (self.window.end - self.window.split).total_seconds() / seconds_of(self.timeframe)
-        by_luck = math.tanh(_LEAK_ERRORS / math.sqrt(max(rows - 3, 1)))  # Fisher's z
+        by_luck = math.tanh(LEAK_ERRORS / math.sqrt(max(rows - 3, 1)))  # Fisher's z
         result = self.validation
         return result.verdict == "edge" and result.foresight >= max(LEAK, by_luck)
 

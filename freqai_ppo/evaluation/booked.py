@@ -81,6 +81,16 @@ class _Quotes:
     values: NDArray  # the open, less all that a long has paid for each coin until then
     paid_at_open: NDArray
 
+    def rows_at(self, times: NDArray) -> NDArray:
+        """Return the row of the last open up to each of these Unix times, or else the first."""
+        return np.maximum(self.times.searchsorted(times, "right") - 1, 0)
+
+    def holding(self, rows: NDArray, coins: NDArray, last_row: int) -> tuple[NDArray, NDArray]:
+        """Return the opens up to `last_row`, and the gain until each of coins bought on `rows`."""
+        span = slice(rows[0], max(last_row, rows[-1]) + 1)
+        held = np.bincount(rows - rows[0], coins, span.stop - span.start).cumsum()
+        return self.times[span][1:], held[:-1] * np.diff(self.values[span])
+
 
 class Valuer:
     """Values freqtrade's trades at each candle's open, and dates that as the ledger does."""
@@ -106,26 +116,29 @@ class Valuer:
         """
         fields = [(order.time, order.coins, order.price, order.fee) for order in trade.orders]
         times, coins, prices, fees = np.array(fields).T
-        settled = self.candle_of(times.astype(np.int64)) + self._step
-        if not (trade.is_open or trade.was_forced) and settled[-1] > settled[0]:
-            settled[-1] -= self._step
-
         by_orders = -fees
         held_until = np.zeros(0, np.int64)
         by_holding = np.zeros(0)
         quotes = self._quotes.get(trade.pair)  # a forced entry can be in a pair with no agent
         if quotes:
-            rows = (quotes.times.searchsorted(times, "right") - 1).clip(0)
-            last = quotes.times.searchsorted(until, "right") - 1 if trade.is_open else rows[-1]
-            span = slice(rows[0], max(last, rows[-1]) + 1)
-            held = np.bincount(rows - rows[0], coins, span.stop - span.start).cumsum()
-            held_until = quotes.times[span][1:]
-            by_holding = held[:-1] * np.diff(quotes.values[span])
+            rows = quotes.rows_at(times)
+            last_row = quotes.rows_at(np.array(until)) if trade.is_open else rows[-1]
+            held_until, by_holding = quotes.holding(rows, coins, int(last_row))
             by_orders += coins * (quotes.opens[rows] - prices)
+            # freqtrade charges a new trade the funding that falls on its very open.
             by_orders[0] -= coins[0] * quotes.paid_at_open[rows[0]]
-        if trade.profit is not None:
+        if trade.profit is not None:  # the exit takes whatever this reckoning lacks
             by_orders[-1] += trade.profit - by_holding.sum() - by_orders.sum()
-        return np.append(held_until, settled), np.append(by_holding, by_orders)
+        return np.append(held_until, self._settled(trade)), np.append(by_holding, by_orders)
+
+    def _settled(self, trade: BookedTrade) -> NDArray:
+        """Return when each order counts: at its candle's end, or an exit by signal at its open."""
+        times = np.array([order.time for order in trade.orders])
+        settled = self.candle_of(times) + self._step
+        ends_by_signal = not (trade.is_open or trade.was_forced)
+        if ends_by_signal and settled[-1] > settled[0]:
+            settled[-1] -= self._step
+        return settled
 
 
 def _quotes_of(listings: Sequence[Listing]) -> _Quotes:

@@ -96,7 +96,14 @@ def compare(first: Contender, second: Contender) -> Comparison:
     if len(gaps) > 1:
         error = gaps.std(ddof=1) * math.sqrt(len(gaps))
         margin = float(stats.t.isf(0.025, len(gaps) - 1) * error)
-    variances = [variance for track in tracks for variance in _seed_variances(track, start, end)]
+    # Another seed would move both sides alike, where they have the same agent.
+    agents = [{window.record.fingerprint for window in track.windows} for track in tracks]
+    shared = agents[0] & agents[1] if len(agents) > 1 else set()
+    variances = [
+        0.0 if agent in shared else variance
+        for track in tracks
+        for agent, variance in _seed_variances(track, start, end)
+    ]
     return Comparison(
         totals=(float(returns[0].sum()), float(returns[1].sum())),
         margin=margin,
@@ -115,8 +122,8 @@ def _inner_bounds(tracks: Sequence[TrackRecord], start: int, end: int) -> NDArra
     return np.array([time for time in starts if start < time < end])
 
 
-def _seed_variances(track: TrackRecord, start: int, end: int) -> list[float]:
-    """Return the variance between the members' returns, for each compared training that traded."""
+def _seed_variances(track: TrackRecord, start: int, end: int) -> list[tuple[str, float]]:
+    """Return each compared agent that traded, with the variance between its members' returns."""
     wallet = track.wallets[0]
     share_of_a_pair = wallet.usual_stake / wallet.balance * min(wallet.slots / len(track.pairs), 1)
     variances = []
@@ -130,7 +137,8 @@ def _seed_variances(track: TrackRecord, start: int, end: int) -> list[float]:
         ]
         if results:
             # A shared agent's seed moves all of its pairs at once.
-            variances.append(share_of_a_pair**2 * np.sum(results, axis=0).var(ddof=1))
+            variance = share_of_a_pair**2 * np.sum(results, axis=0).var(ddof=1)
+            variances.append((training[0].record.fingerprint, variance))
     return variances
 
 

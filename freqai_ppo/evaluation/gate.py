@@ -119,12 +119,15 @@ class PaperDays:
     def _corrected(self, missed: NDArray, traded: NDArray) -> tuple[NDArray, NDArray]:
         """Return each day's profit, and the shortfall so far for each stake held for a candle.
 
-        `missed` and `traded` are a shortfall's two figures. A surplus counts only on its own day.
+        `missed` is a shortfall's, and `traded` its `held`: the allowed part of this one's.
+        A surplus counts only on its own day.
         """
-        usual_day = self.held.cumsum() / np.arange(1, len(self.held) + 1)
-        measured = _fading_sums(traded, HALF_LIFE)[:-1] + _DOUBTING_DAYS * usual_day
-        lacking = np.maximum(_fading_sums(missed, HALF_LIFE)[:-1], 0)
-        rate = np.divide(lacking, measured, np.zeros(len(measured)), where=measured > 0)
+        held_on_a_usual_day = self.held.cumsum() / np.arange(1, len(self.held) + 1)
+        traded_so_far = _fading_sums(traded, HALF_LIFE)[:-1] + _DOUBTING_DAYS * held_on_a_usual_day
+        missed_so_far = np.maximum(_fading_sums(missed, HALF_LIFE)[:-1], 0)
+        rate = np.divide(
+            missed_so_far, traded_so_far, np.zeros(len(missed)), where=traded_so_far > 0
+        )
         on_paper_only = np.maximum(self.held - traded, 0)
         return self.profits - missed - rate * on_paper_only, rate
 

@@ -19,7 +19,11 @@ from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle, sides_of, 
 
 @dataclass(frozen=True)
 class OutOfSample:
-    """One pair's candles after a training, and what the agent decided on them, allowed or not."""
+    """One pair's candles after a training, and what the agent decided on them, allowed or not.
+
+    A decision goes three steps. `table` is the agent's. `signalled` is that after the strategy's
+    filters, which `signals` holds. A bot's `followed` is that after `trade_when`.
+    """
 
     record: Record
     times: NDArray  # (candles,), Unix time. Up to two later candles settle the last actions.

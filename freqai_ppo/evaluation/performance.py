@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.evaluation.account import Account, account_of
+from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -56,10 +57,11 @@ def trend_rule(track: TrackRecord) -> list[Stretch]:
 def holding(track: TrackRecord) -> Account:
     """Return the account of buying each pair at the start, at no cost or leverage.
 
-    A pair gets one stake, or its share of the wallet if that is less.
+    A pair gets one stake, or its share of the slots' stakes or of the wallet if that is less.
     """
     wallet = track.wallets[0]
-    stake = min(wallet.usual_stake, wallet.capital * wallet.tradable / len(track.pairs))
+    at_most = min(wallet.usual_stake * wallet.slots, wallet.capital * wallet.tradable)
+    stake = min(wallet.usual_stake, at_most / len(track.pairs))
     gains = {}
     for pair, opens in _opens_by_pair(track).items():
         held = opens.loc[track.firsts.get(pair, 0) :].iloc[1:]
@@ -138,13 +140,15 @@ def performance(track: TrackRecord) -> Performance | None:
     account = track.account
     if not account:
         return None
-    without_exits = None
-    if account.trades["rule"].any():
+    allowed = account_of(track.stretches, track.wallets)
+    rules = set(account.trades["rule"]) - {""}
+    without_exits = allowed if rules else None  # paper trades have no custom_exit anyway
+    if rules - {BY_CUSTOM_EXIT}:
         stretches = track.books.stretches(track.followed, _without_exits)
         without_exits = account_of(stretches, track.wallets)
     return Performance(
         account=account,
-        allowed=account_of(track.stretches, track.wallets),
+        allowed=allowed,
         ungated=account_of(ungated(track), track.wallets),
         without_exits=without_exits,
         holding=holding(track),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from freqai_ppo.agent.record import LIVE, VERDICTS
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.account import Account, account_of, booked_account
 from freqai_ppo.evaluation.booked import BookedTotal, BookedTrade, Valuer
+from freqai_ppo.evaluation.doubts import Doubt, doubts_about
 from freqai_ppo.evaluation.gate import Gate, PaperDays, days_of, needed, paper_days
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.shortfall import Shortfall, ShortfallMeter
@@ -23,7 +24,6 @@ from freqai_ppo.evaluation.stretch import PaperBooks, Stretch
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening.screen import Screen
-from freqai_ppo.text import count, listed, moment
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Origin:
     made: int = 0  # Unix time
     settings: Mapping[str, Any] = field(default_factory=dict)  # as written, by dotted key
     rules: str | None = None  # a digest of the strategy's signals and callbacks, if it was kept
+    epochs: int = 0  # of a hyperopt, each of which tries other rules
 
 
 def flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -50,16 +51,7 @@ def flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{key}", value
 
 
-LEAK_ALARM = "leak alarm"
-SEEN_DATES = "seen dates"
-
-
-class Doubt(NamedTuple):
-    """A reason why a track record is no evidence, however well it did."""
-
-    name: str
-    sentence: str
-    next_step: str
+LEAST_TRADED_DAYS = 20  # for a proof, where paper trades cannot know all that decides a result
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,8 +146,7 @@ class TrackRecord:
     @cached_property
     def doubts(self) -> list[Doubt]:
         """The reasons why it can prove nothing. Most runs have none."""
-        doubts = _leak_alarm(self._on_paper), _seen_dates(self._on_paper)
-        return [doubt for doubt in doubts if doubt]
+        return doubts_about(self._on_paper)
 
     @property
     def all_caveats(self) -> list[str]:
@@ -166,12 +157,18 @@ class TrackRecord:
     def proven(self) -> bool:
         """Whether the evidence is enough for the number of runs tried, and nothing spoils it."""
         has_evidence = self.gate.evidence >= needed(self.trials)
-        return has_evidence and not (self.lost or self.doubts or self.is_losing_backtest)
+        return has_evidence and not (self.lost or self.doubts or self.objection)
 
     @property
-    def is_losing_backtest(self) -> bool:
-        """Whether it is a backtest that ended with a loss. A bot's record goes on."""
-        return not self.mode and self.account is not None and self.account.profit < 0
+    def objection(self) -> str:
+        """What keeps even enough evidence from being a proof, if anything does."""
+        if not self.mode and self.account and self.account.profit < 0:  # a bot's record goes on
+            return "it lost money, whatever the paper trades did"
+        has_real_fills = bool(self.mode) and self.booked is not None
+        is_unlike_paper = has_real_fills or self.origin.settings.get("rules")
+        if is_unlike_paper and np.count_nonzero(self.shortfall.held) < LEAST_TRADED_DAYS:
+            return f"freqtrade has traded it on fewer than {LEAST_TRADED_DAYS} days"
+        return ""
 
     @cached_property
     def account(self) -> Account | None:
@@ -252,40 +249,3 @@ def _wallets_during(
 def _first_order(window: OutOfSample) -> int:
     """Return the Unix time at which a window's first decision would fill."""
     return int(window.fills[0])
-
-
-def _leak_alarm(windows: Sequence[OutOfSample]) -> Doubt | None:
-    """Return a doubt if an agent foresaw its validation rows better than any market allows."""
-    records = (window.record for window in windows)
-    alarmed = {record.fingerprint: record for record in records if record.has_leak_alarm}
-    if not alarmed:
-        return None
-    foresight = max(record.validation.foresight for record in alarmed.values())
-    columns = (entry for window in windows for entry in window.groups.get("column", []))
-    leading = max(columns, key=lambda entry: entry.value, default=None)
-    suspect = listed([leading.feature]) if leading else "a feature"
-    return Doubt(
-        LEAK_ALARM,
-        f"LEAK ALARM in {count(len(alarmed), 'window')}: the agent's position correlates up to "
-        f"{foresight:.2f} with the coming return. No bot could make these trades.",
-        f"check whether {suspect} holds a later candle, as by shift(-1) or a centred window.",
-    )
-
-
-def _seen_dates(windows: Sequence[OutOfSample]) -> Doubt | None:
-    """Return a doubt if an agent traded candles that it was trained on."""
-    # A bot's agent may decide on its training's last candle: that order is still in the future.
-    ends = [
-        window.record.window.end
-        for window in windows
-        if window.times[0] + window.step < window.record.window.end.timestamp()
-    ]
-    if not ends:
-        return None
-    end = moment(max(ends))
-    return Doubt(
-        SEEN_DATES,
-        f"SEEN DATES: the frozen agent was trained on candles up to {end}, so its results before "
-        "then say nothing of its skill.",
-        f"backtest the frozen agent from {end} on.",
-    )

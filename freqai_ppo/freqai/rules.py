@@ -19,6 +19,8 @@ from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import whitelist_of
 from freqai_ppo.hashing import digest
 
+_CONSTANTS = (str, int, float, list, tuple, dict, set, frozenset)
+
 
 def rules_of(strategy: IStrategy) -> list[str]:
     """Name the strategy's rules that close, block or resize trades, and that no ledger can book."""
@@ -58,36 +60,60 @@ def unknown_rules(strategy: IStrategy) -> str | None:
     )
 
 
-def rules_digest(strategy: IStrategy) -> str:
-    """Return a digest of the user's signals and callbacks, or "" if there are none.
+class WrittenRules:
+    """The user's signals and callbacks, with the functions and constants that they name.
 
-    It follows the functions, constants and hyperopt parameters that they name. Comments, layout
-    and the rest of the file play no part, and nor does anything that differs in a bot.
+    Comments, layout and the rest of the file play no part. Read them before `bot_start`, which may
+    fill a list in one way for a backtest, and in another for a bot.
     """
-    parts = set()
-    seen = set()
-    pending = [
-        member
-        for name in ("populate_indicators", *SIGNALS, *DECIDING)
-        for member in _members(strategy, name)
-    ]
-    while pending:
-        function = _users_function(pending.pop())
-        if not function or function in seen:
-            continue
-        seen.add(function)
+
+    def __init__(self, strategy: IStrategy) -> None:
+        self._strategy = strategy
+        self._parts: set[str] = set()
+        self._parameters: dict[str, BaseParameter] = {}
+        self._seen: set[FunctionType] = set()
+        for name in ("populate_indicators", *SIGNALS, *DECIDING):
+            for member in _members(strategy, name):
+                self._add_function(member)
+
+    def digest(self) -> str:
+        """Return their digest, or "" if there are none. Hyperopt's parameters must be loaded."""
+        strategy = self._strategy
+        parts = self._parts | set(rules_of(strategy))
+        for name, parameter in self._parameters.items():
+            parts.add(f"{name} = {getattr(strategy, name, parameter).value}")
+        if strategy.protections:
+            parts.add(_text_of(strategy.protections))
+        if not strategy.use_exit_signal:
+            parts.add("use_exit_signal = False")
+        return digest(sorted(parts)) if parts else ""
+
+    def _add_function(self, value: object) -> None:
+        function = _users_function(value)
+        if not function or function in self._seen:
+            return
+        self._seen.add(function)
         with suppress(OSError, SyntaxError):  # code that no file holds, or a lambda
-            parts.add(syntax_of(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+            self._parts.add(syntax_of(ast.parse(textwrap.dedent(inspect.getsource(function)))))
         for name in _names_in(function.__code__):
-            for value in (*_members(strategy, name), function.__globals__.get(name)):
-                pending.append(value)
-                if isinstance(value, BaseParameter):
-                    parts.add(f"{name} = {getattr(strategy, name, value).value}")
-                elif isinstance(value, str | int | float):
-                    parts.add(f"{name} = {value}")
-    if not strategy.use_exit_signal:
-        parts.add("use_exit_signal = False")
-    return digest(sorted(parts)) if parts else ""
+            for named in (*_members(self._strategy, name), function.__globals__.get(name)):
+                if isinstance(named, BaseParameter):
+                    self._parameters[name] = named
+                elif isinstance(named, _CONSTANTS):
+                    self._parts.add(f"{name} = {_text_of(named)}")
+                else:
+                    self._add_function(named)
+
+
+def _text_of(constant: object) -> str:
+    """Return a constant as text that is the same in every process. Objects give only their kind."""
+    if isinstance(constant, dict):
+        return _text_of(list(constant.items()))
+    if isinstance(constant, set | frozenset):
+        return str(sorted(map(_text_of, constant)))
+    if isinstance(constant, list | tuple):
+        return str(list(map(_text_of, constant)))
+    return str(constant) if isinstance(constant, _CONSTANTS) else type(constant).__name__
 
 
 def _members(strategy: IStrategy, name: str) -> list[object]:

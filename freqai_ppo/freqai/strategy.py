@@ -23,6 +23,7 @@ from freqai_ppo.agent.predictions import (
     BY_VERDICT,
     CONFIDENCE,
     DO_PREDICT,
+    EXIT_TAGS,
     GATE,
     NO_PREDICTION,
     PREDICTED,
@@ -49,6 +50,7 @@ from freqai_ppo.freqai.config import (
 )
 from freqai_ppo.freqai.deletion import before_deletion
 from freqai_ppo.freqai.features.strategy_copy import detach_containers, with_provider
+from freqai_ppo.freqai.rules import WrittenRules
 from freqai_ppo.freqai.sizing import Stakes
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, of_signals, settle
@@ -90,9 +92,12 @@ class AgentStrategy(IStrategy):
         },
     }
 
-    # Set on each day of a backtest whose gate decides. Unless it is None, the signals are those of
-    # an agent that may always trade.
-    gate_is_open: bool | None = None
+    # A backtest judges its gate only as it trades. Its signals then ignore the gate, and it tells
+    # `should_exit` on each day.
+    signals_ignore_trade_when = False
+    gate_forces_exit = False
+    rules_digest = ""  # of its own signals and callbacks, once it has started
+    exit_tags = frozenset(EXIT_TAGS)  # those that its signals have been seen to give
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Save what an analysis is about to delete, as a strategy's file is imported."""
@@ -152,6 +157,7 @@ class AgentStrategy(IStrategy):
             "ignore_buying_expired_candle_after",
             lambda: self.ignore_buying_expired_candle_after or latest_entry,
         )
+        written_rules = WrittenRules(self)
         super().ft_bot_start(**kwargs)
         if not hasattr(self.freqai, "check_strategy"):
             raise OperationalException(
@@ -160,6 +166,7 @@ class AgentStrategy(IStrategy):
             )
         with stopping_freqtrade():
             self.freqai.check_strategy(self)
+        self.rules_digest = written_rules.digest()
         self._follow(self.freqai.loop.settings.rl)  # a subclass may have changed the config since
         if self._is_bot():
             note = self.freqai.bot.filled
@@ -219,9 +226,10 @@ class AgentStrategy(IStrategy):
         """
         strategy_copy = with_provider(self)
         detach_containers(strategy_copy)
-        strategy_copy.gate_is_open = True
+        strategy_copy.signals_ignore_trade_when = True
         allowed = frame.assign(**{GATE: 1.0}) if self._trade_when == RECORD else frame.copy()
         signals = strategy_copy.ft_advise_signals(allowed, {"pair": pair})
+        self.exit_tags |= set(signals["exit_tag"].dropna().unique())
         names = ["enter_long", "exit_long", "enter_short", "exit_short"]
         is_set = signals.reindex(columns=names).eq(1).to_numpy(bool, na_value=False).copy()
         is_set[:, 2:] &= bool(self.can_short)
@@ -234,7 +242,7 @@ class AgentStrategy(IStrategy):
         self, trade: Trade, *args: Any, enter: bool, exit_: bool, **kwargs: Any
     ) -> list[ExitCheckTuple]:
         """Return the ways in which a trade ends. In a backtest, a closed gate is an exit signal."""
-        if self.gate_is_open is not False:
+        if not self.gate_forces_exit:
             return super().should_exit(trade, *args, enter=enter, exit_=exit_, **kwargs)
         exits = super().should_exit(trade, *args, enter=False, exit_=True, **kwargs)
         # The backtester would name a signal by the candle's own tag.
@@ -362,7 +370,7 @@ class AgentStrategy(IStrategy):
 
     def _may_trade(self, dataframe: DataFrame) -> NDArray:
         """Return for each candle whether `trade_when` lets the agent trade."""
-        if self.gate_is_open is not None:
+        if self.signals_ignore_trade_when:
             return np.ones(len(dataframe), bool)
         # A frame of a bot's stored predictions may be older than the gate's column.
         return may_trade(self._trade_when, dataframe[VERDICT], dataframe.get(GATE, False))

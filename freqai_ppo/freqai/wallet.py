@@ -1,11 +1,14 @@
 """freqtrade's wallet, and the trades that it booked there."""
 
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
 from freqtrade.enums import ExitType, RunMode
 from freqtrade.persistence import LocalTrade, Order
 from freqtrade.strategy import IStrategy
 from freqtrade.util import get_dry_run_wallet
 
-from freqai_ppo.agent.predictions import EXIT_TAGS
 from freqai_ppo.evaluation.booked import (
     BY_CUSTOM_EXIT,
     BY_ROI,
@@ -16,8 +19,7 @@ from freqai_ppo.evaluation.booked import (
 from freqai_ppo.freqai.checks.source import is_users
 from freqai_ppo.market.wallet import UNLIMITED_SLOTS, Wallet
 
-# The exit reasons that no `custom_exit` gave
-_OTHER_REASONS = {*EXIT_TAGS, *(kind.value for kind in ExitType if kind != ExitType.CUSTOM_EXIT)}
+_FREQTRADES_REASONS = {kind.value for kind in ExitType if kind != ExitType.CUSTOM_EXIT}
 
 
 def wallet_of(strategy: IStrategy) -> Wallet:
@@ -48,7 +50,9 @@ def booked_trade(trade: LocalTrade, strategy: IStrategy) -> BookedTrade | None:
     orders = [_booked_order(order, trade) for order in trade.select_filled_orders()]
     if not orders:
         return None
-    orders.sort(key=lambda order: order.time)
+    # The backtester dates its last exits by a candle's open, which a finer candle's entry follows.
+    times = accumulate((order.time for order in orders), max)
+    orders = [replace(order, time=time) for order, time in zip(orders, times, strict=True)]
     leverage = float(trade.leverage or 1)
     funding = float(trade.funding_fees or 0)
     if trade.is_open:
@@ -74,7 +78,7 @@ def _booked_order(order: Order, trade: LocalTrade) -> BookedOrder:
     )
 
 
-def _rule_of(reason: str, strategy: IStrategy) -> str:
+def _rule_of(reason: str, strategy: Any) -> str:
     """Return the rule of the strategy's own that gives this exit reason, or "" if none does."""
     if reason == ExitType.ROI.value:
         return BY_ROI
@@ -82,6 +86,7 @@ def _rule_of(reason: str, strategy: IStrategy) -> str:
     trails = strategy.trailing_stop or strategy.use_custom_stoploss
     if reason == ExitType.TRAILING_STOP_LOSS.value and trails:
         return BY_TRAILING_STOP
-    if reason not in _OTHER_REASONS and is_users(strategy.custom_exit):
+    is_known = reason in _FREQTRADES_REASONS or reason in strategy.exit_tags
+    if not is_known and is_users(strategy.custom_exit):
         return BY_CUSTOM_EXIT
     return ""

@@ -217,14 +217,32 @@ class Handover:
             try:
                 windows = self._usable_windows(track, until)
                 last_agents = self._last_agents(windows, load)
-                if track.origin.rules not in (None, self._host.rules):
-                    raise _other_setup("the strategy's signals or callbacks changed")
+                self._check_rules(track, windows, last_agents)
                 return track, windows, last_agents
             except _UnusableBacktestError as error:
                 refusals.append(error)
         raise (
             refusals[0] if refusals else _UnusableBacktestError("its identifier holds no backtest")
         )
+
+    def _check_rules(
+        self, track: TrackRecord, windows: Sequence[OutOfSample], last_agents: Sequence[_LastAgent]
+    ) -> None:
+        """Refuse a backtest whose record leaves out rules that the bot's strategy has."""
+        if track.origin.rules not in (None, self._host.rules):
+            raise _other_setup("the strategy's signals or callbacks changed")
+        lacks_rules = track.booked is None and self._host.has_code_rules
+        if track.origin.rules is None and not lacks_rules:
+            # It has the agents' own signals. The bot's may still be the same.
+            last_windows = {window.record.pair: window for window in _by_start(windows)}
+            lacks_rules = any(
+                self._host.with_signals(last_windows[data.spec.pair], agent).signals is not None
+                for agent, panel in last_agents
+                for data in panel
+            )
+        if lacks_rules:
+            reason = "the backtest is on paper only, without the strategy's own rules"
+            raise _UnusableBacktestError(reason, _RUN_IT_AGAIN)
 
     def _usable_windows(self, track: TrackRecord, until: datetime) -> list[OutOfSample]:
         """Return a backtest's windows up to `until`, if it has the bot's pairs and schedule."""

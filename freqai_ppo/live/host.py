@@ -16,6 +16,7 @@ class Host(Protocol):
     fit: Fit
     timeframe: str
     rules: str  # a digest of the strategy's signals and callbacks
+    has_code_rules: bool  # whether it has any that paper trades cannot know
 
     def whitelist(self) -> list[str]:
         """Return the pairs that the bot trades at present."""

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from freqai_ppo.evaluation.comparison import Comparison, Contender, compare
-from freqai_ppo.evaluation.track_record import Doubt
+from freqai_ppo.evaluation.doubts import Doubt
 from freqai_ppo.report.runs_text import differences
 from freqai_ppo.text import block, columns, count, day, interval, percent, printable, wrapped
 
@@ -35,7 +35,9 @@ def comparison_text(first: Contender, second: Contender) -> str:
     )
 
     paper = _compared_on_paper(first, second)
-    if paper:
+    if paper and _answer(paper) == "same":
+        lines.append("Their paper trades are the same, so only the gate or a callback can differ.")
+    elif paper:
         answer = _ANSWERS[_answer(paper)]
         lines += wrapped(f"On paper with no gate, B - A is {_difference_text(paper)}. {answer}")
         if not any(result.totals) and any(paper.totals):

@@ -68,8 +68,8 @@ def proof_sentence(track: TrackRecord) -> str:
         return (
             f"EDGE PROVEN ON THESE DATES: luck would hardly do this, but edges can die. {figures}"
         )
-    if gate.evidence >= least and track.is_losing_backtest:
-        return f"NO EDGE SHOWN: it lost money, whatever the paper trades did. {figures}"
+    if gate.evidence >= least and track.objection:
+        return f"NO EDGE SHOWN: {track.objection}. {figures}"
     return f"NO EDGE SHOWN: luck alone could do this. {figures}"
 
 

@@ -22,7 +22,7 @@ GLOSSARY = {
     "Sharpe ratio": "Return over risk, for a year. Real edges have 1 or 2.",
     "drawdown": "The deepest fall from a peak, as a share of it.",
     "net exposure": "The longs less the shorts, at their entry prices, as a share of the wallet.",
-    "holding": "One stake in each pair throughout, at no cost.",
+    "holding": "The slots' stakes, spread over all pairs and kept throughout, at no cost.",
     "trend rule": f"Each day, the side that the price has moved to over {TREND_DAYS} days.",
     "reliance": "The share of an agent's decisions that change when a feature is moved in time.",
     "value": "The log return that an agent loses when a feature is moved in time.",

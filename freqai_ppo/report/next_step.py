@@ -47,6 +47,8 @@ def _step(track: TrackRecord, result: Performance | None) -> str:
     step = _step_for_own_rules(track, result)
     if step:
         return step
+    if track.proven and track.origin.rules:
+        return "run `freqai-ppo placebo` and `freqtrade lookahead-analysis`, and then a dry-run."
     if track.proven:
         return "run `freqai-ppo placebo` to rule out a leak, and then a dry-run."
     step = _step_for_fees(result) or _step_if_beaten(track, result) or _step_if_idle(track, result)
@@ -61,14 +63,22 @@ def _step(track: TrackRecord, result: Performance | None) -> str:
 
 
 def _step_for_own_rules(track: TrackRecord, result: Performance) -> str | None:
-    """Return a step if the strategy's own rules cost what would have been a gain."""
-    least = max(result.account.total_return + _NOTABLE, 0)
-    without = result.without_exits
-    if without and without.total_return > least:
-        cost = without.total_return - result.account.total_return
-        return f"turn off your own exits, which cost {cost:.1%} of the wallet, and backtest again."
-    rules = track.origin.settings.get("rules")
-    if rules and result.allowed.total_return > least:
+    """Return a step if the strategy's own rules cost much, and not only by taking less risk."""
+
+    def cost(with_rules: Account, without: Account) -> float:
+        gap = without.total_return - with_rules.total_return
+        return gap if gap > _NOTABLE and without.sharpe > with_rules.sharpe + 0.1 else 0.0
+
+    # Paper trades have the ROI table and the trailing stop, and no callback.
+    of_exits = cost(result.allowed, result.without_exits) if result.without_exits else 0.0
+    rules = track.origin.settings.get("rules", [])
+    of_callbacks = cost(result.account, result.allowed) if rules else 0.0
+    if of_exits > of_callbacks:
+        return (
+            f"turn off the ROI table and any trailing stop. On paper, they cost {of_exits:.1%} of "
+            "the wallet."
+        )
+    if of_callbacks:
         return (
             f"backtest without {joined(rules, 'or')}. On paper, the same signals made "
             f"{percent(result.allowed.total_return)}."
@@ -101,7 +111,7 @@ def _step_if_beaten(track: TrackRecord, result: Performance) -> str | None:
         return None
     name = winners[0]
     if track.trade_when != "always" and beats(result.ungated, rivals[name]):
-        return (
+        return _step_if_idle(track, result) or (
             f"{name} beat what was traded, but not the paper trades. Backtest with trade_when "
             '"always", which is no further trial.'
         )

@@ -4,6 +4,8 @@ import re
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.account import Account
 from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT, BY_ROI, BY_TRAILING_STOP
@@ -22,6 +24,7 @@ from freqai_ppo.report.next_step import next_step
 from freqai_ppo.text import Rows, columns, count, joined, moment, money, percent, printable, wrapped
 
 NO_GATE = "with no gate"
+_LEAST_SHARPE_DAYS = 3
 
 
 def mode_name(mode: str) -> str:
@@ -70,14 +73,14 @@ def profit_sentence(track: TrackRecord, result: Performance) -> str:
     if not still_open:
         return f"Profit {profit}, as freqtrade booked them."
     worth = money(account.profit - account.closed_profit, wallet.balance)
-    return (
-        f"Profit {profit}, as freqtrade booked them. That leaves out {worth} in {still_open} open."
-    )
+    return f"Profit {profit}, as freqtrade booked them. Still open: {still_open}, at {worth}."
 
 
 def _risk_sentence(track: TrackRecord, account: Account) -> str:
     if account.trades.empty:
         return ""
+    if (track.until - track.start).days < _LEAST_SHARPE_DAYS:
+        return f"Drawdown {account.drawdown:.1%}. It is too short for a Sharpe ratio."
     ranges = intervals_of(account, track.windows[-1].step)
     return (
         f"Sharpe ratio {account.sharpe:.2f} (95% interval {ranges.sharpe.low:.1f} to "
@@ -143,7 +146,11 @@ def account_name(track: TrackRecord) -> str:
 def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
     """Say how the gate stands, where other figures differ from these, and what the costs were."""
     account = result.account
-    sentences = [_freqtrade_sentence(track, account), _shortfall_sentence(track, result)]
+    sentences = [
+        _tight_stop_sentence(track),
+        _freqtrade_sentence(track, account),
+        _shortfall_sentence(track, result),
+    ]
     if track.trade_when == RECORD and not track.lost:
         gate = track.gate
         openings = int(gate.opened[gate.changes].sum())
@@ -166,6 +173,24 @@ def detail_sentences(track: TrackRecord, result: Performance) -> list[str]:
     if not account.trades.empty:
         sentences.append(_costs_sentence(track, account))
     return list(filter(None, sentences))
+
+
+def _tight_stop_sentence(track: TrackRecord) -> str:
+    """Warn of a trailing stop that a backtest fills better than a bot could."""
+    costs = track.windows[-1].record.costs
+    trailing = costs.exits and costs.exits.trailing
+    if not trailing or track.mode or "timeframe_detail" in track.origin.settings:
+        return ""
+    distance = costs.stop if trailing.positive is None else trailing.positive / costs.leverage
+    ranges = [window.prices.highs / window.prices.lows - 1 for window in track.windows]
+    usual_range = np.median(np.concatenate(ranges))
+    if distance >= usual_range:
+        return ""
+    return (
+        f"THE TRAILING STOP MAY FLATTER THIS: it trails by {distance:.2%}, and a usual candle "
+        f"spans {usual_range:.2%}. A backtest lets the best price come first. Check it with "
+        "--timeframe-detail."
+    )
 
 
 def _freqtrade_sentence(track: TrackRecord, account: Account) -> str:
@@ -196,9 +221,13 @@ def _shortfall_sentence(track: TrackRecord, result: Performance) -> str:
         return ""
     gap = result.account.profit - result.allowed.profit
     amount = money(abs(gap), result.account.balance).removeprefix("+")
-    unknown = track.origin.settings.get("rules") or ["the exchange's lot sizes", "finer candles"]
+    settings = track.origin.settings
+    unknown = list(settings.get("rules", []))
+    if "timeframe_detail" in settings:
+        unknown.append("--timeframe-detail")
     if track.mode:
         unknown = ["real fills", "forced orders", "callbacks"]
+    unknown = unknown or ["the exchange's least stake", "its lot sizes"]
     return (
         f"freqtrade made {amount} {'more' if gap > 0 else 'less'} than the same signals on paper, "
         f"which know nothing of {joined(unknown, 'or')}. "

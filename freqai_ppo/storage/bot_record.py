@@ -68,10 +68,11 @@ class BotRecord:
         for mode in (DRY_RUN, LIVE):
             begun = self._json(_BOOKED / mode / _BEGUN, "booked trades")
             months = [trades for path, trades in self._months.items() if path.parent.name == mode]
-            if begun:
-                self._begun[mode] = begun["since"]
-                self._booked[mode] = [trade for trades in months for trade in trades]
-        self._outlived: dict[str, list[BookedTrade]] = {}  # by mode, those of earlier databases
+            trades = [trade for month in months for trade in month]
+            if begun or trades:
+                self._begun[mode] = begun["since"] if begun else trades[0].opened
+                self._booked[mode] = trades
+        self._of_other_databases: dict[str, list[BookedTrade]] = {}  # by mode, once one is read
         self.lost = {path for path in self.lost if path.name[0].isdigit()}
 
     def mend(self) -> None:
@@ -124,18 +125,23 @@ class BotRecord:
     def note_trades(self, mode: str, trades: Sequence[BookedTrade]) -> None:
         """Take all trades of the database, in memory.
 
-        If the bot has begun a new database, the closed trades of its last one are kept.
+        The closed trades that it lacks at the bot's start are another database's, and are kept.
         """
-        if mode not in self._outlived:
+        if mode not in self._of_other_databases:
+            entries = {(trade.pair, trade.opened) for trade in trades}
+            self._of_other_databases[mode] = [
+                trade
+                for trade in self._booked.get(mode, ())
+                if not trade.is_open and (trade.pair, trade.opened) not in entries
+            ]
             first = min((trade.opened for trade in trades), default=int(time.time()))
-            stored = self._booked.get(mode, ())
-            self._outlived[mode] = [t for t in stored if t.opened < first and not t.is_open]
             self._begun.setdefault(mode, first)
-        self._booked[mode] = [*self._outlived[mode], *trades]
+        every = [*self._of_other_databases[mode], *trades]
+        self._booked[mode] = sorted(every, key=lambda trade: trade.opened)
 
     def save_trades(self, mode: str) -> None:
         """Write each month in which a trade has changed."""
-        if mode not in self._outlived:  # none has been noted
+        if mode not in self._booked:
             return
         folder = _BOOKED / mode
         months: dict[Path, list[BookedTrade]] = defaultdict(list)
@@ -147,9 +153,9 @@ class BotRecord:
                 self._write(path, formats.write_trades(trades))
                 self._months[path] = trades
                 self.lost.discard(path)
-        if not all((copy / folder / _BEGUN).exists() for copy in self._copies):
-            begun = formats.write_json("booked trades", {"since": self._begun[mode]})
-            self._write(folder / _BEGUN, begun.encode())
+        begun = formats.write_json("booked trades", {"since": self._begun[mode]}).encode()
+        if formats.readable(self._copies[-1] / folder / _BEGUN, bytes) != begun:
+            self._write(folder / _BEGUN, begun)
 
     def save_earlier(
         self, windows: Sequence[OutOfSample], trials: int, shortfall: Shortfall

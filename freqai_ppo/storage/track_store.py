@@ -71,9 +71,16 @@ class TrackStore:
         return self._track(run)
 
     def backtests(self) -> Iterator[TrackRecord]:
-        """Yield the backtests that are whole, by earliest start, then latest end, then newest."""
-        newest_first = reversed(self._sound_runs())
-        for run in sorted(newest_first, key=lambda run: (run["first"], -run["last"])):
+        """Yield the backtests that are whole, by earliest start, then latest end, then newest.
+
+        Among those of the same dates, one with freqtrade's trades comes before any without.
+        """
+
+        def rank(run: StoredRun) -> tuple[int, int, bool]:
+            return run["first"], -run["last"], not run.get("trades")
+
+        newest_first = self._sound_runs()[::-1]
+        for run in sorted(newest_first, key=rank):
             with suppress(UserError):
                 yield self._track(run)
 
@@ -129,12 +136,13 @@ class TrackStore:
             "wallets": [formats.stored(wallet) for wallet in track.known_wallets],
             "firsts": track.firsts,
             "rules": rules_key(track),
+            "epochs": track.origin.epochs,
             "outcome": outcome_of(track),
             "trades": None if track.booked is None else self._save_trades(track.booked),
         }
         others = [other for other in self._sound_runs() if is_rival(other, run)]
         run["reruns"] = [_number(other) for other in others if self._reruns(run, track, other)]
-        run["trials"] = count_tries(run, others) - 1 + track.trials
+        run["trials"] = count_tries(run, others) + track.trials - 1  # both count this run
 
         paths = self._paths()
         number = int(paths[-1].stem) if paths else 0

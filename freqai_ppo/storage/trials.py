@@ -50,13 +50,21 @@ def count_tries(run: StoredRun, rivals: Sequence[StoredRun]) -> int:
     under a later release.
     """
     run_again = {number for each in (run, *rivals) for number in each.get("reruns", [])}
-    ours = set(run["agents"])
-    # By try, and then by what may differ within it, the outcomes that were seen
-    tries: dict[tuple, dict[tuple, set]] = defaultdict(lambda: defaultdict(set))
-    for each in (run, *(rival for rival in rivals if rival["origin"]["number"] not in run_again)):
-        theirs = set(each["agents"])
-        agents = frozenset(ours if theirs <= ours or ours <= theirs else theirs)
-        by_setting = tries[agents, each.get("rules", run["rules"])]
-        if each.get("outcome"):
-            by_setting[each["trade_when"], each["first"], each["last"]].add(each["outcome"])
-    return sum(max(map(len, by_setting.values()), default=1) for by_setting in tries.values())
+    counted = [run, *(rival for rival in rivals if rival["origin"]["number"] not in run_again)]
+    ours = frozenset(run["agents"])
+    by_try = defaultdict(list)
+    for each in counted:
+        theirs = frozenset(each["agents"])
+        agents = ours if theirs <= ours or ours <= theirs else theirs
+        by_try[agents, each.get("rules", run["rules"])].append(each)
+    epochs = sum(each.get("epochs", 0) for each in counted)
+    return sum(map(_outcomes, by_try.values())) + epochs
+
+
+def _outcomes(alike: Sequence[StoredRun]) -> int:
+    """Count the different results of runs that look like one try. Each shows a hidden change."""
+    by_dates_and_rule = defaultdict(set)
+    for run in alike:
+        if run.get("outcome"):
+            by_dates_and_rule[run["first"], run["last"], run["trade_when"]].add(run["outcome"])
+    return max(map(len, by_dates_and_rule.values()), default=1)

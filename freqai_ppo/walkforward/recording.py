@@ -63,7 +63,7 @@ def written(settings: Settings) -> dict[str, Any]:
     )
 
 
-def origin_of(settings: Settings, others: Mapping[str, Any], **names: str) -> Origin:
+def origin_of(settings: Settings, others: Mapping[str, Any], **names: Any) -> Origin:
     """Return what made a run. `others` are settings from outside the `freqai` block."""
     all_settings = dict(flattened(written(settings))) | dict(others)
     return Origin(0, **names, made=int(time.time()), settings=all_settings)

@@ -106,8 +106,17 @@ def test_a_bot_counts_its_callback_and_refuses_a_backtest_that_had_other_rules(u
     log = " ".join(run_bot(user, [1]).split())
     assert "another setup (the strategy's signals or callbacks changed)" in log
 
+    # An earlier release's run says nothing of its rules, and has no trades of freqtrade's.
+    path = user.kept / "runs" / "0001.json"
+    run = json.loads(path.read_text())
+    del run["origin"]["rules"], run["trades"]
+    path.write_text(json.dumps(run))
+    user.write_strategy(source=UNSAVED + FILTER)
+    assert "on paper only, without the strategy's own rules" in " ".join(run_bot(user, [2]).split())
+
+    user.write_strategy(source=UNSAVED + FILTER + HASTY)
     user.backtest(*changes, timerange="20240125-20240310", **gated)
-    assert "continues the backtest's" in run_bot(user, range(2, 50))
+    assert "continues the backtest's" in run_bot(user, range(3, 50))
     record = BotRecord(user.kept)
     before = record.earlier_shortfall.missed
     assert sum(before) > 0

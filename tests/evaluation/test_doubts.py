@@ -3,9 +3,11 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from freqai_ppo.evaluation.comparison import Contender
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.report.comparison_text import comparison_json
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.result import result_json
@@ -69,3 +71,18 @@ def test_a_doubt_ends_the_proof_and_is_marked_everywhere(tmp_path, change, name)
 )
 def test_the_alarm_needs_more_foresight_than_markets_and_luck_allow(foresight, hours, is_alarm):
     assert bool(leak_warning(foreseeing(record_of(), foresight, hours))) == is_alarm
+
+
+def test_a_filter_that_reads_the_coming_candle_raises_the_leak_alarm_and_an_honest_one_none():
+    def filtered(lag):
+        positions, returns = random_market(0, windows=15)
+        track = track_of(positions, returns)
+        agrees = np.roll(returns, lag) * np.array([0, 1, -1])[positions] > 0
+        signals = np.tile((positions * agrees)[:, None], 4).reshape(15, -1, 4)
+        windows = map(OutOfSample.with_signals, track.windows, signals)
+        return replace(track, windows=list(windows))
+
+    assert filtered(0).gate.evidence > 20
+    assert [doubt.name for doubt in filtered(0).doubts] == ["leak alarm"]
+    assert not filtered(0).proven
+    assert filtered(1).doubts == []

@@ -7,9 +7,10 @@ import pytest
 
 from freqai_ppo.evaluation.gate import PaperDays, needed
 from freqai_ppo.evaluation.shortfall import Days, Shortfall
+from freqai_ppo.evaluation.track_record import Origin
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.wallet import Wallet
-from tests.track_records import as_booked, random_market, track_of
+from tests.track_records import as_booked, random_market, record_of, track_of
 
 FEE = 0.001
 
@@ -92,3 +93,12 @@ def test_with_one_slot_the_proof_is_of_the_pair_that_got_it():
     one_slot = replace(every, known_wallets=[Wallet.of_stakes(every.pairs, 1)])
     assert set(one_slot.account.trades["pair"]) == {"A/X"}
     assert one_slot.gate.evidence < 1
+
+
+def test_callbacks_that_never_traded_are_not_proven(skilled):
+    with_rules = replace(skilled, origin=Origin(settings={"rules": ["custom_exit"]}))
+    assert as_booked(with_rules).proven
+    never = [replace(w, record=record_of(n, "no_edge")) for n, w in enumerate(skilled.windows)]
+    idle = as_booked(replace(with_rules, windows=never))
+    assert idle.gate.evidence > needed(1)
+    assert not idle.proven

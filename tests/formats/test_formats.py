@@ -190,3 +190,17 @@ def test_a_version_1_agent_in_float64_still_sees_past_a_large_offset():
     agent = load_agent(V1 / "float64_export.zip")
     frame = pd.DataFrame({"%-swing": [1e9 + 1, 1e9 - 1]})
     assert agent.action_table(frame).tolist() == [[1, 1, 1], [2, 2, 2]]
+
+
+def test_version_1_booked_trades_keep_their_signals_exits_and_shortfall():
+    track = TrackStore(V1 / "booked").backtest()
+    figures = result_json(track)
+    assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(32.84966053), 47)
+    assert figures["paper"]["profit_abs"] == pytest.approx(68.781796)
+    assert track.windows[0].signals is not None
+    assert track.windows[0].record.costs.exits.roi == ((0, 0.005),)
+    assert sum(track.shortfall.missed) == pytest.approx((68.78 - 32.85) / 1000, abs=1e-4)
+
+    figures = result_json(BotRecord(V1 / "booked").track())
+    assert figures["profit_abs"] == pytest.approx(5.0853513)
+    assert (figures["trades"], figures["open_trades"], figures["paper"]["trades"]) == (15, 1, 6)

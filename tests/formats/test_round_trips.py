@@ -59,7 +59,7 @@ KEYS = {
     BookedOrder: "time coins price fee",
     BookedTrade: "pair orders leverage funding profit ratio reason rule",
     Shortfall: "first missed held",
-    Origin: "number strategy model source note made settings rules",
+    Origin: "number strategy model source note made settings rules epochs",
     Status: "mode timeframe trade_when retrain_hours slippage written stopped decisions",
     Decision: "pair candle position held action obstacle trained_until verdict reasons",
     Fill: "pair order time side buys price kind tag profit candle held reasons mode",

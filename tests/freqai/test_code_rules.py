@@ -44,6 +44,22 @@ def confirm_trade_entry(self, pair, side, current_time, **kwargs):
 
     moves = {}
 """.lstrip()
+NAMING = """
+from freqtrade.strategy import IntParameter
+
+    hours = [3, 4]
+    unused = 1
+    least = IntParameter(0, 9, default=5, space="buy")
+
+    def bot_start(self, **kwargs):
+        self.hours.append(9)
+
+    def is_late(self, hour):
+        return hour > 10 + self.least.value
+
+    def confirm_trade_entry(self, current_time, **kwargs):
+        return current_time.hour not in self.hours and not self.is_late(current_time.hour)
+""".lstrip()
 SMALL_STAKES = """
 def custom_stake_amount(self, proposed_stake, **kwargs):
         return proposed_stake / self.config.get("divisor", 10)
@@ -123,3 +139,15 @@ def test_smaller_stakes_are_a_trial_and_compare_in_the_wallets_units_and_keep_th
     _, configured = backtest(user, SMALL_STAKES, {"divisor": 2}, **dates)
     assert [run["trials"] for run in (plain, small, commented, configured)] == [1, 2, 2, 3]
     assert [run["run"] for run in (commented, configured)] == ["ppo@2", "ppo@3"]
+
+
+def test_an_edit_to_what_a_callback_names_changes_the_digest_and_no_other_edit_does(local_user):
+    def digest(*edit):
+        local_user.write_strategy(source=(UNSAVED + NAMING).replace(*edit))
+        with local_user.opened() as backtest:
+            return backtest.strategy.rules_digest
+
+    same = digest("", "")
+    assert digest("unused = 1", "unused = 2") == digest("hours.append(9)", "hours.clear()") == same
+    edits = [("[3, 4]", "[3, 5]"), ("default=5", "default=6"), ("hour > 1", "hour > 2")]
+    assert same not in {digest(*edit) for edit in edits}

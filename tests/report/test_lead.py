@@ -7,7 +7,7 @@ import pytest
 
 from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.evaluation.track_record import Origin
-from freqai_ppo.market.exits import Exits
+from freqai_ppo.market.exits import Exits, TrailingStop
 from freqai_ppo.report.next_step import next_step
 from freqai_ppo.report.summary import summary
 from tests.track_records import as_booked, random_market, track_of
@@ -15,9 +15,9 @@ from tests.track_records import as_booked, random_market, track_of
 SKILLED = random_market(0, windows=15, skill=0.25)
 
 
-def with_roi():
+def with_exits(exits):
     track = track_of(*SKILLED)
-    costs = replace(track.windows[0].record.costs, exits=Exits(60, ((0, 0.001),)))
+    costs = replace(track.windows[0].record.costs, exits=exits)
     windows = [replace(w, record=replace(w.record, costs=costs)) for w in track.windows]
     return replace(track, windows=windows)
 
@@ -31,19 +31,19 @@ def falling():
     return track_of(*random_market(0, drift=-0.3, actions=2))
 
 
-def rising_late():
-    positions, returns = random_market(0, windows=2)
-    returns[:20] += 0.02  # before the trend rule has a day to look back on
-    return track_of(0 * positions, np.append(returns[:20], 0 * returns[20:]))
+def rising_once():
+    returns = np.zeros(400)
+    returns[26:40] = 0.02  # within a day, so that the trend rule comes too late
+    return track_of(np.zeros(400, int), returns)
 
 
 RUNS = {
-    "turn off your own exits": with_roi,
+    "turn off the ROI table": lambda: with_exits(Exits(60, ((0, 0.001),))),
     "backtest without confirm_trade_entry": with_callback,
     "placebo` to rule out a leak": lambda: track_of(*SKILLED),
     "cheaper orders": lambda: track_of(*SKILLED, fee=0.02),
     "the trend rule beat the agents": falling,
-    "holding beat the agents": rising_late,
+    "holding beat the agents": rising_once,
     'set rl_config.trade_when to "record"': lambda: track_of(
         *random_market(3, windows=2, skill=0.2), verdict="no_edge"
     ),
@@ -70,3 +70,9 @@ def test_net_exposure_is_the_position_over_the_wallet():
     for track in (paper, as_booked(paper, lambda trade: 1.0, fee=0.0)):
         held = track.account.net_exposure.to_numpy()[:200]
         np.testing.assert_allclose(held, np.repeat([0, 1, -1, 0], 50), atol=1e-12)
+
+
+@pytest.mark.parametrize(("distance", "warned"), [(0.001, True), (0.05, False)])
+def test_a_trailing_stop_that_is_tighter_than_a_candle_is_named(distance, warned):
+    track = with_exits(Exits(60, trailing=TrailingStop(distance)))
+    assert ("THE TRAILING STOP MAY FLATTER" in summary(track, 3)) == warned

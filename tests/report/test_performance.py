@@ -8,6 +8,7 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.account import account_of
 from freqai_ppo.evaluation.comparison import Contender, compare, overfitting
 from freqai_ppo.evaluation.performance import break_even_fee, intervals_of, performance
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.report.comparison_text import comparison_text
 from freqai_ppo.report.window_table import change_of_lead, message, window_table
 from freqai_ppo.text import markdown_escaped
@@ -35,6 +36,12 @@ def test_holding_cannot_lose_more_than_its_stake():
     result = performance(track_of(np.zeros(CANDLES, int), np.full(CANDLES, -0.02)))
     assert result.holding.profit == pytest.approx(np.exp(-4) - 1)
     assert result.trend.profit > 0.9
+
+
+def test_holding_stakes_no_more_than_the_slots_can():
+    a, b = (track_of(np.zeros(CANDLES, int), np.full(CANDLES, 0.001), pair=p) for p in "AB")
+    both = replace(a, windows=[*a.windows, *b.windows], known_wallets=[Wallet.of_stakes("AB", 1)])
+    assert performance(both).holding.profit == pytest.approx(np.expm1(0.2))
 
 
 def test_at_the_break_even_fee_nothing_is_left():
@@ -79,6 +86,8 @@ def test_compare_tells_skill_from_luck():
     assert compare(lucky, skilled).totals[1] == pytest.approx(account_in(positions, returns).profit)
 
     windows = [replace(w, log_returns=[0.0, 1.0]) for w in skilled.track.windows]
+    assert compare(lucky, Contender.of(replace(skilled.track, windows=windows))).seeds == 0
+    windows = [replace(w, record=replace(w.record, fingerprint=str(w.start))) for w in windows]
     unsteady = Contender.of(replace(skilled.track, windows=windows))
     assert compare(lucky, unsteady).seeds == pytest.approx(np.sqrt(10 * 0.5))
     assert comparison_text(lucky, unsteady).startswith("CANNOT TELL")

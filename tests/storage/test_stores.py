@@ -92,6 +92,9 @@ def test_a_repeated_backtest_is_one_run_and_only_other_rules_are_a_trial(tmp_pat
     with pytest.raises(UserError, match="holds 5 finished backtests"):
         tracks.backtest(5)
 
+    tracks.save_backtest(replace(plain, origin=Origin(epochs=100)), list(paths))
+    assert tracks.save_backtest(plain, list(paths))[0].trials == 103
+
     os.truncate(next(iter(paths)), 100)
     with pytest.raises(UserError, match="is missing or damaged"):  # the rest might look better
         tracks.backtest()

@@ -4,7 +4,8 @@ freqtrade calls nothing at a backtest's end. It does call `bot_loop_start` on ev
 `order_filled` for each trade that it closes after the last.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -15,7 +16,7 @@ from freqtrade.persistence import LocalTrade, Order, PairLocks, Trade
 from freqtrade.persistence.pairlock import PairLock
 
 from freqai_ppo.config.keys import RECORD
-from freqai_ppo.errors import logger
+from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.evaluation.gate import Gate
 from freqai_ppo.evaluation.shortfall import Shortfall
@@ -43,7 +44,8 @@ class DailyGate:
         self._day = -1
         self._counted = 0  # of the closed trades
         self._lock: PairLock | None = None
-        strategy.gate_is_open = False
+        strategy.signals_ignore_trade_when = True
+        strategy.gate_forces_exit = True
 
     def begin_candle(self, now: datetime) -> None:
         """Open or close the gate, if this is a day's first candle."""
@@ -57,12 +59,12 @@ class DailyGate:
         open_trades = _booked(Trade.get_trades_proxy(is_open=True), self._strategy)
         gate = self._track.paper_days.gate_so_far(*self._meter.measured(open_trades, time), time)
 
-        is_open = bool(gate.opened[-1])
-        if is_open != self._strategy.gate_is_open:
-            self._strategy.gate_is_open = is_open
+        is_closed = not gate.opened[-1]
+        if is_closed != self._strategy.gate_forces_exit:
+            self._strategy.gate_forces_exit = is_closed
             self._lock = None
             self._follow(gate)
-        if not is_open:
+        if is_closed:
             self._lock_until_midnight(now)
 
     def shortfall(self, closed: list[LocalTrade]) -> Shortfall:
@@ -93,6 +95,7 @@ class BacktestBooks:
         self._recording = recording
         self._track = track
         self._strategy = strategy
+        self._has_failed = False
         self._last_rows = {pair: frame.iloc[-1] for pair, frame in candles.items()}
         ends = {pair: row["date"].timestamp() for pair, row in self._last_rows.items()}
         self._last_candle = max(end for pair, end in ends.items() if end >= track.firsts[pair])
@@ -111,15 +114,17 @@ class BacktestBooks:
                 users_order_filled(trade=trade, order=order, **others)
             finally:
                 if closing:
-                    self._publish_if_over(closing)
+                    with self._ending_on_failure():
+                        self._publish_if_over(closing)
 
         def bot_loop_start(current_time: datetime, **others: Any) -> None:
-            if self._gate:
-                self._gate.begin_candle(current_time)
-            if current_time.timestamp() >= self._last_candle:
-                # Only now, since freqtrade copies the trade for each call of a wrapped callback.
-                strategy.order_filled = order_filled
-                self._publish_if_over(None)
+            with self._ending_on_failure():
+                if self._gate:
+                    self._gate.begin_candle(current_time)
+                if current_time.timestamp() >= self._last_candle:
+                    # Only now, since freqtrade copies the trade for each call of such a callback.
+                    strategy.order_filled = order_filled
+                    self._publish_if_over(None)
             users_loop_start(current_time=current_time, **others)
 
         strategy.bot_loop_start = bot_loop_start
@@ -129,19 +134,36 @@ class BacktestBooks:
 
         If an order that was resting fills after that, the run is published again.
         """
+        if self._has_failed:
+            return
         for trade in Trade.get_trades_proxy(is_open=True):
             if not (closing and trade.id == closing.id) and self._will_be_closed(trade):
                 return
         closed = [*Trade.get_trades_proxy(is_open=False), *filter(None, [closing])]
         track = replace(self._track, booked=_booked(closed, self._strategy))
         shortfall = self._gate.shortfall(closed) if self._gate else track.measured_shortfall()
-        track = replace(track, shortfall=shortfall)
+        self._recording.publish(replace(track, shortfall=shortfall))
+
+    @contextmanager
+    def _ending_on_failure(self) -> Iterator[None]:
+        """End the command on an error, which freqtrade would take for the strategy's, and go on.
+
+        Under FreqUI's server the backtest does go on, but no run is stored.
+        """
         try:
-            self._recording.publish(track)
-        except OSError as error:  # freqtrade would take it for the strategy's, and go on
+            yield
+        except Exception as error:
+            if self._has_failed:
+                return
+            self._has_failed = True
+            if isinstance(error, OSError):
+                trouble = file_trouble(error)
+            else:
+                logger.exception("freqai-ppo failed.")
+                trouble = UserError("This backtest's gate or summary failed, so it is not stored.")
             if ends_with_process():
-                stop_bot(file_trouble(error))
-            logger.error(file_trouble(error))
+                stop_bot(trouble)
+            logger.error(trouble)
 
     def _will_be_closed(self, trade: LocalTrade) -> bool:
         """Say whether the backtester can close a trade at its pair's last open.

@@ -27,7 +27,7 @@ from freqai_ppo.freqai.config import hide_api_secrets, is_analysis
 from freqai_ppo.freqai.internals import backtester_config
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import whitelist_of
-from freqai_ppo.freqai.rules import rules_digest, rules_of
+from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.hashing import digest
@@ -179,18 +179,20 @@ def _publish(
         recording.publish(track)
 
 
-def _origin(strategy: IStrategy, settings: Settings) -> Origin:
+def _origin(strategy: AgentStrategy, settings: Settings) -> Origin:
     """Return what made this run, for `runs` and `compare`."""
-    rules = rules_of(strategy)
+    config = strategy.config
+    others = {"rules": rules_of(strategy), "timeframe_detail": config.get("timeframe_detail")}
     origin = origin_of(
         settings,
-        {"rules": rules} if rules else {},
+        {name: value for name, value in others.items() if value},
         strategy=strategy.get_strategy_name(),
         model=type(strategy.freqai).__name__,
         source=digest(strategy.__source__),
         note=str(strategy.config.get("backtest_notes") or ""),
     )
-    return replace(origin, rules=rules_digest(strategy))
+    epochs = config.get("epochs", 0) if strategy.dp.runmode == RunMode.HYPEROPT else 0
+    return replace(origin, rules=strategy.rules_digest, epochs=epochs)
 
 
 def _leverage_caveats(strategy: IStrategy, recording: Recording) -> list[str]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from freqtrade.exceptions import FreqtradeException
+from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Timestamp, to_datetime
 from rich.console import Console
@@ -82,7 +83,8 @@ class Bot:
     ) -> None:
         self.trader: Trader | None = None  # from the first candle on
         self._host: FreqtradeHost | None = None
-        self._trades: TradeReader | None = None
+        self._reader: TradeReader | None = None
+        self._reading = threading.Lock()  # a forced exit fills in the thread that was asked for it
         self._model = model
         self._strategy_checks = strategy_checks
         self._console = console
@@ -160,11 +162,11 @@ class Bot:
         if self.trader:
             self.trader.scheduler.wake()  # only now: that thread would compete for the interpreter
 
-    def filled(self, fill: Fill) -> None:
+    def filled(self, fill: Fill, trade: Trade) -> None:
         """Note a filled order. freqtrade can report one before the first candle."""
         if self.trader:
             self.trader.narrator.filled(fill, forced=fill.tag in FORCED)
-            self._note_trades()
+            self._note_trades(trade)
         else:
             keep_fill(self._model.folders.records, fill, self._model.trainer.mode)
 
@@ -196,20 +198,22 @@ class Bot:
             if "start_dry_live_date" not in model.metadata:
                 model.update_metadata(model.metadata | {"start_dry_live_date": int(time.time())})
             self.trader = trader
-            self._trades = TradeReader(strategy)
-            self._note_trades()
+            self._reader = TradeReader(strategy)
+            self._note_trades(is_first=True)
             trader.scheduler.start(self._console)
         return self.trader
 
-    def _note_trades(self) -> None:
-        """Hand the trader the database's trades, if any has changed."""
-        if not (self.trader and self._trades):
+    def _note_trades(self, filled: Trade | None = None, *, is_first: bool = False) -> None:
+        """Hand the trader the database's trades if any has changed, or one has just been filled."""
+        if not (self.trader and self._reader):
             return
         try:
-            with self._trades.lock:
-                trades = self._trades.changed()
-                if trades is not None:
-                    self.trader.note_trades(trades)
+            with self._reading:
+                has_changed = self._reader.refresh()
+                if filled:
+                    self._reader.read(filled)
+                if has_changed or filled or is_first:
+                    self.trader.note_trades(self._reader.trades)
         except Exception:  # freqtrade would end the bot
             logger.exception("The database's trades cannot be read. The next loop tries again.")
 

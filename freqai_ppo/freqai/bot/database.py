@@ -1,7 +1,5 @@
 """A bot's trades, as its database has them."""
 
-import threading
-
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from sqlalchemy import select
@@ -9,6 +7,8 @@ from sqlalchemy import select
 from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.freqai.wallet import booked_trade
 
+# The columns by which a change to a trade shows
+_FIGURES = ("id", "is_open", "amount", "close_profit_abs", "funding_fees", "fee_open", "fee_close")
 _AT_ONCE = 500  # trades in one query
 
 
@@ -17,28 +17,29 @@ class TradeReader:
 
     def __init__(self, strategy: IStrategy) -> None:
         self._strategy = strategy
-        self._figures: dict[int, tuple] | None = None  # by id, as last read
+        # By id. The figures are those of the object that was read, which can lag the database.
+        self._figures: dict[int, tuple] = {}
         self._trades: dict[int, BookedTrade | None] = {}
-        self.lock = threading.Lock()  # a forced exit fills in the thread that was asked for it
 
-    def changed(self) -> list[BookedTrade] | None:
-        """Return all trades, oldest first, or None if none has changed since the last call."""
-        query = select(
-            Trade.id,
-            Trade.is_open,
-            Trade.amount,
-            Trade.close_profit_abs,
-            Trade.funding_fees,
-            Trade.fee_open,
-            Trade.fee_close,
-        )
-        figures = {row[0]: tuple(row) for row in Trade.session.execute(query.order_by(Trade.id))}
-        if figures == self._figures:
-            return None
-        known = self._figures or {}
-        stale = [number for number, row in figures.items() if known.get(number) != row]
+    @property
+    def trades(self) -> list[BookedTrade]:
+        """All that have had a fill, oldest first."""
+        return list(filter(None, map(self._trades.get, sorted(self._figures))))
+
+    def refresh(self) -> bool:
+        """Read the trades that have changed, and return whether any has."""
+        query = select(*(getattr(Trade, name) for name in _FIGURES))
+        stored = {row[0]: tuple(row) for row in Trade.session.execute(query)}
+        if stored == self._figures:
+            return False
+        stale = [number for number, row in stored.items() if self._figures.get(number) != row]
+        self._figures = {number: self._figures[number] for number in stored.keys() & self._figures}
         for first in range(0, len(stale), _AT_ONCE):
             for trade in Trade.get_trades([Trade.id.in_(stale[first : first + _AT_ONCE])]):
-                self._trades[trade.id] = booked_trade(trade, self._strategy)
-        self._figures = figures
-        return list(filter(None, map(self._trades.get, figures)))
+                self.read(trade)
+        return True
+
+    def read(self, trade: Trade) -> None:
+        """Take a trade as this object has it, even before freqtrade has committed that."""
+        self._trades[trade.id] = booked_trade(trade, self._strategy)
+        self._figures[trade.id] = tuple(getattr(trade, name) for name in _FIGURES)

@@ -15,7 +15,7 @@ FORCED = {"force_entry", *(kind.value for kind in ExitType if kind not in _BY_SI
 
 
 def noting_fills(
-    callback: Callable[..., None], note: Callable[[Fill], None]
+    callback: Callable[..., None], note: Callable[[Fill, Trade], None]
 ) -> Callable[..., None]:
     """Return a strategy's `order_filled`, wrapped so that `note` hears of each fill first.
 
@@ -25,7 +25,7 @@ def noting_fills(
     def order_filled(pair: str, trade: Trade, order: Order, **others: Any) -> None:
         try:
             if order.safe_filled:
-                note(_fill_of(trade, order))
+                note(_fill_of(trade, order), trade)
         finally:
             callback(pair=pair, trade=trade, order=order, **others)
 

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
-from freqtrade.strategy import IStrategy
 from pandas import DataFrame, DatetimeIndex
 
 from freqai_ppo.agent.agent import Agent
@@ -27,7 +26,7 @@ from freqai_ppo.freqai.checks.strategy import with_kept
 from freqai_ppo.freqai.features.maker import CandleReader, FeatureMaker
 from freqai_ppo.freqai.features.strategy_copy import with_provider
 from freqai_ppo.freqai.market import spec_of
-from freqai_ppo.freqai.rules import rules_digest
+from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.live.alerts import Alerts
 from freqai_ppo.market.table import FLAT, LONG, SHORT
@@ -40,10 +39,11 @@ _LEVERAGE_STEP = 0.1  # to which freqtrade rounds a trade's leverage down
 class FreqtradeHost:
     """The `Host` of a bot that runs in freqtrade."""
 
-    def __init__(self, strategy: IStrategy, loop: WalkForward, fit: Fit, folder: Path) -> None:
+    def __init__(self, strategy: Any, loop: WalkForward, fit: Fit, folder: Path) -> None:
         self.fit = fit
         self.timeframe = strategy.timeframe
-        self.rules = rules_digest(strategy)
+        self.rules = strategy.rules_digest
+        self.has_code_rules = bool(rules_of(strategy))
         self.history = History(strategy, folder / "candles", loop.data_warnings)
         self._strategy = strategy
         self._loop = loop
