@@ -78,7 +78,8 @@ class Account:
     @property
     def sharpe(self) -> float:
         """The yearly Sharpe ratio, with open trades at their worth."""
-        return daily_sharpe(self.worth)
+        day_before = Series([self.balance], [self.worth.index[0] - DAY])
+        return daily_sharpe(pd.concat([day_before, self.worth]))
 
     @property
     def drawdown(self) -> float:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
-from freqai_ppo.evaluation.account import Account, account_of
+from freqai_ppo.evaluation.account import Account, account_of, daily_sharpe
 from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch
@@ -157,9 +157,9 @@ def performance(track: TrackRecord) -> Performance | None:
 
 
 def freqtrades_sharpe(track: TrackRecord, account: Account) -> float:
-    """Return what freqtrade calls "Sharpe (daily wallet balance)". On spot, it is the account's."""
+    """Return what freqtrade calls "Sharpe (daily wallet balance)". It leaves out the first day."""
     is_spot = track.windows[-1].record.trading_mode == "spot"
-    return account.sharpe if is_spot else account.closed_sharpe
+    return daily_sharpe(account.worth) if is_spot else account.closed_sharpe
 
 
 def headline(track: TrackRecord) -> Headline:

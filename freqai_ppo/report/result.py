@@ -212,7 +212,7 @@ def _freqtrade_sentence(track: TrackRecord, account: Account) -> str:
         figures.append(f'"Absolute drawdown" is {account.closed_drawdown:.2%}')
     if not figures:
         return ""
-    return f"Counting only closed trades, freqtrade's {' and its '.join(figures)}."
+    return f"freqtrade counts in another way: its {' and its '.join(figures)}."
 
 
 def _shortfall_sentence(track: TrackRecord, result: Performance) -> str:

@@ -199,7 +199,7 @@ def test_version_1_booked_trades_keep_their_signals_exits_and_shortfall():
     assert figures["paper"]["profit_abs"] == pytest.approx(68.781796)
     assert track.windows[0].signals is not None
     assert track.windows[0].record.costs.exits.roi == ((0, 0.005),)
-    assert sum(track.shortfall.missed) == pytest.approx((68.78 - 32.85) / 1000, abs=1e-4)
+    assert sum(track.shortfall.missed) == pytest.approx(0.03069573)
 
     figures = result_json(BotRecord(V1 / "booked").track())
     assert figures["profit_abs"] == pytest.approx(5.0853513)

@@ -32,6 +32,13 @@ def test_a_trade_runs_across_windows_and_a_forbidden_window_is_flat():
     assert (len(forbidden.account.trades), len(forbidden.ungated.trades)) == (0, 1)
 
 
+def test_a_loss_on_the_first_day_counts_in_the_sharpe_ratio():
+    returns = np.where(np.arange(CANDLES) < 10, -0.05, 0.001)
+    account = account_in(np.ones(CANDLES, int), returns)
+    assert account.profit < 0
+    assert account.sharpe < 0
+
+
 def test_holding_cannot_lose_more_than_its_stake():
     result = performance(track_of(np.zeros(CANDLES, int), np.full(CANDLES, -0.02)))
     assert result.holding.profit == pytest.approx(np.exp(-4) - 1)
