@@ -151,3 +151,23 @@ def test_an_edit_to_what_a_callback_names_changes_the_digest_and_no_other_edit_d
     assert digest("unused = 1", "unused = 2") == digest("hours.append(9)", "hours.clear()") == same
     edits = [("[3, 4]", "[3, 5]"), ("default=5", "default=6"), ("hour > 1", "hour > 2")]
     assert same not in {digest(*edit) for edit in edits}
+
+
+LIMITS = """
+order_types = AgentStrategy.order_types | {"entry": "limit", "exit": "limit"}
+
+    def custom_entry_price(self, proposed_rate, side, **kwargs):
+        return proposed_rate * (0.997 if side == "long" else 1.003)
+""".lstrip()
+
+
+@pytest.mark.parametrize(
+    ("rules", "flags"),
+    [(LIMITS, []), ("", ["--enable-position-stacking"])],
+    ids=["resting limit orders", "position stacking"],
+)
+def test_a_gated_run_ends_with_freqtrades_trades_whatever_is_left_open(user, rules, flags):
+    dates = {"timerange": "20240125-20240220", "trade_when": "record"}
+    _, figures = backtest(user, rules, flags=flags, **dates)
+    assert figures["trades"] == user.result()["total_trades"] > 20
+    assert figures["profit_abs"] == pytest.approx(user.result()["profit_total_abs"], abs=1e-6)

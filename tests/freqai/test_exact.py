@@ -8,6 +8,7 @@ from freqtrade.enums import CandleType
 
 from freqai_ppo import load_agent
 from freqai_ppo.data.pair import prices_of
+from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.storage.track_store import TrackStore
@@ -175,6 +176,21 @@ def test_sized_exposure_is_freqtrades_on_every_candle(user, mode):
     np.testing.assert_allclose(trades["profit_abs"] / 1000, ledger.ratios, rtol=0, atol=1e-5)
     assert len(set(np.abs(ledger.exposure))) >= 4
     assert trades["orders"].map(len).max() > 3
+
+
+def test_sized_trades_take_slots_and_meet_the_roi_table_on_paper_as_in_freqtrade(user):
+    model = user.write_model(RESTLESS, "import numpy as np")
+    rules = {"exchange": {"pair_whitelist": [BTC, ETH]}, "max_open_trades": 1}
+    rules |= {"minimal_roi": {"0": 0.006, "180": 0.001}, "stoploss": -0.01}
+    user.backtest(rules, model, sizing={}, agents=1, train_cycles=1)
+    result = performance(TrackStore(user.kept).backtest())
+    booked, on_paper = (
+        each.trades.sort_values(["opened", "pair"]) for each in (result.account, result.ungated)
+    )
+    same = ["pair", "short", "opened", "rule"]
+    assert booked[same].to_numpy().tolist() == on_paper[same].to_numpy().tolist()
+    np.testing.assert_allclose(booked["profit"], on_paper["profit"], atol=0.01)
+    assert booked["rule"].eq("ROI").sum() > 5
 
 
 def test_no_trade_opens_on_the_candle_of_an_opposite_stop(user):
