@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas import DataFrame
+
+from freqai_ppo.data.schedule import times_of
 
 PRICES = ["open", "high", "low", "close"]
 _OPEN = PRICES.index("open")
@@ -71,8 +72,3 @@ def marked(tossed: DataFrame, marks: DataFrame) -> DataFrame:
     rows = np.searchsorted(times_of(tossed), times_of(marks), "right") - 1
     opens = tossed["open"].to_numpy()[rows.clip(min=0)]
     return marks.assign(**dict.fromkeys(PRICES, opens))
-
-
-def times_of(candles: DataFrame) -> NDArray:
-    """Return each candle's Unix time."""
-    return pd.DatetimeIndex(candles["date"]).as_unit("s").asi8

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.data.columns import ROLE
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.text import moment, printable
 
@@ -114,8 +115,8 @@ def gaps_of(
     if timeframe.endswith("M"):  # months have no one length
         return []
     length = seconds_of(timeframe)
-    times = _times(traded)
-    opens = _times(series)
+    times = times_of(traded)
+    opens = times_of(series)
     # Each serves the traded candles that close with it or after it, until the next one closes.
     serves = np.append(opens, opens[-1] + length) + length - step
     spans = [(-math.inf, serves[0], 0)] if opens[0] > times[0] + length else []
@@ -138,7 +139,7 @@ def without_stale(frame: DataFrame, gaps: Sequence[Gap]) -> DataFrame:
         if math.isinf(gap.start):  # before its first candle, a series has nothing to carry forward
             continue
         names = [name for name in frame.columns if "%" in name and gap.feeds(name)]
-        stale = pd.Series(_rows(gap, frame, _times(frame)), frame.index)
+        stale = pd.Series(_rows(gap, frame, times_of(frame)), frame.index)
         frame = frame.assign(**{name: frame[name].mask(stale) for name in names})
     return frame
 
@@ -149,8 +150,8 @@ def _holes(series: DataFrame, length: int, witness: DataFrame) -> list[tuple[int
     runs = long_runs(filled, length, LONE_HOLE_CANDLES)
     if not runs:
         return []
-    opens = _times(series)
-    trading = _times(witness)[~_filled(witness)]
+    opens = times_of(series)
+    trading = times_of(witness)[~_filled(witness)]
     alone = filled & (np.searchsorted(trading, opens + length) > np.searchsorted(trading, opens))
     return [
         (first, stop)
@@ -175,7 +176,3 @@ def _filled(candles: DataFrame) -> NDArray:
     """Mark the flat candles without volume, which freqtrade fills a hole with."""
     high, low, volume = (candles[name].to_numpy() for name in ("high", "low", "volume"))
     return (high == low) & (volume == 0)
-
-
-def _times(candles: DataFrame) -> NDArray:
-    return pd.DatetimeIndex(candles["date"]).as_unit("s").asi8

@@ -13,6 +13,7 @@ from pandas import DataFrame, Series
 from freqai_ppo.data.gaps import Gap, long_runs
 from freqai_ppo.data.precision import needs_float64
 from freqai_ppo.data.scaling import Scaling, complete_rows
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import YEAR, Market, seconds_of, usable_candles
 from freqai_ppo.market.prices import (
@@ -185,7 +186,7 @@ def prices_of(frame: DataFrame, funding: Series | None = None) -> Prices:
     plain = Prices.from_opens(frame["open"].to_numpy(float, copy=True))
     paid = plain.funding
     if funding is not None and len(funding):
-        candles = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
+        candles = times_of(frame)
         times = pd.DatetimeIndex(funding.index).as_unit("s").asi8
         paid = funding_by_candle(candles, times, funding.to_numpy(float))
     if "high" not in frame or "low" not in frame:

@@ -85,3 +85,8 @@ def _closes(times: NDArray, step: int, period: int) -> bool:
     slots = period // length
     rows = np.bincount(times % period // length, minlength=slots)[:slots]
     return bool(rows.min() < _RARE * rows.max())
+
+
+def times_of(candles: pd.DataFrame) -> NDArray:
+    """Return the Unix time of each of a frame's candles."""
+    return pd.DatetimeIndex(candles["date"]).as_unit("s").asi8

@@ -21,6 +21,7 @@ from freqai_ppo.evaluation.gate import Gate, PaperDays, days_of, needed, paper_d
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.shortfall import Shortfall, ShortfallMeter
 from freqai_ppo.evaluation.stretch import PaperBooks, Stretch
+from freqai_ppo.market.prices import Costs
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening.screen import Screen
@@ -206,12 +207,19 @@ class TrackRecord:
         if self.booked is None or not self.books.listings:
             return Shortfall()
         meter = self.new_meter()
-        # Only real fills take the place of the slippage that is set. Others pay it on top.
-        if self.mode == LIVE:
-            meter.follow(self.books.stretches(self.followed, lambda costs: costs))
-        else:
-            meter.follow(self.stretches)
+        meter.follow(self.books.stretches(self.followed, self.comparable_costs))
         return meter.shortfall(self.booked)
+
+    def comparable_costs(self, costs: Costs) -> Costs:
+        """Return the costs of the paper trades that freqtrade's are compared with.
+
+        Whatever freqtrade's lack of the gate's own costs is then charged to them too.
+        """
+        if self.mode == LIVE:
+            return costs
+        if self.mode or "timeframe_detail" in self.origin.settings:
+            return costs.without_slippage
+        return costs.booked
 
     def tradable(self, window: OutOfSample, table: NDArray) -> NDArray:
         """Return a window's action table, flat on the first candles, which the backtester drops."""

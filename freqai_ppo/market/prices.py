@@ -77,6 +77,9 @@ class Costs:
     # The adverse price moves that liquidate a long and a short
     liquidation: tuple[float, float] = (1.0, 0.95)
     exits: Exits | None = None  # the ROI table and the trailing stop
+    # Whether a trailing stop sells just behind a candle's best price, as it does in the backtester.
+    # No bot can know that price in time, so it earns on pure noise.
+    sees_best_price: bool = False
 
     @property
     def per_order(self) -> float:
@@ -90,5 +93,10 @@ class Costs:
 
     @property
     def booked(self) -> "Costs":
-        """The costs that freqtrade's backtester books, which leave out the slippage."""
+        """The costs that freqtrade's backtester books: no slippage, and a trailing stop's best."""
+        return replace(self, slippage=0.0, sees_best_price=True)
+
+    @property
+    def without_slippage(self) -> "Costs":
+        """The costs of trades that follow prices within a candle, as those of a dry-run do."""
         return replace(self, slippage=0.0)

@@ -52,6 +52,7 @@ TERMS = np.dtype(
         ("roi_ratios", float, MOST_ROI_STEPS),
         ("ignore_roi_if_entry_signal", bool),
         ("trails", bool),
+        ("sees_best_price", bool),  # as in `Costs`
         ("trails_only_past_offset", bool),
         ("trailing_offset", float),  # a profit ratio
         ("trailing_positive", float),  # a price move, as `stop` is; or NaN
@@ -125,6 +126,7 @@ def terms_record(costs: Costs, *, sized: bool) -> NDArray:
         positive = np.nan if trailing.positive is None else trailing.positive
         timeout = np.inf if trailing.order_timeout is None else trailing.order_timeout
         terms["trails"] = True
+        terms["sees_best_price"] = costs.sees_best_price
         terms["trails_only_past_offset"] = trailing.only_offset_is_reached
         terms["trailing_offset"] = trailing.offset
         terms["trailing_positive"] = abs(positive / costs.leverage)
@@ -207,7 +209,8 @@ def hold(trade: Any, candle: Any, following: Any, terms: Any, is_wanted: bool) -
     best = candle.high if side > 0 else candle.low
     adverse = side * (1 - worst / trade.entry)
     # The backtester takes the best price to come first, unless the old stop is hit anyway.
-    if terms.trails and adverse < trade.stop:
+    has_hit_old_stop = adverse >= trade.stop
+    if terms.trails and not has_hit_old_stop:
         _trail(trade, best, candle, terms)
 
     is_stopped = adverse >= trade.stop
@@ -226,6 +229,9 @@ def hold(trade: Any, candle: Any, following: Any, terms: Any, is_wanted: bool) -
         trade.growth = _rounded(trade, _roi_price(trade, candle, terms)) / trade.entry
     elif is_stopped and trade.age:
         _stop_out(trade, TRAILING_STOP, trade.stop, best, candle)
+        if not (has_hit_old_stop or terms.sees_best_price):
+            # Only the candle's end shows that it has fired. Selling there gains nothing on noise.
+            trade.growth = following.open / trade.entry
     elif is_stopped or trade.resting:
         _try_early_trailing_exit(trade, worst, best, terms)
 

@@ -188,8 +188,8 @@ def _tight_stop_sentence(track: TrackRecord) -> str:
         return ""
     return (
         f"THE TRAILING STOP MAY FLATTER THIS: it trails by {distance:.2%}, and a usual candle "
-        f"spans {usual_range:.2%}. A backtest lets the best price come first. Check it with "
-        "--timeframe-detail."
+        f"spans {usual_range:.2%}. A backtest lets the best price come first. The gate and the "
+        "proof do not. Check it with --timeframe-detail."
     )
 
 

@@ -65,7 +65,8 @@ def stored(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, Costs):
         # Digests of costs name studies and traded windows, which no exits must leave as they are.
-        return {name: part for name, part in asdict(value).items() if part or name != "exits"}
+        optional = ("exits", "sees_best_price")
+        return {name: part for name, part in asdict(value).items() if part or name not in optional}
     names = (field.name for field in fields(value))
     return {name: getattr(value, name) for name in names if name != _UNSTORED_FIELD}
 

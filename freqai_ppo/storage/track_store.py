@@ -45,15 +45,21 @@ class TrackStore:
         """Store a traded window."""
         write_atomically(path, formats.write_traded(traded))
 
-    def save_backtest(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
+    def save_backtest(
+        self, track: TrackRecord, files: Sequence[Path], draft: Path | None = None
+    ) -> tuple[TrackRecord, Path]:
         """Store a backtest as a new run or, if it repeats the last, in that run's place.
 
-        `files` hold its windows, in their order. Return the run's file, and the track record with
-        its number and with the earlier tries on its dates counted in.
+        `files` hold its windows, in their order. `draft` is the file of an earlier state of this
+        very run, which is replaced. Return the run's file, and the track record with its number
+        and with the earlier tries on its dates counted in.
         """
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / ".runs.lock"):  # two backtests must not take one number
-            return self._add(track, files)
+            track, path = self._add(track, files, draft)
+            if draft and draft != path:
+                draft.unlink(missing_ok=True)
+        return track, path
 
     def backtest(self, back: int = 0) -> TrackRecord:
         """Return the last backtest, or the one this many runs before it."""
@@ -123,7 +129,9 @@ class TrackStore:
         """Return the highest count of tries that any run has had to allow for."""
         return max((run["trials"] for run in self._sound_runs()), default=1)
 
-    def _add(self, track: TrackRecord, files: Sequence[Path]) -> tuple[TrackRecord, Path]:
+    def _add(
+        self, track: TrackRecord, files: Sequence[Path], draft: Path | None
+    ) -> tuple[TrackRecord, Path]:
         """Count the earlier tries, number the run and write it. The caller holds the lock."""
         run: StoredRun = {
             "trade_when": track.trade_when,
@@ -140,11 +148,11 @@ class TrackStore:
             "outcome": outcome_of(track),
             "trades": None if track.booked is None else self._save_trades(track.booked),
         }
-        others = [other for other in self._sound_runs() if is_rival(other, run)]
+        paths = [path for path in self._paths() if path != draft]
+        others = [other for other in map(self._read, paths) if other and is_rival(other, run)]
         run["reruns"] = [_number(other) for other in others if self._reruns(run, track, other)]
         run["trials"] = count_tries(run, others) + track.trials - 1  # both count this run
 
-        paths = self._paths()
         number = int(paths[-1].stem) if paths else 0
         last = self._read(paths[-1]) if paths else None
         note = track.origin.note

@@ -160,11 +160,9 @@ class Recording:
 
     def publish(self, track: TrackRecord) -> TrackRecord:
         """Store the run, log its summary and write its page. A second call replaces the first's."""
-        if self._run:
-            self._run.unlink(missing_ok=True)
         settings = self._loop.settings.rl
         self.store.keep_last(window.record for window in track.windows)
-        track, self._run = self._tracks.save_backtest(track, list(self._traded))
+        track, self._run = self._tracks.save_backtest(track, list(self._traded), self._run)
         if settings.trade_when == RECORD:
             for entry in track.gate.changes:
                 logger.info(change_sentence(track.gate, entry, track.wallets[0]))

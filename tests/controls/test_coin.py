@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from freqai_ppo.controls.coin import Coin, times_of
+from freqai_ppo.controls.coin import Coin
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.replay.folder import candles_of, reverting_prices
 from harness.arrays import START
 

@@ -5,8 +5,9 @@ import pytest
 
 from freqai_ppo.evaluation.gate import OUTLOOK, Gate, judged, needed
 from freqai_ppo.market.candles import DAY
-from freqai_ppo.market.prices import Costs
-from tests.track_records import random_market, track_of
+from freqai_ppo.market.exits import Exits, TrailingStop
+from freqai_ppo.market.prices import Costs, Prices
+from tests.track_records import CANDLES, as_booked, random_market, track_of
 
 YEARS = 5 * 365
 
@@ -95,3 +96,36 @@ def test_candles_that_an_agent_learnt_from_are_no_evidence():
     assert track.gate.opened[100 // 24 + 10]
     frozen = replace(track, windows=[replace(w, record=last) for w in track.windows[:-1]])
     assert not frozen.gate.scores.any()
+
+
+def held_long_with_a_tight_trailing_stop(seed):
+    """On a rising random walk with no fees, whose candles span about 1%."""
+    candles = 20 * CANDLES
+    ticks = np.random.default_rng(seed).normal(0.00001, 0.001, (candles + 2, 50))
+    path = 100 * np.cumprod(1 + ticks).reshape(ticks.shape)
+    prices = Prices(path[:, 0], path.max(axis=1), path.min(axis=1), np.zeros((len(path), 2)))
+    stop = TrailingStop(0.001, offset=0.02, only_offset_is_reached=True)
+    track = track_of(np.ones(candles, int), np.zeros(candles))
+    windows = [
+        replace(
+            window,
+            prices=prices[number * CANDLES : (number + 1) * CANDLES + 2],
+            record=replace(window.record, costs=Costs(0.0, exits=Exits(60, trailing=stop))),
+        )
+        for number, window in enumerate(track.windows)
+    ]
+    return replace(track, windows=windows), prices.opens[-1] / prices.opens[1]
+
+
+def test_what_a_trailing_stop_makes_of_noise_in_a_backtest_is_kept_from_the_gate():
+    for seed in range(3):
+        track, growth = held_long_with_a_tight_trailing_stop(seed)
+        (booked,) = track.stretches
+        (fair,) = track.books.stretches(track.followed, lambda costs: costs)
+        # It is always long, so with fair fills it makes what holding does.
+        assert fair.ledger.log_return == pytest.approx(np.log(growth), abs=0.03)
+        assert booked.ledger.log_return > np.log(growth) + 0.07
+        whole_days = track.paper_days.days.sums(fair.settled, fair.profits)
+        np.testing.assert_allclose(
+            as_booked(track, fee=0.0).gate.profits[1:], whole_days, atol=1e-6
+        )

@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -98,3 +99,23 @@ def test_a_repeated_backtest_is_one_run_and_only_other_rules_are_a_trial(tmp_pat
     os.truncate(next(iter(paths)), 100)
     with pytest.raises(UserError, match="is missing or damaged"):  # the rest might look better
         tracks.backtest()
+
+
+def test_a_run_that_is_stored_again_replaces_its_draft_only_once_it_is_written(
+    tmp_path, monkeypatch
+):
+    tracks = TrackStore(tmp_path)
+    track = track_of(*random_market(0, windows=1))
+    paths = [tracks.traded_path("A/B", track.start, "key")]
+    tracks.save_traded(paths[0], track.windows[0])
+    _, draft = tracks.save_backtest(track, paths)
+    final = replace(track, trade_when="always")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", Mock(side_effect=OSError("The disk is full")))
+        with pytest.raises(OSError, match="full"):
+            tracks.save_backtest(final, paths, draft)
+    assert tracks.backtest().trade_when == "promising"
+
+    stored, _ = tracks.save_backtest(final, paths, draft)
+    assert (tracks.numbers(), stored.trials, tracks.backtest().trade_when) == ([1], 1, "always")

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from freqtrade.exchange import price_to_precision
@@ -74,7 +75,8 @@ class DailyGate:
     def _follow(self, gate: Gate) -> None:
         """Paper-trade under the gate so far, as if it stayed as it now is."""
         track = self._track
-        self._meter.follow(track.books.stretches(lambda window: track.followed(window, gate)))
+        followed = partial(track.followed, gate=gate)
+        self._meter.follow(track.books.stretches(followed, track.comparable_costs))
 
     def _lock_until_midnight(self, now: datetime) -> None:
         """Lock all pairs for the day. It extends one lock, as each entry looks through all."""

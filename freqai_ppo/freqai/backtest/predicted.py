@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import DataFrame, DatetimeIndex, Index, concat
+from pandas import DataFrame, Index, concat
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import Predictions
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.evaluation.gate import Gate
 from freqai_ppo.market.candles import seconds_of
@@ -35,7 +36,7 @@ class Predicted:
 
     def added_to(self, frame: DataFrame, pair: str) -> DataFrame:
         """Return a pair's frame with the prediction columns of its dates."""
-        times = Index(DatetimeIndex(frame["date"]).as_unit("s").asi8)
+        times = Index(times_of(frame))
         predictions = Predictions.idle(len(frame), self.levels)
         for window_times, window in self._windows.get(pair, ()):
             rows = times.get_indexer(window_times)

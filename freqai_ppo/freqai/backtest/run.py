@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from freqtrade.enums import RunMode
 from freqtrade.strategy import IStrategy
-from numpy.typing import NDArray
-from pandas import DataFrame, DatetimeIndex
+from pandas import DataFrame
 from rich.console import Console
 
 from freqai_ppo.agent.predictions import GATE
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import Settings
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.data.window import Fold
 from freqai_ppo.evaluation.track_record import Origin, TrackRecord
 from freqai_ppo.freqai.backtest.books import BacktestBooks
@@ -84,7 +84,7 @@ class Backtest:
         track = replace(track, first_ticks=_first_ticks(track, candles))
         if is_gated:
             for frame in frames.values():
-                fills = _times(frame) + seconds_of(strategy.timeframe)
+                fills = times_of(frame) + seconds_of(strategy.timeframe)
                 frame[GATE] = track.gate.allows(fills).astype(float)
         _publish(recording, track, strategy, candles)
         return padded(frames, strategy) if shared else frames
@@ -149,7 +149,7 @@ def _add_signals(recording: Recording, frames: Frames, strategy: AgentStrategy) 
     for pair, frame in frames.items():
         with naming_old_columns(strategy):
             signals = strategy.paper_signals(frame, pair)
-        recording.add_signals(pair, _times(frame), signals)
+        recording.add_signals(pair, times_of(frame), signals)
 
 
 def _first_ticks(track: TrackRecord, candles: Frames) -> dict[str, float]:
@@ -158,14 +158,10 @@ def _first_ticks(track: TrackRecord, candles: Frames) -> dict[str, float]:
     for window in sorted(track.windows, key=lambda window: window.start):
         pair = window.record.pair
         if pair in candles and pair not in ticks:
-            times = _times(candles[pair])
+            times = times_of(candles[pair])
             by_candle = ticks_per_unit(times, candles[pair][list(PRICE_COLUMNS)].to_numpy(float))
             ticks[pair] = float(by_candle[times[:-1].searchsorted(window.times[0])])
     return ticks
-
-
-def _times(frame: DataFrame) -> NDArray:
-    return DatetimeIndex(frame["date"]).as_unit("s").asi8
 
 
 def _publish(

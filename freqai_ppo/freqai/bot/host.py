@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
-from pandas import DataFrame, DatetimeIndex
+from pandas import DataFrame
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.freqai.bot.history import History
@@ -141,7 +142,7 @@ class FreqtradeHost:
             with maker.on_history(read, window.start) as strategy_copy:
                 frame = indicators_with(predicted, pair, strategy_copy)
                 signals = strategy_copy.paper_signals(frame, pair)
-        return window.with_signals_at(DatetimeIndex(frame["date"]).as_unit("s").asi8, signals)
+        return window.with_signals_at(times_of(frame), signals)
 
     def _reader(self, end: datetime) -> CandleReader:
         """Return a reader of the candles that have closed by this time."""

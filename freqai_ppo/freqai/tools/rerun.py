@@ -13,8 +13,9 @@ from freqtrade.exchange import Exchange
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
-from freqai_ppo.controls.coin import Coin, marked, times_of
+from freqai_ppo.controls.coin import Coin, marked
 from freqai_ppo.controls.experiment import Experiment
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.data.window import Fold
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.config import folders_of
