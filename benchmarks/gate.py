@@ -1,6 +1,7 @@
 """The gate, the proof and pooled importance, through whole walk-forwards."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from freqai_ppo.evaluation.stretch import by_candle
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import pooled
 from freqai_ppo.market.candles import YEAR
+from harness.faint import FEE
 
 MARKETS = 20
 TURN = 3  # years of record
@@ -46,6 +48,19 @@ def _closing(tracks):
     return f"{middle:.0f} ({low:.0f} to {high:.0f}); {np.isinf(days).sum()} of {len(days)} never"
 
 
+def _open_at_high_fees(track):
+    """The share of days open, at a fee that costs a Sharpe ratio of 2. NaN if nothing trades."""
+
+    def at(fee):
+        records = (replace(w.record, costs=replace(w.record.costs, fee=fee)) for w in track.windows)
+        pairs = zip(track.windows, records, strict=True)
+        return replace(track, windows=[replace(w, record=record) for w, record in pairs]).gate
+
+    free = at(0.0).profits
+    paid = (free - at(FEE).profits).mean()
+    return at(FEE * 2 * free.std() / np.sqrt(365) / paid).opened.mean() if paid else np.nan
+
+
 def faint(pool):
     def market(seed):
         with tempfile.TemporaryDirectory() as folder:  # they share the agents before the turn
@@ -72,7 +87,12 @@ def faint(pool):
 def nothing(pool):
     def judged(case):
         track = TrackRecord("", records.nothing(pool, *case), RECORD)
-        return track.gate.opened.mean(), _ever_proven(track), _any_helps(track)
+        return (
+            track.gate.opened.mean(),
+            _ever_proven(track),
+            _any_helps(track),
+            _open_at_high_fees(track),
+        )
 
     by_kind = {}
     for number, (name, (*_, markets)) in enumerate(records.NOTHING.items()):
@@ -81,9 +101,11 @@ def nothing(pool):
     by_kind["all"] = [market for results in by_kind.values() for market in results]
     rows = []
     for name, results in by_kind.items():
-        opened, proven, helps = np.sum(results, axis=0)
-        rows.append((name, len(results), f"{opened / len(results):.1%}", int(proven), int(helps)))
-    show("Nothing to find", ("markets", "records", "days open", "ever proven", "any helps"), rows)
+        opened, proven, helps, costly = np.transpose(results)
+        shares = f"{opened.mean():.1%}", f"{np.nanmean(costly):.1%} of {np.isfinite(costly).sum()}"
+        rows.append((name, len(results), *shares, int(proven.sum()), int(helps.sum())))
+    header = ("markets", "records", "days open", "at high fees", "ever proven", "any helps")
+    show("Nothing to find", header, rows)
 
 
 if __name__ == "__main__":

@@ -92,8 +92,9 @@ def drawn_strategy(name, rng):
 def backtest_drawn(user, seed, count, timerange):
     """Backtest `count` drawn strategies in one command, on real 4h candles.
 
-    The seed's last two bits choose spot or futures, and fixed or unlimited stakes. Returns each
-    strategy's source, its stored run, and freqtrade's result.
+    The seed's last two bits choose spot or futures, and fixed or unlimited stakes. Two seeds in
+    three have a volatility target. Returns each strategy's source, its stored run, and freqtrade's
+    result.
     """
     rng = np.random.default_rng(seed)
     sources = {f"Drawn{n}": drawn_strategy(f"Drawn{n}", rng) for n in range(count)}
@@ -116,7 +117,8 @@ def backtest_drawn(user, seed, count, timerange):
     if rng.integers(2):
         changes["unfilledtimeout"] = {"entry": 10, "exit": 10}
     model = user.write_model(FOLLOWER, IMPORTS)
-    user.configure(model, changes, train_on="whitelist", refit=False)
+    target = 0.4 if seed % 3 else None
+    user.configure(model, changes, train_on="whitelist", refit=False, volatility_target=target)
     config = json.loads((user.folder / "config.json").read_text())
     del config["max_open_trades"]  # it would win over the strategies'
     write_config(user.folder / "config.json", config)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +15,13 @@ from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import TOP, Explainer
 from freqai_ppo.agent.record import VERDICTS, Record
 from freqai_ppo.data.columns import in_roles
-from freqai_ppo.data.pair import MarketSpec, feature_array
+from freqai_ppo.data.pair import MarketSpec, PairData, feature_array
 from freqai_ppo.data.reader import KEYS, PairRows, label_of, read_frame
 from freqai_ppo.data.scaling import Scaling, complete_rows
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
+from freqai_ppo.market.risk import recent_volatility
 from freqai_ppo.market.table import FLAT, Table, holdable, walk
 from freqai_ppo.text import listed, printable
 
@@ -56,14 +58,23 @@ class Agent:
     def predict(self, features: NDArray) -> Predictions:
         """Return each candle's predictions. `features` is laid out as `feature_array`."""
         inputs = self.inputs(features)
-        table, confidence = self.policy.decide(inputs)
+        table, confidence, conviction = self.policy.decide(inputs)
         return Predictions.of(
             table,
             self.policy.levels,
             confidence=confidence,
+            conviction=conviction,
             verdict=VERDICTS.index(self.record.validation.verdict),
             do_predict=inputs.usable,
         )
+
+    def predict_between(self, data: PairData, start: datetime, until: datetime) -> Predictions:
+        """Return the predictions for a pair's candles of these dates, with their volatility."""
+        predictions = self.predict(data.between(start, until).in_order(self.features).features)
+        stop = data.before(until)
+        volatility = recent_volatility(data.dates.asi8[:stop], data.prices.opens[:stop])
+        predictions.volatility[:] = volatility[data.before(start) :]
+        return predictions
 
     def action_table(self, frame: DataFrame) -> Table:
         """Return, for each row of a feature frame, the position to take if flat, long or short.

@@ -55,11 +55,13 @@ class MlpPolicy:
         """Return its settled action table. A candle that is not usable is flat."""
         return self._table(self._first_layer(inputs), inputs.usable)
 
-    def decide(self, inputs: Inputs) -> tuple[Table, NDArray]:
-        """Return its action table, and the confidence of each row."""
+    def decide(self, inputs: Inputs) -> tuple[Table, NDArray, NDArray]:
+        """Return its action table, and the confidence and the conviction of each row."""
         first = self._first_layer(inputs)
         table = self._table(first, inputs.usable)
-        return table, np.where(inputs.usable, self._confidence(first, table), 0)
+        confidence, conviction = self._strength_if_flat(first, table[:, FLAT])
+        would_enter = table[:, FLAT] != FLAT
+        return table, np.where(inputs.usable, confidence, 0), np.where(would_enter, conviction, 0)
 
     def layers(self, first: NDArray) -> list[NDArray]:
         """Run the network on from its first layer, and return every layer before its ReLU.
@@ -161,11 +163,16 @@ class MlpPolicy:
         table[:, ~usable] = FLAT
         return settle(table.T)
 
-    def _confidence(self, first: NDArray, table: Table) -> NDArray:
-        """Return the probability that the policy gives to the table's action if flat."""
+    def _strength_if_flat(self, first: NDArray, actions: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the probability p of these actions if flat, and -log(1 - p).
+
+        The second ranks them alike, and still tells them apart where p rounds to 1.
+        """
         logits = self._outputs(first, self._states[FLAT])
-        odds = np.exp(logits - logits.max(axis=0))
-        return odds[table[:, FLAT], np.arange(len(table))] / odds.sum(axis=0)
+        is_chosen = np.arange(len(logits))[:, None] == actions
+        every = np.logaddexp.reduce(logits)
+        others = np.logaddexp.reduce(np.where(is_chosen, -np.inf, logits))
+        return np.exp(logits[actions, np.arange(len(actions))] - every), every - others
 
 
 @dataclass(frozen=True)
@@ -185,9 +192,10 @@ class SizedMlpPolicy(MlpPolicy):
         """The number of inputs that tell it its position."""
         return 1
 
-    def _confidence(self, first: NDArray, table: Table) -> NDArray:
-        """Return the size of the entry that it would make."""
-        return np.abs(exposures(self.levels)[table[:, FLAT]])
+    def _strength_if_flat(self, first: NDArray, actions: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the size of these entries, and its output before that is bounded and rounded."""
+        (output,) = self._outputs(first, np.zeros(len(first), np.float32))
+        return np.abs(exposures(self.levels)[actions]), np.abs(output)
 
     def lead(self, outputs: NDArray, held: NDArray, actions: NDArray) -> NDArray:
         """Return 1 where a higher output favours the action, and -1 where a lower one does."""

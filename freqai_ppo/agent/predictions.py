@@ -8,9 +8,12 @@ from pandas import DataFrame, Index, concat
 
 from freqai_ppo.config.keys import RECORD, TRADE_WHEN
 from freqai_ppo.market.table import FLAT, Table, exposures, positions_of, sides_of, steps_of
+from freqai_ppo.market.wallet import CLAIM
 
 ACTIONS = ["&-action_if_flat", "&-action_if_long", "&-action_if_short"]
 CONFIDENCE = "&-confidence"
+CONVICTION = "&-conviction"
+VOLATILITY = "&-recent_volatility"
 VERDICT = "&-verdict"
 GATE = "&-gate"
 DO_PREDICT = "do_predict"
@@ -52,6 +55,8 @@ class Predictions:
 
     table: Table  # (candles, positions): the position to take from each position
     confidence: NDArray  # (candles,)
+    conviction: NDArray  # (candles,): how strong an entry is, or 0 where there is none
+    volatility: NDArray  # (candles,): the pair's recent one, a year
     verdict: NDArray  # (candles,): the agent's verdict, as its rank in `VERDICTS`
     gate_open: NDArray  # (candles,), bool
     do_predict: NDArray  # (candles,): REJECTED, PREDICTED or EXPIRED
@@ -64,6 +69,8 @@ class Predictions:
         levels: int,
         *,
         confidence: ArrayLike = 0.0,
+        conviction: ArrayLike = 0.0,
+        volatility: ArrayLike = 0.0,
         verdict: ArrayLike = 0,
         gate_open: ArrayLike = False,
         do_predict: ArrayLike = REJECTED,
@@ -73,6 +80,8 @@ class Predictions:
         return cls(
             table=np.array(table, np.int8),
             confidence=np.full(candles, confidence, float),
+            conviction=np.full(candles, conviction, np.float32),
+            volatility=np.full(candles, volatility, np.float32),
             verdict=np.full(candles, verdict, np.int8),
             gate_open=np.full(candles, gate_open, bool),
             do_predict=np.full(candles, do_predict, np.int8),
@@ -101,6 +110,8 @@ class Predictions:
             table,
             levels,
             confidence=columns[CONFIDENCE],
+            conviction=columns[CONVICTION],
+            volatility=columns[VOLATILITY],
             verdict=columns[VERDICT],
             gate_open=columns[GATE],
             do_predict=columns[DO_PREDICT],
@@ -110,6 +121,7 @@ class Predictions:
         """Return the `prediction_columns`, all as floats."""
         sides = sides_of(self.table[:, : len(ACTIONS)])
         columns = [sides, self.confidence, self.verdict, self.gate_open]
+        columns += [self.conviction, self.volatility]
         if self.levels:
             columns.append(exposures(self.levels)[self.table])
         columns.append(self.do_predict)
@@ -126,6 +138,14 @@ class Predictions:
         """For each candle, whether an agent predicted on it."""
         return self.do_predict == PREDICTED
 
+    @property
+    def claims(self) -> NDArray:
+        """Each candle's `CLAIM`."""
+        claims = np.empty(len(self), CLAIM)
+        claims["conviction"] = self.conviction
+        claims["volatility"] = self.volatility
+        return claims
+
     def __len__(self) -> int:
         """Return the number of candles."""
         return len(self.table)
@@ -135,6 +155,8 @@ class Predictions:
         return Predictions(
             table=self.table[rows],
             confidence=self.confidence[rows],
+            conviction=self.conviction[rows],
+            volatility=self.volatility[rows],
             verdict=self.verdict[rows],
             gate_open=self.gate_open[rows],
             do_predict=self.do_predict[rows],
@@ -145,6 +167,8 @@ class Predictions:
         """Overwrite the predictions of some candles."""
         self.table[rows] = others.table
         self.confidence[rows] = others.confidence
+        self.conviction[rows] = others.conviction
+        self.volatility[rows] = others.volatility
         self.verdict[rows] = others.verdict
         self.gate_open[rows] = others.gate_open
         self.do_predict[rows] = others.do_predict
@@ -173,7 +197,7 @@ def size_columns(levels: int) -> list[str]:
 
 def labels(levels: int) -> list[str]:
     """Return the prediction columns that FreqAI takes for labels, as they begin with `&`."""
-    return [*ACTIONS, CONFIDENCE, VERDICT, GATE, *size_columns(levels)]
+    return [*ACTIONS, CONFIDENCE, VERDICT, GATE, CONVICTION, VOLATILITY, *size_columns(levels)]
 
 
 def prediction_columns(levels: int) -> list[str]:

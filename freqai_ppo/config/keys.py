@@ -82,9 +82,14 @@ class RLConfig(Block):
         )
     )
     trade_when: f.one_of(*TRADE_WHEN, RECORD) = setting(
-        "promising",
-        "The least verdict that may trade, or that the track record decides. Changing it needs no "
-        "retraining.",
+        RECORD,
+        "That the track record decides, through the gate; or the least verdict that may trade. "
+        "Changing it needs no retraining.",
+    )
+    volatility_target: f.number("a yearly volatility such as 0.4, up to 5", gt=0, le=5) = setting(
+        None,
+        "A yearly volatility. A trade's stake is the usual one times min(1, this / the pair's "
+        "recent volatility). Changing it needs no retraining.",
     )
     agents: f.whole(1, 256) = setting(
         4, "Members: PPO runs for each window.", subprocess_rollouts=1

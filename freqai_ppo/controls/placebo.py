@@ -140,12 +140,12 @@ def _outcome(track: TrackRecord, on_paper: Sequence[Stretch]) -> Outcome:
 
 def _gross_gains(stretch: Stretch) -> NDArray:
     """Return what the exposure earns on each candle, before costs."""
-    return stretch.ledger.exposure * stretch.market
+    return stretch.exposure * stretch.market
 
 
 def _timing_gains(stretch: Stretch) -> NDArray:
     """Return what the exposure earns on each candle above its mean, before costs."""
-    exposure = stretch.ledger.exposure
+    exposure = stretch.exposure
     return (exposure - exposure.mean()) * stretch.market
 
 

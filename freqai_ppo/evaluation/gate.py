@@ -22,12 +22,11 @@ from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.shortfall import Days, Shortfall
 from freqai_ppo.evaluation.stretch import PaperBooks, Stretch
 from freqai_ppo.market.candles import DAY
+from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.risk import stake_share
 from freqai_ppo.market.table import FLAT
-from freqai_ppo.market.wallet import Wallet
+from freqai_ppo.market.wallet import Wallet, wallets_at
 
-OPENS = 1.3  # the score above which the gate opens
-CLOSES = 0.3  # and below which it closes again
-HALF_LIFE = 180  # days, of a result's weight in the score
 OUTLOOK = 90  # days over which the profit that would open a closed gate is reckoned
 _IDLE_DAYS = 10  # added to the score's variance, so that a lucky week does not open the gate
 _MIXTURE = 365  # days: the proof is keenest at a yearly Sharpe ratio of about one
@@ -35,7 +34,25 @@ _VOLATILITY_HALF_LIFE = 30  # days
 _WARM_UP = 3  # days that only estimate the volatility
 _MARKET_DAYS = 5  # the weight of the market's own volatility in that estimate
 _DOUBTING_DAYS = 5  # of no shortfall, added to those measured, so that one bad day is no verdict
+_SHORTFALL_HALF_LIFE = 180  # days
 _LARGEST_LOG = 700  # whose exponential a float can hold
+
+
+@dataclass(frozen=True)
+class GateRule:
+    """The gate's memory and thresholds. A stored run keeps those that it was traded under."""
+
+    half_life: float = 365  # days, of a result's weight in the score
+    opens: float = 0.9  # the score above which the gate opens
+    closes: float = 0.3  # and below which it closes again
+
+    def scores(self, results: NDArray) -> NDArray:
+        """Return each day's score: the fading sum of earlier results, over its standard error."""
+        variance = _fading_sums(results**2, self.half_life) + _IDLE_DAYS
+        return _fading_sums(results, self.half_life) / np.sqrt(variance)
+
+
+RULE = GateRule()
 
 
 @dataclass(frozen=True)
@@ -48,13 +65,14 @@ class Gate:
     # (days,), the day before's, in stakes
     profits: NDArray = field(default_factory=lambda: np.zeros(1))
     to_open: float = 0.0  # the profit in stakes, over OUTLOOK days, that would open it; or 0
+    rule: GateRule = RULE
 
     @property
     def opened(self) -> NDArray:
-        """Whether it is open on each day: the score was above OPENS later than below CLOSES."""
+        """Whether it is open on each day: the score passed `opens` later than `closes`."""
         days = np.arange(len(self.scores))
-        last_above = np.maximum.accumulate(np.where(self.scores > OPENS, days, 0))
-        last_below = np.maximum.accumulate(np.where(self.scores < CLOSES, days, 0))
+        last_above = np.maximum.accumulate(np.where(self.scores > self.rule.opens, days, 0))
+        last_below = np.maximum.accumulate(np.where(self.scores < self.rule.closes, days, 0))
         return last_above > last_below
 
     @property
@@ -102,19 +120,20 @@ class PaperDays:
     variance: NDArray  # what the day's would have been with a trade in every slot
     held: NDArray  # the stakes in trades, summed over the day's candles
 
-    def gate(self, shortfall: Shortfall) -> Gate:
+    def gate(self, shortfall: Shortfall, rule: GateRule = RULE) -> Gate:
         """Judge each day, with freqtrade's results wherever it traded."""
         missed, traded = shortfall.on(self.days)
         profits, rate = self._corrected(missed, traded)
         # A rule that gains proves no timing: it may only keep the longs of a rising market.
-        return judged(self.days.first, profits, self.timing - rate * self.held, self.variance)
+        timing = self.timing - rate * self.held
+        return judged(self.days.first, profits, timing, self.variance, rule)
 
     def gate_so_far(self, missed: NDArray, traded: NDArray, now: int) -> Gate:
         """Return the gate's scores alone, up to the day of this Unix time."""
         profits, _ = self._corrected(missed, traded)
         results, _ = _standardised(profits, self.variance)
         today = max(now // DAY - self.days.first, 0)
-        return Gate(self.days.first, _scores(results)[: today + 1])
+        return Gate(self.days.first, RULE.scores(results)[: today + 1])
 
     def _corrected(self, missed: NDArray, traded: NDArray) -> tuple[NDArray, NDArray]:
         """Return each day's profit, and the shortfall so far for each stake held for a candle.
@@ -123,8 +142,9 @@ class PaperDays:
         A surplus counts only on its own day.
         """
         held_on_a_usual_day = self.held.cumsum() / np.arange(1, len(self.held) + 1)
-        traded_so_far = _fading_sums(traded, HALF_LIFE)[:-1] + _DOUBTING_DAYS * held_on_a_usual_day
-        missed_so_far = np.maximum(_fading_sums(missed, HALF_LIFE)[:-1], 0)
+        traded_so_far = _fading_sums(traded, _SHORTFALL_HALF_LIFE)[:-1]
+        traded_so_far += _DOUBTING_DAYS * held_on_a_usual_day
+        missed_so_far = np.maximum(_fading_sums(missed, _SHORTFALL_HALF_LIFE)[:-1], 0)
         rate = np.divide(
             missed_so_far, traded_so_far, np.zeros(len(missed)), where=traded_so_far > 0
         )
@@ -139,11 +159,13 @@ def paper_days(books: PaperBooks, wallets: Sequence[Wallet], days: Days) -> Pape
     settled = np.concatenate([stretch.settled for stretch in stretches])
     profits = np.concatenate([stretch.profits for stretch in stretches])
     timing = np.concatenate([_timing_gains(stretch) for stretch in stretches])
-    held = np.concatenate([np.abs(stretch.ledger.exposure) for stretch in stretches])
+    held = np.concatenate([np.abs(stretch.exposure) for stretch in stretches])
     moves = np.concatenate([np.abs(stretch.market) for stretch in stretches])
+    claims = np.concatenate([listing.claims[:-UNREWARDED] for listing in books.listings])
+    targets = np.array([wallet.most_volatility for wallet in wallets])
+    moves *= stake_share(claims["volatility"], targets[wallets_at(wallets, settled)])
     candles, candle_of_move, pairs = np.unique(settled, return_inverse=True, return_counts=True)
-    wallet_numbers = np.searchsorted([wallet.since for wallet in wallets[1:]], candles, "right")
-    slots = np.array([wallet.slots for wallet in wallets])[wallet_numbers]
+    slots = np.array([wallet.slots for wallet in wallets])[wallets_at(wallets, candles)]
     slots_move = np.bincount(candle_of_move, moves) * np.minimum(slots / pairs, 1)
     return PaperDays(
         days,
@@ -154,7 +176,9 @@ def paper_days(books: PaperBooks, wallets: Sequence[Wallet], days: Days) -> Pape
     )
 
 
-def judged(first: int, profits: NDArray, timing: NDArray, variance: NDArray) -> Gate:
+def judged(
+    first: int, profits: NDArray, timing: NDArray, variance: NDArray, rule: GateRule = RULE
+) -> Gate:
     """Return the gate for these (days,) results, which begin on day `first`."""
     results, volatility = _standardised(profits, variance)
     timing_results, _ = _standardised(timing, variance)
@@ -162,20 +186,17 @@ def judged(first: int, profits: NDArray, timing: NDArray, variance: NDArray) -> 
     log_evidence = np.minimum(_log_e_values(results), _log_e_values(timing_results))
     return Gate(
         first=first,
-        scores=_scores(results),
+        scores=rule.scores(results),
         log_evidence=log_evidence,
         profits=np.append(0, profits),
-        to_open=_profit_to_open(profits, variance, volatility),
+        to_open=_profit_to_open(profits, variance, volatility, rule),
+        rule=rule,
     )
 
 
-def _scores(results: NDArray) -> NDArray:
-    """Return each day's score: the fading sum of earlier results, over its standard error."""
-    variance = _fading_sums(results**2, HALF_LIFE) + _IDLE_DAYS
-    return _fading_sums(results, HALF_LIFE) / np.sqrt(variance)
-
-
-def _profit_to_open(profits: NDArray, variance: NDArray, volatility: float) -> float:
+def _profit_to_open(
+    profits: NDArray, variance: NDArray, volatility: float, rule: GateRule
+) -> float:
     """Return the profit over OUTLOOK days of usual volatility that would open the gate.
 
     It is zero if none is needed, or if no steady profit would do.
@@ -186,7 +207,7 @@ def _profit_to_open(profits: NDArray, variance: NDArray, volatility: float) -> f
 
     def score_above_opening(total: float) -> float:
         results, _ = _standardised(np.append(profits, swings + total / OUTLOOK), variance)
-        return _scores(results)[-1] - OPENS
+        return rule.scores(results)[-1] - rule.opens
 
     most = 3 * volatility * OUTLOOK
     if score_above_opening(0) < 0 < score_above_opening(most):
@@ -232,7 +253,7 @@ def _log_e_values(results: NDArray) -> NDArray:
 
 def _timing_gains(stretch: Stretch) -> NDArray:
     """Return what the exposure earns on each candle above its own mean so far."""
-    exposure = stretch.ledger.exposure
+    exposure = stretch.exposure
     mean_so_far = exposure.cumsum() / np.arange(1, len(exposure) + 1)
     return (exposure - mean_so_far) * stretch.market
 

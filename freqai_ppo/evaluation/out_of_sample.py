@@ -15,6 +15,7 @@ from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Prices
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle, sides_of, with_sides
+from freqai_ppo.market.wallet import CLAIM
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class OutOfSample:
     # (candles decided on, 4), the strategy's final signals while trading is allowed, as
     # `of_signals` gives them. None where they are the table's.
     signals: NDArray | None = None
+    claims: NDArray | None = None  # (candles decided on,), of `CLAIM`. None stands for zeros.
 
     @property
     def step(self) -> int:
@@ -58,6 +60,11 @@ class OutOfSample:
         if self.signals is not None:
             return self.signals.copy()
         return sides_of(self.signalled[:, [FLAT, LONG, SHORT, FLAT]])
+
+    @property
+    def final_claims(self) -> NDArray:
+        """A copy of `claims`, or else zeros."""
+        return np.zeros(len(self.table), CLAIM) if self.claims is None else self.claims.copy()
 
     @property
     def decision_times(self) -> NDArray:
@@ -94,6 +101,7 @@ class OutOfSample:
             prices=self.prices[rows],
             table=self.table[:decided],
             signals=None if self.signals is None else self.signals[:decided],
+            claims=self.final_claims[:decided],
         )
         return _scored(part)
 
@@ -128,7 +136,10 @@ class OutOfSample:
         times, prices = candles_of([self, later])
         table = np.concatenate([self.table, later.table])
         followed = np.concatenate([self.followed, later.followed])
-        whole = replace(self, times=times, prices=prices, table=table, followed=followed)
+        claims = np.concatenate([self.final_claims, later.final_claims])
+        whole = replace(
+            self, times=times, prices=prices, table=table, followed=followed, claims=claims
+        )
         signals = np.concatenate([self.final_signals, later.final_signals])
         return _scored(whole.with_signals(signals))
 

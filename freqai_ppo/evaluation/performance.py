@@ -17,6 +17,7 @@ from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.candles import DAY, YEAR
 from freqai_ppo.market.prices import Costs
+from freqai_ppo.market.risk import stake_share
 from freqai_ppo.market.table import positions_of
 
 TREND_DAYS = 30
@@ -35,7 +36,7 @@ def _without_exits(costs: Costs) -> Costs:
 def trend_rule(track: TrackRecord) -> list[Stretch]:
     """Book a rule that takes each day the side that the price has moved to over TREND_DAYS.
 
-    On the first days, it looks back over as many as there are.
+    On the first days, it looks back over as many as there are. Slots go by the whitelist's order.
     """
     daily_sides = {}
     for pair, opens in _opens_by_pair(track).items():
@@ -51,13 +52,14 @@ def trend_rule(track: TrackRecord) -> list[Stretch]:
         table = positions[:, None].repeat(window.table.shape[1], axis=1)
         return track.tradable(window, table)
 
-    return track.books.stretches(table_of, _without_exits)
+    return track.books.stretches(table_of, _without_exits, by_conviction=False)
 
 
 def holding(track: TrackRecord) -> Account:
     """Return the account of buying each pair at the start, at no cost or leverage.
 
     A pair gets one stake, or its share of the slots' stakes or of the wallet if that is less.
+    A volatility target then takes its share of that, as from any trade.
     """
     wallet = track.wallets[0]
     at_most = min(wallet.usual_stake * wallet.slots, wallet.capital * wallet.tradable)
@@ -66,10 +68,20 @@ def holding(track: TrackRecord) -> Account:
     for pair, opens in _opens_by_pair(track).items():
         held = opens.loc[track.firsts.get(pair, 0) :].iloc[1:]
         if len(held):
-            gains[pair] = stake * held.diff().fillna(0) / held.iat[0]
+            volatility = _volatility_at(track, pair, held.index[0])
+            share = stake_share(volatility, wallet.most_volatility)
+            gains[pair] = stake * share * held.diff().fillna(0) / held.iat[0]
     trades = DataFrame({"pair": list(gains), "profit": [part.sum() for part in gains.values()]})
     total = pd.concat(gains).groupby(level=1).sum() if gains else Series([0.0])
     return Account(wallet.balance, total, trades.assign(is_open=True), orders=Series())
+
+
+def _volatility_at(track: TrackRecord, pair: str, fill: int) -> float:
+    """Return a pair's recent volatility for an entry at this Unix time, or 0 if it has none."""
+    for window in track.windows:
+        if window.record.pair == pair and fill in window.fills:
+            return float(window.final_claims["volatility"][window.fills.searchsorted(fill)])
+    return 0.0
 
 
 def _opens_by_pair(track: TrackRecord) -> dict[str, Series]:
@@ -96,6 +108,11 @@ class Performance:
     without_exits: Account | None  # as `allowed`, if the strategy's own exits closed any trade
     holding: Account
     trend: Account
+
+    @property
+    def was_gated(self) -> bool:
+        """Whether `trade_when` kept any paper trade from being made."""
+        return not self.ungated.gains.equals(self.allowed.gains)
 
     def is_like(self, other: Account) -> bool:
         """Say whether an account has the trades that were made, but for rounding."""
@@ -130,7 +147,6 @@ class Interval(NamedTuple):
 class Intervals:
     """How uncertain an account's figures are, with open trades at their worth."""
 
-    profit: Interval
     sharpe: Interval  # a year
     drawdown: Interval
 
@@ -200,7 +216,6 @@ def intervals_of(account: Account, candle_seconds: int) -> Intervals:
         account.drawdown + _drawdown(drawn / account.balance) - _drawdown(blocks / account.balance)
     )
     return Intervals(
-        profit=_interval(drawn.sum(axis=1)),
         sharpe=_interval(sharpes),
         drawdown=_interval(drawdowns.clip(0, 1)),
     )

@@ -76,15 +76,20 @@ class ShortfallMeter:
         self._closed = _Results(days)
         self._paper = np.zeros(days.count)
         self._held = np.zeros(days.count)
+        self._scale = np.ones(days.count)  # the paper trades' largest stake, in usual stakes
 
     def follow(self, stretches: Sequence[Stretch]) -> None:
         """Set the paper trades that freqtrade's are compared with."""
         results = _Results(self._days)
+        in_usual_stakes = _Results(self._days)
         self._held = np.zeros(self._days.count)
         for stretch in stretches:
             results.add(stretch.settled, stretch.gains, stretch.by_row(stretch.entry_stakes))
-            self._held += self._days.sums(stretch.settled, np.abs(stretch.ledger.exposure))
+            self._held += self._days.sums(stretch.settled, np.abs(stretch.exposure))
+            in_usual_stakes.add(stretch.settled, stretch.profits, stretch.by_row(stretch.shares))
         self._paper = results.in_stakes()
+        largest = in_usual_stakes.largest_stakes()
+        self._scale = np.where(largest > 0, largest, 1.0)
 
     def add_closed(self, trades: Iterable[BookedTrade]) -> None:
         """Count these closed trades from now on."""
@@ -96,7 +101,7 @@ class ShortfallMeter:
         results = self._closed.copy()
         for trade in open_trades:
             results.add(*self._valuer.gains(trade, now), trade.stake)
-        return self._paper - results.in_stakes(), self._held
+        return self._scale * (self._paper - results.in_stakes()), self._held
 
     def shortfall(self, others: Iterable[BookedTrade]) -> Shortfall:
         """Return the shortfall on all days, with these trades beside those that were added."""
@@ -126,8 +131,12 @@ class _Results:
         results._stakes += self._stakes
         return results
 
-    def in_stakes(self) -> NDArray:
-        """Return each day's gain over the largest stake of the STAKE_DAYS that end with it."""
+    def largest_stakes(self) -> NDArray:
+        """Return, for each day, the largest stake of the STAKE_DAYS that end with it."""
         ends_today = (STAKE_DAYS - 1) // 2
-        largest = maximum_filter1d(self._stakes, STAKE_DAYS, mode="constant", origin=ends_today)
+        return maximum_filter1d(self._stakes, STAKE_DAYS, mode="constant", origin=ends_today)
+
+    def in_stakes(self) -> NDArray:
+        """Return each day's gain over its `largest_stakes`."""
+        largest = self.largest_stakes()
         return np.divide(self._gains, largest, np.zeros(len(largest)), where=largest > 0)

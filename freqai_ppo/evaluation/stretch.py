@@ -14,7 +14,7 @@ from freqai_ppo.market.ledger import UNREWARDED, Ledger
 from freqai_ppo.market.portfolio import Listing, Portfolio
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.ticks import ticks_per_unit
-from freqai_ppo.market.wallet import Wallet
+from freqai_ppo.market.wallet import CLAIM, Wallet
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Stretch:
     ledger: Ledger
     # Each (trades,)
     stakes: NDArray  # the full stake, in the wallet's currency
+    shares: NDArray  # that over the wallet's usual stake
     entry_prices: NDArray
     exit_prices: NDArray
     # Each (candles - 2,), for a trade that is entered on that row
@@ -54,19 +55,24 @@ class Stretch:
         return 1 + self.ledger.exposure[entries] * self.per_order[entries]
 
     @cached_property
+    def exposure(self) -> NDArray:
+        """What is held on each action's candle, in usual stakes. A short is below zero."""
+        return self.ledger.exposure * self.by_row(self.shares)
+
+    @cached_property
     def profits(self) -> NDArray:
-        """The profit of each action's candle, in stakes: after costs, open trades included."""
+        """The profit of each action's candle, in usual stakes: after costs, open trades too."""
         ledger = self.ledger
         worth = self.worth(ledger.returns)
         worth[ledger.exits - 1] = ledger.ratios  # a log return cannot lose more than everything
         gains = np.diff(worth, prepend=0)
         gains[ledger.entries] = worth[ledger.entries]
-        return gains * self.by_row(self.stakes_paid)
+        return gains * self.by_row(self.stakes_paid * self.shares)
 
     @property
     def gains(self) -> NDArray:
         """The profit of each action's candle, in the wallet's currency."""
-        return self.profits * self.by_row(self.stakes)
+        return self.profits * self.by_row(self.stakes / self.shares)
 
     @property
     def entry_stakes(self) -> NDArray:
@@ -121,17 +127,21 @@ class PaperBooks:
         charged: Callable[[Costs], Costs] = attrgetter("booked"),
         *,
         compounding: bool = True,
+        by_conviction: bool = True,
     ) -> list[Stretch]:
         """Book each window with the action table that `table_of` gives it.
 
         `charged` turns a window's costs into those to book: by default freqtrade's, with no
         slippage. Without `compounding`, the wallet can always stake what it could at its start.
+        Tables that are not the agents' go without `by_conviction`.
         """
         if not self._portfolio:
             return []
         tables = [np.concatenate(list(map(table_of, group))) for group in self._groups]
         costs = [list(map(charged, listing.costs)) for listing in self.listings]
-        results = self._portfolio.book(tables, costs, compounding=compounding)
+        results = self._portfolio.book(
+            tables, costs, compounding=compounding, by_conviction=by_conviction
+        )
         stretches = []
         for listing, its_costs, traded in zip(self.listings, costs, results, strict=True):
             by_row = listing.costs_by_candle[:-UNREWARDED]
@@ -190,12 +200,15 @@ def _listing(windows: Sequence[OutOfSample], first_ticks: float, *, is_backtest:
     quotes = np.column_stack([prices.opens, prices.highs, prices.lows])
     signals = np.concatenate([window.final_signals for window in windows])
     later_candles = (0, len(times) - len(signals))
+    claims = np.zeros(len(times), CLAIM)
+    claims[: len(signals)] = np.concatenate([window.final_claims for window in windows])
     return Listing(
         pair=windows[0].record.pair,
         times=times,
         prices=prices,
         ticks=ticks_per_unit(times, quotes, first_ticks),
         entry_signals=np.pad(signals[:, -1].astype(np.int8), later_candles),
+        claims=claims,
         levels=windows[0].levels,
         costs=costs,
         costs_by_candle=np.pad(numbers, later_candles),

@@ -17,7 +17,7 @@ from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.account import Account, account_of, booked_account
 from freqai_ppo.evaluation.booked import BookedTotal, BookedTrade, Valuer
 from freqai_ppo.evaluation.doubts import Doubt, doubts_about
-from freqai_ppo.evaluation.gate import Gate, PaperDays, days_of, needed, paper_days
+from freqai_ppo.evaluation.gate import RULE, Gate, GateRule, PaperDays, days_of, needed, paper_days
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.shortfall import Shortfall, ShortfallMeter
 from freqai_ppo.evaluation.stretch import PaperBooks, Stretch
@@ -65,6 +65,7 @@ class TrackRecord:
     checks: Sequence[str] = ()  # what was said of the features
     trials: int = 1  # backtests and tuning trials that these dates have seen, this one included
     known_wallets: Sequence[Wallet] = ()  # oldest first
+    gate_rule: GateRule = RULE
     # freqtrade's trades. Without them, as in a notebook or an old run, every figure is on paper.
     booked: Sequence[BookedTrade] | None = None
     shortfall: Shortfall = field(default_factory=Shortfall)  # of all the trading that it continues
@@ -127,7 +128,12 @@ class TrackRecord:
     @cached_property
     def gate(self) -> Gate:
         """The gate and the evidence on each day, from all of its trades, booked or on paper."""
-        return self.paper_days.gate(self.shortfall) if self.paper_days else Gate()
+        return self.paper_days.gate(self.shortfall, self.gate_rule) if self.paper_days else Gate()
+
+    @property
+    def is_gate_closed(self) -> bool:
+        """Whether the gate decides, and its score keeps it closed on the last day."""
+        return self.trade_when == RECORD and not self.gate.opened[-1]
 
     @cached_property
     def paper_days(self) -> PaperDays | None:

@@ -4,6 +4,7 @@ Each function says why no public call does its job. `tests/freqai/test_internals
 the installed freqtrade, and fails if another file reaches for a private name.
 """
 
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,34 @@ def backtester_config(strategy: IStrategy) -> Config:
     With `--strategy-list`, `strategy.config` is a copy. Only the data provider has the original.
     """
     return strategy.dp._config
+
+
+def backtested_pairs() -> list[str]:
+    """Return the list whose order the backtester follows on a candle. Call it in `bot_loop_start`.
+
+    It is a local variable, and no callback can choose among a candle's entries.
+    """
+    return _callers_variable("time_pair_generator", "pairs")
+
+
+def trade_in_order(pairs: list[str]) -> None:
+    """Have a bot try this loop's entries in this order. Call it in the strategy's `analyze`.
+
+    A strategy is never given the bot. The list that it is given is the pair list's own, which
+    other threads read.
+    """
+    _callers_variable("process", "self").active_pair_whitelist = pairs
+
+
+def _callers_variable(function: str, name: str) -> Any:
+    """Return a local variable of the nearest of freqtrade's calls to this function."""
+    frame = inspect.currentframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if frame.f_code.co_name == function and module.startswith("freqtrade."):
+            return frame.f_locals[name]
+        frame = frame.f_back
+    raise LookupError(f"freqtrade's {function} is not among the callers.")
 
 
 def detach_caches(strategy_copy: IStrategy) -> None:

@@ -11,6 +11,7 @@ from freqtrade.exchange import Exchange
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Series
 
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
 from freqai_ppo.errors import UserError, logger
@@ -19,6 +20,7 @@ from freqai_ppo.freqai.leverage import leverage_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.exits import Exits, TrailingStop, exits_of
 from freqai_ppo.market.prices import Costs
+from freqai_ppo.market.risk import VOLATILITY_CANDLES
 
 # These modes must not train, and have neither a pair list nor leverage tiers.
 READ_ONLY = (RunMode.PLOT, RunMode.WEBSERVER)
@@ -212,7 +214,7 @@ def warm_up_candles(strategy: IStrategy) -> int:
 
 
 def check_warm_up(strategy: IStrategy) -> None:
-    """Raise if a bot would hold too few candles for the longest indicator period.
+    """Raise if a bot would hold too few candles for the longest indicator period, or its stakes.
 
     A bot's frame is sized by `startup_candle_count` alone, and a backtest's by the periods too.
     """
@@ -228,4 +230,11 @@ def check_warm_up(strategy: IStrategy) -> None:
                 f"indicator_periods_candles has {longest}, but on {exchange.name} this bot would "
                 f"begin with {held} candles of {timeframe}, and its features would be NaN. Set the "
                 f"strategy's startup_candle_count to {longest + 1} or more."
+            )
+        has_target = lookup(config, "freqai.rl_config.volatility_target")
+        if has_target and timeframe == strategy.timeframe and held <= VOLATILITY_CANDLES:
+            raise UserError(
+                f"rl_config.volatility_target needs {VOLATILITY_CANDLES + 1} candles, but on "
+                f"{exchange.name} this bot would begin with {held}. Set the strategy's "
+                f"startup_candle_count to {VOLATILITY_CANDLES + 1} or more."
             )

@@ -1,32 +1,37 @@
-"""Carrying out an agent's target exposures with freqtrade's stake callbacks."""
+"""Carrying out target exposures and a volatility target with freqtrade's stake callbacks."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import wraps
+from typing import Any
 
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 
-from freqai_ppo.agent.predictions import size_column
+from freqai_ppo.agent.predictions import VOLATILITY, size_column
 from freqai_ppo.errors import logger
 from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.risk import stake_share
 
 _FULL_STAKE = "freqai_ppo_full_stake"  # a key of a trade's custom data
 
 
 class Stakes:
-    """Turn an agent's target exposures into stakes.
+    """Turn an agent's target exposures into stakes, and shrink those of volatile pairs.
 
-    An exposure is a trade's stake at cost, over the full stake that freqtrade proposed for it. It
-    moves in `levels` equal steps.
+    An exposure is a trade's stake at cost, over its full stake: what freqtrade proposed, less what
+    the volatility target took. It moves in `levels` equal steps.
     """
 
-    def __init__(self, levels: int) -> None:
+    def __init__(self, levels: int, volatility_target: float | None) -> None:
         self.levels = levels
-        self._proposed: dict[str, float] = {}  # by pair, at its last entry
+        self.volatility_target = volatility_target
+        self._full_stakes: dict[str, float] = {}  # by pair, at its last entry
         self._warned = False
 
     def entry(self, strategy: IStrategy, pair: str, proposed: float, least: float | None) -> float:
         """Return a new trade's stake: at least one step, and at least the exchange's `least`."""
-        self._proposed[pair] = proposed
+        self._full_stakes[pair] = proposed
         if least and proposed / self.levels < least and not self._warned:
             self._warned = True
             logger.warning(
@@ -39,6 +44,29 @@ class Stakes:
         frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
         steps = self._steps_of(frame[size_column(0)].iat[-1])
         return max(proposed * steps / self.levels, least or 0)
+
+    def by_risk(self, strategy: IStrategy) -> Callable[..., float]:
+        """Return a strategy's `custom_stake_amount`, with the volatility target's share taken.
+
+        An override would not do, since a user's need not call its base's.
+        """
+        callback = strategy.custom_stake_amount
+
+        @wraps(callback)
+        def custom_stake_amount(**arguments: Any) -> float:
+            stake = callback(**arguments)
+            if not stake or arguments["entry_tag"] == "force_entry":
+                return stake
+            pair = arguments["pair"]
+            proposed = arguments["proposed_stake"]
+            least = arguments["min_stake"] or 0.0
+            # freqtrade refuses an order below the least, and with sizing each step is one.
+            least_share = least * max(self.levels, 1) / proposed
+            share = min(max(self._share(strategy, pair), least_share), 1.0)
+            self._full_stakes[pair] = proposed * share
+            return max(stake * share, min(stake, least))
+
+        return custom_stake_amount
 
     def adjustment(self, strategy: IStrategy, trade: Trade, now: datetime) -> float | None:
         """Return the stake to add to a trade, or below zero to take from it.
@@ -63,17 +91,24 @@ class Stakes:
             return None
         return wanted * step - trade.stake_amount
 
+    def _share(self, strategy: IStrategy, pair: str) -> float:
+        """Return the share of a stake that the target leaves a pair on its last candle."""
+        assert self.volatility_target
+        frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
+        return float(stake_share(frame[VOLATILITY].iat[-1], self.volatility_target))
+
     def _steps_of(self, exposure: float) -> int:
         """Return an exposure in steps. Only a signal closes a trade, so it is at least one."""
         return max(round(abs(exposure) * self.levels), 1)
 
     def _full_stake(self, strategy: IStrategy, trade: Trade) -> float:
-        """Return the stake that freqtrade proposed for a trade. One that varies is stored in it."""
+        """Return a trade's full stake. One that varies is stored in it."""
         configured = strategy.config["stake_amount"]
-        if configured != "unlimited" and not strategy.config.get("amend_last_stake_amount"):
+        is_fixed = configured != "unlimited" and not strategy.config.get("amend_last_stake_amount")
+        if is_fixed and not self.volatility_target:
             return configured
         stake = trade.get_custom_data(_FULL_STAKE)
         if stake is None:
-            stake = self._proposed.get(trade.pair, trade.stake_amount)
+            stake = self._full_stakes.get(trade.pair, trade.stake_amount)
             trade.set_custom_data(_FULL_STAKE, stake)
         return stake

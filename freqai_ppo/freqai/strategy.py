@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from freqtrade.constants import Config
-from freqtrade.enums import TRADE_MODES, ExitCheckTuple, ExitType
+from freqtrade.enums import OPTIMIZE_MODES, TRADE_MODES, ExitCheckTuple, ExitType
 from freqtrade.exceptions import OperationalException
 from freqtrade.persistence import Trade
 from freqtrade.resolvers.freqaimodel_resolver import FreqaiModelResolver
@@ -38,6 +38,7 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import RECORD, RLConfig
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError, logger
+from freqai_ppo.freqai.backtest.trimming import dropped_candles
 from freqai_ppo.freqai.bot.fills import noting_fills
 from freqai_ppo.freqai.bot.loop_state import LoopState
 from freqai_ppo.freqai.checks.rows import check_indicators, check_started, row_dates
@@ -52,8 +53,9 @@ from freqai_ppo.freqai.deletion import before_deletion
 from freqai_ppo.freqai.features.strategy_copy import detach_containers, with_provider
 from freqai_ppo.freqai.rules import WrittenRules
 from freqai_ppo.freqai.sizing import Stakes
+from freqai_ppo.freqai.slots import BacktestSlots, signal_table
 from freqai_ppo.market.candles import seconds_of
-from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, of_signals, settle
+from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle
 from freqai_ppo.storage.migration import migrated
 from freqai_ppo.storage.prediction_log import bring_up_to_date
 from freqai_ppo.text import moment
@@ -113,7 +115,9 @@ class AgentStrategy(IStrategy):
         # freqtrade's cache does not notice new candles or an edited model, and its default on the
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
+        self._has_started = False
         self._loop_state = LoopState()
+        self._backtest_slots: BacktestSlots | None = None
         self._follow(_rl_config(config))
         if self._stakes.levels:
             self._set("position_adjustment_enable", lambda: True)
@@ -167,10 +171,21 @@ class AgentStrategy(IStrategy):
         with stopping_freqtrade():
             self.freqai.check_strategy(self)
         self.rules_digest = written_rules.digest()
-        self._follow(self.freqai.loop.settings.rl)  # a subclass may have changed the config since
+        if not self._has_started:
+            self._has_started = True
+            self._follow(self.freqai.loop.settings.rl)  # a subclass may have changed the config
+            self._wrap_callbacks()
+
+    def _wrap_callbacks(self) -> None:
+        """Put our own work around the callbacks. A user's override need not call its base's."""
+        if self._stakes.volatility_target:
+            self._set("custom_stake_amount", lambda: self._stakes.by_risk(self))
         if self._is_bot():
             note = self.freqai.bot.filled
             self._set("order_filled", lambda: noting_fills(self.order_filled, note))
+        elif self.dp.runmode in OPTIMIZE_MODES:
+            self._backtest_slots = BacktestSlots()
+            self._backtest_slots.follow_backtester(self)
 
     def advise_all_indicators(self, data: dict[str, DataFrame]) -> dict[str, DataFrame]:
         """Train and predict for all of a backtest's pairs, and then let freqtrade analyse each."""
@@ -188,15 +203,27 @@ class AgentStrategy(IStrategy):
         super().analyze(outcome.ready)
         self.freqai.bot.end_analysis(self)
         self._loop_state.end_analysis(self)
+        self._loop_state.rank_entries(pairs, self)
 
     def analyze_ticker(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Analyse one pair, for a bot or a plot. A fault stops a plot, and costs a bot the pair."""
         pair = metadata["pair"]
         with self.freqai.bot.analysing(pair) if self._is_bot() else stopping_freqtrade():
             frame = self.advise_indicators(dataframe, metadata)
-            if self._is_bot():
-                self.freqai.bot.note_signals(frame, pair, self)
-            return self.ft_advise_signals(frame, metadata)
+            if not self._is_bot():
+                return self.ft_advise_signals(frame, metadata)
+            self.freqai.bot.note_signals(frame, pair, self)
+            frame = self.ft_advise_signals(frame, metadata)
+            self._loop_state.signals.note(pair, frame.tail(1), self)
+            return frame
+
+    def ft_advise_signals(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        """Run both signal methods, and keep those signals that the backtester will read."""
+        frame = super().ft_advise_signals(dataframe, metadata)
+        if self._backtest_slots:
+            read = frame.iloc[dropped_candles(self) : -1]
+            self._backtest_slots.signals.note(metadata["pair"], read, self)
+        return frame
 
     def advise_indicators(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Run `populate_indicators`, and check that it returns the candles with predictions."""
@@ -230,13 +257,7 @@ class AgentStrategy(IStrategy):
         allowed = frame.assign(**{GATE: 1.0}) if self._trade_when == RECORD else frame.copy()
         signals = strategy_copy.ft_advise_signals(allowed, {"pair": pair})
         self.exit_tags |= set(signals["exit_tag"].dropna().unique())
-        names = ["enter_long", "exit_long", "enter_short", "exit_short"]
-        is_set = signals.reindex(columns=names).eq(1).to_numpy(bool, na_value=False).copy()
-        is_set[:, 2:] &= bool(self.can_short)
-        table = of_signals(*is_set.T)
-        if not self.use_exit_signal:
-            table[:, [LONG, SHORT]] = LONG, SHORT
-        return table
+        return signal_table(signals, self)
 
     def should_exit(
         self, trade: Trade, *args: Any, enter: bool, exit_: bool, **kwargs: Any
@@ -252,9 +273,9 @@ class AgentStrategy(IStrategy):
     def get_entry_signal(self, pair: str, *args: Any, **kwargs: Any) -> tuple[Any, str | None]:
         """Return a bot's entry signal, unless the pair awaits its decision or has just had a trade.
 
-        So a reversal enters in the loop after its exit, if the pair is then still listed, and no
-        other pair takes its slot meanwhile. This is not left to `confirm_trade_entry`, which a
-        subclass may replace.
+        So a reversal enters in the loop after its exit, if the pair is then still listed and not
+        outranked, and no other pair takes its slot meanwhile. This is not left to
+        `confirm_trade_entry`, which a subclass may replace.
         """
         state = self._loop_state
         if pair in state.held or pair in state.put_off:
@@ -366,7 +387,8 @@ class AgentStrategy(IStrategy):
     def _follow(self, settings: RLConfig) -> None:
         """Keep what the signals and stakes need. In hyperopt's workers there is no model to ask."""
         self._trade_when = settings.trade_when
-        self._stakes = Stakes(settings.sizing.levels if settings.sizing else 0)
+        levels = settings.sizing.levels if settings.sizing else 0
+        self._stakes = Stakes(levels, settings.volatility_target)
 
     def _may_trade(self, dataframe: DataFrame) -> NDArray:
         """Return for each candle whether `trade_when` lets the agent trade."""

@@ -4,11 +4,12 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from freqtrade.enums import ExitType, RunMode
+from freqtrade.enums import TRADE_MODES, ExitType, RunMode
 from freqtrade.persistence import LocalTrade, Order
 from freqtrade.strategy import IStrategy
 from freqtrade.util import get_dry_run_wallet
 
+from freqai_ppo.config.fields import lookup
 from freqai_ppo.evaluation.booked import (
     BY_CUSTOM_EXIT,
     BY_ROI,
@@ -17,9 +18,12 @@ from freqai_ppo.evaluation.booked import (
     BookedTrade,
 )
 from freqai_ppo.freqai.checks.source import is_users
-from freqai_ppo.market.wallet import UNLIMITED_SLOTS, Wallet
+from freqai_ppo.freqai.internals import exchange_of
+from freqai_ppo.market.wallet import UNLIMITED_SLOTS, LeastOrder, Wallet
 
 _FREQTRADES_REASONS = {kind.value for kind in ExitType if kind != ExitType.CUSTOM_EXIT}
+_BACKTESTS_RESERVE = -0.05  # the stop-loss that the backtester's least stake allows for
+_HUGE_PRICE = 1e15  # at which only the limit on the number of coins counts
 
 
 def wallet_of(strategy: IStrategy) -> Wallet:
@@ -33,6 +37,8 @@ def wallet_of(strategy: IStrategy) -> Wallet:
     stake = config["stake_amount"]
     slots = strategy.max_open_trades  # -1 or infinity for no limit
     amends = config.get("amend_last_stake_amount")
+    pairs = list(strategy.dp.current_whitelist())
+    target = lookup(config, "freqai.rl_config.volatility_target")
     return Wallet(
         currency=config["stake_currency"],
         balance=float(balance),
@@ -40,9 +46,21 @@ def wallet_of(strategy: IStrategy) -> Wallet:
         tradable=float(tradable),
         stake=None if stake == "unlimited" else float(stake),
         slots=int(slots) if 0 < slots < UNLIMITED_SLOTS else UNLIMITED_SLOTS,
-        pairs=list(strategy.dp.current_whitelist()),
+        pairs=pairs,
         least_last_stake=float(config["last_stake_amount_min_ratio"]) if amends else 1.0,
+        volatility_target=float(target) if target else None,
+        least_orders={pair: _least_order(pair, strategy) for pair in pairs} if target else {},
     )
+
+
+def _least_order(pair: str, strategy: IStrategy) -> LeastOrder:
+    """Return the exchange's smallest order on a pair, with the reserves that freqtrade adds."""
+    stoploss = strategy.stoploss if strategy.dp.runmode in TRADE_MODES else _BACKTESTS_RESERVE
+
+    def least_at(price: float) -> float:
+        return exchange_of(strategy).get_min_pair_stake_amount(pair, price, stoploss) or 0.0
+
+    return LeastOrder(value=least_at(0.0), coins=least_at(_HUGE_PRICE) / _HUGE_PRICE)
 
 
 def booked_trade(trade: LocalTrade, strategy: IStrategy) -> BookedTrade | None:

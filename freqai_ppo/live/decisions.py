@@ -56,6 +56,7 @@ class PastDecisions:
         start = datetime.fromtimestamp(times[0], UTC)
         window = out_of_sample(terms.record, data, start, table, terms.levels)
         signals = window.final_signals
+        claims = logged.claims
         noted = self.signals.get(pair, {})
         for row in np.flatnonzero(~missed):
             signals[row] = noted.get(int(times[row]), signals[row])
@@ -73,8 +74,10 @@ class PastDecisions:
             table[lost] = spare.table[spare_rows]
             signals[lost] = spare.final_signals[spare_rows]
             followed[lost] = spare.followed[spare_rows]
+            claims[lost] = spare.final_claims[spare_rows]
 
-        window = replace(window, trade_when=terms.trade_when, followed=followed.astype(np.int8))
+        followed = followed.astype(np.int8)
+        window = replace(window, trade_when=terms.trade_when, followed=followed, claims=claims)
         return window.with_table(table).with_signals(signals)
 
     def with_paper_trades(self, window: OutOfSample) -> OutOfSample:
@@ -88,7 +91,8 @@ class PastDecisions:
             return window
         table = np.where(idle[:, None], on_paper.table, window.table)
         signals = np.where(idle[:, None], on_paper.final_signals, window.final_signals)
-        return window.with_table(table).with_signals(signals)
+        claims = np.where(idle, on_paper.final_claims, window.final_claims)
+        return replace(window, claims=claims).with_table(table).with_signals(signals)
 
     def _predicted_anew(self, window: OutOfSample) -> OutOfSample | None:
         """Decide a window again. Return None if its agent, candles or features are gone."""
@@ -101,8 +105,9 @@ class PastDecisions:
             traded = data.between(window.start, window.until)
             if len(traded.dates) != len(window.table) or unfit(agent, data):
                 return None
-            table = agent.policy.table(agent.inputs(traded.in_order(agent.features).features))
-            return self.host.with_signals(replace(window, table=table, signals=None), agent)
+            predictions = agent.predict_between(data, window.start, window.until)
+            anew = replace(window, table=predictions.table, claims=predictions.claims, signals=None)
+            return self.host.with_signals(anew, agent)
         except UserError:
             return None
 

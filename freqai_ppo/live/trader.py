@@ -35,6 +35,7 @@ from freqai_ppo.live.recorder import TrackRecorder
 from freqai_ppo.live.resuming import drifted_features, resume_agent
 from freqai_ppo.live.scheduler import AgentState, PairState, Scheduler
 from freqai_ppo.market.candles import DAY, seconds_of
+from freqai_ppo.market.risk import recent_volatility
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.prediction_log import PredictionLog
@@ -62,6 +63,11 @@ class PairFrame:
     def candle(self) -> datetime:
         """When the last candle opened."""
         return datetime.fromtimestamp(int(self.times[-1]), UTC)
+
+    @property
+    def volatility(self) -> float:
+        """The pair's recent volatility on the last candle."""
+        return recent_volatility(self.times, self.frame["open"].to_numpy(float))[-1]
 
 
 class Answer(NamedTuple):
@@ -297,6 +303,7 @@ class Trader:
         self._check_inputs(pair_frame, spec, agent, names)
         rows = self._last_rows(pair_frame, agent)
         choice = Choice(agent.predict(rows), agent, rows, is_new=True)
+        choice.prediction.volatility[:] = pair_frame.volatility
         if not choice.has_prediction:
             missing = np.array(agent.features)[~np.isfinite(rows).all(axis=0)].tolist()
             choice.obstacle = f"rows rejected, as {listed(missing, 3)} is NaN or infinite."

@@ -1,7 +1,8 @@
 """The ledger of all pairs together, whose trades compete for a wallet's slots and money.
 
 It follows freqtrade's backtester: date by date, first the pairs with a trade, oldest first, and
-then the others in the whitelist's order. The rules for each trade are those of `market/trade.py`.
+then the others by their conviction, as `freqai/slots.py` has it do. The rules for each trade are
+those of `market/trade.py`.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from freqai_ppo.compiling import exact_kernel
 from freqai_ppo.market.ledger import CLOSED, UNREWARDED, Ledger, check_table, ledger_of, note_closed
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.risk import stake_share
 from freqai_ppo.market.table import FLAT, LONG, SHORT, exposures
 from freqai_ppo.market.trade import (
     TRADE,
@@ -27,7 +29,7 @@ from freqai_ppo.market.trade import (
     sell_at_open,
     terms_record,
 )
-from freqai_ppo.market.wallet import Wallet
+from freqai_ppo.market.wallet import LeastOrder, Wallet, wallets_at
 
 _WALLET = np.dtype(
     [
@@ -37,6 +39,16 @@ _WALLET = np.dtype(
         ("least_last_stake", float),
         ("slots", np.int64),
     ]
+)
+# What an entry that is decided on a candle asks of the wallet
+_ENTRY = np.dtype(
+    [
+        ("signals", np.int8),  # as `of_signals` has them
+        ("conviction", np.float32),
+        ("share", float),  # of the usual stake
+        ("least", float),  # the full stake below which the share does not take it
+    ],
+    align=True,
 )
 # A market while it is booked
 _STATE = np.dtype(
@@ -49,12 +61,14 @@ _STATE = np.dtype(
         ("terms", np.int64),  # the number of those that held at its entry
         ("turn", np.int64),  # it is served before the trades that were opened later
         ("stake", float),  # the full stake, in the wallet's currency
-        ("margin", float),  # what it ties up of that
+        ("share", float),  # that over the usual stake
+        ("margin", float),  # what it ties up of its stake
     ],
     align=True,
 )
 _ROW = np.dtype([("position", np.int8), ("ratio", float), ("gross", float)], align=True)
-_TRADED = np.dtype([*CLOSED.descr, ("stake", float), ("entry_price", float), ("exit_price", float)])
+_TRADED_FIELDS = ("stake", "share", "entry_price", "exit_price")
+_TRADED = np.dtype([*CLOSED.descr, *((name, float) for name in _TRADED_FIELDS)])
 _NO_TURN = 2**62
 
 
@@ -67,6 +81,7 @@ class Listing:
     prices: Prices
     ticks: NDArray  # (candles,), as in `CANDLE`
     entry_signals: NDArray  # (candles,), as `of_signals` has them
+    claims: NDArray  # (candles,), of `CLAIM`
     levels: int
     costs: Sequence[Costs]  # each that holds at some time
     costs_by_candle: NDArray  # (candles,), which of them an entry decided there keeps
@@ -80,6 +95,7 @@ class Traded(NamedTuple):
     ledger: Ledger
     # Each (trades,)
     stakes: NDArray  # the full stake, in the wallet's currency
+    shares: NDArray  # that over the wallet's usual stake
     entry_prices: NDArray  # the mean, where a trade was added to
     exit_prices: NDArray
 
@@ -97,17 +113,18 @@ class Portfolio:
         self.listings = listings
         self._firsts = np.cumsum([0, *(len(listing.times) for listing in listings)])
         self._candles = np.concatenate([_candles_of(listing) for listing in listings])
-        self._entry_signals = np.concatenate([listing.entry_signals for listing in listings])
+        self._entries = np.concatenate([_entries_of(listing, wallets) for listing in listings])
 
         # A market has a turn on each open at which an action fills, and one to close its trade.
         fills = [listing.times[1:] for listing in listings]
         times = np.concatenate(fills)
         markets = np.repeat(np.arange(len(listings)), list(map(len, fills)))
-        later_starts = [wallet.since for wallet in wallets[1:]]
-        wallet_numbers = np.searchsorted(later_starts, times, "right")
+        wallet_numbers = wallets_at(wallets, times)
         ranks = np.array([_ranks(listings, wallet) for wallet in wallets])
         order = np.lexsort([ranks[wallet_numbers, markets], times])
-        self._queue = markets[order]
+        self._listed_queue = markets[order]
+        convictions = np.delete(self._entries["conviction"], self._firsts[1:] - 1)
+        self._ranked_queue = self._listed_queue[np.lexsort([-convictions[order], times[order]])]
         date_starts = np.flatnonzero(np.diff(times[order], prepend=-np.inf))
         self._date_bounds = np.append(date_starts, len(times))
         firsts_of_date = order[date_starts]
@@ -116,12 +133,17 @@ class Portfolio:
         self._wallets["slots"][times[firsts_of_date] >= last_candle] = 0
 
     def book(
-        self, tables: Sequence[NDArray], costs: Sequence[Sequence[Costs]], *, compounding: bool
+        self,
+        tables: Sequence[NDArray],
+        costs: Sequence[Sequence[Costs]],
+        *,
+        compounding: bool,
+        by_conviction: bool = True,
     ) -> list[Traded]:
         """Book a table for each listing, as it is: an exit and an entry need not go together.
 
         `costs` stand in for each listing's own. Without `compounding`, no profit or loss changes
-        what the wallet can stake.
+        what the wallet can stake. Without `by_conviction`, slots go by the whitelist's order.
         """
         positions = max(table.shape[1] for table in tables)
         actions = np.full((len(self._candles), positions), FLAT, np.int8)
@@ -146,13 +168,14 @@ class Portfolio:
         rows = np.zeros(len(self._candles), _ROW)
         closed = np.empty(len(self._candles), _TRADED)
         count = _book_dates(
-            self._queue.copy(),
+            (self._ranked_queue if by_conviction else self._listed_queue).copy(),
             self._date_bounds,
             self._wallets,
             compounding,
+            by_conviction,
             states,
             actions,
-            self._entry_signals,
+            self._entries,
             exposure_of,
             self._candles,
             np.concatenate(terms),
@@ -174,13 +197,32 @@ class Portfolio:
         positions = rows["position"].copy()
         exposure = exposures(self.listings[market].levels)[positions]
         ledger = ledger_of(positions, exposure, np.array([rows["ratio"], rows["gross"]]), closed)
-        return Traded(ledger, closed["stake"], closed["entry_price"], closed["exit_price"])
+        return Traded(ledger, *(closed[name] for name in _TRADED_FIELDS))
 
 
 def _candles_of(listing: Listing) -> NDArray:
     candles = candle_records(listing.prices)
     candles["ticks"] = listing.ticks
     return candles
+
+
+def _entries_of(listing: Listing, wallets: Sequence[Wallet]) -> NDArray:
+    """Return a listing's `_ENTRY` for each candle, in the wallet that holds when it would fill."""
+    next_candles = np.minimum(np.arange(len(listing.times)) + 1, len(listing.times) - 1)
+    numbers = wallets_at(wallets, listing.times[next_candles])
+    targets = np.array([wallet.most_volatility for wallet in wallets])[numbers]
+    orders = [wallet.least_orders.get(listing.pair, LeastOrder()) for wallet in wallets]
+    values, coins = np.array([(order.value, order.coins) for order in orders])[numbers].T
+    least_values = np.maximum(values, coins * listing.prices.opens[next_candles])
+    leverages = np.array([costs.leverage for costs in listing.costs])[listing.costs_by_candle]
+
+    entries = np.empty(len(listing.times), _ENTRY)
+    entries["signals"] = listing.entry_signals
+    entries["conviction"] = listing.claims["conviction"]
+    entries["share"] = stake_share(listing.claims["volatility"], targets)
+    # With sizing, each step is an order.
+    entries["least"] = least_values / leverages * max(listing.levels, 1)
+    return entries
 
 
 def _wallet_fields(wallet: Wallet) -> tuple:
@@ -200,9 +242,10 @@ def _book_dates(
     date_bounds: NDArray,
     wallets: NDArray,
     compounding: bool,
+    by_conviction: bool,
     states: NDArray,
     actions: NDArray,
-    entry_signals: NDArray,
+    entries: NDArray,
     exposure_of: NDArray,
     candles: NDArray,
     all_terms: NDArray,
@@ -212,24 +255,30 @@ def _book_dates(
 ) -> int:
     """Fill `rows` and `closed`, and return the number of closed trades.
 
-    `queue` has each date's markets in the whitelist's order, between that date's `date_bounds`, and
-    `wallets` each date's wallet.
-    The arrays by candle hold each market's in turn.
+    `queue` has each date's markets in the order of their claims to a slot, between that date's
+    `date_bounds`, and `wallets` each date's wallet. Arrays by candle hold each market's in turn.
     """
     trades: NDArray = np.zeros(len(states), TRADE)
-    entries = 0
+    opened = 0
     exits = 0
     slots_taken = 0
     earned = 0.0
     for date in range(len(wallets)):
         wallet = wallets[date]
         markets = queue[date_bounds[date] : date_bounds[date + 1]]
+        least_conviction = 0.0
+        if by_conviction:
+            free = wallet.slots - slots_taken
+            least_conviction = _last_to_get_a_slot(
+                markets, free, states, actions, entries, exposure_of
+            )
         _open_trades_first(markets, states)
         for market in markets:
             state = states[market]
             trade = trades[market]
             decided = state.decided
             state.decided += 1
+            entry = entries[decided]
             if_flat = actions[decided, FLAT]
             entry_side = np.sign(exposure_of[market, if_flat])
 
@@ -240,12 +289,14 @@ def _book_dates(
                 if side_before == 0:
                     if entry_side == 0 or slots_taken >= wallet.slots:
                         break
-                    state.stake = _stake(wallet, earned, states)
-                    if state.stake <= 0:
+                    usual = _stake(wallet, earned, states)
+                    if usual <= 0:
                         break
+                    state.share = min(max(entry.share, entry.least / usual), 1.0)
+                    state.stake = usual * state.share
                     state.terms = terms_by_candle[decided]
-                    state.turn = entries
-                    entries += 1
+                    state.turn = opened
+                    opened += 1
                     slots_taken += 1
 
                 terms = all_terms[state.terms]
@@ -253,7 +304,7 @@ def _book_dates(
                 stays = side_before == 0 or is_kept(trade, exposure)
                 if stays:
                     fill(trade, exposure, candles[decided + 1], terms)
-                    is_wanted = entry_signals[decided] & (LONG if trade.side > 0 else SHORT) > 0
+                    is_wanted = entry.signals & (LONG if trade.side > 0 else SHORT) > 0
                     hold(trade, candles[decided + 1], candles[decided + 2], terms, is_wanted)
                     state.position = position
                     state.margin = state.stake * trade.stake
@@ -261,7 +312,8 @@ def _book_dates(
                     sell_at_open(trade, candles[decided + 1])
 
                 ends = trade.forced > 0 or not stays
-                reverses = ends and side_before * entry_side < 0
+                is_outranked = not stays and entry.conviction < least_conviction
+                reverses = ends and side_before * entry_side < 0 and not is_outranked
                 # An exit at this open, or one before another trade here, ends the row before.
                 row = decided if stays and not reverses else decided - 1
                 if row == decided:
@@ -284,6 +336,43 @@ def _book_dates(
                 if not reverses:
                     break
     return exits
+
+
+@rule
+def _last_to_get_a_slot(
+    markets: NDArray,
+    free: int,
+    states: NDArray,
+    actions: NDArray,
+    entries: NDArray,
+    exposure_of: NDArray,
+) -> float:
+    """Return the conviction of the weakest entry that gets a slot, or 0 if slots are left over.
+
+    The markets come strongest first. `free` counts the slots before this date's exit signals.
+    """
+    for market in markets:
+        state = states[market]
+        is_stuck = state.keeps_slot and state.decided == state.end
+        if _is_leaving(state, actions, exposure_of[market]) and not is_stuck:
+            free += 1
+    for market in markets:
+        state = states[market]
+        held = exposure_of[market, state.position]
+        wanted = exposure_of[market, actions[state.decided, FLAT]]
+        reverses = held * wanted < 0 and _is_leaving(state, actions, exposure_of[market])
+        if reverses or (held == 0 and wanted != 0):
+            free -= 1
+            if free == 0:
+                return entries[state.decided].conviction
+    return 0.0
+
+
+@rule
+def _is_leaving(state: Any, actions: NDArray, by_position: NDArray) -> bool:
+    """Say whether a market has a trade that its next action ends."""
+    held = by_position[state.position]
+    return held != 0 and held * by_position[actions[state.decided, state.position]] <= 0
 
 
 @rule
@@ -323,5 +412,6 @@ def _note(closed: Any, trade: Any, terms: Any, state: Any, held_until: int, last
     note_closed(closed, trade, terms, held_until)
     closed.exit = last_row + 1
     closed.stake = state.stake
+    closed.share = state.share
     closed.entry_price = trade.entry
     closed.exit_price = trade.entry * trade.growth

@@ -1,9 +1,24 @@
 """The settings by which freqtrade gives trades their slots and stakes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
 
 UNLIMITED_SLOTS = 10**6
+# An entry's claim on a wallet. The stronger conviction gets a slot first, and the higher
+# volatility a smaller stake. With zeros, the whitelist's order counts, and the stake is whole.
+CLAIM = np.dtype([("conviction", np.float32), ("volatility", np.float32)])
+
+
+@dataclass(frozen=True)
+class LeastOrder:
+    """The smallest order that freqtrade makes on a pair. It must reach both."""
+
+    value: float = 0.0  # in the wallet's currency
+    coins: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -16,9 +31,12 @@ class Wallet:
     tradable: float  # the share of its capital and profit that it may stake
     stake: float | None  # None is "unlimited": an equal share for each slot
     slots: int
-    pairs: Sequence[str]  # in the order in which they are served
+    pairs: Sequence[str]  # in the whitelist's order
     since: int = 0  # Unix time. A bot's can change.
     least_last_stake: float = 1.0  # the share of a stake that will do, by `amend_last_stake_amount`
+    volatility_target: float | None = None  # a year
+    # By pair. A stake that the target has made too small is raised to it.
+    least_orders: Mapping[str, LeastOrder] = field(default_factory=dict)
 
     @classmethod
     def of_stakes(cls, pairs: Sequence[str], slots: int = UNLIMITED_SLOTS) -> "Wallet":
@@ -35,6 +53,16 @@ class Wallet:
         )
 
     @property
+    def most_volatility(self) -> float:
+        """The volatility up to which a pair gets a whole stake."""
+        return self.volatility_target or math.inf
+
+    @property
     def usual_stake(self) -> float:
         """A trade's stake at the start."""
         return self.stake or self.capital * self.tradable / max(self.slots, 1)
+
+
+def wallets_at(wallets: Sequence[Wallet], times: NDArray) -> NDArray:
+    """Return which of these wallets, oldest first, holds at each Unix time."""
+    return np.searchsorted([wallet.since for wallet in wallets[1:]], times, "right")

@@ -57,7 +57,8 @@ class Result:
     def positions(self) -> DataFrame:
         """What is held from each candle's open, by date and pair: from -1 (short) to 1 (long).
 
-        It is 0 wherever `trade_when` forbids trading, and while a pair waits for a free slot.
+        That is the side, times the share of a full stake that `sizing` and `volatility_target`
+        leave. It is 0 wherever `trade_when` forbids trading, and while a pair waits for a slot.
         """
         return self._held(self._track.stretches)
 
@@ -123,7 +124,7 @@ class Result:
         held = DataFrame(0.0, times, self._track.pairs)
         for stretch in stretches:
             # A position stays while its own market is closed and another pair's is open.
-            exposure = Series(np.append(stretch.ledger.exposure, 0.0), stretch.times[1:])
+            exposure = Series(np.append(stretch.exposure, 0.0), stretch.times[1:])
             held[stretch.pair] += exposure.reindex(times, method="ffill").fillna(0.0)
         shifts = self._shifts.reindex(times, method="nearest").to_numpy()
         return held.set_axis(_dates(times + shifts))

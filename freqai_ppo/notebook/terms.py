@@ -55,15 +55,17 @@ class GivenTerms:
         actions = 3 if can_short else 2
         return MarketSpec(pair, timeframe, trading_mode, costs, actions, settings.training.levels)
 
-    def wallet(self, notes: FrameNotes, pairs: list[str]) -> Wallet:
+    def wallet(self, notes: FrameNotes, pairs: list[str], settings: Settings) -> Wallet:
         """Return the frames' wallet, or for plain frames one that counts in stakes."""
         wallet = made(Wallet, notes.wallet) if notes.wallet else Wallet.of_stakes(pairs)
-        if self.max_open_trades is None:
-            return wallet
-        slots = len(pairs)
-        if self.max_open_trades != -1:
-            slots = check("max_open_trades", self.max_open_trades, whole(1))
-        return replace(wallet, slots=slots) if notes.wallet else Wallet.of_stakes(pairs, slots)
+        if self.max_open_trades is not None:
+            slots = len(pairs)
+            if self.max_open_trades != -1:
+                slots = check("max_open_trades", self.max_open_trades, whole(1))
+            wallet = (
+                replace(wallet, slots=slots) if notes.wallet else Wallet.of_stakes(pairs, slots)
+            )
+        return replace(wallet, volatility_target=settings.rl.volatility_target)
 
     def _exits(self, costs: Costs, candle_seconds: int) -> Exits | None:
         noted = costs.exits or Exits(0)

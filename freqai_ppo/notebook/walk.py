@@ -116,7 +116,7 @@ def walk_forward(
         can_short=can_short,
     )
     specs = [terms.spec(pair, timeframe, noted, settings) for pair, noted in notes.items()]
-    wallet = terms.wallet(backtest, list(pairs))
+    wallet = terms.wallet(backtest, list(pairs), settings)
     loop = _loop(settings, model_code, model, list(pairs), folder)
     panels = _panels(loop, pairs, notes, specs)
 

@@ -12,7 +12,7 @@ from pandas import DataFrame
 from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import VERDICTS, Importance, Record
 from freqai_ppo.evaluation.account import Account
-from freqai_ppo.evaluation.gate import CLOSES, OPENS, Gate
+from freqai_ppo.evaluation.gate import Gate
 from freqai_ppo.evaluation.out_of_sample import OutOfSample, candles_of
 from freqai_ppo.evaluation.performance import Performance
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -83,8 +83,8 @@ def scores(gate: Gate) -> Figure:
     traces = [
         _line("gate open", times, np.where(gate.opened, gate.scores, 0), {"width": 0}) | shaded,
         _line("score", times, gate.scores, {"color": _BLUE}),
-        threshold("opens above", OPENS, _GREEN),
-        threshold("closes below", CLOSES, _RED),
+        threshold("opens above", gate.rule.opens, _GREEN),
+        threshold("closes below", gate.rule.closes, _RED),
     ]
     return _figure(traces, height=260, yaxis={"title": {"text": "score of the track record"}})
 

@@ -1,6 +1,6 @@
 """What is said of the gate, and of the proof."""
 
-from freqai_ppo.evaluation.gate import CLOSES, OPENS, OUTLOOK, Gate, needed
+from freqai_ppo.evaluation.gate import OUTLOOK, Gate, needed
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.text import count, listed, moment, money, printable
@@ -15,12 +15,12 @@ def change_sentence(gate: Gate, entry: int, wallet: Wallet) -> str:
     scores_since = gate.scores[last_change:entry]
     if gate.opened[entry]:
         verb = "OPENED"
-        threshold = f"above {OPENS}"
+        threshold = f"above {gate.rule.opens}"
         turn = last_change + scores_since.argmin()
         where = " on paper"
     else:
         verb = "CLOSED"
-        threshold = f"below {CLOSES}"
+        threshold = f"below {gate.rule.closes}"
         turn = last_change + scores_since.argmax()
         where = ""
     profits = gate.profits[turn + 1 : entry + 1]
@@ -36,16 +36,18 @@ def state_sentence(gate: Gate, wallet: Wallet) -> str:
     since = f" since {moment(gate.date(gate.changes[-1]))}" if len(gate.changes) else ""
     score = f"its score is {gate.scores[-1]:.2f}"
     if gate.opened[-1]:
-        return f"The gate is open{since}: {score}, and it closes below {CLOSES}."
+        return f"The gate is open{since}: {score}, and it closes below {gate.rule.closes}."
     return f"The gate is closed{since}: {score}. {distance_sentence(gate, wallet)}"
 
 
 def distance_sentence(gate: Gate, wallet: Wallet) -> str:
     """Say what the paper trades must make for a closed gate to open."""
     if not gate.to_open:
-        return f"It opens above {OPENS}, which takes a run of good paper trades."
+        return f"It opens above {gate.rule.opens}, which takes a run of good paper trades."
     profit = _in_money(gate.to_open, wallet)
-    return f"It opens above {OPENS}, which takes about {profit} on paper in {OUTLOOK} days."
+    return (
+        f"It opens above {gate.rule.opens}, which takes about {profit} on paper in {OUTLOOK} days."
+    )
 
 
 def evidence_text(gate: Gate) -> str:

@@ -1,6 +1,5 @@
 """The words that the page explains. The manual's glossary begins each entry with the same text."""
 
-from freqai_ppo.evaluation.gate import CLOSES, OPENS
 from freqai_ppo.evaluation.performance import TREND_DAYS
 
 GLOSSARY = {
@@ -9,8 +8,8 @@ GLOSSARY = {
     "candles after them.",
     "paper trades": "What your signals would have made, with your slots, stakes, ROI table and "
     "trailing stop, had the agents always been allowed to trade.",
-    "gate": f"It lets the agents trade while their track record scores well: from {OPENS}, until "
-    f"the score falls below {CLOSES}. Where trade_when names a verdict, that is the gate.",
+    "gate": "It lets the agents trade while their track record scores well. Where trade_when names "
+    "a verdict, that is the gate.",
     "evidence": "How much likelier the track record is with an edge than with none. Luck "
     "reaches 20 at most one time in 20, however often one looks.",
     "trial": "Each backtest of these dates with other agents, exits, stakes or filters. Each is "

@@ -25,6 +25,7 @@ from freqai_ppo.report.ranking import POOLED, advice_tips, advice_title, pooled_
 from freqai_ppo.report.result import (
     account_name,
     beside_rows,
+    closed_gate_sentence,
     detail_sentences,
     exits_sentence,
     mode_name,
@@ -175,7 +176,7 @@ def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
         lines.insert(0, profit_sentence(track, result))
     if track.lost:
         lines.append(lost_sentence(track))
-    return list(filter(None, lines))
+    return list(filter(None, [closed_gate_sentence(track, result), *lines]))
 
 
 def _result_section(track: TrackRecord, result: Performance) -> Section:

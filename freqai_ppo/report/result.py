@@ -37,10 +37,11 @@ def lead_lines(track: TrackRecord, result: Performance | None) -> list[str]:
     sentences = ["NO EDGE SHOWN. Too few candles have been traded."]
     if result:
         sentences = [
+            closed_gate_sentence(track, result),
             profit_sentence(track, result),
             *(doubt.sentence for doubt in track.doubts),
             _risk_sentence(track, result.account),
-            _alternatives_sentence(result),
+            _alternatives_sentence(track, result),
             exits_sentence(result),
             proof_sentence(track),
         ]
@@ -57,6 +58,21 @@ def detail_lines(track: TrackRecord, result: Performance | None) -> list[str]:
     for sentence in (*track.caveats, *detail_sentences(track, result)):
         lines += wrapped(sentence)
     return lines
+
+
+def closed_gate_sentence(track: TrackRecord, result: Performance) -> str:
+    """Say that the gate is closed, what the paper trades made, and how to trade regardless."""
+    if not track.is_gate_closed:
+        return ""
+    paper = result.ungated
+    wallet = track.wallets[0]
+    state = "IS CLOSED, so nothing trades now" if len(track.gate.changes) else "NEVER OPENED"
+    return (
+        f"THE GATE {state}. On paper, with no gate: {money(paper.profit, wallet.balance)} "
+        f"{printable(wallet.currency)} ({percent(paper.total_return)}) in "
+        f"{count(len(paper.trades), 'trade')}. To trade regardless, set rl_config.trade_when to "
+        '"always".'
+    )
 
 
 def profit_sentence(track: TrackRecord, result: Performance) -> str:
@@ -89,12 +105,12 @@ def _risk_sentence(track: TrackRecord, account: Account) -> str:
     )
 
 
-def _alternatives_sentence(result: Performance) -> str:
+def _alternatives_sentence(track: TrackRecord, result: Performance) -> str:
     sentence = (
         f"Holding made {percent(result.holding.total_return)}, and the {TREND_DAYS}-day trend rule "
         f"{percent(result.trend.total_return)}."
     )
-    if result.ungated.gains.equals(result.allowed.gains):
+    if not result.was_gated or track.is_gate_closed:
         return sentence
     return f"{sentence} With no gate, on paper: {percent(result.ungated.total_return)}."
 
@@ -131,7 +147,7 @@ def beside_rows(track: TrackRecord, result: Performance) -> Rows:
     rows.append(row(account_name(track), result.account))
     if not result.is_like(result.allowed):
         rows.append(row("the same signals on paper", result.allowed))
-    if not result.ungated.gains.equals(result.allowed.gains):
+    if result.was_gated:
         rows.append(row(f"on paper, {NO_GATE}", result.ungated))
     rows.append(row("holding", result.holding))
     rows.append(row(f"{TREND_DAYS}-day trend rule", result.trend))

@@ -126,7 +126,7 @@ def pair_rows(track: TrackRecord, result: Performance) -> Rows:
 
 def _ungated(result: Performance) -> Account:
     """Return the account with no gate. Where that never closed, it is the one that was traded."""
-    return result.account if result.ungated.gains.equals(result.allowed.gains) else result.ungated
+    return result.ungated if result.was_gated else result.account
 
 
 def _profits_of(pair: str, account: Account) -> Series:

@@ -26,7 +26,26 @@ FEW_TRADES = 30  # below which a ranking says what is used, and not what works
 
 
 def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
-    """Return the log's long account of a training: its verdict, figures and top features."""
+    """Return the log's long account of a training: its verdict, and its top features.
+
+    Where the gate decides, the verdict has no say, and gets one line.
+    """
+    lines = [_verdict_line(record)] if trade_when == RECORD else _verdict_lines(record, trade_when)
+    lines += ["", *_ranking_lines(record, top)]
+    if record.baseline:
+        lines += ["", *wrapped(baseline_sentence(record, record.baseline))]
+    return block(f"Feature importance  {printable(record.title)}  {label}".rstrip(), lines)
+
+
+def _verdict_line(record: Record) -> str:
+    """Return the validation dates, the verdict and its reason."""
+    result = record.validation
+    dates = f"{record.window.split:%Y-%m-%d} to {record.window.end:%Y-%m-%d}"
+    return f"Validated {dates}: {result.verdict.replace('_', ' ')}, {_brief_reason(result)}."
+
+
+def _verdict_lines(record: Record, trade_when: str) -> list[str]:
+    """Return the window's dates, its verdict, what follows from that, and the figures behind it."""
     window = record.window
     result = record.validation
     returns = (
@@ -47,10 +66,7 @@ def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
     ]
     if record.refitted:
         lines.append("It then learned from these rows too. The figures are from before.")
-    lines += ["", *_ranking_lines(record, top)]
-    if record.baseline:
-        lines += ["", *wrapped(baseline_sentence(record, record.baseline))]
-    return block(f"Feature importance  {printable(record.title)}  {label}".rstrip(), lines)
+    return lines
 
 
 def window_line(record: Record, label: str) -> str:

@@ -23,6 +23,7 @@ from freqai_ppo.errors import DAMAGE, UserError
 from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
 from freqai_ppo.market.prices import Costs, Prices
+from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.storage.old_records import in_todays_form
 
 T = TypeVar("T")
@@ -67,6 +68,8 @@ def stored(value: Any) -> Any:
         # Digests of costs name studies and traded windows, which no exits must leave as they are.
         optional = ("exits", "sees_best_price")
         return {name: part for name, part in asdict(value).items() if part or name not in optional}
+    if isinstance(value, Wallet):
+        return asdict(value)
     names = (field.name for field in fields(value))
     return {name: getattr(value, name) for name in names if name != _UNSTORED_FIELD}
 
@@ -124,6 +127,8 @@ def write_traded(traded: OutOfSample) -> bytes:
         arrays["followed"] = traded.followed
     if traded.signals is not None:
         arrays["signals"] = traded.signals
+    if traded.claims is not None:
+        arrays["claims"] = traded.claims
     if traded.reasons:
         header["reasons"] = list(traded.reasons.names)
         arrays |= {f"reasons_{name}": getattr(traded.reasons, name) for name in _REASON_ARRAYS}
@@ -153,6 +158,7 @@ def read_traded(content: bytes) -> OutOfSample:
         followed=arrays.get("followed"),
         reasons=reasons,
         signals=arrays.get("signals"),
+        claims=arrays.get("claims"),
     )
 
 

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.booked import BookedTotal, BookedTrade
+from freqai_ppo.evaluation.gate import GateRule
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import Headline, headline
 from freqai_ppo.evaluation.shortfall import Shortfall
@@ -25,6 +26,7 @@ from freqai_ppo.storage.fingerprint import is_same_training
 from freqai_ppo.storage.trials import StoredRun, count_tries, is_rival, outcome_of, rules_key
 
 T = TypeVar("T")
+_UNSTORED_GATE_RULE = {"half_life": 180, "opens": 1.3, "closes": 0.3}  # of a run that names none
 
 
 class TrackStore:
@@ -135,6 +137,7 @@ class TrackStore:
         """Count the earlier tries, number the run and write it. The caller holds the lock."""
         run: StoredRun = {
             "trade_when": track.trade_when,
+            "gate_rule": formats.stored(track.gate_rule),
             "checks": list(track.checks),
             "first": min(int(window.times[0]) for window in track.windows),
             "last": max(int(window.times[-1]) for window in track.windows),
@@ -220,6 +223,7 @@ class TrackStore:
             run["checks"],
             run["trials"],
             known_wallets=[formats.made(Wallet, each) for each in run.get("wallets", [])],
+            gate_rule=formats.made(GateRule, run.get("gate_rule", _UNSTORED_GATE_RULE)),
             firsts=run.get("firsts", {}),
             first_ticks=run.get("first_ticks", {}),
             caveats=run.get("caveats", []),

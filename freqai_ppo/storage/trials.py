@@ -23,7 +23,8 @@ def rules_key(track: TrackRecord) -> str:
         costs = window.record.costs
         exits.add(digest(costs.stoploss, costs.leverage, stored(costs).get("exits")))
     slots = min(wallet.slots, len(wallet.pairs))
-    return digest(track.origin.rules or "", sorted(exits), wallet.stake, slots)
+    target = [wallet.volatility_target] if wallet.volatility_target else []
+    return digest(track.origin.rules or "", sorted(exits), wallet.stake, slots, *target)
 
 
 def outcome_of(track: TrackRecord) -> str | None:

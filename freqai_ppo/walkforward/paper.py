@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.data.pair import PairData
@@ -25,9 +26,9 @@ def paper_traded(agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:
     """Return what an agent does on each pair's candles after its training."""
     traded = []
     for data in panel.trading_in(split):
-        features = data.between(split.end, split.until).in_order(agent.features).features
-        table = agent.policy.table(agent.inputs(features))
-        traded.append(out_of_sample(agent.record, data, split.end, table, data.spec.levels))
+        predictions = agent.predict_between(data, split.end, split.until)
+        window = out_of_sample(agent.record, data, split.end, predictions.table, data.spec.levels)
+        traded.append(replace(window, claims=predictions.claims))
     return traded
 
 

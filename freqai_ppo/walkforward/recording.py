@@ -95,17 +95,22 @@ class Recording:
             rows = data.cut(data.before(split.start), data.before(split.until) + UNREWARDED)
             return rows.in_order(agent.features)
 
-        panel = panel.trading_in(split).each(needed_rows)
+        panel = panel.trading_in(split)
+        claims = [agent.predict_between(data, split.end, split.until).claims for data in panel]
+        panel = panel.each(needed_rows)
         evaluator = evaluator_of(self._loop.features, agent)
         key = traded_key(agent.record, evaluator.method, panel, split.end, split.until)
+        # The volatility can look back on earlier candles than these rows.
+        key = digest(key, *(each["volatility"] for each in claims))
         paths = [self._tracks.traded_path(data.spec.pair, split.end, key) for data in panel]
         traded = list(filter(None, map(self._tracks.traded, paths)))
         if len(traded) < len(paths):  # else an earlier run has stored them all
             trade = partial(evaluator.traded, agent, panel, split.end, split.until)
             traded = self._loop.trainer.pool().call(trade)
-        for path, window, data in zip(paths, traded, panel, strict=True):
-            if not window.reasons:
-                window = replace(window, reasons=evaluator.reasons(agent, data, window))
+        for path, window, data, its_claims in zip(paths, traded, panel, claims, strict=True):
+            if window.claims is None:
+                reasons = evaluator.reasons(agent, data, window)
+                window = replace(window, reasons=reasons, claims=its_claims)
                 self._tracks.save_traded(path, window)
             self._traded[path] = window
 

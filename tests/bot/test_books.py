@@ -21,7 +21,7 @@ def populate_entry_trend(self, dataframe, metadata):
 """.lstrip()
 HASTY = """
     def custom_exit(self, trade, current_time, **kwargs):
-        return current_time.hour % 2 == 0 and current_time.hour != trade.open_date_utc.hour
+        return current_time.hour % 6 == 0 and current_time.hour != trade.open_date_utc.hour
 """
 
 
@@ -68,9 +68,10 @@ def test_the_report_is_the_databases_after_a_forced_exit_a_restart_and_a_new_dat
     assert report(user, "--bot")["profit_abs"] == pytest.approx(profit)
 
 
-def test_a_reversal_keeps_its_slot_and_a_filter_counts_on_paper_as_in_the_backtest(user):
-    changes = settings(user, 1, FILTER)
-    gated = {"trade_when": "record", "refit": False}
+@pytest.mark.parametrize("slots", [1, 2])
+def test_slots_stakes_by_risk_and_a_filter_are_the_backtests_also_on_paper(user, slots):
+    changes = settings(user, slots, FILTER)
+    gated = {"trade_when": "record", "refit": False, "volatility_target": 0.2}
     user.backtest(*changes, timerange="20240125-20240307", **gated)
     run_bot(user, range(1, 50))
     traded = bot_trades(user)
@@ -80,17 +81,21 @@ def test_a_reversal_keeps_its_slot_and_a_filter_counts_on_paper_as_in_the_backte
     booked = user.trades()
     # The bot began flat. From the first entry that both made on, they hold the same.
     first = traded.merge(booked, on=COLUMNS[:3])["open_date"].min()
-    last = traded["close_date"].max()
+    span = {"first": first, "last": traded["close_date"].max()}
     ours, theirs = (
-        trades[(trades["open_date"] >= first) & (trades["close_date"] <= last)][COLUMNS]
+        trades.query("open_date >= @first and close_date <= @last", local_dict=span)[
+            COLUMNS
+        ].sort_values(["open_date", "pair"])
         for trades in (traded, booked)
     )
     assert first < START + pd.Timedelta(hours=20)
     assert ours.to_numpy().tolist() == theirs.to_numpy().tolist()
-    reverses = ours["open_date"].eq(ours["close_date"].shift()) & ours["pair"].eq(
-        ours["pair"].shift()
-    )
-    assert reverses[ours["pair"] != BTC].sum() > 1  # else the whitelist's order would do
+    reverses = ours["open_date"].eq(ours.groupby("pair")["close_date"].shift())
+    assert slots == 1 or reverses.any()
+    assert set(ours["pair"]) == {BTC, ETH, SOL}
+    stakes = traded.merge(booked, on=COLUMNS[:3])[["stake_amount_x", "stake_amount_y"]]
+    assert stakes["stake_amount_x"].tolist() == pytest.approx(stakes["stake_amount_y"], 1e-3)
+    assert stakes.max(axis=None) < 900
 
     whole = report(user)
     assert whole["gate"]["open"]

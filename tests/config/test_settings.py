@@ -157,7 +157,7 @@ def test_batched_rollouts_keep_the_defaults_that_were_released():
     settings = read_settings({"rl_config": {"rollouts": "batched"}})
     assert len(list(published_defaults())) > 40
     assert (settings.rl.trade_when, settings.rl.slippage, settings.rl.importance.repeats) == (
-        "promising",
+        "record",
         0,
         5,
     )

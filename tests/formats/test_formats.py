@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from freqai_ppo import load_agent, walk_forward
 from freqai_ppo.errors import UserError
 from freqai_ppo.evaluation.booked import BookedTotal
+from freqai_ppo.evaluation.gate import GateRule
 from freqai_ppo.report.result import result_json
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage import formats
@@ -115,7 +117,8 @@ def test_version_1_predictions_are_saved_again_whole(tmp_path):
     log.add(BTC, times, log.at(BTC, times[-1:]))
     log.save()
     for pair, frame in pd.read_pickle(tmp_path / "historic_predictions.pkl").items():
-        pd.testing.assert_frame_equal(frame.drop(columns="&-gate"), stored[pair])
+        newer = ["&-gate", "&-conviction", "&-recent_volatility"]
+        pd.testing.assert_frame_equal(frame.drop(columns=newer), stored[pair])
 
 
 def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
@@ -123,6 +126,7 @@ def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
     figures = result_json(track)
     assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(55.039195), 16)
     assert figures["gate"]["changes"] == [{"date": "2024-01-20T00:00:00+00:00", "open": True}]
+    assert track.gate.rule == GateRule(180, 1.3, 0.3)
     assert track.booked_total == BookedTotal(20.5, 14)
     assert figures["on_paper"]
     assert figures["freqtrade"] == {"profit_abs": 20.5, "trades": 14}
@@ -131,7 +135,8 @@ def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
 
 
 def test_a_version_1_bot_record_has_its_backtests_paper_trades_and_its_latest_candles():
-    figures = result_json(BotRecord(V1 / "gated").track())
+    track = BotRecord(V1 / "gated").track()
+    figures = result_json(replace(track, gate_rule=GateRule(180, 1.3, 0.3)))
     assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(26.664794), 11)
     assert figures["end"] == "2024-01-23T03:00:00+00:00"
     assert figures["gate"]["score"] == pytest.approx(2.128488)

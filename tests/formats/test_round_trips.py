@@ -22,6 +22,7 @@ from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import Reason, Reasons
 from freqai_ppo.evaluation.booked import BookedOrder, BookedTotal, BookedTrade
 from freqai_ppo.evaluation.bot_activity import Decision, Fill, Status
+from freqai_ppo.evaluation.gate import GateRule
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
 from freqai_ppo.evaluation.performance import Headline
 from freqai_ppo.evaluation.shortfall import Shortfall
@@ -29,7 +30,7 @@ from freqai_ppo.evaluation.track_record import Origin
 from freqai_ppo.market.exits import Exits, TrailingStop
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import settle
-from freqai_ppo.market.wallet import Wallet
+from freqai_ppo.market.wallet import CLAIM, LeastOrder, Wallet
 from freqai_ppo.screening.screen import Relation, Screen
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.agent_file import export, with_agent
@@ -40,7 +41,7 @@ from freqai_ppo.storage.prediction_log import PredictionLog
 V1 = Path(__file__).parent / "v1"
 # A key may be added here, if its field has a default. To rename one would break users' files.
 KEYS = {
-    Costs: "fee slippage leverage stoploss liquidation exits",
+    Costs: "fee slippage leverage stoploss liquidation exits sees_best_price",
     Exits: "candle_minutes roi ignore_roi_if_entry_signal trailing",
     TrailingStop: "positive offset only_offset_is_reached order_timeout",
     rec.Span: "start split end",
@@ -54,7 +55,10 @@ KEYS = {
     rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
     "steps seconds window validation agents importance groups responses importance_method baseline "
     "pairs refitted",
-    Wallet: "currency balance capital tradable stake slots pairs since least_last_stake",
+    Wallet: "currency balance capital tradable stake slots pairs since least_last_stake "
+    "volatility_target least_orders",
+    LeastOrder: "value coins",
+    GateRule: "half_life opens closes",
     BookedTotal: "profit trades",
     BookedOrder: "time coins price fee",
     BookedTrade: "pair orders leverage funding profit ratio reason rule",
@@ -161,6 +165,7 @@ def test_a_traded_window_is_read_back(record, groups, prices, table, rule, reaso
         trade_when=rule,
         followed=None if rule is None else table[::-1],
         signals=None if rule else table[:, [0, 1, 2, 0]],
+        claims=np.array([(1.5, 0.25)] * 4, CLAIM) if rule else None,
         reasons=reasons and Reasons.listing([(0, 1, reasons)]),
     )
 

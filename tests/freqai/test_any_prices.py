@@ -1,5 +1,7 @@
 """The ledger of all pairs against its reference, freqtrade's own backtester, on any prices."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from freqtrade.configuration import TimeRange
@@ -8,14 +10,17 @@ from freqtrade.strategy import IStrategy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from freqai_ppo.agent.predictions import CONVICTION
 from freqai_ppo.data.pair import prices_of
 from freqai_ppo.evaluation.account import account_of
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.freqai.market import spec_of
+from freqai_ppo.freqai.slots import BacktestSlots
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.market.table import of_signals
+from freqai_ppo.market.wallet import CLAIM
 from harness.arrays import START
 from harness.user_dir import BTC, ETH, SOL
 from tests.drawn import SAME, side_by_side
@@ -77,6 +82,7 @@ def candles_of(rng, swing, first, last):
     frame["date"] = pd.date_range(START, periods=CANDLES, freq="h")
     frame["open_fund"] = rng.normal(0, 0.001, CANDLES)
     frame[SIGNALS] = (rng.random((CANDLES, 4)) < [0.4, 0.15, 0.4, 0.15]).astype(int)
+    frame[CONVICTION] = rng.integers(0, rng.choice([1, 3, 1000]), CANDLES)  # all, some or no ties
     return frame.assign(open_mark=frame["open"], volume=1.0)[first:last].reset_index(drop=True)
 
 
@@ -102,7 +108,9 @@ def on_paper(strategy, frames, model_settings):
         times = pd.DatetimeIndex(frame["date"]).as_unit("s").asi8
         signals = of_signals(*frame[SIGNALS].to_numpy(bool).T)
         window = OutOfSample(record, times, prices_of(frame, funding), signals[:, :3], 0, [0.0], {})
-        windows.append(window.with_signals(signals))
+        claims = np.zeros(len(frame), CLAIM)
+        claims["conviction"] = frame[CONVICTION]
+        windows.append(replace(window, claims=claims).with_signals(signals))
     return TrackRecord("", windows, "always", known_wallets=[wallet_of(strategy)])
 
 
@@ -119,6 +127,8 @@ def test_any_signals_on_any_prices_are_booked_as_the_backtester_books_them(local
         backtesting.config.update(config)
 
         track = on_paper(strategy, frames, opened.model.loop.settings)
+        for pair, frame in frames.items():
+            slots.signals.note(pair, frame[:-1], strategy)
         result = backtested(backtesting, frames)
         ours, theirs = side_by_side(account_of(ungated(track), track.wallets), result)
         # The ledger closes a delisted pair's last trade just after its last candle, too.
@@ -136,6 +146,8 @@ def test_any_signals_on_any_prices_are_booked_as_the_backtester_books_them(local
         strategy.order_types = opened.strategy.order_types
         strategy.dp = backtesting.dataprovider
         backtesting.strategy = strategy
+        slots = BacktestSlots()
+        slots.follow_backtester(strategy)
         backtesting.timerange = TimeRange()
         backtesting.required_startup = 0
         backtesting.funding_fee_timeframe_secs = 3600

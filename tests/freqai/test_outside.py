@@ -98,9 +98,10 @@ def test_a_live_bot_warns_of_a_fee_below_the_exchanges(caplog, mode, fee, warned
 
 
 def test_a_period_that_a_bots_frame_cannot_hold_is_refused():
-    def check(period, calls):
+    def check(period, calls, page=300, target=None):
         strategy = strategy_of(periods=[period])
-        okx = {"name": "OKX", "ohlcv_candle_limit": lambda *_: 300}
+        strategy.config["freqai"]["rl_config"] = {"volatility_target": target}
+        okx = {"name": "OKX", "ohlcv_candle_limit": lambda *_: page}
         exchange = SimpleNamespace(**okx, required_candle_call_count=calls)
         strategy.dp = SimpleNamespace(_exchange=exchange)
         check_warm_up(strategy)
@@ -109,6 +110,9 @@ def test_a_period_that_a_bots_frame_cannot_hold_is_refused():
     check(400, 2)
     with pytest.raises(UserError, match=r"299 candles of 5m.*startup_candle_count to 401"):
         check(400, 1)
+    check(10, 1, page=122, target=0.4)
+    with pytest.raises(UserError, match=r"volatility_target needs 121 candles.*begin with 120"):
+        check(10, 1, page=121, target=0.4)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.errors import StoppedError, TrainingError, UserError
+from freqai_ppo.evaluation.gate import GateRule
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.store import Store
@@ -78,7 +79,7 @@ def test_it_catches_up_and_has_the_backtests_scores_across_a_restart(gated, tmp_
     closed = f"The gate CLOSED on {whole.date(whole.changes[1]):%Y-%m-%d}: its score is"
     assert [text[:16] for text in said[:1]] == ["The gate is open"]
     assert said[1].startswith(closed)
-    assert "It opens above 1.3, which takes about +" in said[1]
+    assert "It opens above 0.9, which takes about +" in said[1]
 
 
 def failing(work, error, is_faulty):
@@ -269,8 +270,9 @@ def test_a_bot_that_a_release_stopped_goes_on_with_its_agent_its_record_and_its_
     assert WITHOUT_BACKTEST not in "".join(running.told)
     record = BotRecord(tmp_path).recorded()
     assert record.trials == 2
-    # As that release had them, when it went on itself
-    assert record.gate.scores[-4:] == pytest.approx([2.043708, 2.119140, 2.280800, 2.384563])
+    # As that release had them under its own gate, when it went on itself
+    scores = replace(record, gate_rule=GateRule(180, 1.3, 0.3)).gate.scores
+    assert scores[-4:] == pytest.approx([2.043708, 2.119140, 2.280800, 2.384563])
 
 
 def test_a_first_bot_continues_the_backtest_that_a_release_ran(gated, tmp_path, old_backtests):

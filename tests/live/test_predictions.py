@@ -51,6 +51,6 @@ def test_predictions_replace_a_frames_features_and_earlier_predictions():
     predictions[1:] = Predictions.of(np.array([[2, 2, 2]]), 0, confidence=0.5, do_predict=1)
     result = predictions.added_to(frame)
     assert list(result)[:3] == ["close", "%%-plotted", "&-action_if_flat"]
-    assert result.loc[7].tolist() == [5, 5, 0, 0, 0, 0, 0, 0, 0]
-    assert result.loc[8].tolist() == [5, 5, 2, 2, 2, 0.5, 0, 0, 1]
+    assert result.loc[7].tolist() == [5, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0]
+    assert result.loc[8].tolist() == [5, 5, 2, 2, 2, 0.5, 0, 0, 0, 0, 1]
     assert (result.dtypes == np.float64).all()

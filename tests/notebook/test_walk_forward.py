@@ -112,3 +112,26 @@ def test_a_mistake_gets_its_cause_and_nothing_is_stored(walk, tmp_path, frames, 
     with pytest.raises(UserError, match=message):
         walk(frames, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_by_default_the_gate_decides_and_a_verdict_is_one_line_above_the_importance(walk, caplog):
+    with caplog.at_level("INFO"):
+        result = walk(FRAME, freqai=SHORT | {"rl_config": {}})
+    assert result.summary["trade_when"] == "record"
+    assert not result.positions["pair"].iloc[:48].any()
+    assert result.positions["pair"].iloc[-48:].any()
+    table = next(text for text in caplog.messages if text.startswith("Feature importance  pair"))
+    verdict, blank, heading, *_ = table.splitlines()[1:]
+    assert verdict.startswith("  Validated 2024-01-16 to 2024-01-21: edge, as its +")
+    assert (blank.strip(), heading.split()[0]) == ("", "indicator")
+
+
+def test_positions_hold_the_side_times_the_share_of_their_entry(walk):
+    rl_config = SHORT["rl_config"] | {"volatility_target": 0.4}
+    result = walk(FRAME, freqai=SHORT | {"rl_config": rl_config})
+    volatility = np.sqrt((np.log(FRAME["open"]).diff() ** 2).rolling(120).mean() * 24 * 365)
+    shares = (0.4 / volatility)[480::3].repeat(3).to_numpy()  # it reverses on every third candle
+    for held in (result.positions, result.paper_positions):
+        np.testing.assert_allclose(held["pair"][1:-1], (SWING[480:] * shares)[:-2], 1e-6)
+    whole = walk(FRAME).track_record["paper_profit"].sum()
+    assert result.track_record["paper_profit"].sum() == pytest.approx(whole * shares.mean(), 0.05)

@@ -76,3 +76,21 @@ def test_net_exposure_is_the_position_over_the_wallet():
 def test_a_trailing_stop_that_is_tighter_than_a_candle_is_named(distance, warned):
     track = with_exits(Exits(60, trailing=TrailingStop(distance)))
     assert ("THE TRAILING STOP MAY FLATTER" in summary(track, 3)) == warned
+
+
+def lead_of(track):
+    return " ".join(summary(replace(track, trade_when="record"), 3).split("\n", 1)[1].split())
+
+
+def test_a_closed_gate_leads_with_the_paper_result_and_how_to_trade_regardless():
+    losing = track_of(*random_market(0, skill=-0.25))
+    paper = performance(losing).ungated
+    lead = lead_of(losing)
+    assert lead.startswith(f"THE GATE NEVER OPENED. On paper, with no gate: {paper.profit:+.4f}")
+    assert 'To trade regardless, set rl_config.trade_when to "always". Profit' in lead
+
+    positions, returns = SKILLED
+    turned = track_of(np.tile(positions, 3), np.concatenate([returns, -returns, -returns]))
+    assert lead_of(turned).startswith("THE GATE IS CLOSED, so nothing trades now. On paper")
+    assert lead_of(track_of(*SKILLED)).startswith("Profit")
+    assert "THE GATE" not in summary(losing, 3)  # a verdict decides there

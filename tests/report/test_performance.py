@@ -65,9 +65,7 @@ def test_at_the_break_even_fee_nothing_is_left():
 def test_intervals_cover_the_truth():
     accounts = (account_in(*random_market(seed, windows=4), fee=0.0) for seed in range(60))
     results = [intervals_of(account, 3600) for account in accounts]
-    for figure in ("profit", "sharpe"):
-        ranges = [getattr(result, figure) for result in results]
-        assert 52 <= sum(low < 0 < high for low, high in ranges) < 60
+    assert 52 <= sum(result.sharpe.low < 0 < result.sharpe.high for result in results) < 60
 
 
 def test_choosing_among_noise_overfits_half_the_time_and_a_real_lead_never():

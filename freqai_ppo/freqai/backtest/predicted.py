@@ -28,10 +28,8 @@ class Predicted:
     def add(self, agent: Agent, panel: Panel, split: Split) -> None:
         """Let an agent predict on the candles that it trades, for each pair of its panel."""
         for data in panel.trading_in(split):
-            first = data.before(split.end)
-            stop = data.before(split.until)
-            features = data.cut(first, stop).in_order(agent.features).features
-            window = (data.dates[first:stop].asi8, agent.predict(features))
+            times = data.between(split.end, split.until).dates.asi8
+            window = (times, agent.predict_between(data, split.end, split.until))
             self._windows.setdefault(data.spec.pair, []).append(window)
 
     def added_to(self, frame: DataFrame, pair: str) -> DataFrame:

@@ -16,7 +16,7 @@ Frames = dict[str, pd.DataFrame]  # by pair
 def check_trimming(candles: Frames, strategy: IStrategy) -> None:
     """Refuse a backtest with no candle left, which freqtrade finds only after the training."""
     days = strategy.config["freqai"]["train_period_days"]
-    dropped = _dropped(strategy)
+    dropped = dropped_candles(strategy)
     advice = (
         f"freqtrade drops each pair's first {dropped:,} candles, for train_period_days ({days}) "
         "and the warm-up. Download earlier ones, or lower train_period_days: "
@@ -36,7 +36,7 @@ def first_signals(candles: Frames, strategy: IStrategy, *, shared: bool) -> dict
     step = seconds_of(strategy.timeframe)
     firsts = {}
     for pair, frame in candles.items():
-        lost_candles = _dropped(strategy) - paddings.get(pair, 0)
+        lost_candles = dropped_candles(strategy) - paddings.get(pair, 0)
         firsts[pair] = int(frame["date"].iat[0].timestamp()) + step * lost_candles
     return firsts
 
@@ -57,7 +57,7 @@ def padded(frames: Frames, strategy: IStrategy) -> Frames:
     return result
 
 
-def _dropped(strategy: IStrategy) -> int:
+def dropped_candles(strategy: IStrategy) -> int:
     """Return how many of each pair's first candles the backtester drops."""
     freqai = strategy.config["freqai"]
     periods = freqai["feature_parameters"]["indicator_periods_candles"]
@@ -71,5 +71,5 @@ def _paddings(frames: Frames, strategy: IStrategy) -> dict[str, int]:
     step = pd.Timedelta(seconds=seconds_of(strategy.timeframe))
     starts = {pair: frame["date"].iat[0] for pair, frame in frames.items()}
     first = min(starts.values())
-    dropped = _dropped(strategy)
+    dropped = dropped_candles(strategy)
     return {pair: min((start - first) // step, dropped) for pair, start in starts.items()}

@@ -18,6 +18,7 @@ from freqai_ppo.agent.agent import Agent
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.data.schedule import times_of
+from freqai_ppo.data.window import OPEN
 from freqai_ppo.errors import StoppedError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.freqai.bot.history import History
@@ -135,7 +136,7 @@ class FreqtradeHost:
         with _costing_only(pair):
             features = maker.from_history(read, pair, window.start)
             data = self._loop.pair_data(features.frame, self.spec(pair), None, features.gaps)
-            predictions = agent.predict(data.in_order(agent.features).features)
+            predictions = agent.predict_between(data, data.dates[0], OPEN)
             predictions.gate_open[:] = self._loop.settings.rl.trade_when == RECORD
             kept = self._loop.features.kept(pair, features.frame)
             predicted = with_kept(predictions.added_to(features.frame), kept)

@@ -9,11 +9,15 @@ from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from sqlalchemy import select
 
+from freqai_ppo.freqai.internals import trade_in_order
+from freqai_ppo.freqai.slots import NO_RANKING, Signals
 from freqai_ppo.live.alerts import Alerts
 from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.table import LONG, SHORT
 from freqai_ppo.text import markdown_escaped
 
 QUIET = 600  # seconds without a decision, and at least a candle, before the user hears of it
+PATIENCE = 15  # seconds into a candle for which scarce slots wait for a pair that is late
 
 
 class OpenTrade(NamedTuple):
@@ -61,6 +65,11 @@ class LoopState:
         self.held: dict[str, OpenTrade] = {}
         self._just_left: dict[str, OpenTrade] = {}  # in the loop before, and not yet asked to enter
         self.put_off: set[str] = set()  # whose newest candle awaits its decision
+        self.signals = Signals()  # of each pair's newest candle
+        self._candle = 0  # the Unix time at which the newest of them fill
+        self._sides_at_close: dict[str, int] = {}  # by pair, of the trades that were open then
+        self._ranking = NO_RANKING
+        self._awaits_rivals = False
         self._undecided_since: dict[str, float] = {}  # by held pair, in Unix time
         self._alerts: Alerts | None = None
 
@@ -72,18 +81,47 @@ class LoopState:
             pair: before[pair] for pair in before.keys() - self.held if pair in pairs
         }
 
-    def may_take_slot(self, pair: str, strategy: IStrategy) -> bool:
-        """Say whether a pair may enter, or the free slots are kept for pairs that are reversing.
+    def rank_entries(self, pairs: list[str], strategy: IStrategy) -> None:
+        """Rank the newest candle's entries, and have freqtrade try the strongest first."""
+        fills = [self.signals.last_fill(pair) for pair in pairs]
+        newest = max(fills, default=0)
+        if newest > self._candle:
+            self._candle = newest
+            held = self.held.items()
+            self._sides_at_close = {pair: SHORT if each.is_short else LONG for pair, each in held}
+        self._ranking = self.signals.ranking(self._candle, pairs, self._sides_at_close, strategy)
 
-        The backtester reverses a trade at once, before it looks at any other pair.
+        # A pair whose candle or decision is still to come may have the strongest entry.
+        late = fills.count(self._candle - seconds_of(strategy.timeframe))
+        are_scarce = len(self._ranking.convictions) + late > self._ranking.free
+        self._awaits_rivals = late > 0 and are_scarce and time.time() < self._candle + PATIENCE
+        try:
+            trade_in_order(self._ranking.in_order(pairs))
+        except LookupError:  # it must not end a bot that has trades to watch
+            self._alerts_of(strategy).report(
+                "order",
+                "This freqtrade cannot be told which entries are strongest, so its slots go by the "
+                "whitelist's order, unlike the paper trades'. Upgrade freqai-ppo.",
+            )
+
+    def may_take_slot(self, pair: str, strategy: IStrategy) -> bool:
+        """Say whether a pair may enter, or the free slots are kept for other pairs.
+
+        The backtester reverses a trade at once, before it looks at any other pair, unless stronger
+        entries outrank it.
         """
+        outranked = self._ranking.outranked
+        if self._awaits_rivals or pair in outranked:
+            return False
         left = self._just_left.pop(pair, None)
         if left and _is_reversing(pair, left, strategy):
             return True
         trades = open_trades()
         gone = {**self._just_left, **self.held}
         reversing = [
-            other for other in gone.keys() - trades if _is_reversing(other, gone[other], strategy)
+            other
+            for other in gone.keys() - trades - outranked
+            if _is_reversing(other, gone[other], strategy)
         ]
         return not reversing or _free_slots(strategy, len(trades)) > len(reversing)
 
@@ -92,8 +130,7 @@ class LoopState:
 
         If a pair's candles stop, or its strategy fails, freqtrade only logs it.
         """
-        if not self._alerts:
-            self._alerts = Alerts(partial(tell, strategy))
+        alerts = self._alerts_of(strategy)
         now = time.time()
         step = seconds_of(strategy.timeframe)
         for pair in {*self.held, *self._undecided_since}:
@@ -101,11 +138,16 @@ class LoopState:
             is_current = not frame.empty and frame["date"].iat[-1].timestamp() + 2 * step > now
             if is_current or pair not in self.held:
                 self._undecided_since.pop(pair, None)
-                self._alerts.clear(pair)
+                alerts.clear(pair)
             elif now - self._undecided_since.setdefault(pair, now) >= max(step, QUIET):
-                self._alerts.report(
+                alerts.report(
                     pair,
                     f"{pair} has an open trade, and gets no decisions: its candles have stopped, "
                     "or the strategy fails on them, as the log says. Only its stop-loss can close "
                     "it. Mend the cause, or force its exit.",
                 )
+
+    def _alerts_of(self, strategy: IStrategy) -> Alerts:
+        if not self._alerts:
+            self._alerts = Alerts(partial(tell, strategy))
+        return self._alerts
