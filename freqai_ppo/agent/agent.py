@@ -51,9 +51,14 @@ class Agent:
         return self.before_refit or self.policy
 
     @property
+    def measured(self) -> MlpPolicy:
+        """The policy that its window's importance is of: `judged`, unless it was trained anew."""
+        return self.policy if self.record.restarted else self.judged
+
+    @property
     def others(self) -> list[MlpPolicy]:
-        """The members, but for one that was chosen as the policy."""
-        return [member for member in self.members if member is not self.judged]
+        """The members, but for one that is the measured policy."""
+        return [member for member in self.members if member is not self.measured]
 
     def predict(self, features: NDArray) -> Predictions:
         """Return each candle's predictions. `features` is laid out as `feature_array`."""

@@ -1,5 +1,6 @@
 """A trained policy in NumPy, so that scoring and trading need no torch."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -232,3 +233,36 @@ def mean_of(members: Sequence[MlpPolicy]) -> MlpPolicy:
     )
     biases = (*(np.concatenate(layer) for layer in hidden_biases), np.mean(output_biases, axis=0))
     return replace(members[0], weights=weights, biases=biases)
+
+
+def summands_of(policy: MlpPolicy) -> list[MlpPolicy]:
+    """Return narrow policies whose outputs add up to this one's: for a mean, one for each member.
+
+    They spare the products with the zeros between its members. Any other policy is returned alone.
+    """
+    first, *middle, last = policy.weights
+    *hidden_biases, output_biases = policy.biases
+    most = math.gcd(*map(len, hidden_biases)) if middle else 1
+    count = next(
+        count
+        for count in range(most, 0, -1)
+        if most % count == 0 and all(_is_block_diagonal(layer, count) for layer in middle)
+    )
+    weights = [np.hsplit(first, count), *(_blocks(layer, count) for layer in middle)]
+    weights.append(np.vsplit(last, count))
+    biases = [np.split(layer, count) for layer in hidden_biases]
+    biases.append([output_biases / count] * count)
+    by_member = zip(zip(*weights, strict=True), zip(*biases, strict=True), strict=True)
+    return [replace(policy, weights=layers, biases=offsets) for layers, offsets in by_member]
+
+
+def _blocks(matrix: NDArray, count: int) -> list[NDArray]:
+    """Return so many equal blocks along a matrix's diagonal."""
+    bands = np.vsplit(matrix, count)
+    return [np.hsplit(band, count)[number] for number, band in enumerate(bands)]
+
+
+def _is_block_diagonal(matrix: NDArray, count: int) -> bool:
+    if count > 1 and matrix[0, -1]:  # which settles it for most
+        return False
+    return sum(map(np.count_nonzero, _blocks(matrix, count))) == np.count_nonzero(matrix)

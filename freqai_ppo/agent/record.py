@@ -142,6 +142,7 @@ class Record:
     # For a shared agent, the pairs that it learnt from. `costs` are then the first one's.
     pairs: dict[str, Costs] = field(default_factory=dict)
     refitted: bool = False  # whether it went on to learn from the validation rows
+    restarted: bool = False  # whether, for that, it was trained anew
 
     @property
     def owner(self) -> str:

@@ -95,11 +95,12 @@ class RLConfig(Block):
         4, "Members: PPO runs for each window.", subprocess_rollouts=1
     )
     combine: f.one_of("best", "mean") = setting(
-        "best", "Whether the best member trades, or the mean of their outputs."
+        "best", "Whether the best member is the agent, or the mean of their outputs."
     )
     refit: Flag = setting(
         None,
-        "Once it has its verdict, the agent goes on to learn from the validation rows too.",
+        "Once it has its verdict, the agent learns from the validation rows too. Without the "
+        "verdict edge, all members start anew for that, and their mean trades.",
         'true with exact rollouts and train_on "whitelist" or history_days',
     )
     cpu_count: f.whole(1, 1024) = setting(

@@ -53,7 +53,7 @@ class Evaluator:
         """
         record = agent.record
         groups = self._rank(
-            _priced(agent, agent.judged, panel),
+            _priced(agent, agent.measured, panel),
             earlier,
             seed=int(record.fingerprint[:8], 16),
             others=[partial(_unpriced, agent, member, panel) for member in agent.others],
@@ -229,9 +229,9 @@ def _priced(agent: Agent, policy: MlpPolicy, panel: Panel) -> PanelPolicy:
 
 def _responses(agent: Agent, data: PairData, entries: Sequence[Importance]) -> list[Response]:
     """Return what the agent does from flat while a leading feature is held at several readings."""
-    whole = PrunedPolicy(agent, agent.judged, data.features, data.complete)
+    whole = PrunedPolicy(agent, agent.measured, data.features, data.complete)
     last_rows = data.features[-_RESPONSE_ROWS - agent.conv_width :]
-    recent = PanelPolicy([PrunedPolicy(agent, agent.judged, last_rows)])
+    recent = PanelPolicy([PrunedPolicy(agent, agent.measured, last_rows)])
     usable = recent.inputs.usable
     responses = []
     for entry in sorted(entries, key=lambda entry: -entry.reliance)[:RESPONSES]:

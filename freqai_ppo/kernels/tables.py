@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.agent.policy import MlpPolicy, summands_of
 from freqai_ppo.compiling import kernel
 from freqai_ppo.kernels.network import CHUNK, Network, chunk_of, forward, network_of
 from freqai_ppo.kernels.products import product
@@ -28,7 +28,9 @@ class CompiledPolicy:
     def __init__(self, policy: MlpPolicy) -> None:
         self._weights = policy.weights[0][: -policy.actions]  # (features, units)
         used = np.flatnonzero(self._weights.any(axis=1))
-        self._network = network_of(policy.weights, policy.biases, used)
+        networks = [network_of(each.weights, each.biases, used) for each in summands_of(policy)]
+        self._network = networks[0]  # the others differ only in their parameters
+        self._parameters = np.stack([network.parameters for network in networks])
 
     def table(self, inputs: Inputs) -> Table:
         """Return the settled action table. Only the features that have any weight are read."""
@@ -65,6 +67,7 @@ class CompiledPolicy:
         """Return the table, from (features, units) weights and (features, candles) inputs."""
         codes = _action_codes(
             self._network,
+            self._parameters,
             np.ascontiguousarray(weights.T, np.float32),
             np.ascontiguousarray(inputs, np.float32),
             base,
@@ -73,10 +76,13 @@ class CompiledPolicy:
 
 
 @kernel
-def _action_codes(network: Network, weights: NDArray, inputs: NDArray, base: NDArray) -> NDArray:
+def _action_codes(
+    network: Network, parameters: NDArray, weights: NDArray, inputs: NDArray, base: NDArray
+) -> NDArray:
     """Return each candle's code for the likeliest actions.
 
-    The features' part of the first layer is `weights @ inputs`, plus `base` unless that is empty.
+    The logits are the sum of `network`'s with each row of `parameters`. The features' part of
+    their first layers is `weights @ inputs`, plus `base` unless that is empty.
     """
     candles = inputs.shape[1]
     codes = np.zeros(candles, np.uint8)
@@ -87,7 +93,12 @@ def _action_codes(network: Network, weights: NDArray, inputs: NDArray, base: NDA
             unchanged = base[unit, first:]
             for row in range(rows):
                 shared[unit, row] += unchanged[row]
-        logits = forward(network, shared, np.int64(FLAT))[-1]
+        units = len(shared) // len(parameters)
+        logits = forward(network, shared[:units], np.int64(FLAT))[-1]
+        for number in range(1, len(parameters)):
+            other = Network(parameters[number], network.layout, network.features, network.positions)
+            its_units = shared[number * units : (number + 1) * units]
+            logits += forward(other, its_units, np.int64(FLAT))[-1]
         chunk_codes = codes[first:]
         for position in range(network.positions):
             flat = logits[FLAT, position * rows :]

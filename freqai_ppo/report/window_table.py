@@ -64,7 +64,7 @@ def _verdict_lines(record: Record, trade_when: str) -> list[str]:
         f"{count(result.trades, 'trade')}, long {result.long:.0%} and short {result.short:.0%} of "
         f"the time. These rows can detect a Sharpe ratio from {result.detectable_sharpe:.1f}.",
     ]
-    if record.refitted:
+    if record.refitted and not record.restarted:
         lines.append("It then learned from these rows too. The figures are from before.")
     return lines
 
@@ -218,6 +218,8 @@ def _ranking_lines(record: Record, top: int) -> list[str]:
         notes.append("With so few trades, this says what the agent uses, not what works.")
     elif result.verdict != "edge":
         notes.append("Without an edge, this says what the agent uses, not what works.")
+    if record.restarted:
+        notes.append("It is the agent that trades, trained anew on these rows too.")
     table = columns(_ranking_rows(shown, len(record.agents)), "<><<<><")
     return [*table, *wrapped(" ".join(notes))]
 

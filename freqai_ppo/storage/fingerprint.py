@@ -21,7 +21,7 @@ from freqai_ppo.storage.formats import stored, write_record
 
 # Raise this when the same rows and settings would give another agent, verdict or fingerprint, as
 # with a new field of `TrainConfig`. The log then names the release, and not the user's settings.
-LEARNER = 2
+LEARNER = 3
 
 # What the log calls each part. These hold for every window of a setup.
 _SETUP_PHRASES = {

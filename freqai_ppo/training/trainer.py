@@ -96,8 +96,10 @@ class Trainer:
         return members
 
     def refit(self, agent: Agent, window: Window, state: TrainingState) -> Agent:
-        """Return the agent after one more PPO run, over the validation rows too.
+        """Return the agent once it has learnt from the validation rows too.
 
+        A policy with the verdict "edge" goes on learning. Any other may have been chosen for its
+        noise, which more training would deepen: all members start anew, and their mean trades.
         A policy that PPO has not trained stays as it is.
         """
         parts = parts_of(agent.policy, state.members)
@@ -108,6 +110,8 @@ class Trainer:
                 window.split.label,
             )
             return agent
+        restarts = agent.record.validation.verdict != "edge"
+        starts = dict.fromkeys(range(window.config.agents)) if restarts else parts
         with self._queue_lock:
             common = self._job(window, window.whole, agent.scaling)
             jobs = [
@@ -119,7 +123,7 @@ class Trainer:
                     name=f"{common.name}_refit{number + 1}",
                     chooses=False,
                 )
-                for number, start in parts.items()
+                for number, start in starts.items()
             ]
             futures = self.pool().submit_all(train_member, jobs)
         members = _members(futures, state)
@@ -130,6 +134,7 @@ class Trainer:
             steps=agent.record.steps + sum(member.steps for member in members),
             seconds=agent.record.seconds + max(member.ended - member.started for member in members),
             refitted=True,
+            restarted=restarts,
         )
         return replace(agent, policy=policy, before_refit=agent.policy, record=record)
 
@@ -221,7 +226,7 @@ def starts_of(agent: Agent) -> Sequence[MlpPolicy]:
 
     It is never a refitted policy, which has learnt from rows that are about to validate.
     """
-    is_mean = agent.members and agent.policy.biases[0].shape != agent.members[0].biases[0].shape
+    is_mean = agent.members and agent.judged.biases[0].shape != agent.members[0].biases[0].shape
     return agent.members if is_mean else [agent.judged]
 
 

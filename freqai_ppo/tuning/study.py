@@ -91,6 +91,8 @@ def _named_settings(settings: Settings) -> dict[str, Any]:
     for key, value in _LEFT_OUT.items():
         if named[key] == value:
             del named[key]
+    if config.refit:  # a study whose refits all went on from the chosen policy is another
+        named["refit"] = "anew without an edge"
     named["eval_cycles"] = as_written("rl_config.eval_cycles", config.eval_cycles)
     named["tuned"]["until"] = config.tuned.until or "9999-01-01"
     for key, value in as_written("model_training_parameters", {}).items():

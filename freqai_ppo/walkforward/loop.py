@@ -86,7 +86,7 @@ class WalkForward:
         """Return how many windows keep every worker busy while this process runs the hooks."""
         config = self.settings.training
         busy = math.ceil(self.trainer.members_at_once() / config.agents)
-        if config.refit:  # which keeps only one worker busy
+        if config.refit:  # which can keep only one worker busy
             busy *= 2
         return min(1 + busy, MOST_AT_ONCE)
 
@@ -253,8 +253,9 @@ def _refuse_huge_agent(window: Window) -> None:
         return sum(before * after for before, after in pairwise(layers))
 
     # The file holds each member, and the policy from before and after a refit, in float32.
-    policy_members = config.agents if config.combine == "mean" else 1
-    file_bytes = 4 * (config.agents * weights(1) + 2 * weights(policy_members))
+    judged = weights(config.agents if config.combine == "mean" else 1)
+    traded = weights(config.agents) if config.refit else judged
+    file_bytes = 4 * (config.agents * weights(1) + judged + traded)
     if file_bytes > MOST_ENTRY_BYTES:
         raise UserError(
             f"Each agent would take {size(file_bytes)}, and the limit is {size(MOST_ENTRY_BYTES)}. "

@@ -54,7 +54,7 @@ KEYS = {
     rec.Baseline: "log_return trades rounds enter leave gains booster",
     rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
     "steps seconds window validation agents importance groups responses importance_method baseline "
-    "pairs refitted",
+    "pairs refitted restarted",
     Wallet: "currency balance capital tradable stake slots pairs since least_last_stake "
     "volatility_target least_orders",
     LeastOrder: "value coins",

@@ -2,17 +2,20 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from itertools import pairwise
 
 import numba
 import numpy as np
 import pytest
 import torch
 
+from freqai_ppo.agent.policy import MlpPolicy, mean_of, summands_of
 from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.kernels import network, optimiser, ppo, rows, tables
 from freqai_ppo.kernels.ppo import Objective, set_gradient
 from freqai_ppo.kernels.rows import Rows
 from freqai_ppo.kernels.tables import CompiledPolicy
+from freqai_ppo.market.candles import Inputs
 from freqai_ppo.training.adam import FlatAdam
 from freqai_ppo.training.layers import actor_layers, critic_layers
 from tests.kernels import reference
@@ -185,3 +188,21 @@ def test_rows_are_scaled_and_clipped_as_they_are_read():
     columns = np.array([0, 2, 4])
     np.testing.assert_array_equal(both.take(order, columns).T, expected[order][:, columns])
     assert all(features.flags.writeable for features in each)
+
+
+@pytest.mark.parametrize("hidden", [(8,), (8, 8), (6, 4, 2)])
+def test_a_mean_is_computed_member_by_member_to_the_same_table(hidden):
+    rng = np.random.default_rng(0)
+    shapes = list(pairwise((5 + 3, *hidden, 3)))
+
+    def member():
+        weights = tuple(rng.standard_normal(shape, np.float32) for shape in shapes)
+        return MlpPolicy(weights, tuple(rng.standard_normal(n, np.float32) for _, n in shapes))
+
+    mean = mean_of([member() for _ in range(3)])
+    assert len(summands_of(mean)) == (3 if len(hidden) > 1 else 1)
+    assert len(summands_of(member())) == 1
+    inputs = Inputs(3 * rng.standard_normal((700, 5), np.float32), np.ones(700, bool), 1)
+    table = mean.table(inputs)
+    assert len(np.unique(table)) > 1
+    assert (CompiledPolicy(mean).table(inputs) == table).all()

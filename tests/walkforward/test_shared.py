@@ -16,6 +16,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import pooled
 from freqai_ppo.report.summary import summary
 from freqai_ppo.storage.store import Store
+from freqai_ppo.training.trainer import starts_of
 from freqai_ppo.walkforward.hooks import built_in_hooks
 from harness.arrays import (
     NAMING,
@@ -78,6 +79,31 @@ def test_a_refitted_agent_keeps_its_verdict_and_is_what_sb3_and_load_agent_open(
     seen = agent.observations(PAIRS[0].frame(), 1)
     theirs = PPO.load(path).policy.get_distribution(torch.from_numpy(seen)).distribution.probs
     ours = torch.from_numpy(logits(agent.policy, seen)).softmax(1)
+    np.testing.assert_allclose(theirs.detach(), ours, atol=1e-5)
+
+
+def test_without_an_edge_the_mean_of_fresh_members_trades_and_the_log_is_of_that(walk, caplog):
+    def swapped(data):
+        """The training rows show the second feature for the first, and the later ones no more."""
+        features = data.features.copy()
+        features[:150, :2] = features[:150, 1::-1] * [1, -1]
+        return replace(data, features=features)
+
+    sizes = {"data_split_parameters": {"test_size": 550}}
+    with caplog.at_level("INFO"):
+        ((agent, path),) = walk(panel=PANEL.each(swapped), freqai=sizes, agents=2)
+    record = agent.record
+    assert (record.validation.verdict, record.refitted, record.restarted) == ("no_edge", True, True)
+    assert [len(policy.biases[0]) for policy in (agent.judged, agent.policy)] == [32, 64]
+    before, after = (np.linalg.norm(p.weights[0][:3], axis=1) for p in (agent.judged, agent.policy))
+    leader = max(record.importance, key=lambda entry: entry.reliance).feature
+    assert (before.argmax(), after.argmax(), leader) == (1, 0, agent.features[0])
+    assert "trained anew on these rows too" in " ".join(caplog.text.split())
+    assert starts_of(agent) == [agent.judged]
+
+    seen = agent.observations(PAIRS[0].frame(), 1)
+    theirs = PPO.load(path).policy.get_distribution(torch.from_numpy(seen)).distribution.probs
+    ours = torch.from_numpy(logits(load_agent(path).policy, seen)).softmax(1)
     np.testing.assert_allclose(theirs.detach(), ours, atol=1e-5)
 
 
