@@ -10,10 +10,13 @@ itself at equal stakes, which trains nothing more.
 
 import argparse
 import json
-import logging
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +27,7 @@ from benchmarks.common import show
 from benchmarks.real_markets import real_markets
 from freqai_ppo import walk_forward
 from freqai_ppo.cli.example import example_config
+from freqai_ppo.evaluation.gate import needed
 from freqai_ppo.evaluation.performance import performance
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.storage.folders import Folders
@@ -59,24 +63,30 @@ def _figures(track):
         # In the paper trades' risk, so that every market weighs the same
         "kept": _sharpe(traded, paper.std()),
         "days open": track.gate.opened.mean(),
-        "proven": float(track.gate.evidence >= 20),
+        "proven": float(track.gate.evidence >= needed(1)),
     }
+
+
+def _walked(settings, market, seed):
+    """By setting, market and seed, a run's figures. Settings that train alike share agents."""
+    print(f"{market.name}: seed {seed}", file=sys.stderr)
+    frames = market.frames()
+    rows = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name) / "markets"
+        for number, changes in enumerate(settings):
+            walk_forward(frames, folder=folder, **market.arguments(seed, changes))
+            track = TrackStore(Folders.at(folder).records).backtest()
+            rows[number, market.name, seed] = _figures(track)
+    return rows
 
 
 def measured(settings):
     """A frame of figures, by setting, market and seed."""
-    rows = {}
-    for market in real_markets():
-        frames = market.frames()
-        for seed in SEEDS:
-            print(f"{market.name}: seed {seed}", file=sys.stderr)
-            # Settings that train alike share their agents.
-            with tempfile.TemporaryDirectory() as name:
-                folder = Path(name) / "markets"
-                for number, changes in enumerate(settings):
-                    walk_forward(frames, folder=folder, **market.arguments(seed, changes))
-                    track = TrackStore(Folders.at(folder).records).backtest()
-                    rows[number, market.name, seed] = _figures(track)
+    markets, seeds = zip(*product(real_markets(), SEEDS), strict=True)
+    with ProcessPoolExecutor(2, get_context("spawn")) as processes:
+        parts = list(processes.map(partial(_walked, settings), markets, seeds))
+    rows = {key: figures for part in parts for key, figures in part.items()}
     return pd.DataFrame(rows).T.rename_axis(["setting", "market", "seed"])
 
 
@@ -145,7 +155,6 @@ def main():
     given = arguments.settings
     if len(given) > 2:
         parser.error("it compares two settings")
-    logging.disable(logging.INFO)
     if arguments.command:
         command()
     elif not given:

@@ -15,6 +15,9 @@ from strategies.PPOSlowStrategy import PPOSlowStrategy, ratio
 
 MARKETS = Path(os.environ.get("FREQAI_PPO_MARKETS", CANDLES.parent / "markets"))
 
+# None of these changes a trade. Two walk-forwards run side by side, with a core each.
+_QUICK = {"progress_bar": False, "cpu_count": 1, "importance": {"repeats": 1}}
+
 
 @dataclass(frozen=True)
 class RealMarket:
@@ -48,7 +51,7 @@ class RealMarket:
             "backtest_period_days": self.retrain_days,
             "data_split_parameters": example["data_split_parameters"],
             "model_training_parameters": {"seed": seed},
-            "rl_config": example["rl_config"] | {"progress_bar": False},
+            "rl_config": example["rl_config"] | _QUICK,
         }
         return {
             "timerange": f"{self.first.replace('-', '')}-{self.last.replace('-', '')}",

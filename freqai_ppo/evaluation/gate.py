@@ -27,6 +27,7 @@ from freqai_ppo.market.risk import stake_share
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.market.wallet import Wallet, wallets_at
 
+HALF_LIFE = 180  # days, of a result's weight in the score
 OUTLOOK = 90  # days over which the profit that would open a closed gate is reckoned
 _IDLE_DAYS = 10  # added to the score's variance, so that a lucky week does not open the gate
 _MIXTURE = 365  # days: the proof is keenest at a yearly Sharpe ratio of about one
@@ -34,22 +35,15 @@ _VOLATILITY_HALF_LIFE = 30  # days
 _WARM_UP = 3  # days that only estimate the volatility
 _MARKET_DAYS = 5  # the weight of the market's own volatility in that estimate
 _DOUBTING_DAYS = 5  # of no shortfall, added to those measured, so that one bad day is no verdict
-_SHORTFALL_HALF_LIFE = 180  # days
 _LARGEST_LOG = 700  # whose exponential a float can hold
 
 
 @dataclass(frozen=True)
 class GateRule:
-    """The gate's memory and thresholds. A stored run keeps those that it was traded under."""
+    """The gate's thresholds. A stored run keeps those that it was traded under."""
 
-    half_life: float = 365  # days, of a result's weight in the score
-    opens: float = 0.9  # the score above which the gate opens
+    opens: float = 0.7  # the score above which the gate opens
     closes: float = 0.3  # and below which it closes again
-
-    def scores(self, results: NDArray) -> NDArray:
-        """Return each day's score: the fading sum of earlier results, over its standard error."""
-        variance = _fading_sums(results**2, self.half_life) + _IDLE_DAYS
-        return _fading_sums(results, self.half_life) / np.sqrt(variance)
 
 
 RULE = GateRule()
@@ -133,7 +127,7 @@ class PaperDays:
         profits, _ = self._corrected(missed, traded)
         results, _ = _standardised(profits, self.variance)
         today = max(now // DAY - self.days.first, 0)
-        return Gate(self.days.first, RULE.scores(results)[: today + 1])
+        return Gate(self.days.first, _scores(results)[: today + 1])
 
     def _corrected(self, missed: NDArray, traded: NDArray) -> tuple[NDArray, NDArray]:
         """Return each day's profit, and the shortfall so far for each stake held for a candle.
@@ -142,9 +136,8 @@ class PaperDays:
         A surplus counts only on its own day.
         """
         held_on_a_usual_day = self.held.cumsum() / np.arange(1, len(self.held) + 1)
-        traded_so_far = _fading_sums(traded, _SHORTFALL_HALF_LIFE)[:-1]
-        traded_so_far += _DOUBTING_DAYS * held_on_a_usual_day
-        missed_so_far = np.maximum(_fading_sums(missed, _SHORTFALL_HALF_LIFE)[:-1], 0)
+        traded_so_far = _fading_sums(traded, HALF_LIFE)[:-1] + _DOUBTING_DAYS * held_on_a_usual_day
+        missed_so_far = np.maximum(_fading_sums(missed, HALF_LIFE)[:-1], 0)
         rate = np.divide(
             missed_so_far, traded_so_far, np.zeros(len(missed)), where=traded_so_far > 0
         )
@@ -186,12 +179,18 @@ def judged(
     log_evidence = np.minimum(_log_e_values(results), _log_e_values(timing_results))
     return Gate(
         first=first,
-        scores=rule.scores(results),
+        scores=_scores(results),
         log_evidence=log_evidence,
         profits=np.append(0, profits),
         to_open=_profit_to_open(profits, variance, volatility, rule),
         rule=rule,
     )
+
+
+def _scores(results: NDArray) -> NDArray:
+    """Return each day's score: the fading sum of earlier results, over its standard error."""
+    variance = _fading_sums(results**2, HALF_LIFE) + _IDLE_DAYS
+    return _fading_sums(results, HALF_LIFE) / np.sqrt(variance)
 
 
 def _profit_to_open(
@@ -207,7 +206,7 @@ def _profit_to_open(
 
     def score_above_opening(total: float) -> float:
         results, _ = _standardised(np.append(profits, swings + total / OUTLOOK), variance)
-        return rule.scores(results)[-1] - rule.opens
+        return _scores(results)[-1] - rule.opens
 
     most = 3 * volatility * OUTLOOK
     if score_above_opening(0) < 0 < score_above_opening(most):

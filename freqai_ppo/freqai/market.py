@@ -223,18 +223,25 @@ def check_warm_up(strategy: IStrategy) -> None:
     parameters = config["freqai"]["feature_parameters"]
     longest = max(parameters["indicator_periods_candles"])
     for timeframe in parameters["include_timeframes"]:
-        page = exchange.ohlcv_candle_limit(timeframe, config["candle_type_def"])
-        held = page * exchange.required_candle_call_count - 1  # the last is still forming
+        held = _held_by_a_bot(strategy, timeframe)
         if longest > strategy.startup_candle_count and longest >= held:
             raise UserError(
                 f"indicator_periods_candles has {longest}, but on {exchange.name} this bot would "
                 f"begin with {held} candles of {timeframe}, and its features would be NaN. Set the "
                 f"strategy's startup_candle_count to {longest + 1} or more."
             )
-        has_target = lookup(config, "freqai.rl_config.volatility_target")
-        if has_target and timeframe == strategy.timeframe and held <= VOLATILITY_CANDLES:
-            raise UserError(
-                f"rl_config.volatility_target needs {VOLATILITY_CANDLES + 1} candles, but on "
-                f"{exchange.name} this bot would begin with {held}. Set the strategy's "
-                f"startup_candle_count to {VOLATILITY_CANDLES + 1} or more."
-            )
+    has_target = lookup(config, "freqai.rl_config.volatility_target")
+    held = _held_by_a_bot(strategy, config["timeframe"])
+    if has_target and held <= VOLATILITY_CANDLES:
+        raise UserError(
+            f"rl_config.volatility_target needs {VOLATILITY_CANDLES + 1} candles, but on "
+            f"{exchange.name} this bot would begin with {held}. Set the strategy's "
+            f"startup_candle_count to {VOLATILITY_CANDLES + 1} or more."
+        )
+
+
+def _held_by_a_bot(strategy: IStrategy, timeframe: str) -> int:
+    """Return how many closed candles a bot begins with. The last that it gets is still forming."""
+    exchange = exchange_of(strategy)
+    page = exchange.ohlcv_candle_limit(timeframe, strategy.config["candle_type_def"])
+    return page * exchange.required_candle_call_count - 1

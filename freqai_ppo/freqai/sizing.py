@@ -53,9 +53,10 @@ class Stakes:
         callback = strategy.custom_stake_amount
 
         @wraps(callback)
-        def custom_stake_amount(**arguments: Any) -> float:
-            stake = callback(**arguments)
-            if not stake or arguments["entry_tag"] == "force_entry":
+        def custom_stake_amount(*by_place: Any, **arguments: Any) -> float:
+            stake = callback(*by_place, **arguments)
+            # freqtrade names every argument. Any other call is the user's own.
+            if by_place or not stake or arguments["entry_tag"] == "force_entry":
                 return stake
             pair = arguments["pair"]
             proposed = arguments["proposed_stake"]

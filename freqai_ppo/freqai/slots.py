@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from freqtrade.persistence import PairLocks, Trade
 from freqtrade.strategy import IStrategy
+from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import CONVICTION
@@ -72,12 +73,19 @@ def ranked(signals: Mapping[str, Signal], held: Mapping[str, int], slots: float)
     return Ranking(convictions, free, frozenset(filter(is_outranked, convictions.keys() & held)))
 
 
+class _PairSignals(NamedTuple):
+    """One pair's signals, with a row for each candle."""
+
+    fills: range  # the Unix time at which each row's orders fill
+    table: Table
+    convictions: NDArray
+
+
 class Signals:
     """Each pair's final signals, from which any candle's entries can be ranked."""
 
     def __init__(self) -> None:
-        # By pair: the row of each Unix time at which a signal fills, the table and the convictions
-        self._by_pair: dict[str, tuple[range, Table, np.ndarray]] = {}
+        self._by_pair: dict[str, _PairSignals] = {}
 
     def note(self, pair: str, frame: DataFrame, strategy: IStrategy) -> None:
         """Keep the signals of a frame of consecutive candles, in place of the pair's last."""
@@ -87,11 +95,11 @@ class Signals:
         first_fill = int(times_of(frame.head(1))[0]) + step
         fills = range(first_fill, first_fill + step * len(frame), step)
         convictions = frame.reindex(columns=[CONVICTION]).to_numpy(float, na_value=0)[:, 0]
-        self._by_pair[pair] = (fills, signal_table(frame, strategy), convictions)
+        self._by_pair[pair] = _PairSignals(fills, signal_table(frame, strategy), convictions)
 
     def last_fill(self, pair: str) -> int:
         """Return the Unix time at which a pair's newest signal fills, or 0 if it has none."""
-        return self._by_pair[pair][0][-1] if pair in self._by_pair else 0
+        return self._by_pair[pair].fills[-1] if pair in self._by_pair else 0
 
     def ranking(
         self, time: int, pairs: Sequence[str], held: Mapping[str, int], strategy: IStrategy
@@ -138,8 +146,9 @@ class BacktestSlots:
                 self._begin_candle(current_time, strategy)
 
         @wraps(users_confirmation)
-        def confirm_trade_entry(pair: str, **others: Any) -> bool:
-            return pair not in self._ranking.outranked and users_confirmation(pair=pair, **others)
+        def confirm_trade_entry(*by_place: Any, **arguments: Any) -> bool:
+            is_outranked = arguments.get("pair") in self._ranking.outranked
+            return not is_outranked and users_confirmation(*by_place, **arguments)
 
         strategy.bot_loop_start = bot_loop_start
         strategy.confirm_trade_entry = confirm_trade_entry

@@ -26,7 +26,7 @@ from freqai_ppo.storage.fingerprint import is_same_training
 from freqai_ppo.storage.trials import StoredRun, count_tries, is_rival, outcome_of, rules_key
 
 T = TypeVar("T")
-_UNSTORED_GATE_RULE = {"half_life": 180, "opens": 1.3, "closes": 0.3}  # of a run that names none
+_UNSTORED_GATE_RULE = {"opens": 1.3, "closes": 0.3}  # of a run that names none
 
 
 class TrackStore:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from freqai_ppo.evaluation.gate import OUTLOOK, RULE, Gate, judged, needed
+from freqai_ppo.evaluation.gate import OUTLOOK, Gate, judged, needed
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.exits import Exits, TrailingStop
 from freqai_ppo.market.prices import Costs, Prices
@@ -24,7 +24,7 @@ def records(number, sharpe):
 
 
 def test_it_opens_above_one_score_and_stays_open_down_to_a_lower_one():
-    gate = Gate(10, np.array([0, 0.8, 1.0, 0.4, 0.2, 0.8, 1.0]))
+    gate = Gate(10, np.array([0, 0.6, 0.8, 0.4, 0.2, 0.6, 0.8]))
     assert gate.opened.tolist() == [0, 0, 1, 1, 0, 0, 1]
     fills = DAY * np.array([0, 12, 12, 14, 14, 99]) - [0, 1, 0, 1, 0, 0]
     assert gate.allows(fills).tolist() == [0, 0, 1, 1, 0, 1]
@@ -48,18 +48,11 @@ def test_an_edge_opens_it_and_is_proven_and_its_reversal_closes_it():
     assert np.mean([gate.opened[365:].mean() for gate in gates]) > 0.85
     assert np.mean([gate.evidence >= needed(1) for gate in gates]) > 0.9
     turned = records(100, np.where(np.arange(YEARS) < 3 * 365, 2, -2))
-    assert np.mean([gate_of(results).opened[3 * 365 :].mean() for results in turned]) < 0.45
+    assert np.mean([gate_of(results).opened[3 * 365 :].mean() for results in turned]) < 0.25
 
 
 def test_a_record_that_loses_at_a_sharpe_ratio_of_two_hardly_ever_opens_it():
     assert np.mean([gate_of(results).opened.mean() for results in records(100, -2)]) < 0.03
-
-
-def test_the_score_is_the_manuals_formula():
-    results = np.random.default_rng(0).standard_normal(500)
-    weights = 0.5 ** (np.arange(500)[::-1] / 365)
-    by_hand = weights @ results / np.sqrt(weights @ results**2 + 10)
-    assert RULE.scores(results)[-1] == pytest.approx(by_hand)
 
 
 def test_the_profit_that_is_said_to_open_it_does():

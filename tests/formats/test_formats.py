@@ -126,7 +126,7 @@ def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
     figures = result_json(track)
     assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(55.039195), 16)
     assert figures["gate"]["changes"] == [{"date": "2024-01-20T00:00:00+00:00", "open": True}]
-    assert track.gate.rule == GateRule(180, 1.3, 0.3)
+    assert track.gate.rule == GateRule(1.3, 0.3)
     assert track.booked_total == BookedTotal(20.5, 14)
     assert figures["on_paper"]
     assert figures["freqtrade"] == {"profit_abs": 20.5, "trades": 14}
@@ -136,7 +136,7 @@ def test_a_version_1_run_keeps_its_wallet_its_gate_and_what_freqtrade_booked():
 
 def test_a_version_1_bot_record_has_its_backtests_paper_trades_and_its_latest_candles():
     track = BotRecord(V1 / "gated").track()
-    figures = result_json(replace(track, gate_rule=GateRule(180, 1.3, 0.3)))
+    figures = result_json(replace(track, gate_rule=GateRule(1.3, 0.3)))
     assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(26.664794), 11)
     assert figures["end"] == "2024-01-23T03:00:00+00:00"
     assert figures["gate"]["score"] == pytest.approx(2.128488)

@@ -58,7 +58,7 @@ KEYS = {
     Wallet: "currency balance capital tradable stake slots pairs since least_last_stake "
     "volatility_target least_orders",
     LeastOrder: "value coins",
-    GateRule: "half_life opens closes",
+    GateRule: "opens closes",
     BookedTotal: "profit trades",
     BookedOrder: "time coins price fee",
     BookedTrade: "pair orders leverage funding profit ratio reason rule",

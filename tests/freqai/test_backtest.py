@@ -57,7 +57,9 @@ def test_records_hold_the_promised_keys(first):
 def test_prediction_columns_are_floats_and_entry_tags_carry_the_verdict(first):
     labels = first.frame().filter(like="&")
     names = ["action_if_flat", "action_if_long", "action_if_short", "confidence", "verdict"]
-    assert list(labels) == [f"&-{name}" for name in (*names, "gate")]
+    assert list(labels) == [
+        f"&-{name}" for name in (*names, "gate", "conviction", "recent_volatility")
+    ]
     assert set(labels.dtypes.astype(str)) == {"float64"}
     verdicts = {record["validation"]["verdict"] for record in first.records()}
     assert set(first.trades()["enter_tag"]) == verdicts
@@ -155,7 +157,8 @@ def test_a_plot_of_two_days_shows_the_backtests_actions_and_trains_nothing(first
     again.freqtrade("plot-dataframe", *again.dates("20240319-20240321"))
     plotted, traded = (d.frame().set_index("date").filter(like="&") for d in (again, first))
     days = slice("2024-03-19", "2024-03-20")
-    pd.testing.assert_frame_equal(plotted[days], traded[days], atol=1e-5)
+    actions = plotted.columns.drop("&-recent_volatility")  # a plot's candles begin too late for it
+    pd.testing.assert_frame_equal(plotted[days][actions], traded[days][actions], atol=1e-5)
     assert before == times_written(again)
 
 

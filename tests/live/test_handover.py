@@ -79,7 +79,7 @@ def test_it_catches_up_and_has_the_backtests_scores_across_a_restart(gated, tmp_
     closed = f"The gate CLOSED on {whole.date(whole.changes[1]):%Y-%m-%d}: its score is"
     assert [text[:16] for text in said[:1]] == ["The gate is open"]
     assert said[1].startswith(closed)
-    assert "It opens above 0.9, which takes about +" in said[1]
+    assert "It opens above 0.7, which takes about +" in said[1]
 
 
 def failing(work, error, is_faulty):
@@ -271,7 +271,7 @@ def test_a_bot_that_a_release_stopped_goes_on_with_its_agent_its_record_and_its_
     record = BotRecord(tmp_path).recorded()
     assert record.trials == 2
     # As that release had them under its own gate, when it went on itself
-    scores = replace(record, gate_rule=GateRule(180, 1.3, 0.3)).gate.scores
+    scores = replace(record, gate_rule=GateRule(1.3, 0.3)).gate.scores
     assert scores[-4:] == pytest.approx([2.043708, 2.119140, 2.280800, 2.384563])
 
 
