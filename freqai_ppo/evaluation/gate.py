@@ -29,7 +29,7 @@ from freqai_ppo.market.wallet import Wallet, wallets_at
 
 HALF_LIFE = 180  # days, of a result's weight in the score
 OUTLOOK = 90  # days over which the profit that would open a closed gate is reckoned
-_IDLE_DAYS = 10  # added to the score's variance, so that a lucky week does not open the gate
+_IDLE_DAYS = 10  # added to the score's variance, to hold it back in the first weeks
 _MIXTURE = 365  # days: the proof is keenest at a yearly Sharpe ratio of about one
 _VOLATILITY_HALF_LIFE = 30  # days
 _WARM_UP = 3  # days that only estimate the volatility

@@ -25,14 +25,14 @@ def test_it_opens_and_closes_on_the_backtests_candles_across_a_restart(user):
     both = {"exchange": {"pair_whitelist": [BTC, ETH]}, "freqai": freqai}
     settings = {"train_on": "whitelist", "trade_when": "record", "agents": 1, "slippage": 0.0002}
     changes = both, user.write_model(CONTRARIAN), {"stoploss": -0.99}
-    user.backtest(*changes, timerange="20240305-20240307", **settings)
+    user.backtest(*changes, timerange="20240307-20240309", **settings)
 
     log = "".join(run_bot(user, hours, extremes=True) for hours in (range(1, 70), range(70, 150)))
     assert log.count("INFO - The track record continues the backtest's") == 1
     assert "ERROR" not in log
     bots = json.loads(user.ours("report", "--bot", "--format", "json"))
 
-    whole = user.backtest(*changes, timerange="20240305-20240318", **settings)
+    whole = user.backtest(*changes, timerange="20240307-20240318", **settings)
     opened, closed = json.loads(user.ours("report", "--format", "json"))["gate"]["changes"]
     assert bots["gate"]["changes"] == [opened, closed]
     assert opened["date"] > "2024-03-10T01"

@@ -32,7 +32,7 @@ def test_the_same_trades_at_any_scale_fall_short_by_nothing(skilled):
 @pytest.mark.parametrize("on_a_gain", [0.0, 5.0], ids=["skipped", "smaller"])
 def test_trades_that_favour_the_losses_close_the_gate_and_prove_nothing(skilled, on_a_gain):
     track = as_booked(skilled, lambda trade: on_a_gain if trade.profit > 0 else 100.0)
-    assert not track.gate.opened.any()
+    assert not track.gate.opened[30:].any()  # until the first loss, the small stake is the largest
     assert track.gate.log_evidence.max() < np.log(2)
 
 

@@ -209,3 +209,12 @@ def test_version_1_booked_trades_keep_their_signals_exits_and_shortfall():
     figures = result_json(BotRecord(V1 / "booked").track())
     assert figures["profit_abs"] == pytest.approx(5.0853513)
     assert (figures["trades"], figures["open_trades"], figures["paper"]["trades"]) == (15, 1, 6)
+
+
+def test_a_version_1_run_keeps_its_convictions_its_stakes_by_risk_and_its_gate_rule():
+    track = TrackStore(V1 / "ranked").backtest()
+    figures = result_json(track)
+    assert (figures["profit_abs"], figures["trades"]) == (pytest.approx(0.05561924), 22)
+    assert figures["paper"]["profit_abs"] == pytest.approx(0.26335339)
+    assert (track.gate_rule, track.wallets[0].volatility_target) == (GateRule(0.7, 0.3), 0.4)
+    assert set(track.account.trades["pair"]) == {"A/X", "B/X"}  # with one slot

@@ -157,7 +157,7 @@ LIMITS = """
 order_types = AgentStrategy.order_types | {"entry": "limit", "exit": "limit"}
 
     def custom_entry_price(self, proposed_rate, side, **kwargs):
-        return proposed_rate * (0.997 if side == "long" else 1.003)
+        return proposed_rate * (0.999 if side == "long" else 1.001)
 """.lstrip()
 
 

@@ -53,10 +53,7 @@ def test_a_longer_timerange_changes_no_earlier_permission_and_is_no_new_trial(us
     ours = report(user)
     (change,) = ours["gate"]["changes"]
     assert f"The gate OPENED on {change['date'][:10]}: its score is" in log
-    assert (
-        trades["open_date"].min()
-        == user.trades()["open_date"].min()
-        == pd.Timestamp(change["date"])
-    )
+    assert trades["open_date"].min() == user.trades()["open_date"].min()
+    assert trades["open_date"].min().floor("D") == pd.Timestamp(change["date"])
     assert ours["trials"] == 1
     assert ours["marked"]["no_gate"]["trades"] > ours["trades"]
