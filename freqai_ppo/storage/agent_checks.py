@@ -15,6 +15,7 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.record import VERDICTS
 from freqai_ppo.config.keys import MOST_LEVELS
 from freqai_ppo.config.limits import MOST_ENTRY_BYTES, MOST_EXPORT_BYTES
+from freqai_ppo.storage.formats import READING_ARRAYS
 from freqai_ppo.text import size
 
 EXPORT_INDEX = "export.json"  # the entry that only an export has
@@ -42,7 +43,7 @@ class Archive:
         """Return the arrays of an `.npz` entry by name, unless they are too large."""
         content = self.read(name)
         self._unpacked -= len(content)  # its arrays are counted instead
-        with zipfile.ZipFile(io.BytesIO(content)) as inner:
+        with READING_ARRAYS, zipfile.ZipFile(io.BytesIO(content)) as inner:
             _check_size(name, _unpacked_size(inner), MOST_ENTRY_BYTES)
             for entry in inner.infolist():
                 self._count(entry)

@@ -7,6 +7,7 @@ within a version. Anything else needs a new version, and fixtures in `tests/form
 
 import io
 import json
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from datetime import datetime
@@ -49,6 +50,9 @@ _UNSTORED_FIELD = "repeats"  # an importance's raw figures, which only the Pytho
 _PRICE_ARRAYS = ("opens", "highs", "lows", "funding")
 _REASON_ARRAYS = ("times", "held", "columns", "readings", "shares", "highs")
 _adapter = cache(TypeAdapter)
+# NumPy reads an array's header with `ast`, which some releases of Python 3.11 cannot run in two
+# threads at once: it then raises a SystemError.
+READING_ARRAYS = threading.Lock()
 
 
 def check_version(kind: str, version: int) -> None:
@@ -140,7 +144,8 @@ def write_traded(traded: OutOfSample) -> bytes:
 
 def read_traded(content: bytes) -> OutOfSample:
     """Read a traded window from the content of its file."""
-    arrays = np.load(io.BytesIO(content), allow_pickle=False)
+    with READING_ARRAYS:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
     header = read_json("traded window", arrays["header"].tobytes())
     reasons = None
     if header.get("reasons"):

@@ -1,8 +1,11 @@
 """Files in each stored format, from generated candles. Add to them, and never write them again."""
 
+import ast
 import io
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -218,3 +221,23 @@ def test_a_version_1_run_keeps_its_convictions_its_stakes_by_risk_and_its_gate_r
     assert figures["paper"]["profit_abs"] == pytest.approx(0.26335339)
     assert (track.gate_rule, track.wallets[0].volatility_target) == (GateRule(0.7, 0.3), 0.4)
     assert set(track.account.trades["pair"]) == {"A/X", "B/X"}  # with one slot
+
+
+def test_no_two_threads_parse_an_arrays_header_at_once(monkeypatch):
+    parse = ast.literal_eval
+    parsing = []
+    most_at_once = []
+
+    def slowly(text):
+        parsing.append(text)
+        time.sleep(0.001)
+        most_at_once.append(len(parsing))
+        parsing.pop()
+        return parse(text)
+
+    window = next(V1.glob("ranked/traded/backtest/*/*.npz")).read_bytes()
+    reads = [lambda: load_export(V1 / "export.zip"), lambda: formats.read_traded(window)] * 4
+    monkeypatch.setattr(ast, "literal_eval", slowly)
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda read: read(), reads))
+    assert max(most_at_once) == 1
