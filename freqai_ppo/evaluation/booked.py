@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.evaluation.out_of_sample import joined_prices
 from freqai_ppo.market.portfolio import Listing
-from freqai_ppo.market.trade import REASONS
+from freqai_ppo.market.trade import REASONS, TRAILING_STOP
 
 # The rules of a strategy's own that close trades, as the summary names them
 BY_ROI = "ROI"
@@ -130,6 +130,19 @@ class Valuer:
         if trade.profit is not None:  # the exit takes whatever this reckoning lacks
             by_orders[-1] += trade.profit - by_holding.sum() - by_orders.sum()
         return np.append(held_until, self._settled(trade)), np.append(by_holding, by_orders)
+
+    def without_look_ahead(self, trade: BookedTrade) -> BookedTrade:
+        """Return a backtest's trade as if a stop that had moved were filled at the next open.
+
+        The backtester moves a stop by a candle's best price, and fills it within that candle. That
+        earns on pure noise, and selling once the candle is over does not.
+        """
+        quotes = self._quotes.get(trade.pair)
+        if not quotes or trade.profit is None or trade.reason != REASONS[TRAILING_STOP]:
+            return trade
+        sale = trade.orders[-1]
+        next_open = quotes.opens[quotes.rows_at(np.array(sale.time + self._step))]
+        return replace(trade, profit=trade.profit + sale.coins * (sale.price - next_open))
 
     def _settled(self, trade: BookedTrade) -> NDArray:
         """Return when each order counts: at its candle's end, or an exit by signal at its open."""

@@ -13,7 +13,7 @@ from freqai_ppo.agent.record import Groups, Record
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.ledger import UNREWARDED, simulate
-from freqai_ppo.market.prices import Prices
+from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle, sides_of, with_sides
 from freqai_ppo.market.wallet import CLAIM
 
@@ -123,6 +123,18 @@ class OutOfSample:
     def with_table(self, table: NDArray) -> "OutOfSample":
         """Return the window with another action table, and that table's log return."""
         return _scored(replace(self, table=table))
+
+    def decided_by(
+        self, table: NDArray, conviction: NDArray | float = 0.0, costs: Costs | None = None
+    ) -> "OutOfSample":
+        """Return the window as another trader would have had it, with no strategy's filter.
+
+        With no `conviction`, slots go by the whitelist's order. `costs` replace its own.
+        """
+        claims = self.final_claims
+        claims["conviction"] = conviction
+        record = replace(self.record, costs=costs or self.record.costs)
+        return replace(self, record=record, table=table, signals=None, claims=claims)
 
     def is_continued_by(self, later: "OutOfSample") -> bool:
         """Return whether this is a bot's window that the later one follows, on the same terms."""

@@ -44,15 +44,15 @@ def trend_rule(track: TrackRecord) -> list[Stretch]:
         before = daily.reindex(daily.index - TREND_DAYS, method="bfill").to_numpy()
         daily_sides[pair] = np.sign(daily - before).astype(int)
 
-    def table_of(window: OutOfSample) -> NDArray:
+    def by_trend(window: OutOfSample) -> OutOfSample:
         sides = daily_sides[window.record.pair][window.decision_times // DAY].to_numpy()
         if window.record.trading_mode == "spot":
             sides = sides.clip(min=0)
         positions = positions_of(sides * max(window.levels, 1))
         table = positions[:, None].repeat(window.table.shape[1], axis=1)
-        return track.tradable(window, table)
+        return window.decided_by(table, costs=replace(window.record.costs, exits=None))
 
-    return track.books.stretches(table_of, _without_exits, by_conviction=False)
+    return ungated(replace(track, windows=list(map(by_trend, track.windows))))
 
 
 def holding(track: TrackRecord) -> Account:

@@ -70,8 +70,10 @@ class Shortfall:
 class ShortfallMeter:
     """Measures the shortfall, at once or as a backtest goes. No day depends on a later one."""
 
-    def __init__(self, days: Days, valuer: Valuer) -> None:
+    def __init__(self, days: Days, valuer: Valuer, *, revalues_stops: bool) -> None:
+        """With `revalues_stops`, freqtrade's trades count as in `Valuer.without_look_ahead`."""
         self._days = days
+        self._revalues_stops = revalues_stops
         self._valuer = valuer
         self._closed = _Results(days)
         self._paper = np.zeros(days.count)
@@ -81,32 +83,37 @@ class ShortfallMeter:
     def follow(self, stretches: Sequence[Stretch]) -> None:
         """Set the paper trades that freqtrade's are compared with."""
         results = _Results(self._days)
-        in_usual_stakes = _Results(self._days)
+        shares = _Results(self._days)
         self._held = np.zeros(self._days.count)
         for stretch in stretches:
             results.add(stretch.settled, stretch.gains, stretch.by_row(stretch.entry_stakes))
             self._held += self._days.sums(stretch.settled, np.abs(stretch.exposure))
-            in_usual_stakes.add(stretch.settled, stretch.profits, stretch.by_row(stretch.shares))
+            shares.add(stretch.settled, 0.0, stretch.by_row(stretch.shares))
         self._paper = results.in_stakes()
-        largest = in_usual_stakes.largest_stakes()
+        largest = shares.largest_stakes()
         self._scale = np.where(largest > 0, largest, 1.0)
 
     def add_closed(self, trades: Iterable[BookedTrade]) -> None:
         """Count these closed trades from now on."""
         for trade in trades:
-            self._closed.add(*self._valuer.gains(trade), trade.stake)
+            self._closed.add(*self._gains(trade), trade.stake)
 
     def measured(self, open_trades: Iterable[BookedTrade], now: float) -> tuple[NDArray, NDArray]:
         """Return a shortfall's `missed` and `held`. They hold for the days before this time."""
         results = self._closed.copy()
         for trade in open_trades:
-            results.add(*self._valuer.gains(trade, now), trade.stake)
+            results.add(*self._gains(trade, now), trade.stake)
         return self._scale * (self._paper - results.in_stakes()), self._held
 
     def shortfall(self, others: Iterable[BookedTrade]) -> Shortfall:
         """Return the shortfall on all days, with these trades beside those that were added."""
         missed, held = self.measured(others, np.inf)
         return Shortfall(self._days.first, missed.tolist(), held.tolist())
+
+    def _gains(self, trade: BookedTrade, until: float = np.inf) -> tuple[NDArray, NDArray]:
+        if self._revalues_stops:
+            trade = self._valuer.without_look_ahead(trade)
+        return self._valuer.gains(trade, until)
 
 
 class _Results:
@@ -117,11 +124,11 @@ class _Results:
         self._gains = np.zeros(days.count)
         self._stakes = np.zeros(days.count)
 
-    def add(self, times: NDArray, gains: NDArray, stakes: NDArray | float) -> None:
+    def add(self, times: NDArray, gains: NDArray | float, stakes: NDArray | float) -> None:
         """Add gains at these Unix times, with the stakes that made them."""
         days = times // DAY - self._days.first
         inside = (days >= 0) & (days < self._days.count)
-        np.add.at(self._gains, days[inside], gains[inside])
+        np.add.at(self._gains, days[inside], np.broadcast_to(gains, len(days))[inside])
         np.maximum.at(self._stakes, days[inside], np.broadcast_to(stakes, len(days))[inside])
 
     def copy(self) -> "_Results":

@@ -127,21 +127,17 @@ class PaperBooks:
         charged: Callable[[Costs], Costs] = attrgetter("booked"),
         *,
         compounding: bool = True,
-        by_conviction: bool = True,
     ) -> list[Stretch]:
         """Book each window with the action table that `table_of` gives it.
 
         `charged` turns a window's costs into those to book: by default freqtrade's, with no
         slippage. Without `compounding`, the wallet can always stake what it could at its start.
-        Tables that are not the agents' go without `by_conviction`.
         """
         if not self._portfolio:
             return []
         tables = [np.concatenate(list(map(table_of, group))) for group in self._groups]
         costs = [list(map(charged, listing.costs)) for listing in self.listings]
-        results = self._portfolio.book(
-            tables, costs, compounding=compounding, by_conviction=by_conviction
-        )
+        results = self._portfolio.book(tables, costs, compounding=compounding)
         stretches = []
         for listing, its_costs, traded in zip(self.listings, costs, results, strict=True):
             by_row = listing.costs_by_candle[:-UNREWARDED]

@@ -206,7 +206,9 @@ class TrackRecord:
 
     def new_meter(self) -> ShortfallMeter:
         """Return a meter for the shortfall on its own windows' days."""
-        return ShortfallMeter(days_of(self.windows), self._valuer)
+        return ShortfallMeter(
+            days_of(self.windows), self._valuer, revalues_stops=self._has_own_stops
+        )
 
     def measured_shortfall(self) -> Shortfall:
         """Return how far its booked trades fell short, where their permission is already known."""
@@ -223,7 +225,7 @@ class TrackRecord:
         """
         if self.mode == LIVE:
             return costs
-        if self.mode or "timeframe_detail" in self.origin.settings:
+        if self.mode or self._has_own_stops:
             return costs.without_slippage
         return costs.booked
 
@@ -231,6 +233,13 @@ class TrackRecord:
         """Return a window's action table, flat on the first candles, which the backtester drops."""
         is_read = window.decision_times >= self.firsts.get(window.record.pair, 0)
         return np.where(is_read[:, None], table, FLAT)
+
+    @property
+    def _has_own_stops(self) -> bool:
+        """Whether it is a backtest whose stops move in a way that paper trades cannot repeat."""
+        settings = self.origin.settings
+        has_callback = "custom_stoploss" in settings.get("rules", ())
+        return not self.mode and (has_callback or "timeframe_detail" in settings)
 
     @property
     def _on_paper(self) -> list[OutOfSample]:

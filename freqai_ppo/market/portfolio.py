@@ -122,9 +122,8 @@ class Portfolio:
         wallet_numbers = wallets_at(wallets, times)
         ranks = np.array([_ranks(listings, wallet) for wallet in wallets])
         order = np.lexsort([ranks[wallet_numbers, markets], times])
-        self._listed_queue = markets[order]
         convictions = np.delete(self._entries["conviction"], self._firsts[1:] - 1)
-        self._ranked_queue = self._listed_queue[np.lexsort([-convictions[order], times[order]])]
+        self._queue = markets[order][np.lexsort([-convictions[order], times[order]])]
         date_starts = np.flatnonzero(np.diff(times[order], prepend=-np.inf))
         self._date_bounds = np.append(date_starts, len(times))
         firsts_of_date = order[date_starts]
@@ -133,17 +132,12 @@ class Portfolio:
         self._wallets["slots"][times[firsts_of_date] >= last_candle] = 0
 
     def book(
-        self,
-        tables: Sequence[NDArray],
-        costs: Sequence[Sequence[Costs]],
-        *,
-        compounding: bool,
-        by_conviction: bool = True,
+        self, tables: Sequence[NDArray], costs: Sequence[Sequence[Costs]], *, compounding: bool
     ) -> list[Traded]:
         """Book a table for each listing, as it is: an exit and an entry need not go together.
 
         `costs` stand in for each listing's own. Without `compounding`, no profit or loss changes
-        what the wallet can stake. Without `by_conviction`, slots go by the whitelist's order.
+        what the wallet can stake.
         """
         positions = max(table.shape[1] for table in tables)
         actions = np.full((len(self._candles), positions), FLAT, np.int8)
@@ -168,11 +162,10 @@ class Portfolio:
         rows = np.zeros(len(self._candles), _ROW)
         closed = np.empty(len(self._candles), _TRADED)
         count = _book_dates(
-            (self._ranked_queue if by_conviction else self._listed_queue).copy(),
+            self._queue.copy(),
             self._date_bounds,
             self._wallets,
             compounding,
-            by_conviction,
             states,
             actions,
             self._entries,
@@ -242,7 +235,6 @@ def _book_dates(
     date_bounds: NDArray,
     wallets: NDArray,
     compounding: bool,
-    by_conviction: bool,
     states: NDArray,
     actions: NDArray,
     entries: NDArray,
@@ -266,12 +258,8 @@ def _book_dates(
     for date in range(len(wallets)):
         wallet = wallets[date]
         markets = queue[date_bounds[date] : date_bounds[date + 1]]
-        least_conviction = 0.0
-        if by_conviction:
-            free = wallet.slots - slots_taken
-            least_conviction = _last_to_get_a_slot(
-                markets, free, states, actions, entries, exposure_of
-            )
+        free = wallet.slots - slots_taken
+        least_conviction = _last_to_get_a_slot(markets, free, states, actions, entries, exposure_of)
         _open_trades_first(markets, states)
         for market in markets:
             state = states[market]

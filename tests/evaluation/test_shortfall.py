@@ -102,3 +102,20 @@ def test_callbacks_that_never_traded_are_not_proven(skilled):
     idle = as_booked(replace(with_rules, windows=never))
     assert idle.gate.evidence > needed(1)
     assert not idle.proven
+
+
+def test_a_callbacks_stop_gets_no_credit_for_a_fill_better_than_the_next_open(skilled):
+    def stopped(trade):
+        """Sold 1% better than the open at which the paper trade left, within the candle before."""
+        entry, sale = trade.orders
+        gain = 0.01 * abs(sale.coins) * sale.price
+        price = sale.price - gain / sale.coins
+        orders = [entry, replace(sale, time=sale.time - skilled.windows[0].step, price=price)]
+        return replace(
+            trade, orders=orders, profit=trade.profit + gain, reason="trailing_stop_loss"
+        )
+
+    flattered = replace(skilled, booked=list(map(stopped, as_booked(skilled).booked)))
+    assert sum(flattered.measured_shortfall().missed) < -0.5
+    with_callback = replace(flattered, origin=Origin(settings={"rules": ["custom_stoploss"]}))
+    np.testing.assert_allclose(with_callback.measured_shortfall().missed, 0, atol=1e-9)

@@ -157,8 +157,7 @@ def test_a_plot_of_two_days_shows_the_backtests_actions_and_trains_nothing(first
     again.freqtrade("plot-dataframe", *again.dates("20240319-20240321"))
     plotted, traded = (d.frame().set_index("date").filter(like="&") for d in (again, first))
     days = slice("2024-03-19", "2024-03-20")
-    actions = plotted.columns.drop("&-recent_volatility")  # a plot's candles begin too late for it
-    pd.testing.assert_frame_equal(plotted[days][actions], traded[days][actions], atol=1e-5)
+    pd.testing.assert_frame_equal(plotted[days], traded[days], atol=1e-5)
     assert before == times_written(again)
 
 

@@ -25,6 +25,7 @@ from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.freqai.backtest.trimming import Frames
 from freqai_ppo.freqai.bot.host import stop_bot
 from freqai_ppo.freqai.config import ends_with_process, file_trouble
+from freqai_ppo.freqai.internals import backtested_pairs
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.wallet import booked_trade
 from freqai_ppo.market.candles import DAY
@@ -121,6 +122,7 @@ class BacktestBooks:
 
         def bot_loop_start(current_time: datetime, **others: Any) -> None:
             with self._ending_on_failure():
+                backtested_pairs()  # without that list, slots would go otherwise than on paper
                 if self._gate:
                     self._gate.begin_candle(current_time)
                 if current_time.timestamp() >= self._last_candle:

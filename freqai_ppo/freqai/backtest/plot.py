@@ -35,10 +35,10 @@ def plotted(
     spec = spec_of(pair, strategy, loop.settings)
     data = loop.pair_data(frame, spec, stored_payments(pair, strategy), gaps)
     predicted = Predicted(strategy.timeframe, loop.settings.training.levels)
+    track = _charted_run(strategy, loop.store)
     if frozen:
         agents = list(frozen.walk([Panel(data)], splits_of(strategy, loop.settings)))
     else:
-        track = _charted_run(strategy, loop.store)
         agents = list(_stored_agents(track, data, loop.store)) if track else []
         if track and loop.settings.rl.trade_when == RECORD:
             predicted.gate = track.gate
@@ -50,6 +50,9 @@ def plotted(
             )
     for agent, panel, split in agents:
         predicted.add(agent, panel, split)
+    for window in track.windows if track else ():
+        if window.claims is not None:
+            predicted.take_volatility(window)
     return predicted.added_to(returned_frame(frame, pair, loop), pair)
 
 

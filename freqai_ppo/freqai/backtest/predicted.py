@@ -11,6 +11,7 @@ from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.data.schedule import times_of
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.evaluation.gate import Gate
+from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.market.candles import seconds_of
 
 
@@ -31,6 +32,12 @@ class Predicted:
             times = data.between(split.end, split.until).dates.asi8
             window = (times, agent.predict_between(data, split.end, split.until))
             self._windows.setdefault(data.spec.pair, []).append(window)
+
+    def take_volatility(self, traded: OutOfSample) -> None:
+        """Take a stored window's volatility, which had more earlier candles to look back on."""
+        for times, predictions in self._windows.get(traded.record.pair, ()):
+            _, rows, stored_rows = np.intersect1d(times, traded.decision_times, return_indices=True)
+            predictions.volatility[rows] = traded.final_claims["volatility"][stored_rows]
 
     def added_to(self, frame: DataFrame, pair: str) -> DataFrame:
         """Return a pair's frame with the prediction columns of its dates."""
