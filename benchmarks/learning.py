@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.common import DEFAULTS, FIRST_SEED, each, main, show, train
 from freqai_ppo.data.window import Panel
-from freqai_ppo.training.baseline import fit_baseline
+from freqai_ppo.training.boosting import fit_booster
 from harness.arrays import data_from, window_from
 from harness.planted import planted_market
 
@@ -45,7 +45,7 @@ class Case:
         return self.share(train(pool, self.rows, self.candles, config).simulate(self.later))
 
     def lightgbm(self):
-        return self.share(fit_baseline(self.window.training).simulate(Panel(self.later)))
+        return self.share(fit_booster(self.window.training).simulate(Panel(self.later)))
 
 
 def _spread(shares):

@@ -20,7 +20,7 @@ from freqai_ppo.market.env import MarketEnv
 from freqai_ppo.market.ledger import UNREWARDED
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.table import EXPOSURE, FLAT, LONG, SHORT
-from freqai_ppo.training.baseline import fit_baseline
+from freqai_ppo.training.boosting import fit_booster
 from freqai_ppo.training.layers import policy_of
 from harness.arrays import trained
 from harness.faint import faint_market
@@ -81,7 +81,7 @@ def ours(contest, pool):
 
 def lightgbm(contest):
     began = time.perf_counter()
-    model = fit_baseline(contest.window.whole)
+    model = fit_booster(contest.window.whole)
     seconds = time.perf_counter() - began
     held = [model.simulate(Panel(data)).exposure for data in contest.later]
     yield seconds, np.nan, contest.share(held)

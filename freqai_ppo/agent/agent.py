@@ -14,6 +14,9 @@ from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import TOP, Explainer
 from freqai_ppo.agent.record import VERDICTS, Record
+from freqai_ppo.agent.trees import Trees
+from freqai_ppo.agent.vote import Opinions, Solo, Vote, majority, side_of
+from freqai_ppo.config.keys import AGENTS
 from freqai_ppo.data.columns import in_roles
 from freqai_ppo.data.pair import MarketSpec, PairData, feature_array
 from freqai_ppo.data.reader import KEYS, PairRows, label_of, read_frame
@@ -22,7 +25,7 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.risk import recent_volatility
-from freqai_ppo.market.table import FLAT, Table, holdable, walk
+from freqai_ppo.market.table import EXPOSURE, FLAT, Table, holdable, signals_of, walk
 from freqai_ppo.text import listed, printable
 
 DRIFT = 0.05  # standard deviations, from which a feature has changed since the training
@@ -35,12 +38,14 @@ class Agent:
     features: tuple[str, ...]  # the names of the columns that it reads, in the network's order
     conv_width: int  # the number of rows that each decision sees
     scaling: Scaling  # how the features are standardised
-    policy: MlpPolicy  # the network that trades
+    policy: MlpPolicy  # the network that trades, alone or with the voters in its record
     record: Record  # its market, window, verdict and feature importance
     members: tuple[MlpPolicy, ...]  # each PPO run's best checkpoint, best first
     last_row: NDArray  # the features of the window's last candle; if shared, a row for each pair
     before_refit: MlpPolicy | None = None  # the policy that was validated, if it was then refitted
     market_closes: bool = False  # for nights or weekends, which a few rows cannot show
+    trees: Trees | None = None  # LightGBM's, if it votes
+    trees_before_refit: Trees | None = None  # those that gave it its weight, if they were refitted
 
     @property
     def judged(self) -> MlpPolicy:
@@ -60,10 +65,35 @@ class Agent:
         """The members, but for one that is the measured policy."""
         return [member for member in self.members if member is not self.measured]
 
+    @cached_property
+    def vote(self) -> Vote | None:
+        """The voters beside its policy, or None if that trades alone."""
+        voters = self.record.voters
+        if not voters:
+            return None
+        weights = {voter.name: voter.weight for voter in voters}
+        rules = {each.name: self.features.index(each.feature) for each in voters if each.feature}
+        return Vote(weights, rules, self.trees, self.policy.actions)
+
+    def table(self, features: NDArray) -> Table:
+        """Return the action table that it trades. `features` is laid out as `feature_array`."""
+        inputs = self.inputs(features)
+        table = self.policy.table(inputs)
+        if not self.vote:
+            return table
+        return self.vote.table(table, self._opinions(features), inputs.usable)
+
     def predict(self, features: NDArray) -> Predictions:
         """Return each candle's predictions. `features` is laid out as `feature_array`."""
         inputs = self.inputs(features)
         table, confidence, conviction = self.policy.decide(inputs)
+        if self.vote:
+            opinions = self._opinions(features)
+            # The policy's probability grades its side, so that few entries are equally strong.
+            graded = EXPOSURE[table[:, [FLAT]]] * confidence[:, None]
+            confidence = np.abs(self.vote.mean(graded, opinions)[:, 0]) * inputs.usable
+            table = self.vote.table(table, opinions, inputs.usable)
+            conviction = confidence * (table[:, FLAT] != FLAT)
         return Predictions.of(
             table,
             self.policy.levels,
@@ -81,13 +111,48 @@ class Agent:
         predictions.volatility[:] = volatility[data.before(start) :]
         return predictions
 
+    def solos(self, features: NDArray) -> dict[str, Solo]:
+        """Return what each voter would do alone. With no voters, that is nothing."""
+        if not self.vote:
+            return {}
+        inputs = self.inputs(features)
+        table, _, conviction = self.policy.decide(inputs)
+        solos = {AGENTS: Solo(signals_of(table), conviction)}
+        for voter, opinion in self._opinions(features).items():
+            table = majority(opinion, inputs.usable, self.policy.actions)
+            conviction = np.where(table[:, FLAT] != FLAT, np.abs(opinion), 0).astype(np.float32)
+            solos[voter] = Solo(signals_of(table), conviction)
+        return solos
+
+    def sides(self, features: NDArray, held: NDArray) -> dict[str, NDArray]:
+        """Return each voter's side on each candle, given the positions that are held before."""
+        if not self.vote:
+            return {}
+        inputs = self.inputs(features)
+        sides = {AGENTS: EXPOSURE[self.policy.table(inputs)[np.arange(len(held)), held]]}
+        for voter, opinion in self._opinions(features).items():
+            sides[voter] = np.where(inputs.usable, side_of(opinion), 0)
+        return sides
+
+    def reasons(
+        self, features: NDArray, rows: NDArray, held: NDArray, actions: NDArray
+    ) -> tuple[NDArray, ...]:
+        """Return `Explainer.strongest` for these decisions. Where outvoted, the policy has none."""
+        columns, readings, shares, highs = self._explainer.strongest(features, rows, held, actions)
+        if self.vote:
+            is_outvoted = self.policy.table(self.inputs(features))[rows, held] != actions
+            columns[is_outvoted] = -1
+            readings[is_outvoted] = np.nan
+            shares[is_outvoted] = np.nan
+        return columns, readings, shares, highs
+
     def action_table(self, frame: DataFrame) -> Table:
         """Return, for each row of a feature frame, the position to take if flat, long or short.
 
         The result is (rows, 3), and holds 0 for flat, 1 for long and 2 for short. A sized agent's
         has a column for each size. A row that lacks a feature's value is flat.
         """
-        return self._by_pair(frame, lambda features: self.policy.table(self.inputs(features)))
+        return self._by_pair(frame, self.table)
 
     def observations(self, frame: DataFrame, position: int) -> NDArray:
         """Return, for each row, what the stock PPO model takes while it holds this position.
@@ -105,7 +170,8 @@ class Agent:
 
         Its columns are `held` and `action`, and for the strongest feature `feature_1`, `reading_1`
         and `share_1`, and so on. The agent follows its own positions from a flat start, unless
-        `position` is held on every row.
+        `position` is held on every row. With voters, a column such as `vote_agents` has each one's
+        side, and features are named only where the PPO agents voted for the action.
         """
         positions = holdable(self.policy.levels, self.policy.actions).tolist()
         if position is not None and position not in positions:
@@ -117,7 +183,7 @@ class Agent:
             raise UserError("The frame has no rows to explain.")
         explained = self._by_pair(frame, lambda features: self._explained(features, position))
         held, actions = explained[:, :2].astype(int).T
-        columns, readings, shares = np.split(explained[:, 2:], 3, axis=1)
+        columns, readings, shares = np.split(explained[:, 2 : 2 + 3 * TOP], 3, axis=1)
 
         table: dict[str, Any] = {}
         for key in reversed(KEYS):
@@ -126,17 +192,14 @@ class Agent:
                 table[key] = frame[label]
         table["held"] = held
         table["action"] = actions
+        for voter, sides in zip(self.record.voters, explained.T[2 + 3 * TOP :], strict=True):
+            table[f"vote_{voter.name}"] = sides
         names = np.array([*self.features, None], object)  # the column -1 means no reason
         for rank in range(TOP):
             table[f"feature_{rank + 1}"] = names[columns[:, rank].astype(int)]
             table[f"reading_{rank + 1}"] = readings[:, rank]
             table[f"share_{rank + 1}"] = shares[:, rank]
         return DataFrame({name: Series(values, frame.index) for name, values in table.items()})
-
-    @cached_property
-    def explainer(self) -> Explainer:
-        """What finds the reasons for its actions."""
-        return Explainer(self.policy, self.scaling, self.conv_width)
 
     def log_return(self, frame: DataFrame, funding: Series | None = None) -> float:
         """Return its log return after costs, from a flat start, on a frame that has prices too.
@@ -156,7 +219,7 @@ class Agent:
             prices = rows.prices()
             if funding is not None:
                 prices = replace(prices, funding=rows.funding_from(funding))
-            table = self.policy.table(self.inputs(self.tradable_features(rows)))
+            table = self.table(self.tradable_features(rows))
             costs = self.record.costs_of(rows.pair or self.record.pair)
             earned.append(simulate(table, prices, costs, self.policy.levels).log_return)
         return float(np.mean(earned))
@@ -220,6 +283,17 @@ class Agent:
             )
         return features
 
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.policy, self.scaling, self.conv_width)
+
+    def _opinions(self, features: NDArray) -> Opinions:
+        """Return what the other voters say on each candle. They see only its own row."""
+        assert self.vote
+        active = self.vote.active
+        readings = self.scaling.rounded(features[self.conv_width - 1 :, active])
+        return self.vote.only(active).opinions(readings.T)
+
     def _by_pair(self, frame: DataFrame, function: Callable[[NDArray], NDArray]) -> NDArray:
         """Apply a function of one pair's features, and return its rows in the frame's order."""
         pairs = read_frame(frame, closes=self.market_closes)
@@ -228,13 +302,14 @@ class Agent:
         return np.concatenate(results)[np.argsort(places)]
 
     def _explained(self, features: NDArray, position: int | None) -> NDArray:
-        """Return, by candle: the position, the action, and reasons as in `Explainer`."""
-        table = self.policy.table(self.inputs(features))
+        """Return, by candle: the position, the action, its reasons, and each voter's side."""
+        table = self.table(features)
         rows = np.arange(len(table))
         if position is None:
             held = np.append(FLAT, walk(table, self.policy.levels)[:-1])
         else:
             held = np.full(len(table), position, int)
         actions = table[rows, held]
-        columns, readings, shares, _ = self.explainer.strongest(features, rows, held, actions)
-        return np.column_stack([held, actions, columns, readings, shares])
+        columns, readings, shares, _ = self.reasons(features, rows, held, actions)
+        sides = self.sides(features, held).values()
+        return np.column_stack([held, actions, columns, readings, shares, *sides])

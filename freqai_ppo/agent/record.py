@@ -109,10 +109,21 @@ class Baseline:
     log_return: float  # on the validation rows, after costs
     trades: int
     rounds: int
-    enter: float  # the predicted return that opens a trade
-    leave: float  # a trade is kept while the prediction in its favour is above this
+    enter: float  # the forecast that opens a trade
+    leave: float  # a trade is kept while the forecast in its favour is above this
     gains: dict[str, float]  # by indicator, its share of the trees' gain; falling
     booster: str  # its file, beside the record
+
+
+@dataclass(frozen=True)
+class Voter:
+    """One voter's record on the rows of a window that it has not learnt from, and its weight."""
+
+    name: str  # "agents", or its entry of `voters`
+    sharpe: float  # a year, trading alone
+    error: float  # the standard error of that
+    weight: float = 0.0  # its share of the vote
+    feature: str = ""  # the column that holds its side, if it is a rule
 
 
 @dataclass
@@ -143,6 +154,7 @@ class Record:
     pairs: dict[str, Costs] = field(default_factory=dict)
     refitted: bool = False  # whether it went on to learn from the validation rows
     restarted: bool = False  # whether, for that, it was trained anew
+    voters: list[Voter] = field(default_factory=list)  # the agents first; empty if they trade alone
 
     @property
     def owner(self) -> str:

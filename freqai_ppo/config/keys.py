@@ -14,6 +14,9 @@ TRADE_WHEN = ("always", "promising", "edge")  # the index is the least verdict t
 RECORD = "record"  # the value of trade_when under which no verdict has a say
 # The value of train_on, and what a shared agent is called in place of a pair
 WHITELIST = "whitelist"
+# The voters that are no feature: the one that always votes, and one that `voters` may name
+AGENTS = "agents"
+LIGHTGBM = "lightgbm"
 
 # Defaults that are fitted to a window's rows start from these.
 CYCLES = 20  # passes over the training rows
@@ -28,6 +31,7 @@ LEARNING_RATE = 0.007
 LEARNING_RATE_UNITS = 32  # the width of a layer at which that rate holds
 
 MOST_LEVELS = 20
+MOST_VOTERS = 20
 
 _ANY = 10**9  # the maximum of a size that costs nothing, so that no arithmetic overflows
 Count: Any = f.whole(1, _ANY)
@@ -91,6 +95,11 @@ class RLConfig(Block):
         "A yearly volatility. A trade's stake is the usual one times min(1, this / the pair's "
         "recent volatility). Changing it needs no retraining.",
     )
+    voters: f.list_of(Text, may_be_empty=True, most=MOST_VOTERS) = setting(
+        (),
+        "Who votes beside the PPO agents: features that hold a side from -1 to 1, and "
+        f'"{LIGHTGBM}".',
+    )
     agents: f.whole(1, 256) = setting(
         4, "Members: PPO runs for each window.", subprocess_rollouts=1
     )
@@ -150,7 +159,7 @@ class RLConfig(Block):
     hooks: Names = setting((), 'Called after each training: "file.py:name" or "module:name".')
     frozen: Text = setting(None, "An exported file. Its agents trade, and nothing trains.")
     baseline: Flag = setting(False, "Also train LightGBM on each window, to compare.")
-    categorical_features: Names = setting((), "What the baseline treats as categories.")
+    categorical_features: Names = setting((), "What LightGBM treats as categories.")
     ray_address: Text = setting(None, 'A Ray cluster to train on, such as "head:6379".')
     progress_bar: Flag = setting(True, "A bar on a terminal, a few lines elsewhere.")
     model_type: f.one_of("PPO") = setting("PPO", "Only PPO is offered.")

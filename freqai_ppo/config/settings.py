@@ -10,7 +10,17 @@ import joblib
 from pydantic import ValidationError
 
 from freqai_ppo.config.fields import lookup, mistakes
-from freqai_ppo.config.keys import NO_EFFECT, SCRAMBLING, WHITELIST, Freqai, RLConfig, Sizing, Tuned
+from freqai_ppo.config.keys import (
+    AGENTS,
+    LIGHTGBM,
+    NO_EFFECT,
+    SCRAMBLING,
+    WHITELIST,
+    Freqai,
+    RLConfig,
+    Sizing,
+    Tuned,
+)
 from freqai_ppo.config.notes import strangers
 from freqai_ppo.errors import UserError
 from freqai_ppo.text import printable
@@ -46,6 +56,8 @@ class TrainConfig:
     ppo: Mapping[str, Any]  # only the arguments that the user gave
     tuned: Tuned
     sizing: Sizing | None
+    voters: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()  # `categorical_features`, if LightGBM votes
 
     @property
     def shared(self) -> bool:
@@ -170,6 +182,7 @@ def _train_config(freqai: Freqai, rollouts: str, refit: bool) -> TrainConfig:
         # Its default depends on use_sde, and a fingerprint must hold the value that is used.
         noise = sizing.value("log_std_init", gaussian_noise=not sizing.use_sde)
         sizing = sizing.model_copy(update={"log_std_init": noise})
+    voters = tuple(dict.fromkeys(map(_voter_name, rl.voters)))
     return TrainConfig(
         train_on=rl.train_on,
         history_days=rl.history_days,
@@ -191,7 +204,14 @@ def _train_config(freqai: Freqai, rollouts: str, refit: bool) -> TrainConfig:
         ppo={key: value for key, value in ppo.given().items() if key not in NOT_FOR_PPO},
         tuned=rl.tuned,
         sizing=sizing,
+        voters=voters,
+        categorical=rl.categorical_features if LIGHTGBM in voters else (),
     )
+
+
+def _voter_name(entry: str) -> str:
+    """Return an entry of `voters`, with LightGBM's name spelt in one way."""
+    return LIGHTGBM if entry.lower() == LIGHTGBM else entry
 
 
 def _why_sampled(rl: RLConfig, code: CustomCode) -> str | None:
@@ -234,6 +254,9 @@ def _conflicts(written: Mapping[str, Any], code: CustomCode) -> Iterator[str]:
             f"rl_config.history_days is {history}, less than train_period_days ({period}), from "
             "which a window grows. Raise it, or remove it."
         )
+    voters = lookup(written, "rl_config.voters")
+    if isinstance(voters, list | tuple) and AGENTS in voters:
+        yield f'rl_config.voters has "{AGENTS}", who always vote. Take that off the list.'
     rollouts = lookup(written, "rl_config.rollouts")
     if code.env and rollouts in ("exact", "batched"):
         yield (
@@ -245,6 +268,7 @@ def _conflicts(written: Mapping[str, Any], code: CustomCode) -> Iterator[str]:
             "a MyRLEnv": code.env,
             'rollouts "subprocess"': rollouts == "subprocess",
             'reward "on_close"': lookup(written, "rl_config.reward") == "on_close",
+            "rl_config.voters": bool(voters),
         }
         for other, is_used in clashes.items():
             if is_used:

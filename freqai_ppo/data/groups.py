@@ -14,10 +14,11 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from freqai_ppo.config.fields import suggestion
-from freqai_ppo.config.keys import WHITELIST, RLConfig
+from freqai_ppo.config.keys import LIGHTGBM, WHITELIST, RLConfig
 from freqai_ppo.data.columns import Column, Naming, spellings
 from freqai_ppo.data.pair import feature_array
 from freqai_ppo.errors import UserError
+from freqai_ppo.text import listed, printable
 
 Members = dict[str, list[int]]  # by a group's name, its columns
 Grouping = dict[str, Members]  # by kind
@@ -194,9 +195,28 @@ class Features:
         return frame[self._chosen(pair, frame).kept]
 
     def categorical(self, pair: str, names: tuple[str, ...]) -> list[int]:
-        """Return the places in `names` of the features that the baseline treats as categories."""
+        """Return the places in `names` of the features that LightGBM treats as categories."""
         categorical = self._categorical.get(pair, ())
         return [column for column, name in enumerate(names) if name in categorical]
+
+    def rules(self, pair: str, names: tuple[str, ...], voters: Sequence[str]) -> dict[str, int]:
+        """Return the place in `names` of each voter but LightGBM, or refuse one that has none."""
+        owner = WHITELIST if self._shared else pair
+        places = {}
+        for voter in voters:
+            if voter == LIGHTGBM:
+                continue
+            chosen = {voter}.intersection(names) or select(
+                "voters", [voter], names, owner, self._naming, {}
+            )
+            if len(chosen) != 1:
+                raise UserError(
+                    f'rl_config.voters has "{printable(voter)}", which names {len(chosen)} of '
+                    f"{printable(pair)}'s columns. Make it in feature_engineering_standard, where "
+                    "FreqAI does not repeat it."
+                )
+            places[voter] = names.index(chosen.pop())
+        return places
 
     def columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
         """Parse the names of this pair's agent."""
@@ -235,6 +255,12 @@ class Features:
         named("importance.patterns", list(patterns))  # only to refuse one that matches nothing
         self._categorical[pair] = named("categorical_features", settings.categorical_features)
         dropped = named("exclude_features", settings.exclude_features)
+        hidden_voters = sorted(dropped.intersection(settings.voters))
+        if hidden_voters:
+            raise UserError(
+                f"rl_config.exclude_features hides {listed(hidden_voters)}, which is in "
+                "rl_config.voters. Take it off one of the two lists."
+            )
         if settings.drop_ohlc_from_features:
             dropped.update(_RAW_PRICES)
         names = tuple(name for name in known if name not in dropped)

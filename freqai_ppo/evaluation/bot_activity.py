@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.agent.vote import Ballot
 from freqai_ppo.evaluation.account import Account, account_of
 from freqai_ppo.evaluation.performance import ungated
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -28,6 +29,7 @@ class Decision:
     trained_until: int | None  # Unix time
     verdict: str | None
     reasons: Sequence[Reason] = ()
+    ballots: Sequence[Ballot] = ()  # if there are voters
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Fill:
     held: int = 0
     reasons: Sequence[Reason] = ()
     mode: str = ""  # dry_run or live
+    ballots: Sequence[Ballot] = ()  # on that candle, if there are voters
 
 
 def with_reasons(track: TrackRecord, fills: Sequence[Fill]) -> TrackRecord:

@@ -1,7 +1,7 @@
 """What an agent did on one pair's candles after its window."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import Groups, Record
+from freqai_ppo.agent.vote import Solo
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Costs, Prices
-from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, settle, sides_of, with_sides
+from freqai_ppo.market.table import FLAT, Table, settle, signals_of, with_sides
 from freqai_ppo.market.wallet import CLAIM
 
 
@@ -41,6 +42,7 @@ class OutOfSample:
     # `of_signals` gives them. None where they are the table's.
     signals: NDArray | None = None
     claims: NDArray | None = None  # (candles decided on,), of `CLAIM`. None stands for zeros.
+    solos: Mapping[str, Solo] = field(default_factory=dict)  # by voter, in a backtest that has any
 
     @property
     def step(self) -> int:
@@ -59,7 +61,7 @@ class OutOfSample:
         """A copy of `signals`, or else the table's own in that form."""
         if self.signals is not None:
             return self.signals.copy()
-        return sides_of(self.signalled[:, [FLAT, LONG, SHORT, FLAT]])
+        return signals_of(self.signalled)
 
     @property
     def final_claims(self) -> NDArray:
@@ -102,6 +104,7 @@ class OutOfSample:
             table=self.table[:decided],
             signals=None if self.signals is None else self.signals[:decided],
             claims=self.final_claims[:decided],
+            solos={},
         )
         return _scored(part)
 
@@ -116,9 +119,13 @@ class OutOfSample:
 
     def with_signals_at(self, times: NDArray, signals: NDArray) -> "OutOfSample":
         """Return it with the signals of these rising Unix times. Any other candle is flat."""
+        return self.with_signals(self.own_rows(times, signals))
+
+    def own_rows(self, times: NDArray, signals: NDArray) -> NDArray:
+        """Return its candles' rows of the signals at these rising Unix times. Any other is flat."""
         rows = np.searchsorted(times, self.decision_times).clip(max=len(times) - 1)
         is_known = times[rows] == self.decision_times
-        return self.with_signals(np.where(is_known[:, None], signals[rows], FLAT).astype(np.int8))
+        return np.where(is_known[:, None], signals[rows], FLAT).astype(np.int8)
 
     def with_table(self, table: NDArray) -> "OutOfSample":
         """Return the window with another action table, and that table's log return."""
@@ -135,6 +142,12 @@ class OutOfSample:
         claims["conviction"] = conviction
         record = replace(self.record, costs=costs or self.record.costs)
         return replace(self, record=record, table=table, signals=None, claims=claims)
+
+    def alone(self, voter: str) -> "OutOfSample":
+        """Return the window as one of its voters would have traded it alone."""
+        solo = self.solos[voter]
+        window = self.decided_by(solo.signals[:, :3], solo.conviction, solo.costs)
+        return replace(window, signals=solo.signals)
 
     def is_continued_by(self, later: "OutOfSample") -> bool:
         """Return whether this is a bot's window that the later one follows, on the same terms."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -97,6 +98,31 @@ _BLOCKS = 120  # of consecutive candles, which the bootstrap draws
 _DRAWS = 2000
 
 
+class Interval(NamedTuple):
+    """The ends of a 95% interval."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Alone:
+    """One voter's paper trades if it had traded alone, with no gate."""
+
+    voter: str
+    weight: float  # its mean share of the vote
+    account: Account
+    behind: Interval  # the vote's return less this one's
+
+
+@dataclass(frozen=True)
+class Voting:
+    """The vote's paper trades beside each voter's. None of them has the strategy's filters."""
+
+    vote: Account
+    alone: Sequence[Alone]  # the agents first
+
+
 @dataclass(frozen=True)
 class Performance:
     """The account as traded, beside those of plainer ways to trade the same candles."""
@@ -108,6 +134,7 @@ class Performance:
     without_exits: Account | None  # as `allowed`, if the strategy's own exits closed any trade
     holding: Account
     trend: Account
+    voting: Voting | None  # if every window has voters
 
     @property
     def was_gated(self) -> bool:
@@ -136,13 +163,6 @@ class Headline:
     on_paper: bool = True  # whether `trades` and `as_traded` are not freqtrade's
 
 
-class Interval(NamedTuple):
-    """The ends of a 95% interval."""
-
-    low: float
-    high: float
-
-
 @dataclass(frozen=True)
 class Intervals:
     """How uncertain an account's figures are, with open trades at their worth."""
@@ -169,7 +189,29 @@ def performance(track: TrackRecord) -> Performance | None:
         without_exits=without_exits,
         holding=holding(track),
         trend=account_of(trend_rule(track), track.wallets),
+        voting=voting(track),
     )
+
+
+def voting(track: TrackRecord) -> Voting | None:
+    """Book the vote, and each voter alone, in the track record's wallet."""
+    if not all(window.solos for window in track.windows):
+        return None
+
+    def on_paper(windows: Iterable[OutOfSample]) -> Account:
+        return account_of(ungated(replace(track, windows=list(windows))), track.wallets)
+
+    vote = on_paper(replace(window, signals=None) for window in track.windows)
+    alone = []
+    for number, voter in enumerate(track.windows[0].record.voters):
+        account = on_paper(window.alone(voter.name) for window in track.windows)
+        weights = [window.record.voters[number].weight for window in track.windows]
+        leads = vote.gains.sub(account.gains, fill_value=0) / vote.balance
+        _, drawn = _blocks_and_draws(leads)
+        alone.append(
+            Alone(voter.name, float(np.mean(weights)), account, _interval(drawn.sum(axis=1)))
+        )
+    return Voting(vote, alone)
 
 
 def freqtrades_sharpe(track: TrackRecord, account: Account) -> float:
@@ -203,9 +245,7 @@ def headline(track: TrackRecord) -> Headline:
 def intervals_of(account: Account, candle_seconds: int) -> Intervals:
     """Return the 95% intervals of an account that has traded, by a block bootstrap."""
     gains = account.gains
-    starts = np.unique(np.linspace(0, len(gains), _BLOCKS, endpoint=False).astype(int))
-    blocks = np.add.reduceat(gains.to_numpy(), starts)
-    drawn = np.random.default_rng(0).choice(blocks, (_DRAWS, len(blocks)))
+    blocks, drawn = _blocks_and_draws(gains)
 
     # Blocks are coarser than days and candles. So each draw's departure from the real blocks is
     # added to the account's own figure.
@@ -227,6 +267,13 @@ def break_even_fee(account: Account) -> float | None:
     if before_fees <= 0:
         return None
     return float(before_fees / account.trades["ordered"].sum())
+
+
+def _blocks_and_draws(gains: Series) -> tuple[NDArray, NDArray]:
+    """Return the gains' sums over blocks of candles, and those drawn anew: (draws, blocks)."""
+    starts = np.unique(np.linspace(0, len(gains), _BLOCKS, endpoint=False).astype(int))
+    blocks = np.add.reduceat(gains.to_numpy(), starts)
+    return blocks, np.random.default_rng(0).choice(blocks, (_DRAWS, len(blocks)))
 
 
 def _interval(draws: NDArray) -> Interval:

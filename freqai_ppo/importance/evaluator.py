@@ -52,6 +52,8 @@ class Evaluator:
         `earlier` is a sample of the training features, by which correlated columns are grouped.
         """
         record = agent.record
+        # Trees that have learnt these rows would make noise look valuable on them.
+        agent = replace(agent, trees=agent.trees_before_refit or agent.trees)
         groups = self._rank(
             _priced(agent, agent.measured, panel),
             earlier,
@@ -97,7 +99,7 @@ class Evaluator:
             if tables:
                 table = tables[data.spec.pair]
             else:
-                table = pruned.policy.table(pruned.inputs)[: later.before(until)]
+                table = agent.table(later.cut(0, later.before(until)).features)
             window = out_of_sample(agent.record, data, start, table, agent.policy.levels)
             windows.append(window)
             if len(later.dates) > UNREWARDED:
@@ -131,7 +133,7 @@ class Evaluator:
         changes[1:, LONG:] &= ~changes[:-1, LONG:]
         rows, held = np.nonzero(changes[:, : agent.policy.actions])
         features = data.between(window.start, window.until).features
-        strongest = agent.explainer.strongest(features, rows, held, table[rows, held])
+        strongest = agent.reasons(features, rows, held, table[rows, held])
         labels = [column.label for column in self.columns]
         return Reasons(labels, window.times[rows], held, *strongest)
 
@@ -239,12 +241,11 @@ def _responses(agent: Agent, data: PairData, entries: Sequence[Importance]) -> l
             break
         column = agent.features.index(entry.feature)
         place = recent.places[column]
-        inputs = np.unique(np.quantile(whole.inputs.values[whole.complete, place], _QUANTILES))
-        true = recent.inputs.values[:, [place]]
+        readings = np.unique(np.quantile(whole.raw[:, place], _QUANTILES))
         exposure = []
-        for held_at in inputs:
-            table = recent.table_with(np.array([place]), np.float32(held_at) - true)
+        for reading in readings:
+            held_at = np.full((recent.inputs.complete.sum(), 1), reading)
+            table = recent.given([column], held_at).actions
             exposure.append(float(recent.exposure(table)[usable].mean()))
-        readings = inputs / agent.scaling.gain[column] + agent.scaling.mean[column]
         responses.append(Response(entry.feature, readings.tolist(), exposure))
     return responses

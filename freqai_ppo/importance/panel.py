@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
+from freqai_ppo.agent.vote import Opinions, Vote
 from freqai_ppo.data.scaling import complete_rows
 from freqai_ppo.importance.engine import Perturbed, PolicyOnRows
 from freqai_ppo.importance.perturbations import Perturbation, shifts
@@ -24,7 +25,7 @@ from freqai_ppo.market.table import FLAT, exposures, holdable
 
 
 class PrunedPolicy:
-    """A policy and one pair's rows, both cut down to the active columns: those with any weight.
+    """A policy and one pair's rows, both cut down to the active columns: those that are read.
 
     The first `past` rows of `features` only lend their values to the perturbations.
     """
@@ -44,6 +45,11 @@ class PrunedPolicy:
             policy = policy.behind(self.scaling.components, width)
         active = policy.active(width)
         active = active[self.scaling.gain[active] > 0]
+        self.weighted = set(active.tolist())  # the columns that the network reads
+        self.vote = agent.vote
+        if self.vote:
+            active = np.union1d(active, self.vote.active)
+            self.vote = self.vote.only(active)
         # By the agent's column, its place among the active ones
         self.places = {column: place for place, column in enumerate(active.tolist())}
         self.policy = policy.only(active, width)
@@ -73,7 +79,7 @@ class Draw(NamedTuple):
 
 
 class PanelPolicy(PolicyOnRows[Draw]):
-    """One policy on the rows of all pairs.
+    """One policy on the rows of all pairs, with any voters beside it.
 
     Its action table holds each pair's in turn. Between two pairs lie flat rows, as many as the
     later one looks back on.
@@ -96,9 +102,17 @@ class PanelPolicy(PolicyOnRows[Draw]):
             self.inputs.usable[first - width + 1 : first] = False
 
         network = policy if policy.levels else CompiledPolicy(policy)
-        self.table_with = network.with_changes(self.inputs)
+        self._network_table = network.with_changes(self.inputs)
         # By the same arithmetic as with a change, so that only a perturbation makes tables differ.
-        self.actions = self.table_with(np.zeros(0, int), values[:, :0])
+        self._agents_table = self._network_table(np.zeros(0, int), values[:, :0])
+        self.actions = self._agents_table
+        self._vote = pairs[0].vote
+        if self._vote:
+            self._readings = self._by_candle(
+                np.vstack([pair.raw[pair.earlier :] for pair in pairs])
+            )
+            self._opinions = self._vote.opinions(self._readings)
+            self.actions = self._vote.table(self.actions, self._opinions, self.inputs.usable)
         self._positions = holdable(policy.levels, policy.actions)
         self._decisions = len(self._positions) * max(int(self.inputs.usable.sum()), 1)
 
@@ -123,21 +137,17 @@ class PanelPolicy(PolicyOnRows[Draw]):
         return [Draw(by_pair, 1 + number % others) for number, by_pair in enumerate(repeats)]
 
     def active(self, columns: Sequence[int]) -> tuple[int, ...]:
-        """Return those of these columns that have any weight."""
+        """Return those of these columns that are read."""
         return tuple(column for column in columns if column in self.places)
 
     def perturbed(
         self, columns: Sequence[int], draws: Sequence[Draw], rng: np.random.Generator
     ) -> Iterator[Perturbed]:
         """Yield the action table when each draw stands in for these active columns."""
-        inputs = self.inputs
-        scaling = self.pairs[0].scaling
         places = np.array([self.places[column] for column in columns])
-        true = inputs.values[:, places]
         means = self._means[:, places]
         raws = [pair.raw[:, places] for pair in self.pairs]
         lengths = [len(pair.raw) - pair.earlier for pair in self.pairs]
-        complete = np.s_[:] if inputs.complete.all() else inputs.complete  # a slice is quicker
         rngs = [deepcopy(rng) for _ in self.pairs]  # every pair meets the same draw
         for draw in draws:
             parts = zip(draw.by_pair, raws, rngs, strict=True)
@@ -146,11 +156,27 @@ class PanelPolicy(PolicyOnRows[Draw]):
             offsets = np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)
             if offsets.any():
                 stand_ins = stand_ins + offsets.T.repeat(lengths, axis=1)
-            moved = np.zeros_like(true)
-            moved[complete] = scaling.standardised(stand_ins.T, np.array(columns))
-            moved -= true
-            lone_move = moved[inputs.width - 1 :, 0] if len(places) == 1 else None
-            yield Perturbed(self.table_with(places, moved), lone_move)
+            yield self.given(columns, stand_ins.T)
+
+    def given(self, columns: Sequence[int], stand_ins: NDArray) -> Perturbed:
+        """Return the action table with other values of these active columns.
+
+        `stand_ins` is (complete rows, columns), unscaled.
+        """
+        inputs = self.inputs
+        first = self.pairs[0]
+        places = np.array([self.places[column] for column in columns])
+        true = inputs.values[:, places]
+        moved = np.zeros_like(true)
+        moved[self._complete] = first.scaling.standardised(stand_ins, np.array(columns))
+        moved -= true
+        table = self._agents_table
+        if first.weighted.intersection(columns):
+            table = self._network_table(places, moved)
+        if self._vote:
+            opinions = self._opinions_given(self._vote, places, self._by_candle(stand_ins))
+            table = self._vote.table(table, opinions, inputs.usable)
+        return Perturbed(table, moved[inputs.width - 1 :, 0] if len(places) == 1 else None)
 
     def change(self, actions: NDArray) -> float:
         """Return the share of the usable candles' decisions that differ in this table."""
@@ -163,6 +189,28 @@ class PanelPolicy(PolicyOnRows[Draw]):
     def exposure(self, actions: NDArray) -> NDArray:
         """Return the exposure that this table takes from flat: (candles,)."""
         return exposures(self._levels).take(actions[:, FLAT])
+
+    def _opinions_given(self, vote: Vote, places: NDArray, readings: NDArray) -> Opinions:
+        """Return the opinions with other readings at these places. Few trees need asking again."""
+        touched = vote.using(places)
+        read = np.union1d(touched.active, places)
+        touched = touched.only(read)
+        values = self._readings[read]
+        before = touched.opinions(values)
+        values[read.searchsorted(places)] = readings
+        changes = {voter: now - before[voter] for voter, now in touched.opinions(values).items()}
+        return {voter: true + changes.get(voter, 0) for voter, true in self._opinions.items()}
+
+    def _by_candle(self, complete_values: NDArray) -> NDArray:
+        """Return the complete rows' values as the voters read them: (columns, candles)."""
+        readings = np.zeros((complete_values.shape[1], len(self.inputs.values)))
+        readings[:, self._complete] = self.pairs[0].scaling.rounded(complete_values).T
+        return np.ascontiguousarray(readings[:, self.inputs.width - 1 :])
+
+    @cached_property
+    def _complete(self) -> NDArray | slice:
+        """The rows that have every feature. A slice is quicker, where all do."""
+        return np.s_[:] if self.inputs.complete.all() else self.inputs.complete
 
     @cached_property
     def _means(self) -> NDArray:

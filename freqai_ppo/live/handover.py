@@ -141,7 +141,7 @@ class Handover:
             agents[last.panel.name], later = self._catch_up(last, reached, until, progress)
             windows += later
         self._recorder.record.save_earlier(
-            [replace(window, groups={}, reasons=None) for window in windows],
+            [replace(window, groups={}, reasons=None, solos={}) for window in windows],
             self._runs.most_trials(),
             track.shortfall.before(until.timestamp()),
         )

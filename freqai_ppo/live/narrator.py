@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.agent.vote import Ballot
 from freqai_ppo.data.groups import Features
 from freqai_ppo.errors import logger
 from freqai_ppo.evaluation.bot_activity import Decision, Fill, Status
@@ -65,8 +66,18 @@ class _Remembered:
         first_row = np.zeros(1, int)
         held = np.array([self.decision.held])
         target = self.choice.prediction.table[:, self.decision.held]
-        strongest = agent.explainer.strongest(self.choice.rows, first_row, held, target)
+        strongest = agent.reasons(self.choice.rows, first_row, held, target)
         return Reasons([column.label for column in columns], first_row, held, *strongest).of(0)
+
+    @cached_property
+    def ballots(self) -> list[Ballot]:
+        """How each voter voted, if there are voters."""
+        agent = self.choice.agent
+        if not agent or self.choice.rows is None or not self.choice.has_prediction:
+            return []
+        sides = agent.sides(self.choice.rows, np.array([self.decision.held]))
+        voters = agent.record.voters
+        return [Ballot(voter.name, sides[voter.name].item(), voter.weight) for voter in voters]
 
 
 class Narrator:
@@ -162,8 +173,9 @@ class Narrator:
             follows_signal = wanted != fill.side if fill.kind == "exit" else wanted == fill.side
             if follows_signal:
                 cause = decision.obstacle
-                reasons = [] if decision.obstacle else remembered.reasons
-                fill = replace(fill, candle=decision.candle, held=decision.held, reasons=reasons)
+                fill = replace(fill, candle=decision.candle, held=decision.held)
+                if not decision.obstacle:
+                    fill = replace(fill, reasons=remembered.reasons, ballots=remembered.ballots)
             else:
                 cause = NO_SIGNAL
         return fill, cause
@@ -187,7 +199,8 @@ class Narrator:
         for pair, recent in list(self._recent.items()):
             if pair in listed or self._positions[pair] != FLAT:
                 last = recent[-1]
-                decisions.append(replace(self._as_of_now(last.decision), reasons=last.reasons))
+                decision = self._as_of_now(last.decision)
+                decisions.append(replace(decision, reasons=last.reasons, ballots=last.ballots))
         settings = self._loop.settings
         status = Status(
             mode=self._loop.trainer.mode,

@@ -88,6 +88,11 @@ def of_signals(
     return np.column_stack([if_flat, if_long, if_short, entry_signals]).astype(np.int8)
 
 
+def signals_of(table: Table) -> Table:
+    """Return `of_signals` for the signals that carry out a settled table."""
+    return sides_of(table[:, [FLAT, LONG, SHORT, FLAT]])
+
+
 def without_entries(table: NDArray) -> Table:
     """Return a table that keeps or closes a trade as this one does, and opens none."""
     stays_on_side = sides_of(table) == sides_of(np.arange(table.shape[1]))
@@ -95,11 +100,18 @@ def without_entries(table: NDArray) -> Table:
 
 
 def dead_band(signal: NDArray, enter: float, leave: float, actions: int = 3) -> Table:
-    """Return a table that enters past `enter`, and stays while the signal is past `leave`."""
-    if_flat = np.select([signal > enter, (signal < -enter) & (actions > 2)], [LONG, SHORT], FLAT)
-    if_long = np.where(signal > leave, LONG, if_flat)
-    if_short = np.where(signal < -leave, SHORT, if_flat)
-    return np.column_stack([if_flat, if_long, if_short]).astype(np.int8)
+    """Return a table that enters past `enter`, and stays while the signal is past `leave`.
+
+    `signal` is (candles,), or (candles, 3) if it depends on the position that is held.
+    """
+    flat, long, short = np.broadcast_to(signal.T, (3, len(signal)))
+    can_short = actions > SHORT
+    table = np.zeros((len(signal), 3), np.int8, "F")
+    table[flat > enter] = LONG
+    table[(flat < -enter) & can_short] = SHORT
+    table[long > leave, LONG] = LONG
+    table[(short < -leave) & can_short, SHORT] = SHORT
+    return table
 
 
 @exact_kernel

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from freqai_ppo.agent.reasons import Reason
+from freqai_ppo.agent.vote import Ballot
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.bot_activity import (
     LEAST_FILLS,
@@ -24,6 +25,7 @@ from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT
 from freqai_ppo.report.gate_text import lost_sentence, state_sentence
 from freqai_ppo.report.result import NO_GATE, account_name, mode_name
+from freqai_ppo.report.vote_text import ballot_text
 from freqai_ppo.text import Rows, block, columns, count, duration, money, printable, when, wrapped
 
 SIDES = ("flat", "long", "short")  # by position
@@ -37,9 +39,13 @@ def reason_text(reason: Reason) -> str:
     return f"{printable(reason.feature)} is {level} at {reading}: {reason.share:.0%} of the push"
 
 
-def reason_lines(reasons: Sequence[Reason]) -> list[str]:
-    """Return a line for each reason, or one that says that there is none."""
-    return [reason_text(reason) for reason in reasons] or ["no reading stands out"]
+def reason_lines(reasons: Sequence[Reason], ballots: Sequence[Ballot]) -> list[str]:
+    """Return a line for each voter and each reason, or one that says that there is none."""
+    lines = [reason_text(reason) for reason in reasons]
+    if not ballots:
+        return lines or ["no reading stands out"]
+    agents, *others = map(ballot_text, ballots)
+    return [agents, *(f"  {line}" for line in lines), *others]
 
 
 def fill_text(fill: Fill, cause: str) -> str:
@@ -54,7 +60,7 @@ def fill_text(fill: Fill, cause: str) -> str:
         return f"{title}, {cause} ({printable(fill.tag) or 'no tag'})."
     if cause:
         return f"{title}, as {cause}"
-    return block(f"{title}. Why:", reason_lines(fill.reasons))
+    return block(f"{title}. Why:", reason_lines(fill.reasons, fill.ballots))
 
 
 _MOST_SLIPPAGE = 0.05  # that the setting takes
@@ -150,6 +156,7 @@ def _decision_json(decision: Decision, step: int) -> dict[str, Any]:
         "action": None if decision.action is None else SIDES[decision.action],
         "obstacle": decision.obstacle or None,
         "reasons": [reason._asdict() for reason in decision.reasons],
+        "votes": [ballot._asdict() for ballot in decision.ballots],
         "agent_age_hours": None if age is None else age / 3600,
         "verdict": decision.verdict,
     }
@@ -208,7 +215,7 @@ def _why_lines(decision: Decision) -> list[str]:
     if decision.action is None or (decision.obstacle and decision.action == FLAT):
         return textwrap.wrap(decision.obstacle, 48) or [""]
     side = SIDES[decision.action]
-    reasons = reason_lines(decision.reasons)
+    reasons = reason_lines(decision.reasons, decision.ballots)
     if decision.obstacle:
         return [f"not allowed to trade; it would go {side}:", *reasons]
     if decision.action != decision.position:

@@ -33,6 +33,7 @@ from freqai_ppo.report.result import (
 )
 from freqai_ppo.report.runs_text import origin_rows
 from freqai_ppo.report.summary import pair_rows, scope, verdict_rows, verdict_sentences
+from freqai_ppo.report.vote_text import vote_rows, vote_sentence, weights_sentence
 from freqai_ppo.report.window_table import baseline_sentence, verdict_sentence
 from freqai_ppo.screening.screen import Screen
 from freqai_ppo.text import Rows, count, moment, money, percent
@@ -49,6 +50,9 @@ def track_page(track: TrackRecord) -> bytes:
     sections = []
     if result:
         sections.append(_result_section(track, result))
+        if result.voting:
+            table = Table(vote_rows(track, result.voting), toned=True)
+            sections.append(Section("The vote", tables=[table]))
         sections.append(_exposure_section(result))
         sections.append(_months_section(track, result))
         sections.append(_gate_section(track))
@@ -171,7 +175,7 @@ def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
     """Return only the sentences that must be read before the figures are believed."""
     if not result:
         return ["Too few candles have been traded."]
-    lines = [*track.all_caveats, exits_sentence(result)]
+    lines = [*track.all_caveats, exits_sentence(result), vote_sentence(track, result.voting)]
     if track.booked is None or result.account.trades["is_open"].any():
         lines.insert(0, profit_sentence(track, result))
     if track.lost:
@@ -326,6 +330,8 @@ def _agent_sections(record: Record) -> list[Section]:
         f"{verdict_sentence(result)} Validation {percent(result.log_return)}, luck alone "
         f"{percent(result.luck)}. It trades from {moment(record.window.end)}."
     ]
+    if record.voters:
+        lines.append(weights_sentence(record))
     if record.baseline:
         lines.append(baseline_sentence(record, record.baseline))
     sections = [Section("Its training", figures=[figures.learning(record)], lines=lines)]

@@ -21,6 +21,7 @@ from freqai_ppo.evaluation.performance import (
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.report.gate_text import lost_sentence, proof_sentence, state_sentence
 from freqai_ppo.report.next_step import next_step
+from freqai_ppo.report.vote_text import vote_rows, vote_sentence
 from freqai_ppo.text import Rows, columns, count, joined, moment, money, percent, printable, wrapped
 
 NO_GATE = "with no gate"
@@ -43,6 +44,7 @@ def lead_lines(track: TrackRecord, result: Performance | None) -> list[str]:
             _risk_sentence(track, result.account),
             _alternatives_sentence(track, result),
             exits_sentence(result),
+            vote_sentence(track, result.voting),
             proof_sentence(track),
         ]
     if track.lost:
@@ -55,6 +57,8 @@ def detail_lines(track: TrackRecord, result: Performance | None) -> list[str]:
     if not result:
         return []
     lines = ["", *columns(beside_rows(track, result), "<>>>>>"), ""]
+    if result.voting:
+        lines += [*columns(vote_rows(track, result.voting), "<>>>>>"), ""]
     for sentence in (*track.caveats, *detail_sentences(track, result)):
         lines += wrapped(sentence)
     return lines
@@ -313,6 +317,13 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
             "no_gate": _account_json(result.ungated),
             "holding": _account_json(result.holding),
             "trend_rule": _account_json(result.trend),
+        }
+    if result and result.voting:
+        report["vote"] = _account_json(result.voting.vote)
+        report["voters"] = {
+            alone.voter: _account_json(alone.account)
+            | {"weight": alone.weight, "vote_lead": alone.behind._asdict()}
+            for alone in result.voting.alone
         }
     return report
 

@@ -8,6 +8,7 @@ from freqai_ppo.config.keys import RECORD
 from freqai_ppo.importance.engine import by_evidence
 from freqai_ppo.importance.pooled import USED
 from freqai_ppo.report.ranking import push, value_text
+from freqai_ppo.report.vote_text import weights_sentence
 from freqai_ppo.text import (
     Rows,
     block,
@@ -31,6 +32,7 @@ def window_table(record: Record, trade_when: str, top: int, label: str) -> str:
     Where the gate decides, the verdict has no say, and gets one line.
     """
     lines = [_verdict_line(record)] if trade_when == RECORD else _verdict_lines(record, trade_when)
+    lines += wrapped(weights_sentence(record))
     lines += ["", *_ranking_lines(record, top)]
     if record.baseline:
         lines += ["", *wrapped(baseline_sentence(record, record.baseline))]
@@ -76,7 +78,9 @@ def window_line(record: Record, label: str) -> str:
     line = f"{printable(record.pair)} {label}: {verdict}, {_brief_reason(result)}"
     if record.baseline:
         line += f"; LightGBM {percent(record.baseline.log_return)}"
-    if leading(record) and not result.stayed:
+    if record.voters:
+        line += f"; weights {'/'.join(f'{voter.weight:.0%}' for voter in record.voters)}"
+    if leading(record) and (record.voters or not result.stayed):
         line += f"; uses {listed(leading(record), 3)}"
     return line
 
@@ -199,7 +203,8 @@ def _ranking_lines(record: Record, top: int) -> list[str]:
     used = [entry for entry in by_evidence(entries) if entry.reliance > 0]
     if not used:
         return ["No feature changes a decision, so there is nothing to rank."]
-    if result.trades < RANKABLE and result.verdict == "no_edge":
+    # With voters, the verdict and its trades are the agents' alone, and the table is of the vote.
+    if result.trades < RANKABLE and result.verdict == "no_edge" and not record.voters:
         trades = count(result.trades, "trade")
         uses = listed(leading(record)) or "nothing much"
         return wrapped(f"{trades} cannot rank features. The agent uses {uses}.")
@@ -214,7 +219,9 @@ def _ranking_lines(record: Record, top: int) -> list[str]:
         notes.append(f"Unused: {listed(unused)}.")
     if any(entry.significant for entry in shown):
         notes.append("* more than luck.")
-    if result.trades < FEW_TRADES:
+    if record.voters:
+        notes.append("This is of the vote, and the verdict of the agents alone.")
+    if result.trades < FEW_TRADES and not record.voters:
         notes.append("With so few trades, this says what the agent uses, not what works.")
     elif result.verdict != "edge":
         notes.append("Without an edge, this says what the agent uses, not what works.")

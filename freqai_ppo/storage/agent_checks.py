@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.record import VERDICTS
-from freqai_ppo.config.keys import MOST_LEVELS
+from freqai_ppo.agent.trees import SPLITS
+from freqai_ppo.config.keys import AGENTS, LIGHTGBM, MOST_LEVELS
 from freqai_ppo.config.limits import MOST_ENTRY_BYTES, MOST_EXPORT_BYTES
 from freqai_ppo.storage.formats import READING_ARRAYS
 from freqai_ppo.text import size
@@ -112,6 +113,31 @@ def flaws(agent: Agent) -> Iterator[str]:
     yield from _array_flaws("the last row", np.nan_to_num(np.atleast_2d(agent.last_row)), rows)
     for policy in (agent.policy, agent.judged, *agent.members):
         yield from _policy_flaws(policy, width * inputs)
+    if agent.record.voters:
+        yield from _vote_flaws(agent)
+
+
+def _vote_flaws(agent: Agent) -> Iterator[str]:
+    """Yield what is wrong with an agent's voters."""
+    voters = agent.record.voters
+    rules = [voter for voter in voters if voter.feature]
+    expected = [AGENTS, *(voter.name for voter in rules), *([LIGHTGBM] if agent.trees else [])]
+    if [voter.name for voter in voters] != list(dict.fromkeys(expected)) or agent.policy.levels:
+        yield "its voters are not those that it holds"
+    if any(voter.feature not in agent.features for voter in rules):
+        yield "a voter of its is none of its features"
+    weights = [voter.weight for voter in voters]
+    if not (min(weights) >= 0 and math.isclose(sum(weights), 1)):
+        yield "its voters' weights are no shares"
+    for trees in filter(None, (agent.trees, agent.trees_before_refit)):
+        count = len(trees.columns)
+        for name, array in vars(trees).items():
+            width = 2**SPLITS if name == "leaves" else SPLITS
+            yield from _array_flaws(f"its trees' {name}", array, (count, width))
+        # The compiled loop checks no index.
+        is_a_feature = np.isin(trees.columns, np.arange(len(agent.features)))
+        if trees.columns.dtype != np.int64 or not is_a_feature.all():
+            yield "its trees read columns that it lacks"
 
 
 def _policy_flaws(policy: MlpPolicy, inputs: int) -> Iterator[str]:

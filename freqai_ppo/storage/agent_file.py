@@ -8,6 +8,7 @@ import io
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy, SizedMlpPolicy
+from freqai_ppo.agent.trees import Trees
 from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.config.limits import MOST_ENTRY_BYTES, MOST_EXPORT_BYTES
 from freqai_ppo.data.scaling import Scaling
 from freqai_ppo.errors import DAMAGE, DamagedError, UserError
 from freqai_ppo.storage.agent_checks import EXPORT_INDEX, Archive, flaws
-from freqai_ppo.storage.formats import read_json, read_record, write_json, write_record
+from freqai_ppo.storage.formats import VERSIONS, read_json, read_record, write_json, write_record
 from freqai_ppo.text import listed, size
 
 _FOLDER = "agent"  # in an export, the agent's number follows
@@ -29,6 +31,7 @@ _FOLDER = "agent"  # in an export, the agent's number follows
 _TRADING = ""
 _MEMBERS = "member_"
 _BEFORE_REFIT = "judged_"
+_TREES = ("trees", "trees_before_refit")  # fields of `Agent`, and likewise
 
 
 def load_agent(path: str | Path, pair: str | None = None) -> Agent:
@@ -103,7 +106,9 @@ def _write_agent(archive: zipfile.ZipFile, folder: str, agent: Agent) -> None:
         "market_closes": agent.market_closes,
         "network": network,
     }
-    archive.writestr(f"{folder}/agent.json", write_json("agent", header))
+    # A release that knows no voters must refuse this agent, and not trade its policy alone.
+    version = VERSIONS["agent"] if agent.vote else 1
+    archive.writestr(f"{folder}/agent.json", write_json("agent", header, version))
     archive.writestr(f"{folder}/record.json", write_record(agent.record))
     archive.writestr(f"{folder}/arrays.npz", _packed_arrays(agent))
 
@@ -122,6 +127,10 @@ def _packed_arrays(agent: Agent) -> bytes:
     arrays |= _stacked(_MEMBERS, agent.members)
     if agent.before_refit:
         arrays |= _stacked(_BEFORE_REFIT, [agent.before_refit])
+    for name in _TREES:
+        trees = getattr(agent, name)
+        if trees:
+            arrays |= {f"{name}.{part}": array for part, array in vars(trees).items()}
     packed = io.BytesIO()
     np.savez(packed, **arrays)
     content = packed.getvalue()
@@ -177,11 +186,19 @@ def _read_agent(archive: Archive, folder: str) -> Agent:
         last_row=arrays["last_row"],
         before_refit=as_member(before_refit[0]) if before_refit else None,
         market_closes=bool(header.get("market_closes")),
+        **{name: _trees(name, arrays) for name in _TREES},
     )
     flaw = next(flaws(agent), None)
     if flaw:
         raise ValueError(flaw)
     return agent
+
+
+def _trees(name: str, arrays: Mapping[str, NDArray]) -> Trees | None:
+    """Return the trees that are stored under this name, if there are any."""
+    if f"{name}.columns" not in arrays:
+        return None
+    return Trees(*(arrays[f"{name}.{part.name}"] for part in fields(Trees)))
 
 
 def _unstacked(

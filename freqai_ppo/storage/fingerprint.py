@@ -46,8 +46,14 @@ _ANY_VALUE: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def stored_settings(config: TrainConfig) -> dict[str, Any]:
-    """Return every training setting as a JSON value, as a record holds them."""
-    return _ANY_VALUE.dump_python(config, mode="json", warnings=False)
+    """Return every training setting as a JSON value, as a record holds them.
+
+    With no voters there is no word of them, so that such agents and studies keep their names.
+    """
+    settings = _ANY_VALUE.dump_python(config, mode="json", warnings=False)
+    if not config.voters:
+        del settings["voters"], settings["categorical"]
+    return settings
 
 
 def setup_parts(

@@ -20,6 +20,7 @@ from pydantic import TypeAdapter
 
 from freqai_ppo.agent.reasons import Reasons
 from freqai_ppo.agent.record import Groups, Record
+from freqai_ppo.agent.vote import Solo
 from freqai_ppo.errors import DAMAGE, UserError
 from freqai_ppo.evaluation.booked import BookedTrade
 from freqai_ppo.evaluation.out_of_sample import BotTerms, OutOfSample
@@ -30,7 +31,7 @@ from freqai_ppo.storage.old_records import in_todays_form
 T = TypeVar("T")
 
 VERSIONS = {
-    "agent": 1,
+    "agent": 2,  # 1 where it has no voters
     "booked trades": 1,
     "candle log": 1,
     "earlier record": 1,
@@ -83,9 +84,10 @@ def made(kind: type[T], data: Any) -> T:
     return _adapter(kind).validate_python(data)  # type: ignore[arg-type]
 
 
-def write_json(kind: str, content: dict[str, Any]) -> str:
-    """Return the JSON text of a file of this kind, with its format version."""
-    return json.dumps({"version": VERSIONS[kind], **content}, default=stored, allow_nan=False)
+def write_json(kind: str, content: dict[str, Any], version: int | None = None) -> str:
+    """Return the JSON text of a file of this kind, with its format version: by default the last."""
+    versioned = {"version": version or VERSIONS[kind], **content}
+    return json.dumps(versioned, default=stored, allow_nan=False)
 
 
 def read_json(kind: str, text: str | bytes) -> dict[str, Any]:
@@ -136,6 +138,10 @@ def write_traded(traded: OutOfSample) -> bytes:
     if traded.reasons:
         header["reasons"] = list(traded.reasons.names)
         arrays |= {f"reasons_{name}": getattr(traded.reasons, name) for name in _REASON_ARRAYS}
+    if traded.solos:
+        header["solos"] = [(voter, solo.costs) for voter, solo in traded.solos.items()]
+        arrays["solo_signals"] = np.stack([solo.signals for solo in traded.solos.values()])
+        arrays["solo_convictions"] = np.stack([solo.conviction for solo in traded.solos.values()])
     header_bytes = np.frombuffer(write_json("traded window", header).encode(), np.uint8)
     content = io.BytesIO()
     np.savez_compressed(content, header=header_bytes, **arrays)
@@ -151,6 +157,13 @@ def read_traded(content: bytes) -> OutOfSample:
     if header.get("reasons"):
         reason_arrays = (arrays[f"reasons_{name}"] for name in _REASON_ARRAYS)
         reasons = Reasons(header["reasons"], *reason_arrays)
+    solos = {}
+    for number, (voter, costs) in enumerate(header.get("solos", [])):
+        solos[voter] = Solo(
+            signals=arrays["solo_signals"][number],
+            conviction=arrays["solo_convictions"][number],
+            costs=costs and made(Costs, costs),
+        )
     return OutOfSample(
         record=read_record(header["record"]),
         times=arrays["times"],
@@ -164,6 +177,7 @@ def read_traded(content: bytes) -> OutOfSample:
         reasons=reasons,
         signals=arrays.get("signals"),
         claims=arrays.get("claims"),
+        solos=solos,
     )
 
 

@@ -66,6 +66,10 @@ class Frozen:
             verdict_sentence(record.validation),
             permission(record.validation, self._settings.rl.trade_when),
         )
+        voters = [voter.name for voter in record.voters[1:]]
+        if set(voters) != set(self._settings.training.voters):
+            text = "%s: the frozen agent keeps its own voters (%s), and not rl_config.voters."
+            logger.warning(text, spec.pair, listed(voters) or "none")
         if start < record.window.end:
             logger.warning(
                 "%s: the frozen agent has seen the candles up to %s, so results before then say "

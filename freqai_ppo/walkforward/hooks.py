@@ -10,6 +10,8 @@ from pandas import DataFrame, concat
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Baseline, Record
+from freqai_ppo.agent.vote import ENTER, LEAVE
+from freqai_ppo.config.keys import LIGHTGBM
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.groups import Features
 from freqai_ppo.data.window import Panel, Window
@@ -19,8 +21,8 @@ from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.report.window_table import leak_warning, window_line, window_table
 from freqai_ppo.storage.store import Store
+from freqai_ppo.training.boosting import PARAMETERS, boosted
 from freqai_ppo.workers.pool import Pool
-from freqai_ppo.workers.ray_pool import RayPool
 
 
 @dataclass(frozen=True)
@@ -144,20 +146,19 @@ def plot_importance(training: Training) -> None:
 
 def train_baseline(training: Training) -> Record:
     """Train LightGBM on the same rows, and return the record with its validation result."""
-    from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
-
     record = training.record
     window = training._window
     data = window.training.pairs[0]
     columns = training._features.columns(data.spec.pair, data.names)
     categorical = training._features.categorical(data.spec.pair, data.names)
     path = training._store.record_path(record.pair, record.window.end)
-    path = path.with_name(f"{path.stem}_{digest(record.fingerprint, categorical)}.lightgbm.txt")
+    path = path.with_name(
+        f"{path.stem}_{digest(record.fingerprint, categorical, PARAMETERS)}.lightgbm.txt"
+    )
     if record.baseline and record.baseline.booster == path.name and path.exists():
         return record
-    pool = training._pool()
-    fit = partial(fit_on_cluster, pool) if isinstance(pool, RayPool) else fit_here
-    model = fit_baseline(window.training, categorical, fit)
+    seed = window.seed(LIGHTGBM)
+    model = boosted(window.training, categorical=categorical, seed=seed, pool=training._pool())
     write_atomically(path, model.booster.model_to_string().encode())
 
     gains = model.booster.feature_importance("gain")
@@ -169,8 +170,8 @@ def train_baseline(training: Training) -> Record:
         log_return=ledger.log_return,
         trades=ledger.trades,
         rounds=model.booster.num_trees(),
-        enter=model.enter,
-        leave=model.leave,
+        enter=ENTER * model.full_side,
+        leave=LEAVE * model.full_side,
         gains=dict(shares.most_common()),
         booster=path.name,
     )

@@ -27,9 +27,11 @@ from freqai_ppo.report.window_table import change_of_lead
 from freqai_ppo.storage.fingerprint import changes, stored_settings, window_parts
 from freqai_ppo.storage.store import Store
 from freqai_ppo.text import block, moment, size, wrapped
+from freqai_ppo.training.boosting import check_categories
 from freqai_ppo.training.plan import undertraining
 from freqai_ppo.training.selection import validate
 from freqai_ppo.training.trainer import Trainer, TrainingState, starts_of
+from freqai_ppo.training.voting import check_sides, with_voters
 from freqai_ppo.walkforward.dictionary import dictionary_of
 from freqai_ppo.walkforward.hooks import Hook, Training, run_hooks
 from freqai_ppo.walkforward.progress import Progress
@@ -80,6 +82,7 @@ class WalkForward:
         width = self.settings.training.conv_width
         data = pair_data(known, spec, names, width, funding, self.trainer.reward.columns)
         self.data_warnings.holes(data)
+        check_sides(data, self._rules(data))
         return replace(data, gaps=feeding(gaps, spec.pair, names))
 
     def windows_at_once(self) -> int:
@@ -147,6 +150,8 @@ class WalkForward:
             agent = _accepted(fit(dictionary_of(window, previous, state)), window, state)
             if window.config.refit:
                 agent = self.trainer.refit(agent, window, state)
+            if window.config.voters:
+                agent = self._with_voters(agent, window)
             record = replace(
                 agent.record,
                 mode=self.trainer.mode,
@@ -170,8 +175,6 @@ class WalkForward:
         data = window.training.pairs[0]
         categorical = self.features.categorical(data.spec.pair, data.names)
         if categorical:
-            from freqai_ppo.training.baseline import check_categories
-
             check_categories(window.training, categorical)
         columns = self.features.columns(data.spec.pair, data.names)
         self.checks = check_panel(window.training, columns)
@@ -186,6 +189,15 @@ class WalkForward:
                 "MyRLEnv steps one candle at a time, which trains tens of times slower than a "
                 "vectorised reward: see docs/extending.md."
             )
+
+    def _rules(self, data: PairData) -> dict[str, int]:
+        """Return the column of each voter that is a feature."""
+        return self.features.rules(data.spec.pair, data.names, self.settings.training.voters)
+
+    def _with_voters(self, agent: Agent, window: Window) -> Agent:
+        data = window.training.pairs[0]
+        categorical = self.features.categorical(data.spec.pair, data.names)
+        return with_voters(agent, window, self._rules(data), categorical, self.trainer.pool())
 
     def _window(self, panel: Panel, split: Split, progress: Progress) -> Window | None:
         """Return a fold's window, or log why it gets no agent."""

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.data.pair import PairData
 from freqai_ppo.data.window import Fold, Panel, Split
 from freqai_ppo.evaluation.out_of_sample import OutOfSample, out_of_sample
@@ -20,6 +21,14 @@ def unfit(agent: Agent, data: PairData) -> str:
     seen = data.in_order(agent.features).cut(0, data.before(agent.record.window.end))
     moved = agent.drifted(data.spec.pair, seen.features[-1]) if len(seen.dates) else []
     return f"the values of {listed(moved)} differ" if moved else ""
+
+
+def predictions_of(agent: Agent, panel: Panel, split: Split) -> dict[str, Predictions]:
+    """Return an agent's predictions on the candles after its training, by pair."""
+    return {
+        data.spec.pair: agent.predict_between(data, split.end, split.until)
+        for data in panel.trading_in(split)
+    }
 
 
 def paper_traded(agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:

@@ -2,16 +2,19 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
+from freqai_ppo.agent.predictions import Predictions
+from freqai_ppo.agent.vote import Solo
 from freqai_ppo.config.keys import RECORD
 from freqai_ppo.config.settings import BEGINNING, Settings
 from freqai_ppo.data.pair import PairData
@@ -24,15 +27,18 @@ from freqai_ppo.hashing import digest
 from freqai_ppo.importance.evaluator import evaluator_of
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.prices import Costs
 from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.report.gate_text import change_sentence
 from freqai_ppo.report.page import track_page
 from freqai_ppo.report.summary import summary
 from freqai_ppo.screening.screener import Screener
 from freqai_ppo.storage.fingerprint import traded_key
+from freqai_ppo.storage.formats import stored
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import duration
 from freqai_ppo.walkforward.loop import WalkForward
+from freqai_ppo.walkforward.paper import predictions_of
 from freqai_ppo.walkforward.progress import Progress
 
 
@@ -88,43 +94,77 @@ class Recording:
         """What each agent did on each pair so far."""
         return list(self._traded.values())
 
-    def add(self, agent: Agent, panel: Panel, split: Split) -> None:
-        """Paper-trade an agent on the candles after its window, and measure importance there."""
+    def add(self, agent: Agent, panel: Panel, split: Split) -> dict[str, Predictions]:
+        """Paper-trade an agent on the candles after its window, and measure importance there.
+
+        Return its predictions on them, by pair.
+        """
 
         def needed_rows(data: PairData) -> PairData:
             rows = data.cut(data.before(split.start), data.before(split.until) + UNREWARDED)
             return rows.in_order(agent.features)
 
         panel = panel.trading_in(split)
-        claims = [agent.predict_between(data, split.end, split.until).claims for data in panel]
+        predictions = predictions_of(agent, panel, split)
         panel = panel.each(needed_rows)
         evaluator = evaluator_of(self._loop.features, agent)
         key = traded_key(agent.record, evaluator.method, panel, split.end, split.until)
         # The volatility can look back on earlier candles than these rows.
-        key = digest(key, *(each["volatility"] for each in claims))
+        key = digest(key, *(each.volatility for each in predictions.values()))
         paths = [self._tracks.traded_path(data.spec.pair, split.end, key) for data in panel]
         traded = list(filter(None, map(self._tracks.traded, paths)))
         if len(traded) < len(paths):  # else an earlier run has stored them all
             trade = partial(evaluator.traded, agent, panel, split.end, split.until)
             traded = self._loop.trainer.pool().call(trade)
-        for path, window, data, its_claims in zip(paths, traded, panel, claims, strict=True):
+        for path, window, data in zip(paths, traded, panel, strict=True):
             if window.claims is None:
-                reasons = evaluator.reasons(agent, data, window)
-                window = replace(window, reasons=reasons, claims=its_claims)
+                window = replace(
+                    window,
+                    reasons=evaluator.reasons(agent, data, window),
+                    claims=predictions[data.spec.pair].claims,
+                    solos=agent.solos(data.between(split.end, split.until).features),
+                )
                 self._tracks.save_traded(path, window)
             self._traded[path] = window
+        return predictions
 
     def add_signals(self, pair: str, times: NDArray, signals: NDArray) -> None:
-        """Give a pair's windows the strategy's final signals, which are for these Unix times.
+        """Give a pair's windows the strategy's final signals, which are for these Unix times."""
 
-        Runs share a window's file. So one whose signals are not the agent's gets another.
+        def filtered(window: OutOfSample) -> tuple[OutOfSample, str]:
+            window = window.with_signals_at(times, signals)
+            return window, "" if window.signals is None else digest(window.signals)
+
+        self._amend(pair, filtered)
+
+    def add_rule(
+        self, pair: str, feature: str, times: NDArray, signals: NDArray, costs: Costs
+    ) -> None:
+        """Let the voter in this feature trade alone by a strategy's own signals and exits.
+
+        Its side alone would not say at what price a trade ends, nor which entries can take a slot.
+        """
+
+        def with_rule(window: OutOfSample) -> tuple[OutOfSample, str]:
+            own = window.own_rows(times, signals)
+            solo = Solo(own, np.zeros(len(own), np.float32), costs)
+            voters = [voter.name for voter in window.record.voters if voter.feature == feature]
+            solos = {**window.solos, **dict.fromkeys(voters, solo)}
+            return replace(window, solos=solos), digest(own, stored(costs)) if voters else ""
+
+        self._amend(pair, with_rule)
+
+    def _amend(self, pair: str, change: Callable[[OutOfSample], tuple[OutOfSample, str]]) -> None:
+        """Change a pair's windows. `change` also returns a digest of what is new, if anything is.
+
+        Runs share a window's file, so a changed window gets another.
         """
         traded = {}
         for path, window in self._traded.items():
             if window.record.pair == pair:
-                window = window.with_signals_at(times, signals)
-                if window.signals is not None:
-                    path = path.with_stem(f"{path.stem}_{digest(window.signals)}")
+                window, key = change(window)
+                if key:
+                    path = path.with_stem(f"{path.stem}_{key}")
                     self._tracks.save_traded(path, window)
             traded[path] = window
         self._traded = traded

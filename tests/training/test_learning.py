@@ -8,7 +8,7 @@ from freqai_ppo.data.scaling import fit_scaling
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.market.reward_spec import RewardSpec
 from freqai_ppo.market.rewards import holding_cost
-from freqai_ppo.training.baseline import fit_baseline
+from freqai_ppo.training.boosting import fit_booster
 from freqai_ppo.training.plan import undertraining
 from harness.arrays import (
     config_of,
@@ -151,7 +151,7 @@ def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
     market = planted_market(0, candles=8000 + UNSEEN, columns=16)
     rows = data_from(market.features, market.opens)
     window = window_from(rows, 8000, config_of())
-    model = fit_baseline(window.training)
+    model = fit_booster(window.training)
     gains = model.booster.feature_importance("gain")
     assert set(np.argsort(-gains)[:2]) == set(market.planted[:2])
     assert (
@@ -161,6 +161,6 @@ def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
 
     rows.features[6000:] = 0
     market.opens[6000:] = 1
-    again = fit_baseline(window_from(rows, 8000, config_of()).training)
+    again = fit_booster(window_from(rows, 8000, config_of()).training)
     assert again.booster.model_to_string() == model.booster.model_to_string()
     assert (again.enter, again.leave) == (model.enter, model.leave)

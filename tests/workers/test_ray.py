@@ -11,7 +11,7 @@ import pytest
 
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.baseline import fit_baseline, fit_here, fit_on_cluster
+from freqai_ppo.training.boosting import fit_booster, fit_here, fit_on_cluster
 from freqai_ppo.workers import ray_pool as ray_pool_module
 from freqai_ppo.workers.ray_pool import RayPool
 from harness.arrays import config_of, data_from, trained, window_from
@@ -103,7 +103,7 @@ def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_
     market = planted_market(0, candles=6000, columns=8)
     window = window_from(data_from(market.features, market.opens), 6000, config_of())
     here, there = (
-        fit_baseline(window.training, fit=fit)
+        fit_booster(window.training, fit=fit)
         for fit in (fit_here, partial(fit_on_cluster, ray_pool))
     )
     assert there.booster.num_trees() == here.booster.num_trees() > 10

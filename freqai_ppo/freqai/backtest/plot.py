@@ -23,6 +23,7 @@ from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import moment
 from freqai_ppo.walkforward.frozen import Frozen
 from freqai_ppo.walkforward.loop import WalkForward
+from freqai_ppo.walkforward.paper import predictions_of
 
 
 def plotted(
@@ -49,7 +50,7 @@ def plotted(
                 moment(data.dates[0]),
             )
     for agent, panel, split in agents:
-        predicted.add(agent, panel, split)
+        predicted.add(panel, split, predictions_of(agent, panel, split))
     for window in track.windows if track else ():
         if window.claims is not None:
             predicted.take_volatility(window)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas import DataFrame, Index, concat
 
-from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.data.schedule import times_of
 from freqai_ppo.data.window import Panel, Split
@@ -26,11 +25,11 @@ class Predicted:
     # By pair, each window's Unix times with their predictions
     _windows: dict[str, list[tuple[NDArray, Predictions]]] = field(default_factory=dict)
 
-    def add(self, agent: Agent, panel: Panel, split: Split) -> None:
-        """Let an agent predict on the candles that it trades, for each pair of its panel."""
+    def add(self, panel: Panel, split: Split, predictions: dict[str, Predictions]) -> None:
+        """Keep an agent's predictions on the candles that it trades, which come by pair."""
         for data in panel.trading_in(split):
             times = data.between(split.end, split.until).dates.asi8
-            window = (times, agent.predict_between(data, split.end, split.until))
+            window = (times, predictions[data.spec.pair])
             self._windows.setdefault(data.spec.pair, []).append(window)
 
     def take_volatility(self, traded: OutOfSample) -> None:

@@ -128,8 +128,7 @@ class Backtest:
             agents = self.loop.walk(folds, self.fit, recording.progress)
         with closing(agents):
             for agent, panel, split in agents:
-                predicted.add(agent, panel, split)
-                recording.add(agent, panel, split)
+                predicted.add(panel, split, recording.add(agent, panel, split))
         for panel in panels:
             recording.screen(panel, loader.splits)
         return recording
