@@ -74,7 +74,9 @@ class RealMarket:
     def _own_features(self, candles):
         features = self._momentums(candles)
         close = candles["close"]
-        for period in self.periods[-3:]:
+        spans = self.periods[-3:]
+        features["%-trend"] = sum(np.sign(close.diff(period)) for period in spans) / len(spans)
+        for period in spans:
             low = candles["low"].rolling(period).min()
             high = candles["high"].rolling(period).max()
             features[f"%-range_position_{period}"] = ratio(2 * close - high - low, high - low)

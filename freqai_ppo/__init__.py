@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from freqai_ppo.freqai.model import PPOModel
+    from freqai_ppo.freqai.rule_strategy import RuleStrategy
     from freqai_ppo.freqai.strategy import AgentStrategy
     from freqai_ppo.importance.public import feature_importance
     from freqai_ppo.market.env import MarketEnv
@@ -22,6 +23,7 @@ _MODULES = {
     "AgentStrategy": "freqai.strategy",
     "MarketEnv": "market.env",
     "PPOModel": "freqai.model",
+    "RuleStrategy": "freqai.rule_strategy",
     "Step": "market.rewards",
     "Training": "walkforward.hooks",
     "differential_sharpe": "market.rewards",

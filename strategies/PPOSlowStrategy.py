@@ -6,6 +6,7 @@ from pandas import DataFrame, Series
 from freqai_ppo import AgentStrategy
 
 BASELINE = 180  # candles that define usual volatility and volume: a month at 4h
+SPANS = (42, 120, 360)  # candles: a week, 20 days and 60 days
 
 
 class PPOSlowStrategy(AgentStrategy):
@@ -32,7 +33,9 @@ class PPOSlowStrategy(AgentStrategy):
         """Add the features that are made once, from the traded pair's candles."""
         close = dataframe["close"]
         volume = dataframe["volume"]
-        for period in (42, 120, 360):
+        # A rule that votes beside the agents: the way that the price has gone over three spans.
+        dataframe["%-trend"] = sum(np.sign(close.diff(period)) for period in SPANS) / len(SPANS)
+        for period in SPANS:
             low = dataframe["low"].rolling(period).min()
             high = dataframe["high"].rolling(period).max()
             dataframe[f"%-range_position_{period}"] = ratio(2 * close - high - low, high - low)

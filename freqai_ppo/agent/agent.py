@@ -15,7 +15,7 @@ from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import TOP, Explainer
 from freqai_ppo.agent.record import VERDICTS, Record
 from freqai_ppo.agent.trees import Trees
-from freqai_ppo.agent.vote import Opinions, Solo, Vote, majority, side_of
+from freqai_ppo.agent.vote import Opinions, Solo, Vote, agents_opinion, side_of
 from freqai_ppo.config.keys import AGENTS
 from freqai_ppo.data.columns import in_roles
 from freqai_ppo.data.pair import MarketSpec, PairData, feature_array
@@ -25,10 +25,11 @@ from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import Inputs
 from freqai_ppo.market.ledger import simulate
 from freqai_ppo.market.risk import recent_volatility
-from freqai_ppo.market.table import EXPOSURE, FLAT, Table, holdable, signals_of, walk
+from freqai_ppo.market.table import FLAT, Table, holdable, signals_of, walk
 from freqai_ppo.text import listed, printable
 
 DRIFT = 0.05  # standard deviations, from which a feature has changed since the training
+_TIE_BREAK = 0.001  # times the policy's own probability, which ranks equal majorities
 
 
 @dataclass(frozen=True)
@@ -81,19 +82,19 @@ class Agent:
         table = self.policy.table(inputs)
         if not self.vote:
             return table
-        return self.vote.table(table, self._opinions(features), inputs.usable)
+        return self.vote.table(self._opinions(features, table), inputs.usable)
 
     def predict(self, features: NDArray) -> Predictions:
         """Return each candle's predictions. `features` is laid out as `feature_array`."""
         inputs = self.inputs(features)
         table, confidence, conviction = self.policy.decide(inputs)
         if self.vote:
-            opinions = self._opinions(features)
-            # The policy's probability grades its side, so that few entries are equally strong.
-            graded = EXPOSURE[table[:, [FLAT]]] * confidence[:, None]
-            confidence = np.abs(self.vote.mean(graded, opinions)[:, 0]) * inputs.usable
-            table = self.vote.table(table, opinions, inputs.usable)
-            conviction = confidence * (table[:, FLAT] != FLAT)
+            opinions = self._opinions(features, table)
+            voted = self.vote.table(opinions, inputs.usable)
+            tie_break = _TIE_BREAK * confidence * (table[:, FLAT] == voted[:, FLAT])
+            confidence = np.abs(self.vote.mean(opinions)) * inputs.usable
+            conviction = (confidence + tie_break) * (voted[:, FLAT] != FLAT)
+            table = voted
         return Predictions.of(
             table,
             self.policy.levels,
@@ -117,22 +118,19 @@ class Agent:
             return {}
         inputs = self.inputs(features)
         table, _, conviction = self.policy.decide(inputs)
-        solos = {AGENTS: Solo(signals_of(table), conviction)}
-        for voter, opinion in self._opinions(features).items():
-            table = majority(opinion, inputs.usable, self.policy.actions)
-            conviction = np.where(table[:, FLAT] != FLAT, np.abs(opinion), 0).astype(np.float32)
-            solos[voter] = Solo(signals_of(table), conviction)
-        return solos
+        solos = {
+            voter: Solo.of(opinion, inputs.usable, self.policy.actions)
+            for voter, opinion in self._opinions(features, table).items()
+        }
+        return solos | {AGENTS: Solo(signals_of(table), conviction.astype(np.float32))}
 
-    def sides(self, features: NDArray, held: NDArray) -> dict[str, NDArray]:
-        """Return each voter's side on each candle, given the positions that are held before."""
+    def sides(self, features: NDArray) -> dict[str, NDArray]:
+        """Return each voter's side on each candle, from -1 to 1, if there are voters."""
         if not self.vote:
             return {}
         inputs = self.inputs(features)
-        sides = {AGENTS: EXPOSURE[self.policy.table(inputs)[np.arange(len(held)), held]]}
-        for voter, opinion in self._opinions(features).items():
-            sides[voter] = np.where(inputs.usable, side_of(opinion), 0)
-        return sides
+        opinions = self._opinions(features, self.policy.table(inputs))
+        return {voter: side_of(opinion) * inputs.usable for voter, opinion in opinions.items()}
 
     def reasons(
         self, features: NDArray, rows: NDArray, held: NDArray, actions: NDArray
@@ -287,12 +285,12 @@ class Agent:
     def _explainer(self) -> Explainer:
         return Explainer(self.policy, self.scaling, self.conv_width)
 
-    def _opinions(self, features: NDArray) -> Opinions:
-        """Return what the other voters say on each candle. They see only its own row."""
+    def _opinions(self, features: NDArray, table: Table) -> Opinions:
+        """Return what each voter says, given the policy's table. The others see no earlier row."""
         assert self.vote
         active = self.vote.active
         readings = self.scaling.rounded(features[self.conv_width - 1 :, active])
-        return self.vote.only(active).opinions(readings.T)
+        return agents_opinion(table) | self.vote.only(active).opinions(readings.T)
 
     def _by_pair(self, frame: DataFrame, function: Callable[[NDArray], NDArray]) -> NDArray:
         """Apply a function of one pair's features, and return its rows in the frame's order."""
@@ -311,5 +309,5 @@ class Agent:
             held = np.full(len(table), position, int)
         actions = table[rows, held]
         columns, readings, shares, _ = self.reasons(features, rows, held, actions)
-        sides = self.sides(features, held).values()
+        sides = self.sides(features).values()
         return np.column_stack([held, actions, columns, readings, shares, *sides])

@@ -1,7 +1,6 @@
 """The vote: the weighted mean of the voters' sides, and the action table that follows from it.
 
-It has no memory. The PPO agents vote with what they would do from the position that is held, so a
-bot needs only its last candle to decide as its backtest did.
+It has no memory, so a bot needs only its last candle to decide as its backtest did.
 """
 
 from collections.abc import Mapping
@@ -14,13 +13,13 @@ from numpy.typing import NDArray
 from freqai_ppo.agent.trees import Trees
 from freqai_ppo.config.keys import AGENTS, LIGHTGBM
 from freqai_ppo.market.prices import Costs
-from freqai_ppo.market.table import EXPOSURE, FLAT, Table, dead_band, settle
+from freqai_ppo.market.table import EXPOSURE, FLAT, Table, dead_band, settle, signals_of
 
 # The mean side that opens a trade, and the one that still keeps it. The gap saves orders.
 ENTER = 0.45
 LEAVE = 0.1
 
-Opinions = dict[str, NDArray]  # by voter other than the agents, (candles,): a side, not yet bounded
+Opinions = dict[str, NDArray]  # by voter, (candles,): a side, not yet bounded
 
 
 class Ballot(NamedTuple):
@@ -38,6 +37,13 @@ class Solo:
     signals: NDArray  # (candles, 4), as `of_signals` gives them
     conviction: NDArray  # (candles,)
     costs: Costs | None = None  # where it has exits of its own
+
+    @classmethod
+    def of(cls, opinion: NDArray, usable: NDArray, actions: int) -> Self:
+        """Return what a voter does if its side is the whole vote."""
+        table = majority(opinion, usable, actions)
+        conviction = np.where(table[:, FLAT] != FLAT, np.abs(opinion), 0)
+        return cls(signals_of(table), conviction.astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -62,14 +68,15 @@ class Vote:
             opinions[LIGHTGBM] = self.trees.forecast(readings)
         return opinions
 
-    def mean(self, agents: NDArray, opinions: Opinions) -> NDArray:
-        """Return the weighted mean side. It and the agents' sides are (candles, positions)."""
-        others = sum(self.weights[voter] * side_of(opinions[voter]) for voter in opinions)
-        return self.weights[AGENTS] * agents + np.reshape(others, (-1, 1))
+    def mean(self, opinions: Opinions) -> NDArray:
+        """Return the weighted mean of all voters' sides on each candle."""
+        return np.sum(
+            [weight * side_of(opinions[voter]) for voter, weight in self.weights.items()], axis=0
+        )
 
-    def table(self, agents: Table, opinions: Opinions, usable: NDArray) -> Table:
-        """Return the settled action table, given the agents' own."""
-        return majority(self.mean(EXPOSURE[agents], opinions), usable, self.actions)
+    def table(self, opinions: Opinions, usable: NDArray) -> Table:
+        """Return the settled action table that follows from all voters' opinions."""
+        return majority(self.mean(opinions), usable, self.actions)
 
     def using(self, columns: NDArray) -> Self:
         """Return it with only the rules and the trees that read any of these columns."""
@@ -80,6 +87,14 @@ class Vote:
         """Return the same vote, for readings that have these rising columns alone."""
         rules = {voter: int(columns.searchsorted(column)) for voter, column in self.rules.items()}
         return replace(self, rules=rules, trees=self.trees and self.trees.only(columns))
+
+
+def agents_opinion(table: Table) -> Opinions:
+    """Return the PPO agents' side: the mean of those that they take if flat, long and short.
+
+    So it is 1 where they would open a long, and 1/3 where they would only keep one.
+    """
+    return {AGENTS: EXPOSURE.take(table.T).mean(axis=0)}
 
 
 def side_of(opinion: NDArray) -> NDArray:

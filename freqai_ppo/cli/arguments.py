@@ -68,10 +68,10 @@ def _add_example(group: _Group) -> None:
 def _add_strategy(group: _Group) -> None:
     command = group.add(
         "switch",
-        "run another FreqAI model's strategy with a PPO agent",
-        "Write a subclass of your FreqAI strategy, and a config that includes yours, so that a PPO "
-        "agent makes the signals from your features. It lists what was replaced and what could not "
-        "be carried over, and changes none of your files.",
+        "run a strategy that you already have with PPO agents",
+        "Write a subclass of your strategy, and a config that includes yours. A plain strategy "
+        "votes beside PPO agents. In a FreqAI strategy, they take the old model's place. It lists "
+        "what was replaced and what could not be carried over, and changes none of your files.",
         "Other arguments are those of `freqtrade backtesting`, such as -c and -s.",
     )
     command.add_argument(

@@ -65,11 +65,12 @@ def switch(arguments: Namespace) -> None:
             model_file = f"freqaimodels/{MODEL}.py"
             files[config["user_data_dir"] / model_file] = (EXAMPLE / model_file).read_bytes()
         config_flags = ["-c", _shown(plan.config), *_flag("--userdir", flags["user_data_dir"])]
-        timerange, download_flags = suggested_timerange(original)
+        data_flags = _flag("--datadir", flags["datadir"])
         _write_all(files, force=arguments.force)
 
         # Loading the new files shows that they work, and what they keep.
-        switched = load_strategy(undated_config([*config_flags, "-s", plan.name]))
+        switched = load_strategy(undated_config([*config_flags, *data_flags, "-s", plan.name]))
+        timerange, download_flags = suggested_timerange(switched)
         result = {
             "wrote": [_shown(path) for path in files],
             "replaced": plan.replaced,

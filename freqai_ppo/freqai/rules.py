@@ -3,20 +3,17 @@
 import ast
 import inspect
 import textwrap
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 
 from freqtrade.strategy import IStrategy
 from freqtrade.strategy.parameters import BaseParameter
 
 from freqai_ppo.config.fields import lookup
-from freqai_ppo.freqai.checks.old_labels import DECIDING, SIGNALS
-from freqai_ppo.freqai.checks.source import is_users, is_users_file
 from freqai_ppo.freqai.custom_code import syntax_of
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import whitelist_of
+from freqai_ppo.freqai.users_code import DECIDING, SIGNALS, functions_of, is_users, named_by
 from freqai_ppo.hashing import digest
 
 _CONSTANTS = (str, int, float, list, tuple, dict, set, frozenset)
@@ -71,10 +68,8 @@ class WrittenRules:
         self._strategy = strategy
         self._parts: set[str] = set()
         self._parameters: dict[str, BaseParameter] = {}
-        self._seen: set[FunctionType] = set()
-        for name in ("populate_indicators", *SIGNALS, *DECIDING):
-            for member in _members(strategy, name):
-                self._add_function(member)
+        for function in functions_of(strategy, "populate_indicators", *SIGNALS, *DECIDING):
+            self._add_function(function)
 
     def digest(self) -> str:
         """Return their digest, or "" if there are none. Hyperopt's parameters must be loaded."""
@@ -88,21 +83,14 @@ class WrittenRules:
             parts.add("use_exit_signal = False")
         return digest(sorted(parts)) if parts else ""
 
-    def _add_function(self, value: object) -> None:
-        function = _users_function(value)
-        if not function or function in self._seen:
-            return
-        self._seen.add(function)
+    def _add_function(self, function: FunctionType) -> None:
         with suppress(OSError, SyntaxError):  # code that no file holds, or a lambda
             self._parts.add(syntax_of(ast.parse(textwrap.dedent(inspect.getsource(function)))))
-        for name in _names_in(function.__code__):
-            for named in (*_members(self._strategy, name), function.__globals__.get(name)):
-                if isinstance(named, BaseParameter):
-                    self._parameters[name] = named
-                elif isinstance(named, _CONSTANTS):
-                    self._parts.add(f"{name} = {_text_of(named)}")
-                else:
-                    self._add_function(named)
+        for name, named in named_by(function, self._strategy):
+            if isinstance(named, BaseParameter):
+                self._parameters[name] = named
+            elif isinstance(named, _CONSTANTS):
+                self._parts.add(f"{name} = {_text_of(named)}")
 
 
 def _text_of(constant: object) -> str:
@@ -114,29 +102,3 @@ def _text_of(constant: object) -> str:
     if isinstance(constant, list | tuple):
         return str(list(map(_text_of, constant)))
     return str(constant) if isinstance(constant, _CONSTANTS) else type(constant).__name__
-
-
-def _members(strategy: IStrategy, name: str) -> list[object]:
-    """Return what each of the user's classes defines under this name."""
-    classes = filter(is_users, type(strategy).__mro__[:-1])
-    return [vars(each)[name] for each in classes if name in vars(each)]
-
-
-def _users_function(value: object) -> FunctionType | None:
-    """Return the function in a method, property or decorator, if a file of the user's has it."""
-    if isinstance(value, property):
-        value = value.fget
-    if not isinstance(value, FunctionType | staticmethod | classmethod):
-        return None
-    function = inspect.unwrap(value)  # type: ignore[arg-type]
-    if isinstance(function, FunctionType) and is_users_file(Path(function.__code__.co_filename)):
-        return function
-    return None
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    """Yield the attributes and global names that this code, or any within it, uses."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

@@ -235,7 +235,7 @@ class AgentStrategy(IStrategy):
 
     def advise_exit(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Run `populate_exit_trend`, and let a closed gate overrule a subclass's own signals."""
-        frame = super().advise_exit(dataframe, metadata)
+        frame = self._exit_signals(dataframe, metadata)
         if self._trade_when != RECORD:
             return frame
         is_closed = ~self._may_trade(frame)
@@ -363,6 +363,9 @@ class AgentStrategy(IStrategy):
         if not self._stakes.levels:
             return None
         return self._stakes.adjustment(self, trade, current_time)
+
+    def _exit_signals(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
+        return super().advise_exit(dataframe, metadata)
 
     def _is_bot(self) -> bool:
         return self.config.get("runmode") in TRADE_MODES

@@ -17,8 +17,8 @@ from freqai_ppo.evaluation.booked import (
     BookedOrder,
     BookedTrade,
 )
-from freqai_ppo.freqai.checks.source import is_users
 from freqai_ppo.freqai.internals import exchange_of
+from freqai_ppo.freqai.users_code import is_users
 from freqai_ppo.market.wallet import UNLIMITED_SLOTS, LeastOrder, Wallet
 
 _FREQTRADES_REASONS = {kind.value for kind in ExitType if kind != ExitType.CUSTOM_EXIT}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.policy import MlpPolicy
-from freqai_ppo.agent.vote import Opinions, Vote
+from freqai_ppo.agent.vote import Opinions, Vote, agents_opinion
 from freqai_ppo.data.scaling import complete_rows
 from freqai_ppo.importance.engine import Perturbed, PolicyOnRows
 from freqai_ppo.importance.perturbations import Perturbation, shifts
@@ -112,7 +112,7 @@ class PanelPolicy(PolicyOnRows[Draw]):
                 np.vstack([pair.raw[pair.earlier :] for pair in pairs])
             )
             self._opinions = self._vote.opinions(self._readings)
-            self.actions = self._vote.table(self.actions, self._opinions, self.inputs.usable)
+            self.actions = self._voted(self._vote, self.actions, self._opinions)
         self._positions = holdable(policy.levels, policy.actions)
         self._decisions = len(self._positions) * max(int(self.inputs.usable.sum()), 1)
 
@@ -175,7 +175,7 @@ class PanelPolicy(PolicyOnRows[Draw]):
             table = self._network_table(places, moved)
         if self._vote:
             opinions = self._opinions_given(self._vote, places, self._by_candle(stand_ins))
-            table = self._vote.table(table, opinions, inputs.usable)
+            table = self._voted(self._vote, table, opinions)
         return Perturbed(table, moved[inputs.width - 1 :, 0] if len(places) == 1 else None)
 
     def change(self, actions: NDArray) -> float:
@@ -189,6 +189,10 @@ class PanelPolicy(PolicyOnRows[Draw]):
     def exposure(self, actions: NDArray) -> NDArray:
         """Return the exposure that this table takes from flat: (candles,)."""
         return exposures(self._levels).take(actions[:, FLAT])
+
+    def _voted(self, vote: Vote, agents: NDArray, others: Opinions) -> NDArray:
+        """Return the vote's table, from the agents' table and the other voters' opinions."""
+        return vote.table(agents_opinion(agents) | others, self.inputs.usable)
 
     def _opinions_given(self, vote: Vote, places: NDArray, readings: NDArray) -> Opinions:
         """Return the opinions with other readings at these places. Few trees need asking again."""

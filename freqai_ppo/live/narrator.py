@@ -75,7 +75,7 @@ class _Remembered:
         agent = self.choice.agent
         if not agent or self.choice.rows is None or not self.choice.has_prediction:
             return []
-        sides = agent.sides(self.choice.rows, np.array([self.decision.held]))
+        sides = agent.sides(self.choice.rows)
         voters = agent.record.voters
         return [Ballot(voter.name, sides[voter.name].item(), voter.weight) for voter in voters]
 

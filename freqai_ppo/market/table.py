@@ -100,17 +100,13 @@ def without_entries(table: NDArray) -> Table:
 
 
 def dead_band(signal: NDArray, enter: float, leave: float, actions: int = 3) -> Table:
-    """Return a table that enters past `enter`, and stays while the signal is past `leave`.
-
-    `signal` is (candles,), or (candles, 3) if it depends on the position that is held.
-    """
-    flat, long, short = np.broadcast_to(signal.T, (3, len(signal)))
+    """Return a table that enters past `enter`, and stays while the signal is past `leave`."""
     can_short = actions > SHORT
     table = np.zeros((len(signal), 3), np.int8, "F")
-    table[flat > enter] = LONG
-    table[(flat < -enter) & can_short] = SHORT
-    table[long > leave, LONG] = LONG
-    table[(short < -leave) & can_short, SHORT] = SHORT
+    table[signal > enter] = LONG
+    table[(signal < -enter) & can_short] = SHORT
+    table[signal > leave, LONG] = LONG
+    table[(signal < -leave) & can_short, SHORT] = SHORT
     return table
 
 

@@ -27,6 +27,7 @@ from freqai_ppo.freqai.config import hide_api_secrets, is_analysis
 from freqai_ppo.freqai.internals import backtester_config
 from freqai_ppo.freqai.leverage import leverage_varies
 from freqai_ppo.freqai.market import whitelist_of
+from freqai_ppo.freqai.rule_strategy import RULE, RuleStrategy
 from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.wallet import wallet_of
@@ -75,6 +76,10 @@ class Backtest:
             frames = analyse(candles)
         if has_custom_signals(strategy):
             _add_signals(recording, frames, strategy)
+        if isinstance(strategy, RuleStrategy):
+            for pair, frame in frames.items():
+                signals = strategy.rule_signals(frame)
+                recording.add_rule(pair, RULE, times_of(frame), signals, strategy.rule_costs(pair))
         track = recording.finish(
             origin=origin,
             wallet=wallet_of(strategy),

@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ from freqai_ppo.freqai.checks.strategy import StrategyChecks, with_kept
 from freqai_ppo.freqai.features.maker import Assignments, FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.market import whitelist_of
+from freqai_ppo.live.background import in_thread
 from freqai_ppo.live.narrator import keep_fill
 from freqai_ppo.live.trader import Answer, PairFrame, Trader
 from freqai_ppo.storage.prediction_log import stored_predictions
@@ -85,6 +88,7 @@ class Bot:
         self._host: FreqtradeHost | None = None
         self._reader: TradeReader | None = None
         self._reading = threading.Lock()  # a forced exit fills in the thread that was asked for it
+        self._recall: Future[None] | None = None
         self._model = model
         self._strategy_checks = strategy_checks
         self._console = console
@@ -106,6 +110,7 @@ class Bot:
             self._collect()
             due = [pair for pair in newest if self._is_due(pair, newest[pair], strategy)]
             if due and self._ensure_trader(strategy).background.is_free:
+                due = self._with_rule_recalled(due, strategy)
                 failed = self._ask({pair: newest[pair] for pair in due}, strategy)
                 self._collect(PATIENCE + PATIENCE_FOR_EACH_PAIR * len(due))
         except UserError as error:
@@ -225,6 +230,25 @@ class Bot:
         if not self._is_decided(pair, candle):
             return True
         return not strategy.process_only_new_candles and not self._decided[pair].has_prediction
+
+    def _with_rule_recalled(self, pairs: list[str], strategy: IStrategy) -> list[str]:
+        """Return the pairs that can be decided. A rule's earlier signals load in the background."""
+        assert self._host
+        memory = getattr(strategy, "rule_memory", None)
+        if memory is None:
+            return pairs
+
+        def is_recalled(pair: str) -> bool:
+            return memory.reaches(pair, strategy.dp.ohlcv(pair, copy=False)["date"].iat[0])
+
+        lacking = [pair for pair in pairs if not is_recalled(pair)]
+        if not lacking:
+            return pairs
+        if not self._recall or self._recall.done():
+            self._recall = in_thread(partial(self._host.recall_rule, lacking, datetime.now(UTC)))
+        wait([self._recall], PATIENCE)
+        # At the start they all wait for each other, since they compete for the slots.
+        return list(filter(is_recalled, pairs)) if self._recall.done() or self._decided else []
 
     def _ask(self, candles: dict[str, Timestamp], strategy: IStrategy) -> set[str]:
         """Make these pairs' features, and start one job for all. Return the pairs that failed."""

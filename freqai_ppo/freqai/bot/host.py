@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,11 +26,13 @@ from freqai_ppo.freqai.bot.loop_state import OpenTrade, open_trades, tell
 from freqai_ppo.freqai.checks.signals import has_custom_signals, indicators_with
 from freqai_ppo.freqai.checks.strategy import with_kept
 from freqai_ppo.freqai.features.maker import CandleReader, FeatureMaker
-from freqai_ppo.freqai.features.strategy_copy import with_provider
+from freqai_ppo.freqai.features.strategy_copy import detach_containers, with_provider
 from freqai_ppo.freqai.market import spec_of
+from freqai_ppo.freqai.rule_memory import REMEMBERED
 from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.wallet import wallet_of
 from freqai_ppo.live.alerts import Alerts
+from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT
 from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.walkforward.loop import Fit, WalkForward
@@ -144,6 +146,24 @@ class FreqtradeHost:
                 frame = indicators_with(predicted, pair, strategy_copy)
                 signals = strategy_copy.paper_signals(frame, pair)
         return window.with_signals_at(times_of(frame), signals)
+
+    def recall_rule(self, pairs: list[str], now: datetime) -> None:
+        """Give a `RuleStrategy` its signals on earlier candles than freqtrade holds."""
+        start = now - timedelta(seconds=REMEMBERED * seconds_of(self.timeframe))
+        maker = FeatureMaker(with_provider(self._strategy))
+        for pair in pairs:
+            rows = DataFrame()
+            try:
+                with (
+                    _costing_only(pair),
+                    maker.on_history(self._reader(now), start) as strategy_copy,
+                ):
+                    detach_containers(strategy_copy)
+                    rows = strategy_copy.with_rule_signals(strategy_copy.dp.ohlcv(pair), pair)
+            except (UserError, OSError) as error:
+                text = "%s: your rule cannot know of a trade from before the bot's candles. %s"
+                logger.warning(text, pair, error)
+            self._strategy.rule_memory.keep(pair, rows)
 
     def _reader(self, end: datetime) -> CandleReader:
         """Return a reader of the candles that have closed by this time."""

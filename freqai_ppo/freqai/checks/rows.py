@@ -10,13 +10,9 @@ from pandas import DataFrame, Index, Series, Timestamp, date_range
 from freqai_ppo.agent.predictions import labels
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.features.strategy_copy import Overlay
+from freqai_ppo.freqai.users_code import FEATURE_METHODS, TARGETS
 from freqai_ppo.text import count, moment, printable
 
-FEATURE_METHODS = (
-    "feature_engineering_expand_all",
-    "feature_engineering_expand_basic",
-    "feature_engineering_standard",
-)
 _MERGE = 'If it merges a table, pass how="left", and drop_duplicates("date") from that table first.'
 
 
@@ -26,7 +22,7 @@ class StrategyCodeError(UserError):
 
 def with_row_checks(strategy: IStrategy) -> Any:
     """Return the strategy, with methods for FreqAI that raise if they change the rows."""
-    names = (*FEATURE_METHODS, "set_freqai_targets")
+    names = (*FEATURE_METHODS, TARGETS)
     return Overlay(strategy, **{name: _checked(getattr(strategy, name), name) for name in names})
 
 

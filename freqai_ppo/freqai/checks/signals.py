@@ -12,12 +12,22 @@ from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import labels
+from freqai_ppo.config.fields import lookup
+from freqai_ppo.config.keys import MOST_LEVELS
 from freqai_ppo.errors import UserError
-from freqai_ppo.freqai.checks.old_labels import CALLBACKS, SIGNALS, OldLabels
 from freqai_ppo.freqai.checks.rows import check_indicators, row_dates
-from freqai_ppo.freqai.checks.source import Place, is_users, is_users_file
 from freqai_ppo.freqai.features.strategy_copy import Overlay, detach_containers, with_provider
+from freqai_ppo.freqai.users_code import (
+    CALLBACKS,
+    SIGNALS,
+    Place,
+    is_users,
+    is_users_file,
+    texts_in,
+)
 from freqai_ppo.text import command_line, printable
+
+_LABEL = re.compile(r"&[-\w.%/]+")
 
 
 def has_custom_signals(strategy: IStrategy) -> bool:
@@ -64,11 +74,21 @@ def naming_old_columns(strategy: IStrategy) -> Iterator[None]:
     try:
         yield
     except (KeyError, AttributeError) as error:
-        old_labels = OldLabels(strategy)
         for name in re.findall(r"'([^']+)'", str(error)):
-            if old_labels.is_old(name) or name.startswith("%"):
+            if is_old(name, strategy) or name.startswith("%"):
                 raise UserError(_missing(name, strategy, place_of(error))) from error
         raise
+
+
+def is_old(column: str, strategy: IStrategy) -> bool:
+    """Say whether a column's name shows that another FreqAI model made it."""
+    if column == "DI_values" or column in (
+        lookup(strategy.config, "freqai.extra_returns_per_train") or ()
+    ):
+        return True
+    # An f-string can name a column of ours by its beginning.
+    is_ours = any(label.startswith(column) for label in labels(MOST_LEVELS))
+    return bool(_LABEL.fullmatch(column)) and not is_ours
 
 
 def place_of(error: BaseException) -> Place | None:
@@ -84,8 +104,8 @@ def stale_reads(strategy: IStrategy) -> str | None:
 
     Nothing else would show it: freqtrade lets a callback fail, and goes on.
     """
-    old_labels = OldLabels(strategy)
-    lines = [f"\n  {use.place}" for name in CALLBACKS for use in old_labels.uses(name)]
+    texts = texts_in(strategy, *CALLBACKS)
+    lines = [f"\n  {use.place}" for use in texts if is_old(use.name, strategy)]
     if not lines:
         return None
     return (
@@ -95,7 +115,7 @@ def stale_reads(strategy: IStrategy) -> str | None:
 
 
 def not_an_agent_strategy(strategy: IStrategy) -> str:
-    """Return the message for a strategy that was written for another model, with the fix."""
+    """Return the message for a strategy that was not written for this model, with the fix."""
     name = strategy.get_strategy_name()
     command = ["freqai-ppo", "switch"]
     for path in strategy.config.get("config_files", [])[:1]:

@@ -90,12 +90,14 @@ class FeatureMaker:
         """Yield a copy of the strategy whose candles are read by `read`, from `start` on."""
         provider = _HistoryProvider(self._strategy, read, start, self._correlated)
         try:
-            yield with_provider(
+            strategy_copy = with_provider(
                 self._strategy,
                 get_pair_dataframe=provider.candles,
                 historic_ohlcv=provider.candles,
                 ohlcv=provider.candles,
             )
+            vars(strategy_copy).pop("rule_memory", None)  # that only extends a bot's short frames
+            yield strategy_copy
         finally:
             provider.forget()
 

@@ -52,7 +52,7 @@ def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) ->
     """Return the config that `freqtrade backtesting` would make of these arguments."""
     with plain_errors(), _quiet_freqtrade(log_level):
         config = setup_optimize_configuration(_read_flags(arguments), RunMode.BACKTEST)
-    _require_freqai(config)
+    require_freqai(config)
     if config.get("freqai_backtest_live_models"):
         raise UserError("This command does not take --freqai-backtest-live-models.")
     check_timerange(config)
@@ -63,9 +63,7 @@ def backtest_config(arguments: Sequence[str], log_level: int = logging.ERROR) ->
 def undated_config(arguments: Sequence[str]) -> Config:
     """Return the config of a backtest's arguments, for a command that needs no timerange."""
     with plain_errors(), _quiet_freqtrade(logging.ERROR):
-        config = setup_utils_configuration(_read_flags(arguments), RunMode.UTIL_NO_EXCHANGE)
-    _require_freqai(config)
-    return config
+        return setup_utils_configuration(_read_flags(arguments), RunMode.UTIL_NO_EXCHANGE)
 
 
 @contextmanager
@@ -124,6 +122,10 @@ def _refuse_unreadable(config: dict[str, Any]) -> None:
         raise UserError('The config\'s exchange.name must be text, such as "binance".')
 
 
-def _require_freqai(config: Config) -> None:
+def require_freqai(config: Config) -> None:
+    """Refuse a config in which FreqAI is off."""
     if not config.get("freqai", {}).get("enabled"):
-        raise UserError('The config has no "freqai" block with "enabled": true.')
+        raise UserError(
+            'The config has no "freqai" block with "enabled": true. For a strategy that does not '
+            "use FreqAI, `freqai-ppo switch` writes one."
+        )

@@ -10,15 +10,25 @@ from freqtrade.strategy import IStrategy
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import relative
-from freqai_ppo.freqai.checks.old_labels import CALLBACKS, DECIDING, SIGNALS, TARGETS, OldLabels
-from freqai_ppo.freqai.checks.source import TEMPLATES, code_of, is_users, place_of_member
 from freqai_ppo.freqai.market import strategy_exits
 from freqai_ppo.freqai.strategy import AgentStrategy
+from freqai_ppo.freqai.tools.old_model import OldModel
+from freqai_ppo.freqai.users_code import (
+    CALLBACKS,
+    DECIDING,
+    SIGNALS,
+    TARGETS,
+    TEMPLATES,
+    Use,
+    is_users,
+    place_of_member,
+)
 from freqai_ppo.text import listed
 
 # Where a strategy does not set these, AgentStrategy's defaults would change them.
 _KEPT_ATTRIBUTES = ("can_short", "startup_candle_count")
 _NEEDED_FOR_EXITS = {"use_exit_signal": True, "exit_profit_only": False}
+_MOST_LINES = 12  # of source, for one finding
 _EXIT_CALLBACKS = ("custom_exit", "custom_sell")
 # Callbacks that an attribute turns on
 _ENABLED_BY = {"custom_stoploss": "use_custom_stoploss", "custom_roi": "use_custom_roi"}
@@ -41,6 +51,9 @@ class Subclass:
 
     name: str
     orders: dict[str, Any]  # its `order_types`
+    base: str = "AgentStrategy"  # our class that it derives from
+    summary: str = "with the targets and signals of a PPO agent"  # for its docstring
+    body: str = ""  # further source, of its class and after it
     overridden: list[str] = field(default_factory=list)  # methods that become AgentStrategy's
     chained: list[str] = field(default_factory=list)  # the user's runs first, then AgentStrategy's
     disabled: list[str] = field(default_factory=list)  # callbacks that read the old model
@@ -55,7 +68,7 @@ class Subclass:
 
 def subclass_of(strategy: IStrategy) -> Subclass:
     """Work out what a subclass must change, so that the agent makes this strategy's signals."""
-    old = OldLabels(strategy)
+    old = OldModel(strategy)
     subclass = Subclass(f"{strategy.get_strategy_name()}PPO", strategy.order_types)
     subclass.disabled = [name for name in DECIDING if old.uses(name)]
     _turn_off_exits(subclass, strategy)
@@ -63,13 +76,14 @@ def subclass_of(strategy: IStrategy) -> Subclass:
     callbacks = [name for name in CALLBACKS if name not in unused]
 
     _replace_signals(subclass, strategy, old, callbacks)
-    subclass.zeroed = old.read_by("populate_indicators", *callbacks, *subclass.chained)
+    subclass.zeroed = old.needed_by(subclass.chained, callbacks)
     if subclass.zeroed:
         columns = listed(subclass.zeroed, 8)
         subclass.replaced.append(f"the old model's {columns}, which your code reads, by zeros")
     _report_callbacks(subclass, old)
     _replace_settings(subclass, strategy)
-    _report_features_among_targets(subclass, strategy)
+    _report_conditions(subclass, old)
+    _report_features_among_targets(subclass, strategy, old)
     return subclass
 
 
@@ -80,6 +94,11 @@ def _turn_off_exits(subclass: Subclass, strategy: IStrategy) -> None:
         subclass.exit_settings["minimal_roi"] = {}
     if exits and exits.trailing:
         subclass.exit_settings["trailing_stop"] = False
+    turn_off_exit_callbacks(subclass, strategy)
+
+
+def turn_off_exit_callbacks(subclass: Subclass, strategy: IStrategy) -> None:
+    """Turn off `custom_roi` and `custom_exit`, unless they are off for reading the old model."""
     if strategy.use_custom_roi and "custom_roi" not in subclass.disabled:
         subclass.exit_settings["use_custom_roi"] = False
     subclass.exit_callbacks = [
@@ -90,19 +109,19 @@ def _turn_off_exits(subclass: Subclass, strategy: IStrategy) -> None:
 
 
 def _replace_signals(
-    subclass: Subclass, strategy: IStrategy, old: OldLabels, callbacks: list[str]
+    subclass: Subclass, strategy: IStrategy, old: OldModel, callbacks: list[str]
 ) -> None:
     """Override the targets and signals, but chain a method that makes a column which is read."""
-    needed_columns = _columns_read(strategy, *callbacks)
+    needed_columns = _columns_read(old, *callbacks)
     # Exits come before entries, since a chained exit method may read what the entry method makes.
     for name in (TARGETS, *reversed(SIGNALS)):
         place = place_of_member(strategy, name)
-        has_targets = name == TARGETS and place
-        if isinstance(strategy, AgentStrategy) and not (has_targets or old.uses(name)):
+        is_for_old_model = place if name == TARGETS else old.uses(name)
+        if isinstance(strategy, AgentStrategy) and not is_for_old_model:
             continue  # its rules are on top of ours already
         if name != TARGETS and old.made_beside(name) & needed_columns:
             subclass.chained.insert(0, name)
-            needed_columns |= _columns_read(strategy, name)
+            needed_columns |= _columns_read(old, name)
         else:
             subclass.overridden.append(name)
         if place:
@@ -111,11 +130,11 @@ def _replace_signals(
     subclass.replaced.sort()
 
 
-def _columns_read(strategy: IStrategy, *methods: str) -> set[str]:
-    return {use.name for code in code_of(strategy, *methods) for use in code.reads()}
+def _columns_read(old: OldModel, *methods: str) -> set[str]:
+    return {use.name for method in methods for use in old.reads(method)}
 
 
-def _report_callbacks(subclass: Subclass, old: OldLabels) -> None:
+def _report_callbacks(subclass: Subclass, old: OldModel) -> None:
     """List each callback that reads the old model's columns or tags, with its lines of source."""
     for name in CALLBACKS:
         if name in subclass.exit_callbacks:
@@ -126,21 +145,25 @@ def _report_callbacks(subclass: Subclass, old: OldLabels) -> None:
             columns = listed(sorted({use.name for use in uses}))
             heading = f"{name} reads {columns}, from the old model, {fate}:"
         else:
-            uses = old.tag_uses(name)
+            uses = old.tag_uses(name) if _replaces_entries(subclass) else []
             heading = f"{name} looks for a tag of the old signals. Entry tags are now the verdict:"
         if uses:
-            places = dict.fromkeys(str(use.place) for use in uses)
-            subclass.lost.append("\n  ".join([heading, *places]))
+            subclass.lost.append(_with_places(heading, uses))
         if name in subclass.disabled and name in _ENABLED_BY:
             subclass.attributes[_ENABLED_BY[name]] = False
 
 
 def _replace_settings(subclass: Subclass, strategy: IStrategy) -> None:
-    """Let the agent's exits count, and use market orders unless the user has chosen others."""
+    """Let the agent's exits count, and use market orders."""
     for name, value in _NEEDED_FOR_EXITS.items():
         if getattr(strategy, name) != value:
             subclass.attributes[name] = value
             subclass.replaced.append(f"{name}, now {value}: the agent makes its own exits")
+    use_market_orders(subclass, strategy)
+
+
+def use_market_orders(subclass: Subclass, strategy: IStrategy) -> None:
+    """Replace freqtrade's default order types, but none that the user has chosen."""
     config_sets_orders = "order_types" in vars(strategy)  # freqtrade puts them on the instance
     if not (config_sets_orders or _class_sets(strategy, "order_types")):
         subclass.orders = AgentStrategy.order_types
@@ -149,15 +172,39 @@ def _replace_settings(subclass: Subclass, strategy: IStrategy) -> None:
         )
 
 
-def _report_features_among_targets(subclass: Subclass, strategy: IStrategy) -> None:
+def _report_conditions(subclass: Subclass, old: OldModel) -> None:
+    """List the conditions of the old entries that would hold for any model."""
+    uses = old.other_conditions() if _replaces_entries(subclass) else []
+    if uses:
+        columns = listed(sorted({use.name for use in uses}), 8)
+        heading = (
+            f"Your entry conditions on {columns}, which do not depend on the old model. To keep "
+            "one, add it as a filter or a voter: see docs/switching.md."
+        )
+        subclass.lost.append(_with_places(heading, uses))
+
+
+def _report_features_among_targets(subclass: Subclass, strategy: IStrategy, old: OldModel) -> None:
     """List the features that are lost because `set_freqai_targets` made them."""
-    for code in code_of(strategy, TARGETS):
-        features = [name for name in code.writes() if name.startswith("%")]
-        if features:
-            subclass.lost.append(
-                f"{listed(features)}: made among the targets. Move that to "
-                f"feature_engineering_standard, unless it looks ahead:\n  {code.place(code.tree)}"
-            )
+    features = [name for name in old.made_among_targets if name.startswith("%")]
+    if features:
+        subclass.lost.append(
+            f"{listed(features)}: made among the targets. Move that to "
+            "feature_engineering_standard, unless it looks ahead:\n"
+            f"  {place_of_member(strategy, TARGETS)}"
+        )
+
+
+def _replaces_entries(subclass: Subclass) -> bool:
+    return SIGNALS[0] in (*subclass.overridden, *subclass.chained)
+
+
+def _with_places(heading: str, uses: list[Use]) -> str:
+    """Return a heading, and below it the first few lines of source of these uses."""
+    places = list(dict.fromkeys(str(use.place) for use in uses))
+    if len(places) > _MOST_LINES:
+        places[_MOST_LINES:] = [f"and {len(places) - _MOST_LINES} more lines"]
+    return "\n  ".join([heading, *places])
 
 
 def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
@@ -170,11 +217,11 @@ def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
     }
     attributes = [f"{name} = {value!r}" for name, value in (kept | subclass.attributes).items()]
     exits = [f"{name} = {off!r}" for name, off in subclass.exit_settings.items()]
-    exits += [f"{name} = AgentStrategy.{name}" for name in subclass.exit_callbacks]
+    exits += [f"{name} = {subclass.base}.{name}" for name in subclass.exit_callbacks]
     lines = [
-        *_imports(Path(strategy.__file__), parent, folder),
-        f"\n\nclass {subclass.name}({parent}, AgentStrategy):",
-        f'    """{parent}, with the targets and signals of a PPO agent."""',
+        *_imports(Path(strategy.__file__), parent, subclass.base, folder),
+        f"\n\nclass {subclass.name}({parent}, {subclass.base}):",
+        f'    """{parent}, {subclass.summary}."""',
         *_paragraph([f"{name} = AgentStrategy.{name}" for name in subclass.overridden]),
         *_paragraph(attributes),
         *_paragraph(
@@ -186,7 +233,7 @@ def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
     if subclass.zeroed:
         lines.append(_ZEROING_METHOD.format(names=subclass.zeroed))
     lines += [_CHAINED_METHOD.format(name=name) for name in subclass.chained]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + subclass.body
 
 
 def _class_sets(strategy: IStrategy, name: str) -> bool:
@@ -204,10 +251,10 @@ def _paragraph(lines: list[str], comment: str = "") -> list[str]:
     return ["", *(f"    {line}" for line in lines)]
 
 
-def _imports(file: Path, name: str, folder: Path) -> list[str]:
+def _imports(file: Path, name: str, base: str, folder: Path) -> list[str]:
     """Return the lines by which a file in `folder` imports ours, and the class `name` of `file`."""
     module = file.stem
-    ours = "from freqai_ppo import AgentStrategy"
+    ours = f"from freqai_ppo import {base}"
     if file.parent.resolve() == TEMPLATES.resolve():
         return [f"from freqtrade.templates.{module} import {name}", "", ours]
     if "." in module or _is_shadowed(file):

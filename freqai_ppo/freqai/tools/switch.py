@@ -1,4 +1,4 @@
-"""From another FreqAI model's strategy and config, to the new files that run them with ours."""
+"""From a plain or a FreqAI strategy and its config, to the new files that run them with ours."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from freqai_ppo.config.overlay import Change, changes_for, nested
 from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import relative
-from freqai_ppo.freqai.checks.source import is_users, is_users_file, place_of_member
 from freqai_ppo.freqai.config import (
     as_written,
     check_early,
@@ -29,8 +28,10 @@ from freqai_ppo.freqai.config import (
 from freqai_ppo.freqai.market import stored_candles, stored_pairs, warm_up_candles
 from freqai_ppo.freqai.model import PPOModel
 from freqai_ppo.freqai.rules import rules_of
-from freqai_ppo.freqai.tools.command_line import plain_errors
+from freqai_ppo.freqai.tools.command_line import plain_errors, require_freqai
+from freqai_ppo.freqai.tools.plain import freqai_block, is_plain, rule_subclass
 from freqai_ppo.freqai.tools.subclass import Subclass, source_of, subclass_of
+from freqai_ppo.freqai.users_code import is_users, is_users_file, place_of_member
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.exits import UNREACHABLE_ROI
 
@@ -78,7 +79,14 @@ def plan_switch(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> S
     if "-" in flags["config"]:
         raise UserError("The new config includes yours, so that must be a file. Name it with -c.")
     user_data = Path(config["user_data_dir"])
-    subclass = subclass_of(strategy)
+    if is_plain(strategy):
+        subclass = rule_subclass(strategy)
+        added = {"timeframe": strategy.timeframe, "freqai": freqai_block(strategy)}
+        config = merged(config, added, {"original_config": added})
+    else:
+        require_freqai(config)
+        subclass = subclass_of(strategy)
+        added = {}
     strategy_file = user_data / USERPATH_STRATEGIES / f"{subclass.name}.py"
     source = source_of(subclass, strategy, strategy_file.parent)
     if strategy_file.resolve() == Path(strategy.__file__).resolve():
@@ -93,20 +101,19 @@ def plan_switch(strategy: IStrategy, config: Config, flags: dict[str, Any]) -> S
         "add_config_files": [relative(Path(path), user_data) for path in flags["config"]],
         "strategy": subclass.name,
         **{key: flags[key] for key in ("timeframe", "freqaimodel_path") if flags[key]},
-        **nested(changes),
+        **merged(added, nested(changes)),
     }
     # These two raise if the new config would be refused.
     read_settings(merged(as_written(config), overlay["freqai"]))
-    folders_of(config | {"freqai": overlay["freqai"]})
+    folders_of(merged(config, overlay))
 
     config_file = user_data / f"config-{subclass.name}.json"
     files = {strategy_file: source, config_file: _json(overlay)}
     tuned = strategy.load_params_from_file()
     if tuned:  # freqtrade finds hyperopt's parameters by the strategy's file and class name
         spaces = tuned.get("params", {})
-        kept = {
-            name: values for name, values in spaces.items() if name not in _EXIT_SPACES.values()
-        }
+        dropped = () if added else _EXIT_SPACES.values()  # a rule keeps its exits
+        kept = {name: values for name, values in spaces.items() if name not in dropped}
         copied = tuned | {"strategy_name": subclass.name, "params": kept}
         files[strategy_file.with_suffix(".json")] = _json(copied)
     exits = list(_exit_lines(subclass, config, tuned.get("params", {})))
@@ -119,8 +126,9 @@ def _config_changes(config: Config, subclass: Subclass, our_model: str | None) -
     """Yield each key that the new config sets. `our_model` names a `PPOModel` already in use."""
     yield Change("freqaimodel", config.get("freqaimodel"), our_model or MODEL)
     identifier = config["freqai"]["identifier"]
-    new_identifier = f"{identifier}-{subclass.name}"
-    yield Change("freqai.identifier", identifier, new_identifier, "your models stay")
+    if identifier != subclass.name:
+        new_identifier = f"{identifier}-{subclass.name}"
+        yield Change("freqai.identifier", identifier, new_identifier, "your models stay")
     for key, value in subclass.attributes.items():
         if key in config["original_config"]:  # it would win over the class
             yield Change(key, config["original_config"][key], value)
