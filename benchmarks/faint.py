@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from freqai_ppo.data.window import Split
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import pooled
 from harness.arrays import evaluator_of, trained
-from harness.faint import faint_market, trending_market
+from harness.faint import faint_market, trending_market, with_rule
 
 SEEDS = range(FIRST_SEED, FIRST_SEED + 5)
 MARKETS = {
@@ -60,6 +61,29 @@ def mean(pool):
     _table(pool, 'With combine "mean"', shared_config(combine="mean"))
 
 
+def _voted(pool, kind, voters, seed):
+    """The vote's profit over that of the rule if it is true, or else of agents with no rule."""
+    plain = faint_market(seed)
+    market = with_rule(plain, kind, seed)
+    agent = trained(pool, market.panel.window(market.split, shared_config(voters=voters)))
+    if kind == "true":
+        alone = market.share_by(lambda features: agent.solos(features)["%-rule"].signals[:, :3])
+    else:
+        alone = plain.share_by(
+            trained(pool, plain.panel.window(plain.split, shared_config())).table
+        )
+    return market.share_by(agent.table) / alone, agent.record.voters[1].weight
+
+
+def voters(pool):
+    rows = []
+    for kind, names in product(("true", "idle", "reversed"), (["%-rule"], ["%-rule", "lightgbm"])):
+        shares, weights = np.transpose(each(partial(_voted, pool, kind, names), SEEDS))
+        spread = f"{shares.mean():.0%} ({shares.min():.0%} to {shares.max():.0%})"
+        rows.append((kind, ", ".join(names), spread, f"{weights.mean():.0%}"))
+    show(f"Mean and range of {len(SEEDS)} markets", ("rule", "voters", "share", "its weight"), rows)
+
+
 def importance(pool):
     def leaders(seed):
         market = faint_market(seed)
@@ -95,4 +119,4 @@ def nothing(pool):
 
 
 if __name__ == "__main__":
-    main(learning, mean, importance, nothing)
+    main(learning, mean, voters, importance, nothing)

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -108,5 +109,19 @@ def nothing(pool):
     show("Nothing to find", header, rows)
 
 
+def voters(pool):
+    def judged(make, seed):
+        track = TrackRecord("", records.nothing_with_voters(pool, make, seed), RECORD)
+        return track.gate.opened.mean(), _ever_proven(track)
+
+    rows = []
+    for make in (records.generated, records.tossed):
+        opened, proven = np.transpose(
+            each(partial(judged, make), range(FIRST_SEED, FIRST_SEED + 100))
+        )
+        rows.append((make.__name__, len(proven), f"{opened.mean():.1%}", int(proven.sum())))
+    show("Nothing to find, with voters", ("markets", "records", "days open", "ever proven"), rows)
+
+
 if __name__ == "__main__":
-    main(faint, nothing)
+    main(faint, nothing, voters)

@@ -54,7 +54,11 @@ def _figures(track):
     result = performance(track)
     paper = _daily(result.ungated)
     traded = _daily(result.allowed)
+    voters = result.voting.alone if result.voting else ()
     return {
+        **{f"{each.voter} alone": _sharpe(_daily(each.account)) for each in voters},
+        **{f"{each.voter} trades": len(each.account.trades) for each in voters},
+        "trades": len(result.ungated.trades),
         "on paper": _sharpe(paper),
         "as traded": _sharpe(traded),
         # Its stakes grow with the prices, so its days count as shares of its worth.
@@ -104,6 +108,25 @@ def _show_setting(changes, figures):
     by_seed = ", ".join(f"{mean:.2f}" for mean in figures["on paper"].groupby("seed").mean())
     kept = figures["kept"].sum() / figures["on paper"].sum()
     print(f"\nOn paper by seed: {by_seed}. The gate keeps {kept:.0%} of the paper profit.")
+    voters = [name.removesuffix(" alone") for name in figures.dropna(axis=1).filter(like="alone")]
+    if voters:
+        _show_voters(voters, figures)
+
+
+def _show_voters(voters, figures):
+    sharpes = ["on paper", *(f"{voter} alone" for voter in voters)]
+    trades = ["trades", *(f"{voter} trades" for voter in voters)]
+    by_market = figures.groupby("market", sort=False).mean()
+    leads = by_market[sharpes].rsub(by_market["on paper"], axis=0)
+    by_market.loc["mean"] = by_market.mean()
+    rows = [
+        (name, *(f"{row[s]:.2f} ({row[t]:,.0f})" for s, t in zip(sharpes, trades, strict=True)))
+        for name, row in by_market.iterrows()
+    ]
+    rows.append(
+        ("the vote's lead", *(f"{x.mean():+.2f} ± {x.sem():.2f}" for _, x in leads.items()))
+    )
+    show("Sharpe ratios on paper, and trades", ("market", "the vote", *sharpes[1:]), rows)
 
 
 def _show_difference(first, second):

@@ -51,7 +51,7 @@ class RealMarket:
             "backtest_period_days": self.retrain_days,
             "data_split_parameters": example["data_split_parameters"],
             "model_training_parameters": {"seed": seed},
-            "rl_config": example["rl_config"] | _QUICK,
+            "rl_config": example["rl_config"] | _QUICK | {"voters": list(PPOSlowStrategy.voters)},
         }
         return {
             "timerange": f"{self.first.replace('-', '')}-{self.last.replace('-', '')}",

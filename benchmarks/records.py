@@ -1,8 +1,11 @@
 """Track records from whole walk-forwards, on markets whose truth is known."""
 
+import tempfile
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -94,3 +97,16 @@ NOTHING = {
 def nothing(pool, name, seed):
     make, pairs, rl_config, agents, _ = NOTHING[name]
     return record_of(pool, make(seed, pairs), 1, rl_config, agents=agents)
+
+
+def nothing_with_voters(pool, make, seed):
+    """Five pairs, with LightGBM and a rule: the sign of the last 120 candles' return."""
+
+    def with_rule(data):
+        trend = np.sign(pd.Series(data.prices.opens).diff(120)).to_numpy(np.float32)
+        features = np.column_stack([data.features, trend])
+        return replace(data, names=(*data.names, "%-rule"), features=features)
+
+    rl_config = SHARED | LIGHT | {"voters": ["%-rule", "lightgbm"]}
+    with tempfile.TemporaryDirectory() as folder:
+        return record_of(pool, make(seed, 5).each(with_rule), 1, rl_config, Path(folder))

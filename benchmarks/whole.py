@@ -22,14 +22,14 @@ WARM_UP = "20210701-20210801"
 NO_MODEL = {"freqaimodel": "NoModel", "freqaimodel_path": str(HERE / "freqaimodels")}
 SLOW = (EXAMPLE / "strategies" / "PPOSlowStrategy.py").read_text("utf-8")
 COLUMNS = 50
-FIFTY = {  # the example's seven features of its own, and 43 momenta
+FIFTY = {  # the example's eight features of its own, and 42 momenta
     "timeframe": "1h",
     "freqai": {
         "train_period_days": 30,
         "feature_parameters": {
             "include_timeframes": ["1h"],
             "include_corr_pairlist": [],
-            "indicator_periods_candles": list(range(1, 8 * (COLUMNS - 7), 8)),
+            "indicator_periods_candles": list(range(1, 8 * (COLUMNS - 8), 8)),
         },
     },
 }
@@ -99,6 +99,18 @@ def release(_):
 
 def _example_on(tree, dates):
     return backtest(dates, base=example_config, env=os.environ | {"PYTHONPATH": str(tree)})
+
+
+def voters(_):
+    """The example's whole command, with its voters and without, in turns."""
+    changes = ({}, {"freqai": {"rl_config": {"voters": []}}})
+    backtest(WARM_UP, base=example_config)
+    runs = [
+        [backtest(DATES, each, base=example_config) for each in changes] for _ in range(REPEATS)
+    ]
+    voting, alone = zip(*runs, strict=True)
+    row = _seconds(voting), _seconds(alone), f"{_median(voting) / _median(alone):.2f}"
+    show(f"The example, {DATES}", ("with voters, s", "without, s", "ratio"), [row])
 
 
 def rerun(_):
@@ -179,4 +191,4 @@ def growth(_):
 
 
 if __name__ == "__main__":
-    main(release, rerun, importance, growth)
+    main(release, voters, rerun, importance, growth)

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 from freqai_ppo.data.pair import MarketSpec, PairData
 from freqai_ppo.data.window import Panel, Split
 from freqai_ppo.market.candles import YEAR, seconds_of
-from freqai_ppo.market.ledger import UNREWARDED
+from freqai_ppo.market.ledger import UNREWARDED, simulate
 from freqai_ppo.market.prices import Costs, Prices
 from freqai_ppo.market.table import EXPOSURE, dead_band, walk
 from harness.planted import WEIGHTS
@@ -62,6 +62,14 @@ class FaintMarket:
         later = (data.cut(self.known, len(data.dates)).market(scaling) for data in self.panel)
         held = [market.simulate(policy.table(market.inputs)).exposure for market in later]
         return self.share_of(np.column_stack(held))
+
+    def share_by(self, table_of) -> float:
+        """Likewise, for a function from a pair's features to an action table."""
+        later = (data.cut(self.known, len(data.dates)) for data in self.panel)
+        ledgers = [
+            simulate(table_of(each.features), each.prices, each.spec.costs) for each in later
+        ]
+        return self.share_of(np.column_stack([ledger.exposure for ledger in ledgers]))
 
     def share_of(self, exposure: NDArray) -> float:
         """`exposure` is (later candles that earn, pairs)."""
@@ -154,6 +162,24 @@ def empty_market(seed: int, *, drift: float = 0, **options) -> FaintMarket:
     steady = drift * market.returns.std(axis=0) / np.sqrt(YEAR / seconds_of(market.timeframe))
     means = np.broadcast_to(steady, market.returns.shape)
     return priced(replace(market, returns=market.returns + steady, drift=means))
+
+
+def with_rule(market: FaintMarket, kind: str, seed: int) -> FaintMarket:
+    """A faint market with `%-rule`, which is long or short while a signal is past a dead band.
+
+    A "true" rule follows the drift's signal, and the features that made it become noise. A
+    "reversed" one goes against it, and an "idle" one follows noise that lasts as long.
+    """
+    rng = np.random.default_rng([seed, 1])
+    features = market.features.copy()
+    half_life = 3 * 86400 / seconds_of(market.timeframe)
+    noise = np.stack([_lingering(rng, market.returns.shape, half_life) for _ in range(3)], axis=2)
+    signal = (noise if kind == "idle" else features[..., :3]) @ WEIGHTS
+    if kind == "true":
+        features[..., :3] = noise
+    sides = np.column_stack([EXPOSURE[walk(dead_band(each, 0.5, 0))] for each in signal.T])
+    rule = -sides if kind == "reversed" else sides
+    return replace(market, features=np.dstack([features, rule]), names=(*market.names, "%-rule"))
 
 
 def priced(market: FaintMarket) -> FaintMarket:

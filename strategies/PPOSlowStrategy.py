@@ -17,6 +17,7 @@ class PPOSlowStrategy(AgentStrategy):
     """
 
     startup_candle_count = 400
+    voters = ("%-trend", "lightgbm")  # beside the PPO agents, unless rl_config.voters is set
 
     def feature_engineering_expand_all(
         self, dataframe: DataFrame, period: int, metadata: dict, **kwargs: object

@@ -98,7 +98,7 @@ class RLConfig(Block):
     voters: f.list_of(Text, may_be_empty=True, most=MOST_VOTERS) = setting(
         (),
         "Who votes beside the PPO agents: features that hold a side from -1 to 1, and "
-        f'"{LIGHTGBM}".',
+        f'"{LIGHTGBM}". Unless it or sizing is set, the strategy\'s own `voters` hold.',
     )
     agents: f.whole(1, 256) = setting(
         4, "Members: PPO runs for each window.", subprocess_rollouts=1

@@ -18,7 +18,7 @@ from freqai_ppo.config.keys import LIGHTGBM, WHITELIST, RLConfig
 from freqai_ppo.data.columns import Column, Naming, spellings
 from freqai_ppo.data.pair import feature_array
 from freqai_ppo.errors import UserError
-from freqai_ppo.text import listed, printable
+from freqai_ppo.text import printable
 
 Members = dict[str, list[int]]  # by a group's name, its columns
 Grouping = dict[str, Members]  # by kind
@@ -133,6 +133,18 @@ def _by(labels: Iterable[str | None]) -> Members:
     return dict(members)
 
 
+def _no_voter(voter: str, pair: str, names: Sequence[str], matching: int) -> str:
+    """Return the message for a voter that names no column, or several."""
+    problem = f'The voter "{printable(voter)}" names {matching or "none"} of the features of {printable(pair)}.'
+    if matching:
+        return f"{problem} Make it in feature_engineering_standard, which FreqAI does not repeat."
+    fix = suggestion(voter, [*names, LIGHTGBM]) or (
+        "Make it in feature_engineering_standard, and keep it off exclude_features. Or take it "
+        "off `voters`, in rl_config or in the strategy."
+    )
+    return f"{problem} {fix}"
+
+
 class _Chosen(NamedTuple):
     """What the settings make of one pair's columns."""
 
@@ -201,21 +213,15 @@ class Features:
 
     def rules(self, pair: str, names: tuple[str, ...], voters: Sequence[str]) -> dict[str, int]:
         """Return the place in `names` of each voter but LightGBM, or refuse one that has none."""
-        owner = WHITELIST if self._shared else pair
         places = {}
         for voter in voters:
             if voter == LIGHTGBM:
                 continue
-            chosen = {voter}.intersection(names) or select(
-                "voters", [voter], names, owner, self._naming, {}
-            )
+            columns = self.columns(pair, names)
+            chosen = [names.index(voter)] if voter in names else _matching([voter], columns)
             if len(chosen) != 1:
-                raise UserError(
-                    f'rl_config.voters has "{printable(voter)}", which names {len(chosen)} of '
-                    f"{printable(pair)}'s columns. Make it in feature_engineering_standard, where "
-                    "FreqAI does not repeat it."
-                )
-            places[voter] = names.index(chosen.pop())
+                raise UserError(_no_voter(voter, pair, names, len(chosen)))
+            places[voter] = chosen[0]
         return places
 
     def columns(self, pair: str, names: tuple[str, ...]) -> list[Column]:
@@ -255,12 +261,6 @@ class Features:
         named("importance.patterns", list(patterns))  # only to refuse one that matches nothing
         self._categorical[pair] = named("categorical_features", settings.categorical_features)
         dropped = named("exclude_features", settings.exclude_features)
-        hidden_voters = sorted(dropped.intersection(settings.voters))
-        if hidden_voters:
-            raise UserError(
-                f"rl_config.exclude_features hides {listed(hidden_voters)}, which is in "
-                "rl_config.voters. Take it off one of the two lists."
-            )
         if settings.drop_ohlc_from_features:
             dropped.update(_RAW_PRICES)
         names = tuple(name for name in known if name not in dropped)

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from pandas import DataFrame, Series
 
 from freqai_ppo.evaluation.account import Account, account_of, daily_sharpe
-from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT
+from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT, BY_TRAILING_STOP
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.evaluation.stretch import Stretch
 from freqai_ppo.evaluation.track_record import TrackRecord
@@ -24,9 +26,14 @@ from freqai_ppo.market.table import positions_of
 TREND_DAYS = 30
 
 
-def ungated(track: TrackRecord) -> list[Stretch]:
-    """Book the strategy's signals as if the agents had always been allowed to trade."""
-    return track.books.stretches(lambda window: track.tradable(window, window.signalled))
+def ungated(
+    track: TrackRecord, charged: Callable[[Costs], Costs] = attrgetter("booked")
+) -> list[Stretch]:
+    """Book the strategy's signals as if the agents had always been allowed to trade.
+
+    `charged` is as in `PaperBooks.stretches`.
+    """
+    return track.books.stretches(lambda window: track.tradable(window, window.signalled), charged)
 
 
 def _without_exits(costs: Costs) -> Costs:
@@ -113,6 +120,7 @@ class Alone:
     weight: float  # its mean share of the vote
     account: Account
     behind: Interval  # the vote's return less this one's
+    unflattered: Account  # where a trailing stop does not sell behind a candle's best price
 
 
 @dataclass(frozen=True)
@@ -198,19 +206,21 @@ def voting(track: TrackRecord) -> Voting | None:
     if not all(window.solos for window in track.windows):
         return None
 
-    def on_paper(windows: Iterable[OutOfSample]) -> Account:
-        return account_of(ungated(replace(track, windows=list(windows))), track.wallets)
+    def with_windows(windows: Iterable[OutOfSample]) -> TrackRecord:
+        return replace(track, windows=list(windows))
 
-    vote = on_paper(replace(window, signals=None) for window in track.windows)
+    unfiltered = with_windows(replace(window, signals=None) for window in track.windows)
+    vote = account_of(ungated(unfiltered), track.wallets)
     alone = []
     for number, voter in enumerate(track.windows[0].record.voters):
-        account = on_paper(window.alone(voter.name) for window in track.windows)
-        weights = [window.record.voters[number].weight for window in track.windows]
-        leads = vote.gains.sub(account.gains, fill_value=0) / vote.balance
-        _, drawn = _blocks_and_draws(leads)
-        alone.append(
-            Alone(voter.name, float(np.mean(weights)), account, _interval(drawn.sum(axis=1)))
-        )
+        solo = with_windows(window.alone(voter.name) for window in track.windows)
+        account = account_of(ungated(solo), track.wallets)
+        unflattered = account
+        if account.trades["rule"].eq(BY_TRAILING_STOP).any():
+            unflattered = account_of(ungated(solo, attrgetter("without_slippage")), track.wallets)
+        weight = fmean(window.record.voters[number].weight for window in track.windows)
+        _, leads = _blocks_and_draws(vote.gains.sub(account.gains, fill_value=0) / vote.balance)
+        alone.append(Alone(voter.name, weight, account, _interval(leads.sum(axis=1)), unflattered))
     return Voting(vote, alone)
 
 

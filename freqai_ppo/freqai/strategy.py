@@ -1,6 +1,6 @@
 """The strategy that carries out an agent's action table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -75,6 +75,7 @@ class AgentStrategy(IStrategy):
     minimal_roi: dict = {}  # noqa: RUF012
     startup_candle_count = 200
     ignore_buying_expired_candle_after: int = 0  # unless set, it follows from the timeframe
+    voters: Sequence[str] = ()  # `rl_config.voters`, where the config has neither that nor sizing
     # The backtester fills limit orders that a bot would wait on.
     order_types = {  # noqa: RUF012
         "entry": "market",
@@ -118,6 +119,7 @@ class AgentStrategy(IStrategy):
         self._has_started = False
         self._loop_state = LoopState()
         self._backtest_slots: BacktestSlots | None = None
+        _default_voters(config, self.voters)
         self._follow(_rl_config(config))
         if self._stakes.levels:
             self._set("position_adjustment_enable", lambda: True)
@@ -404,6 +406,16 @@ class AgentStrategy(IStrategy):
         """Return the action table that the signals carry out: flat where it may not trade."""
         trades = self._may_trade(dataframe) & (dataframe[DO_PREDICT].to_numpy() == PREDICTED)
         return settle(np.where(trades[:, None], dataframe[ACTIONS].fillna(0).to_numpy(), FLAT))
+
+
+def _default_voters(config: Config, voters: Sequence[str]) -> None:
+    """Put a strategy's voters into the config, as freqtrade does with its other settings."""
+    if not (voters and lookup(config, "freqai")):
+        return
+    rl_config = config["freqai"].get("rl_config") or {}
+    if rl_config.get("voters") is None and rl_config.get("sizing") is None:
+        given = voters if isinstance(voters, str) else list(voters)  # a text gets the usual error
+        config["freqai"]["rl_config"] = rl_config | {"voters": given}
 
 
 def _rl_config(config: Config) -> RLConfig:

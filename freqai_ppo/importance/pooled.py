@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from freqai_ppo.agent.record import SIGNIFICANCE, Importance
+from freqai_ppo.data.columns import Naming
 from freqai_ppo.evaluation.out_of_sample import overlap, periods
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.engine import by_evidence, with_value
@@ -85,6 +86,9 @@ def idle(track: TrackRecord, kind: str) -> list[Pooled]:
     used = {entry.feature for entry in validated if entry.reliance >= USED}
     results = pooled(track, kind)
     used |= {result.entry.feature for result in results if result.used_in}
+    # A voter that has lost its say may win it back, and cannot be deleted while it is listed.
+    voters = {voter.feature for window in track.windows for voter in window.record.voters}
+    used |= {Naming().parse(voter, "").indicator for voter in voters if voter}
     unused = [result for result in results if result.entry.feature not in used]
     # Agents that use nothing say nothing about what is worth having.
     if len(unused) == len(results) or not learned_something(track):

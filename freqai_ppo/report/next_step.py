@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from freqai_ppo.config.keys import RECORD
+from freqai_ppo.config.keys import AGENTS, LIGHTGBM, RECORD
 from freqai_ppo.evaluation.account import Account
 from freqai_ppo.evaluation.performance import TREND_DAYS, Performance
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.importance.pooled import learned_something, pooled
 from freqai_ppo.screening.screen import Relation, Screen
-from freqai_ppo.text import joined, listed, percent
+from freqai_ppo.text import joined, listed, percent, printable
 
 _TOO_GOOD = 0.25  # a correlation with the next candle's return
 _REAL_SHARPE = 2  # of the best edges that real markets have
@@ -51,6 +51,9 @@ def _step(track: TrackRecord, result: Performance | None) -> str:
         return "run `freqai-ppo placebo` and `freqtrade lookahead-analysis`, and then a dry-run."
     if track.proven:
         return "run `freqai-ppo placebo` to rule out a leak, and then a dry-run."
+    step = _step_for_vote(result)
+    if step:
+        return step
     step = _step_for_fees(result) or _step_if_beaten(track, result) or _step_if_idle(track, result)
     if step:
         return step
@@ -86,6 +89,21 @@ def _step_for_own_rules(track: TrackRecord, result: Performance) -> str | None:
     return None
 
 
+def _step_for_vote(result: Performance) -> str | None:
+    """Return a step if a voter alone beat the vote, by more than luck and by no flattering fill."""
+    for alone in result.voting.alone if result.voting else ():
+        is_flattered = alone.unflattered.profit < alone.account.profit
+        if alone.behind.high >= 0 or alone.account.profit <= 0 or is_flattered:
+            continue
+        if alone.voter == AGENTS:
+            return 'backtest with "voters": []. The agents did better alone.'
+        if alone.voter != LIGHTGBM:
+            return (
+                f"trade {printable(alone.voter)} without the agents, or give them other features."
+            )
+    return None
+
+
 def _step_for_fees(result: Performance) -> str | None:
     """Return a step if costs turned a gain into a loss, and no rule did better even before them."""
     account = result.ungated
@@ -118,8 +136,8 @@ def _step_if_beaten(track: TrackRecord, result: Performance) -> str | None:
     if name == "holding":
         return "holding beat the agents. Backtest a falling market too, before you prefer either."
     return (
-        "the trend rule beat the agents. Give them its signal, the sign of the "
-        f"{TREND_DAYS}-day return, as a feature, or trade that rule without them."
+        f"the trend rule beat the agents. Make the sign of the {TREND_DAYS}-day return a feature "
+        "and a voter, or trade that rule without them."
     )
 
 

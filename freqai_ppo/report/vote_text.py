@@ -29,7 +29,7 @@ def weights_sentence(record: Record) -> str:
     if not record.voters:
         return ""
     parts = [
-        f"{voter_name(voter.name)} {voter.weight:.0%} ({voter.sharpe:+.1f} ± {voter.error:.1f})"
+        f"{voter_name(voter.name)} {voter.weight:.0%} ({round(voter.sharpe, 1) + 0.0:+.1f} ± {voter.error:.1f})"
         for voter in record.voters
     ]
     return f"Weights, by each voter's Sharpe ratio so far: {joined(parts)}."
@@ -56,6 +56,12 @@ def vote_sentence(track: TrackRecord, voting: Voting | None) -> str:
         )
         is_clear = all(each.behind.low > 0 for each in voting.alone)
     chance = "That is more than luck." if is_clear else "That could be luck."
+    unflattered = percent(best.unflattered.total_return)
+    if unflattered != alone:
+        chance = (
+            "But a backtest fills a trailing stop better than a bot can: sold at the next open, it "
+            f"makes {unflattered} alone."
+        )
     has_filters = any(window.signals is not None for window in track.windows)
     return f"{finding}, on paper{', before your filters' if has_filters else ''}. {chance}"
 

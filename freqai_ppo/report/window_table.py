@@ -220,7 +220,7 @@ def _ranking_lines(record: Record, top: int) -> list[str]:
     if any(entry.significant for entry in shown):
         notes.append("* more than luck.")
     if record.voters:
-        notes.append("This is of the vote, and the verdict of the agents alone.")
+        notes.append("The table is of the vote, and the verdict of the agents alone.")
     if result.trades < FEW_TRADES and not record.voters:
         notes.append("With so few trades, this says what the agent uses, not what works.")
     elif result.verdict != "edge":

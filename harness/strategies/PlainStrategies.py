@@ -8,6 +8,7 @@ from technical import qtpylib
 class Crossover(IStrategy):
     """Its entry is one candle's event, so one that finds no slot is gone."""
 
+    timeframe = "1h"
     stoploss = -0.1
     minimal_roi = {"0": 100}  # noqa: RUF012
     startup_candle_count = 100
@@ -33,6 +34,7 @@ class Crossover(IStrategy):
 class DipBuyer(IStrategy):
     """It lives on its ROI table, and its exit signal is turned off."""
 
+    timeframe = "1h"
     stoploss = -0.05
     minimal_roi = {"0": 0.02, "240": 0.008, "720": 0}  # noqa: RUF012
     use_exit_signal = False
@@ -58,6 +60,7 @@ class Breakout(IStrategy):
     """Long and short at leverage, with the daily trend, and behind a trailing stop."""
 
     can_short = True
+    timeframe = "1h"
     stoploss = -0.12
     trailing_stop = True
     trailing_stop_positive = 0.03
