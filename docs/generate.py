@@ -39,6 +39,7 @@ COMMAND_GUIDES = {
 }
 API_GUIDES = {
     "AgentStrategy": "switching.md#writing-a-strategy-for-this-model",
+    "RuleStrategy": "switching.md#a-plain-strategy",
     "load_frames": "extending.md#frames-from-your-strategy",
     "walk_forward": "extending.md#notebooks",
     "Result": "extending.md#the-result",
@@ -57,7 +58,8 @@ API_GUIDES = {
 RETURNED_BY = {"Result": "walk_forward", "Agent": "load_agent"}
 # What is listed here is a promise to users. A class's other members may change.
 PUBLIC_MEMBERS = {
-    "AgentStrategy": "populate_indicators populate_entry_trend populate_exit_trend",
+    "AgentStrategy": "voters populate_indicators populate_entry_trend populate_exit_trend",
+    "RuleStrategy": "",
     "Result": "summary positions paper_positions track_record importance screen agents page "
     "save_page",
     "Agent": "features record policy members judged action_table explain observations log_return",

@@ -135,7 +135,10 @@ def _by(labels: Iterable[str | None]) -> Members:
 
 def _no_voter(voter: str, pair: str, names: Sequence[str], matching: int) -> str:
     """Return the message for a voter that names no column, or several."""
-    problem = f'The voter "{printable(voter)}" names {matching or "none"} of the features of {printable(pair)}.'
+    problem = (
+        f'The voter "{printable(voter)}" names {matching or "none"} of the features of '
+        f"{printable(pair)}."
+    )
     if matching:
         return f"{problem} Make it in feature_engineering_standard, which FreqAI does not repeat."
     fix = suggestion(voter, [*names, LIGHTGBM]) or (

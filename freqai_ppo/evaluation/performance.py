@@ -122,6 +122,11 @@ class Alone:
     behind: Interval  # the vote's return less this one's
     unflattered: Account  # where a trailing stop does not sell behind a candle's best price
 
+    @property
+    def is_flattered(self) -> bool:
+        """Whether it owes some of its result to how a backtest fills a trailing stop."""
+        return self.unflattered.profit < self.account.profit
+
 
 @dataclass(frozen=True)
 class Voting:
@@ -142,7 +147,7 @@ class Performance:
     without_exits: Account | None  # as `allowed`, if the strategy's own exits closed any trade
     holding: Account
     trend: Account
-    voting: Voting | None  # if every window has voters
+    voting: Voting | None  # if every window has the same voters
 
     @property
     def was_gated(self) -> bool:
@@ -203,7 +208,8 @@ def performance(track: TrackRecord) -> Performance | None:
 
 def voting(track: TrackRecord) -> Voting | None:
     """Book the vote, and each voter alone, in the track record's wallet."""
-    if not all(window.solos for window in track.windows):
+    first, *others = (list(window.solos) for window in track.windows)
+    if not first or any(voters != first for voters in others):
         return None
 
     def with_windows(windows: Iterable[OutOfSample]) -> TrackRecord:

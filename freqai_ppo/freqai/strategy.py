@@ -75,7 +75,8 @@ class AgentStrategy(IStrategy):
     minimal_roi: dict = {}  # noqa: RUF012
     startup_candle_count = 200
     ignore_buying_expired_candle_after: int = 0  # unless set, it follows from the timeframe
-    voters: Sequence[str] = ()  # `rl_config.voters`, where the config has neither that nor sizing
+    # Who votes beside the agents, unless the config has `rl_config.voters` or `sizing`.
+    voters: Sequence[str] = ()
     # The backtester fills limit orders that a bot would wait on.
     order_types = {  # noqa: RUF012
         "entry": "market",

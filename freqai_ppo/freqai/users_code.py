@@ -99,7 +99,7 @@ def place_of_member(owner: object, name: str) -> Place | None:
 
 def functions_of(strategy: object, *methods: str) -> list[FunctionType]:
     """Return those of these methods that the user wrote, and all of theirs that those name."""
-    queue = [member for name in methods for member in _members(strategy, name)]
+    queue = [inspect.getattr_static(type(strategy), name, None) for name in methods]
     found: dict[FunctionType, None] = {}
     while queue:
         function = _users_function(queue.pop())
@@ -121,9 +121,8 @@ def texts_in(strategy: object, *methods: str) -> list[Use]:
 
     That reaches the branches which a run of the method does not.
     """
-    own = [name for name in methods if is_users(getattr(strategy, name, None))]
     uses = set()
-    for function in functions_of(strategy, *own):
+    for function in functions_of(strategy, *methods):
         file = Path(function.__code__.co_filename)
         for code in _within(function.__code__):
             for step in dis.get_instructions(code):

@@ -4,6 +4,7 @@ from freqai_ppo.evaluation.performance import TREND_DAYS
 
 GLOSSARY = {
     "agent": "The network that chooses flat, long or short on each candle.",
+    "vote": "The weighted mean of the voters' sides, which then decides in the agent's place.",
     "window": "The dates that one agent learns from and is validated on. It then decides on the "
     "candles after them.",
     "paper trades": "What your signals would have made, with your slots, stakes, ROI table and "

@@ -92,8 +92,7 @@ def _step_for_own_rules(track: TrackRecord, result: Performance) -> str | None:
 def _step_for_vote(result: Performance) -> str | None:
     """Return a step if a voter alone beat the vote, by more than luck and by no flattering fill."""
     for alone in result.voting.alone if result.voting else ():
-        is_flattered = alone.unflattered.profit < alone.account.profit
-        if alone.behind.high >= 0 or alone.account.profit <= 0 or is_flattered:
+        if alone.behind.high >= 0 or alone.account.profit <= 0 or alone.is_flattered:
             continue
         if alone.voter == AGENTS:
             return 'backtest with "voters": []. The agents did better alone.'

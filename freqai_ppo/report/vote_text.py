@@ -28,10 +28,11 @@ def weights_sentence(record: Record) -> str:
     """Say what weight each of a window's voters has, and why. With no voters, say nothing."""
     if not record.voters:
         return ""
-    parts = [
-        f"{voter_name(voter.name)} {voter.weight:.0%} ({round(voter.sharpe, 1) + 0.0:+.1f} ± {voter.error:.1f})"
-        for voter in record.voters
-    ]
+    parts = []
+    for voter in record.voters:
+        sharpe = round(voter.sharpe, 1) + 0.0  # the sum turns -0.0 into 0.0
+        name = voter_name(voter.name)
+        parts.append(f"{name} {voter.weight:.0%} ({sharpe:+.1f} ± {voter.error:.1f})")
     return f"Weights, by each voter's Sharpe ratio so far: {joined(parts)}."
 
 
@@ -56,11 +57,10 @@ def vote_sentence(track: TrackRecord, voting: Voting | None) -> str:
         )
         is_clear = all(each.behind.low > 0 for each in voting.alone)
     chance = "That is more than luck." if is_clear else "That could be luck."
-    unflattered = percent(best.unflattered.total_return)
-    if unflattered != alone:
-        chance = (
-            "But a backtest fills a trailing stop better than a bot can: sold at the next open, it "
-            f"makes {unflattered} alone."
+    if best.is_flattered:
+        chance += (
+            " But a backtest fills a trailing stop better than a bot can: sold at the next open, it "
+            f"makes {percent(best.unflattered.total_return)} alone."
         )
     has_filters = any(window.signals is not None for window in track.windows)
     return f"{finding}, on paper{', before your filters' if has_filters else ''}. {chance}"

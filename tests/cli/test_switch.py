@@ -92,7 +92,8 @@ def test_freqtrades_examples_are_switched_and_trade(user, name, freqai):
     config = stock_config(user.exchange.config, {"freqai": freqai}, QUICK)
     write_config(user.folder / "config.json", config)
     result = switch(user, "-s", name, "--strategy-path", TEMPLATES, "-d", user.datadir, *DATES)
-    assert result["lost"] == []
+    conditions = ["Your entry conditions on bb_middleband, rsi, tema, volume"] * ("Hybrid" in name)
+    assert [entry.partition(", which")[0] for entry in result["lost"]] == conditions
     assert result["exits"][0] == f"minimal_roi. To get it back, delete its line in {name}PPO.py."
     assert "1 trained" in backtest(user, result)
     assert "roi" not in set(user.trades()["exit_reason"])

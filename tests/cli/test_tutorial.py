@@ -85,9 +85,9 @@ def test_the_funding_feature_does_not_see_the_future(logs):
 
 
 def test_both_backtests_are_listed_and_compared(logs):
-    listed = r"ppo@1 .* PPOSlowStrategy .* the example\nppo@2 .* Funded .* ETH\n"
+    listed = r"ppo-CrossPPO@1 .* CrossPPO .* the vote\nppo-CrossPPO@2 .* Funded .* ETH\n"
     assert re.search(listed, logs["runs"][0])
-    for difference in ("strategy: PPOSlowStrategy -> Funded", "indicators added: funding", '"ETH/'):
+    for difference in ("strategy: CrossPPO -> Funded", "indicators added: funding, rank", '"ETH/'):
         assert difference in logs["compare"][0]
 
 
@@ -97,7 +97,10 @@ def test_the_bot_continues_the_backtest_and_says_why_it_trades(logs):
     # As of a feature that has other values in the bot than it had in training
     assert "freqai_ppo - INFO - " in log
     assert "freqai_ppo - WARNING - " not in log
-    assert re.search(r"entered (long|short) at [\d.]+\. Why:\n  .+ is .+% of the push", log)
+    assert re.search(
+        r"entered (long|short) at [\d.]+\. Why:\n  the agents voted .*\n    .+ is .+% of the push",
+        log,
+    )
 
 
 def test_status_reads_what_the_stopped_bot_left(logs):

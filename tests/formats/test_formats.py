@@ -33,6 +33,7 @@ from tests.followers import Follower
 from tests.stand_in import SWING, Bot, candles_with
 
 V1 = Path(__file__).parent / "v1"
+V2 = V1.with_name("v2")
 
 
 def test_version_1_agents_and_exports_decide_as_they_did():
@@ -241,3 +242,20 @@ def test_no_two_threads_parse_an_arrays_header_at_once(monkeypatch):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda read: read(), reads))
     assert max(most_at_once) == 1
+
+
+def test_a_version_2_agent_keeps_its_voters_their_weights_and_its_trees():
+    agent = load_agent(V2 / "export.zip")
+    weights = {voter.name: round(voter.weight, 3) for voter in agent.record.voters}
+    assert weights == {"agents": 0.599, "%-rule": 0.096, "lightgbm": 0.305}
+    frame = pd.DataFrame({"%-first": [2, -2, 0.5], "%-rule": [1, -1, -1], "%-noise": [0, 1, 0]})
+    explained = agent.explain(frame, position=0)
+    assert explained["action"].tolist() == [1, 2, 0]
+    assert explained["vote_lightgbm"].tolist() == pytest.approx([1, -1, 0.022636], abs=1e-6)
+    assert agent.trees_before_refit
+
+
+def test_a_run_with_voters_keeps_what_each_made_alone():
+    report = result_json(TrackStore(V2 / "voted").backtest())
+    made = {voter: round(figures["profit_abs"], 4) for voter, figures in report["voters"].items()}
+    assert made == {"agents": 0.0757, "%-rule": -0.0077, "lightgbm": 0.0343}

@@ -20,6 +20,7 @@ from freqai_ppo.agent import record as rec
 from freqai_ppo.agent.policy import MlpPolicy
 from freqai_ppo.agent.predictions import Predictions
 from freqai_ppo.agent.reasons import Reason, Reasons
+from freqai_ppo.agent.vote import Ballot
 from freqai_ppo.evaluation.booked import BookedOrder, BookedTotal, BookedTrade
 from freqai_ppo.evaluation.bot_activity import Decision, Fill, Status
 from freqai_ppo.evaluation.gate import GateRule
@@ -54,7 +55,8 @@ KEYS = {
     rec.Baseline: "log_return trades rounds enter leave gains booster",
     rec.Record: "pair mode timeframe trading_mode costs fingerprint fingerprint_parts settings "
     "steps seconds window validation agents importance groups responses importance_method baseline "
-    "pairs refitted restarted",
+    "pairs refitted restarted voters",
+    rec.Voter: "name sharpe error weight feature",
     Wallet: "currency balance capital tradable stake slots pairs since least_last_stake "
     "volatility_target least_orders",
     LeastOrder: "value coins",
@@ -65,8 +67,8 @@ KEYS = {
     Shortfall: "first missed held",
     Origin: "number strategy model source note made settings rules epochs",
     Status: "mode timeframe trade_when retrain_hours slippage written stopped decisions",
-    Decision: "pair candle position held action obstacle trained_until verdict reasons",
-    Fill: "pair order time side buys price kind tag profit candle held reasons mode",
+    Decision: "pair candle position held action obstacle trained_until verdict reasons ballots",
+    Fill: "pair order time side buys price kind tag profit candle held reasons mode ballots",
     Headline: "start end pairs trades as_traded no_gate proven doubt on_paper",
     Relation: "column detail groups correlations horizon score p_value by_year break_even_fee",
     Screen: "start end pairs candle_seconds horizons years fee hurdle detectable_sharpe relations",
@@ -89,7 +91,7 @@ def values(kind):
     """Draw what this annotation allows, as far as JSON holds it."""
     if kind in PLAIN:
         return PLAIN[kind]
-    if is_dataclass(kind) or kind is Reason:
+    if is_dataclass(kind) or kind in (Reason, Ballot):
         hints = get_type_hints(kind)
         hints.pop("repeats", None)
         return st.builds(kind, **{name: values(hint) for name, hint in hints.items()})

@@ -163,4 +163,4 @@ def test_the_baseline_finds_the_planted_features_and_sees_only_training_rows():
     market.opens[6000:] = 1
     again = fit_booster(window_from(rows, 8000, config_of()).training)
     assert again.booster.model_to_string() == model.booster.model_to_string()
-    assert (again.enter, again.leave) == (model.enter, model.leave)
+    assert again.full_side == model.full_side

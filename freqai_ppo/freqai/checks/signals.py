@@ -27,7 +27,7 @@ from freqai_ppo.freqai.users_code import (
 )
 from freqai_ppo.text import command_line, printable
 
-_LABEL = re.compile(r"&[-\w.%/]+")
+_LABEL = re.compile(r"&-?\w[-\w.%/]*")
 
 
 def has_custom_signals(strategy: IStrategy) -> bool:
@@ -86,9 +86,10 @@ def is_old(column: str, strategy: IStrategy) -> bool:
         lookup(strategy.config, "freqai.extra_returns_per_train") or ()
     ):
         return True
-    # An f-string can name a column of ours by its beginning.
-    is_ours = any(label.startswith(column) for label in labels(MOST_LEVELS))
-    return bool(_LABEL.fullmatch(column)) and not is_ours
+    ours = labels(MOST_LEVELS)
+    # An f-string can name a column of ours by its beginning, as in "&-action_if_".
+    begins_ours = column.endswith("_") and any(label.startswith(column) for label in ours)
+    return bool(_LABEL.fullmatch(column)) and not (column in ours or begins_ours)
 
 
 def place_of(error: BaseException) -> Place | None:
