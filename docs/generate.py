@@ -20,7 +20,7 @@ WIDTH = 100
 
 # For each command and public name, the part of the manual that explains it
 COMMAND_GUIDES = {
-    "init": "tutorial.md#1-get-the-example-and-its-candles",
+    "init": "tutorial.md#1-start-from-your-own-strategy",
     "demo": "../README.md#start",
     "switch": "switching.md#one-command",
     "doctor": "switching.md#checking-a-setup",

@@ -13,7 +13,7 @@ from numba.core import caching, serialize
 from freqai_ppo.hashing import digest
 
 # Numba notices an edit to a kernel's own file, but not to a kernel or constant that it imports.
-COMPILED_FOLDERS = ("kernels", "market")
+COMPILED_FOLDERS = ("agent", "kernels", "market")
 _SOURCES = [
     path.read_text("utf-8")
     for folder in COMPILED_FOLDERS

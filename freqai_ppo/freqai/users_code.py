@@ -100,13 +100,13 @@ def place_of_member(owner: object, name: str) -> Place | None:
 def functions_of(strategy: object, *methods: str) -> list[FunctionType]:
     """Return those of these methods that the user wrote, and all of theirs that those name."""
     queue = [inspect.getattr_static(type(strategy), name, None) for name in methods]
-    found: dict[FunctionType, None] = {}
+    functions: dict[FunctionType, None] = {}
     while queue:
         function = _users_function(queue.pop())
-        if function and function not in found:
-            found[function] = None
+        if function and function not in functions:
+            functions[function] = None
             queue += [named for _, named in named_by(function, strategy)]
-    return list(found)
+    return list(functions)
 
 
 def named_by(function: FunctionType, strategy: object) -> Iterator[tuple[str, object]]:

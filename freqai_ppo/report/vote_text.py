@@ -59,8 +59,8 @@ def vote_sentence(track: TrackRecord, voting: Voting | None) -> str:
     chance = "That is more than luck." if is_clear else "That could be luck."
     if best.is_flattered:
         chance += (
-            " But a backtest fills a trailing stop better than a bot can: sold at the next open, it "
-            f"makes {percent(best.unflattered.total_return)} alone."
+            " But a backtest fills a trailing stop better than a bot can: sold at the next open, "
+            f"it makes {percent(best.unflattered.total_return)} alone."
         )
     has_filters = any(window.signals is not None for window in track.windows)
     return f"{finding}, on paper{', before your filters' if has_filters else ''}. {chance}"

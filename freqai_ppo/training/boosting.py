@@ -39,8 +39,9 @@ LEAF_SHARE = 0.02  # of the rows, at least
 USUAL_SIDE = 0.75  # that a forecast of the mean size votes
 RAY_WORKERS = 2
 _HORIZON_DAYS = 3
-_LEAST_HORIZON = 18  # candles
-_LEAST_HORIZONS = 50  # that fit into the rows. With fewer rows, the horizon shrinks.
+_SPANS = 300  # of its horizon that should fit into the rows, for it to tell a signal from luck
+_SHORT_HORIZON = 18  # candles, below which it shrinks only to fit in this often:
+_LEAST_SPANS = 50
 _MOST_LABEL = 3.0  # volatilities
 _MOST_ROWS = 200_000  # labels overlap, so more would tell it little
 
@@ -119,9 +120,10 @@ def fit_booster(
 
 def horizon_of(panel: Panel) -> int:
     """Return how many candles ahead LightGBM forecasts on these rows."""
-    wanted = max(_HORIZON_DAYS * DAY // panel.pairs[0].spec.candle_seconds, _LEAST_HORIZON)
     rows = max(int(data.usable.sum()) for data in panel)
-    return max(min(wanted, rows // _LEAST_HORIZONS), 1)
+    longest = min(_HORIZON_DAYS * DAY // panel.pairs[0].spec.candle_seconds, rows // _SPANS)
+    shortest = min(_SHORT_HORIZON, rows // _LEAST_SPANS)
+    return max(longest, shortest, 1)
 
 
 def check_categories(panel: Panel, categorical: Sequence[int]) -> None:

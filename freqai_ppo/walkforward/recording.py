@@ -146,11 +146,11 @@ class Recording:
         """
 
         def with_rule(window: OutOfSample) -> tuple[OutOfSample, str]:
-            own = window.own_rows(times, signals)
-            solo = Solo(own, np.zeros(len(own), np.float32), costs)
+            rows = window.own_rows(times, signals)
+            solo = Solo(rows, np.zeros(len(rows), np.float32), costs)
             voters = [voter.name for voter in window.record.voters if voter.feature == feature]
             solos = {**window.solos, **dict.fromkeys(voters, solo)}
-            return replace(window, solos=solos), digest(own, stored(costs)) if voters else ""
+            return replace(window, solos=solos), digest(rows, stored(costs)) if voters else ""
 
         self._amend(pair, with_rule)
 

@@ -118,6 +118,7 @@ def test_a_bot_makes_the_backtests_trades_and_knows_of_an_old_trade_of_the_rules
     frozen = {"freqai": {"rl_config": {"frozen": "agent.zip"}}}
     log = run_bot(user, range(1, 30), config_file=config, config=frozen)
     assert " - ERROR - " not in log
+    assert "freqai_ppo - WARNING" not in log
     traded = bot_trades(user)
     assert traded["open_date"].tolist() == booked["open_date"].head(len(traded)).tolist()
     assert "%-rule voted long (+1.00), with " in log.partition(" entered long at ")[2]

@@ -30,7 +30,9 @@ def test_no_pair_of_a_panel_looks_back_into_the_one_before_it():
     markets = [random_market(seed, 100, width=3) for seed in (0, 1)]
     policy = random_policy(3, markets[0])
     columns = markets[0].inputs.columns
-    agent = SimpleNamespace(conv_width=3, scaling=Scaling(np.zeros(columns), np.ones(columns)))
+    agent = SimpleNamespace(
+        conv_width=3, vote=None, scaling=Scaling(np.zeros(columns), np.ones(columns))
+    )
     panel = PanelPolicy([PrunedPolicy(agent, policy, m.inputs.values) for m in markets])
     first, second = (policy.table(market.inputs) for market in markets)
     np.testing.assert_array_equal(panel.actions, np.vstack([first, np.zeros((2, 3)), second]))

@@ -44,6 +44,8 @@ EDITS = {
     "ppo": {"model_training_parameters": {"gamma": 0.5}},
     "tuned": {"rl_config": {"tuned": {"trials": 2}}},
     "sizing": {"rl_config": {"sizing": {}}},
+    "voters": {"rl_config": {"voters": ["lightgbm"]}},
+    "categorical": {"rl_config": {"voters": ["lightgbm"], "categorical_features": ["hour"]}},
 }
 
 

@@ -47,16 +47,21 @@ class History:
     ) -> DataFrame:
         """Return the candles from `start` on that have closed by `end`. None is made up."""
         series = self._series_of((pair, timeframe, kind))
-        step = series.fetcher.step
-        duration = 0 if kind == CandleType.FUNDING_RATE else step
-        rows = series.between(start.timestamp(), end.timestamp() - duration + 1)
-        if kind in TRADED and len(rows) and rows[0, 0] - start.timestamp() >= step:
+        rows = series.closed_between(start, end)
+        if kind in TRADED and len(rows) and rows[0, 0] - start.timestamp() >= series.fetcher.step:
             refusal = series.fetcher.refusal_before(rows[0, 0])
             # With all history asked for, a later beginning is as a rule the pair's listing.
             is_bounded = start > BEGINNING or limits_of(self._strategy.config).candles
             if is_bounded or refusal:
                 self._data_warnings.history(pair, timeframe, rows[0, 0], refusal)
         return series.frame(rows)
+
+    def any_candles(
+        self, pair: str, timeframe: str, kind: CandleType, start: datetime, *, end: datetime
+    ) -> DataFrame:
+        """Return `candles`, for a reader to whom it is no trouble if they begin later."""
+        series = self._series_of((pair, timeframe, kind))
+        return series.frame(series.closed_between(start, end))
 
     def payments(self, pair: str, start: datetime, end: datetime) -> Series | None:
         """Return what a long pays in funding for each coin, by date. On spot, return None.
@@ -131,6 +136,12 @@ class _Series:
         is_sparse = kind in (CandleType.FUNDING_RATE, CandleType.MARK)
         spacing = max(step, FUNDING_SPACING) if is_sparse else step
         self.fetcher = Fetcher(self._fetch_page, lambda: pages.limit(key), step, spacing)
+
+    def closed_between(self, start: datetime, end: datetime) -> NDArray:
+        """Return the rows from `start` on that have closed by `end`."""
+        _, _, kind = self._key
+        duration = 0 if kind == CandleType.FUNDING_RATE else self.fetcher.step
+        return self.between(start.timestamp(), end.timestamp() - duration + 1)
 
     def between(self, start: float, end: float) -> NDArray:
         """Return the rows of this span of Unix times, fetching those that are not at hand."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -151,12 +152,13 @@ class FreqtradeHost:
         """Give a `RuleStrategy` its signals on earlier candles than freqtrade holds."""
         start = now - timedelta(seconds=REMEMBERED * seconds_of(self.timeframe))
         maker = FeatureMaker(with_provider(self._strategy))
+        read = partial(self.history.any_candles, end=now)
         for pair in pairs:
             rows = DataFrame()
             try:
                 with (
                     _costing_only(pair),
-                    maker.on_history(self._reader(now), start) as strategy_copy,
+                    maker.on_history(read, start) as strategy_copy,
                 ):
                     detach_containers(strategy_copy)
                     rows = strategy_copy.with_rule_signals(strategy_copy.dp.ohlcv(pair), pair)

@@ -1,6 +1,6 @@
 """A frame that notes which of its columns the user's code reads and writes, and on which lines."""
 
-import sys
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,7 +12,8 @@ from pandas import DataFrame, Series
 
 from freqai_ppo.freqai.users_code import Place, Use, is_users_file
 
-_PASSING_ON = ("get", "__getattr__")  # pandas' methods that look a column up for their caller
+# The functions, here and in pandas, that look a column up for their caller
+_PASSING_ON = ("_uses", "__getitem__", "__setitem__", "get", "__getattr__")
 
 
 @dataclass
@@ -68,8 +69,8 @@ class WatchedFrame(_Watched, DataFrame):
 def _uses(key: Any) -> list[Use]:
     """Return the names in a key, if it is the user's own code that asks for them."""
     names = [name for name in (key if isinstance(key, list) else [key]) if isinstance(name, str)]
-    caller = sys._getframe(2)
-    while caller.f_code.co_name in _PASSING_ON and caller.f_back:
+    caller: Any = inspect.currentframe()
+    while caller.f_code.co_name in _PASSING_ON:
         caller = caller.f_back
     file = Path(caller.f_code.co_filename)
     if not is_users_file(file):
