@@ -175,7 +175,7 @@ def _lead(track: TrackRecord, result: Performance | None) -> list[str]:
     """Return only the sentences that must be read before the figures are believed."""
     if not result:
         return ["Too few candles have been traded."]
-    lines = [*track.all_caveats, exits_sentence(result), vote_sentence(track, result.voting)]
+    lines = [*track.all_caveats, exits_sentence(result), vote_sentence(result)]
     if track.booked is None or result.account.trades["is_open"].any():
         lines.insert(0, profit_sentence(track, result))
     if track.lost:

@@ -44,7 +44,7 @@ def lead_lines(track: TrackRecord, result: Performance | None) -> list[str]:
             _risk_sentence(track, result.account),
             _alternatives_sentence(track, result),
             exits_sentence(result),
-            vote_sentence(track, result.voting),
+            vote_sentence(result),
             proof_sentence(track),
         ]
     if track.lost:

@@ -4,7 +4,7 @@ from freqai_ppo.agent.record import Record
 from freqai_ppo.agent.vote import Ballot
 from freqai_ppo.config.keys import AGENTS, LIGHTGBM
 from freqai_ppo.evaluation.account import Account
-from freqai_ppo.evaluation.performance import Alone, Voting
+from freqai_ppo.evaluation.performance import Alone, Performance, Voting
 from freqai_ppo.evaluation.track_record import TrackRecord
 from freqai_ppo.text import Rows, interval, joined, money, percent, printable
 
@@ -36,8 +36,9 @@ def weights_sentence(record: Record) -> str:
     return f"Weights, by each voter's Sharpe ratio so far: {joined(parts)}."
 
 
-def vote_sentence(track: TrackRecord, voting: Voting | None) -> str:
+def vote_sentence(result: Performance) -> str:
     """Say whether the vote did better than the best of its voters, and whether that may be luck."""
+    voting = result.voting
     if not voting:
         return ""
     best = max(voting.alone, key=lambda alone: alone.account.profit)
@@ -62,7 +63,7 @@ def vote_sentence(track: TrackRecord, voting: Voting | None) -> str:
             " But a backtest fills a trailing stop better than a bot can: sold at the next open, "
             f"it makes {percent(best.unflattered.total_return)} alone."
         )
-    has_filters = any(window.signals is not None for window in track.windows)
+    has_filters = not voting.vote.gains.equals(result.ungated.gains)
     return f"{finding}, on paper{', before your filters' if has_filters else ''}. {chance}"
 
 

@@ -139,8 +139,27 @@ def test_only_what_is_read_becomes_zero_and_what_is_lost_is_named(tmp_path):
     assert subclass.zeroed == ["&-gain", "long"]
     assert (subclass.chained, subclass.disabled) == (["populate_entry_trend"], [])
     conditions, features = subclass.lost
-    assert re.fullmatch(r"Your entry conditions on rsi, .*\n  own.py:\d+: is_calm = .*", conditions)
+    assert re.fullmatch(
+        r"Your entry conditions on rsi, .*\n.*\n  own.py:\d+: is_calm = .*", conditions
+    )
     assert features.startswith("%-lost: made among the targets")
+
+
+def test_a_label_is_found_even_if_the_targets_fail(tmp_path):
+    class Failing(type(strategy_of(tmp_path, 'row["sureness"]'))):
+        def set_freqai_targets(self, dataframe, **kwargs):
+            return self.freqai_info["label_period_candles"]
+
+        def populate_indicators(self, dataframe, metadata):
+            dataframe = self.freqai.start(dataframe, metadata, self)
+            self.add_sureness(dataframe)
+            return dataframe
+
+        def populate_entry_trend(self, dataframe, metadata):
+            return dataframe
+
+    strategy = Failing(strategy_of(tmp_path, 'row["sureness"]').config)
+    assert [use.name for use in OldModel(strategy).uses("custom_stoploss")] == ["sureness"]
 
 
 def test_a_strategy_that_cannot_be_run_is_refused_with_its_line(tmp_path):

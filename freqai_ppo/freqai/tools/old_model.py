@@ -211,7 +211,9 @@ class OldModel:
         features = kitchen.use_strategy_to_populate_indicators(
             strategy, prediction_dataframe=given, pair=self._pair
         )
-        targets = strategy.set_freqai_targets(features.copy(), metadata={"pair": self._pair})
+        targets = features.copy()
+        with suppress(Exception):  # ours needs no targets, and a label shows once it is read
+            targets = strategy.set_freqai_targets(targets, metadata={"pair": self._pair})
         made = [name for name in targets if name not in features and name not in _OURS]
         self.made_among_targets = [name for name in made if not name.startswith("&")]
         self._classes = set(getattr(strategy.freqai, "class_names", ()))

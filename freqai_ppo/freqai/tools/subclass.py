@@ -23,7 +23,7 @@ from freqai_ppo.freqai.users_code import (
     is_users,
     place_of_member,
 )
-from freqai_ppo.text import listed
+from freqai_ppo.text import listed, wrapped
 
 # Where a strategy does not set these, AgentStrategy's defaults would change them.
 _KEPT_ATTRIBUTES = ("can_short", "startup_candle_count")
@@ -204,7 +204,7 @@ def _with_places(heading: str, uses: list[Use]) -> str:
     places = list(dict.fromkeys(str(use.place) for use in uses))
     if len(places) > _MOST_LINES:
         places[_MOST_LINES:] = [f"and {len(places) - _MOST_LINES} more lines"]
-    return "\n  ".join([heading, *places])
+    return "\n  ".join(["\n".join(wrapped(heading)), *places])
 
 
 def source_of(subclass: Subclass, strategy: IStrategy, folder: Path) -> str:
