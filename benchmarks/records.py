@@ -86,7 +86,7 @@ def _real_returns():
 # Markets with nothing to find: how each is made, its pairs, settings and windows, and their number.
 # From MANY_PERIODS windows on, pooled importance takes its error from their spread.
 NOTHING = {
-    "12 generated pairs, the example's settings": (generated, 12, SHARED, YEARS, 20),
+    "12 generated pairs, the example's agents": (generated, 12, SHARED, YEARS, 20),
     "5 generated pairs, one light agent": (generated, 5, SHARED | LIGHT, YEARS, 50),
     "5 real pairs, random signs, one light agent": (tossed, 5, SHARED | LIGHT, YEARS, 50),
     "4 real pairs, random signs, a light agent each": (tossed, 4, LIGHT, YEARS, 30),

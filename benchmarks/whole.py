@@ -21,6 +21,7 @@ REPEATS = 3
 WARM_UP = "20210701-20210801"
 NO_MODEL = {"freqaimodel": "NoModel", "freqaimodel_path": str(HERE / "freqaimodels")}
 SLOW = (EXAMPLE / "strategies" / "PPOSlowStrategy.py").read_text("utf-8")
+NO_VOTERS = {"freqai": {"rl_config": {"voters": []}}}
 COLUMNS = 50
 FIFTY = {  # the example's eight features of its own, and 42 momenta
     "timeframe": "1h",
@@ -82,7 +83,7 @@ def _median(results):
 
 
 def release(_):
-    """The example's whole command on both trees, in turns, with today's config and strategy."""
+    """The example's whole command on both trees, in turns, with no voters."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
         with tarfile.open(fileobj=io.BytesIO(archive)) as tree:
@@ -98,12 +99,14 @@ def release(_):
 
 
 def _example_on(tree, dates):
-    return backtest(dates, base=example_config, env=os.environ | {"PYTHONPATH": str(tree)})
+    return backtest(
+        dates, NO_VOTERS, base=example_config, env=os.environ | {"PYTHONPATH": str(tree)}
+    )
 
 
 def voters(_):
     """The example's whole command, with its voters and without, in turns."""
-    changes = ({}, {"freqai": {"rl_config": {"voters": []}}})
+    changes = ({}, NO_VOTERS)
     backtest(WARM_UP, base=example_config)
     runs = [
         [backtest(DATES, each, base=example_config) for each in changes] for _ in range(REPEATS)

@@ -119,7 +119,7 @@ class Alone:
     voter: str
     weight: float  # its mean share of the vote
     account: Account
-    behind: Interval  # the vote's return less this one's
+    vote_lead: Interval  # the vote's return less this one's
     unflattered: Account  # where a trailing stop does not sell behind a candle's best price
 
     @property

@@ -16,7 +16,10 @@ class RuleMemory:
         self._rows: dict[str, DataFrame] = {}
 
     def keep(self, pair: str, frame: DataFrame) -> None:
-        """Remember a pair's frame, in place of what was known. It is empty if there is none."""
+        """Remember a pair's frame, in place of what was known.
+
+        An empty one says that its history could not be had. The next candle then asks again.
+        """
         self._rows[pair] = frame.reindex(columns=_COLUMNS).tail(REMEMBERED)
 
     def reaches(self, pair: str, date: Timestamp) -> bool:
@@ -34,8 +37,10 @@ class RuleMemory:
         if not self.reaches(pair, dates.iat[0]):
             return rows
         known = self._rows[pair]
-        if len(known):
-            earlier = known[known["date"] < dates.iat[-1]]
-            rows = concat([earlier, rows]).drop_duplicates("date").sort_values("date")
+        if known.empty:
+            del self._rows[pair]
+            return rows
+        earlier = known[known["date"] < dates.iat[-1]]
+        rows = concat([earlier, rows]).drop_duplicates("date").sort_values("date")
         self.keep(pair, rows)
         return rows

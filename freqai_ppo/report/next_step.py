@@ -92,7 +92,7 @@ def _step_for_own_rules(track: TrackRecord, result: Performance) -> str | None:
 def _step_for_vote(result: Performance) -> str | None:
     """Return a step if a voter alone beat the vote, by more than luck and by no flattering fill."""
     for alone in result.voting.alone if result.voting else ():
-        if alone.behind.high >= 0 or alone.account.profit <= 0 or alone.is_flattered:
+        if alone.vote_lead.high >= 0 or alone.account.profit <= 0 or alone.is_flattered:
             continue
         if alone.voter == AGENTS:
             return 'backtest with "voters": []. The agents did better alone.'
@@ -134,6 +134,11 @@ def _step_if_beaten(track: TrackRecord, result: Performance) -> str | None:
         )
     if name == "holding":
         return "holding beat the agents. Backtest a falling market too, before you prefer either."
+    if result.voting:
+        return (
+            f"the trend rule beat the vote. Let the sign of the {TREND_DAYS}-day return vote, if "
+            "no voter follows the trend yet, or trade that rule alone."
+        )
     return (
         f"the trend rule beat the agents. Make the sign of the {TREND_DAYS}-day return a feature "
         "and a voter, or trade that rule without them."

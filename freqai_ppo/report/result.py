@@ -322,7 +322,7 @@ def result_json(track: TrackRecord) -> dict[str, Any]:
         report["vote"] = _account_json(result.voting.vote)
         report["voters"] = {
             alone.voter: _account_json(alone.account)
-            | {"weight": alone.weight, "vote_lead": alone.behind._asdict()}
+            | {"weight": alone.weight, "vote_lead": alone.vote_lead._asdict()}
             for alone in result.voting.alone
         }
     return report

@@ -51,17 +51,17 @@ def vote_sentence(result: Performance) -> str:
         finding = (
             f"{who[0].upper()}{who[1:]} alone did better than the vote: {alone} against {made}"
         )
-        is_clear = best.behind.high < 0
+        is_clear = best.vote_lead.high < 0
     else:
         finding = (
             f"The vote beat each voter: {made}, against {alone} for {_who(best, voting)} alone"
         )
-        is_clear = all(each.behind.low > 0 for each in voting.alone)
+        is_clear = all(each.vote_lead.low > 0 for each in voting.alone)
     chance = "That is more than luck." if is_clear else "That could be luck."
     if best.is_flattered:
         chance += (
-            " But a backtest fills a trailing stop better than a bot can: sold at the next open, "
-            f"it makes {percent(best.unflattered.total_return)} alone."
+            " A backtest fills a trailing stop better than a bot can: sold at the next open, "
+            f"{_who(best, voting)} makes {percent(best.unflattered.total_return)}."
         )
     has_filters = not voting.vote.gains.equals(result.ungated.gains)
     return f"{finding}, on paper{', before your filters' if has_filters else ''}. {chance}"
@@ -87,7 +87,7 @@ def vote_rows(track: TrackRecord, voting: Voting) -> Rows:
         gap = voting.vote.total_return - alone.account.total_return
         name = f"{voter_name(alone.voter)} alone"
         rows.append(
-            (name, f"{alone.weight:.0%}", *cells(alone.account), interval(gap, *alone.behind))
+            (name, f"{alone.weight:.0%}", *cells(alone.account), interval(gap, *alone.vote_lead))
         )
     return rows
 

@@ -4,9 +4,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +20,9 @@ from freqai_ppo.market.risk import recent_volatility
 from freqai_ppo.market.table import Table
 from freqai_ppo.workers.pool import Pool
 from freqai_ppo.workers.ray_pool import RayPool
+
+if TYPE_CHECKING:  # its library needs OpenMP, which a user who trains no trees may lack
+    from lightgbm import Booster
 
 PARAMETERS = {
     "objective": "l2",
@@ -46,14 +48,14 @@ _MOST_LABEL = 3.0  # volatilities
 _MOST_ROWS = 200_000  # labels overlap, so more would tell it little
 
 # From parameters, features, labels, categorical columns and rounds
-Fit = Callable[[dict[str, Any], NDArray, NDArray, list[int], int], lightgbm.Booster]
+Fit = Callable[[dict[str, Any], NDArray, NDArray, list[int], int], "Booster"]
 
 
 @dataclass(frozen=True)
 class Boosted:
     """A trained booster, and the size of its forecasts."""
 
-    booster: lightgbm.Booster
+    booster: "Booster"
     full_side: float  # the forecast that votes 1
 
     @cached_property
@@ -93,14 +95,18 @@ def fit_here(
     labels: NDArray,
     categorical: list[int],
     rounds: int,
-) -> lightgbm.Booster:
+) -> "Booster":
     """Fit LightGBM in this process."""
+    import lightgbm
+
     dataset = lightgbm.Dataset(features, labels, categorical_feature=categorical)
     return lightgbm.train(parameters, dataset, rounds)
 
 
-def fit_on_cluster(pool: RayPool, *arguments: Any) -> lightgbm.Booster:
+def fit_on_cluster(pool: RayPool, *arguments: Any) -> "Booster":
     """Fit LightGBM data-parallel with Ray Train. The other arguments are those of `fit_here`."""
+    import lightgbm
+
     return lightgbm.Booster(model_str=pool.drive(partial(_fit_with_ray_train, *arguments)))
 
 
@@ -203,6 +209,7 @@ def _fit_with_ray_train(
     rounds: int,
 ) -> str:
     """Fit on shards of the rows, one for each Ray worker, and return the booster as text."""
+    import lightgbm
     import ray
     from ray.train import RunConfig, ScalingConfig, get_context
     from ray.train.lightgbm import LightGBMTrainer, get_network_params

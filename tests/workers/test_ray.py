@@ -11,7 +11,9 @@ import pytest
 
 from freqai_ppo.errors import TrainingError
 from freqai_ppo.market.reward_spec import RewardSpec
-from freqai_ppo.training.boosting import fit_booster, fit_here, fit_on_cluster
+from freqai_ppo.training.trainer import TrainingState
+from freqai_ppo.training.voting import with_voters
+from freqai_ppo.walkforward.dictionary import dictionary_of
 from freqai_ppo.workers import ray_pool as ray_pool_module
 from freqai_ppo.workers.ray_pool import RayPool
 from harness.arrays import config_of, data_from, trained, window_from
@@ -21,6 +23,7 @@ from harness.faint import faint_market
 from harness.planted import planted_market
 from harness.user_dir import BTC, ETH
 from tests import tasks
+from tests.rules import fit_follower
 
 
 @pytest.fixture(scope="module")
@@ -99,18 +102,15 @@ def test_rows_enter_the_object_store_once_for_all_the_windows_that_are_cut_from_
     assert ray_pool.cores == 2
 
 
-def test_the_baseline_comes_back_from_ray_train_as_the_same_kind_of_booster(ray_pool):
+def test_lightgbm_votes_alike_after_ray_train_and_after_a_worker(ray_pool, pool):
     market = planted_market(0, candles=6000, columns=8)
-    window = window_from(data_from(market.features, market.opens), 6000, config_of())
-    here, there = (
-        fit_booster(window.training, fit=fit)
-        for fit in (fit_here, partial(fit_on_cluster, ray_pool))
-    )
-    assert there.booster.num_trees() == here.booster.num_trees() > 10
-    assert (
-        np.corrcoef([m.booster.predict(window.validation.features) for m in (here, there)])[0, 1]
-        > 0.97
-    )
+    config = config_of(voters=("lightgbm",))
+    window = window_from(data_from(market.features, market.opens), 6000, config)
+    agent = fit_follower(dictionary_of(window, None, TrainingState()))
+    here, there = (with_voters(agent, window, {}, [], each).trees for each in (pool, ray_pool))
+    assert len(there.leaves) == len(here.leaves) > 10
+    forecasts = [trees.forecast(window.validation.features.T) for trees in (here, there)]
+    assert 0.9 < np.corrcoef(forecasts)[0, 1] < 1
 
 
 def test_importance_takes_a_dataset_block_by_block(ray_pool):

@@ -29,6 +29,7 @@ from freqai_ppo.freqai.checks.strategy import StrategyChecks, with_kept
 from freqai_ppo.freqai.features.maker import Assignments, FeatureMaker, PairFeatures
 from freqai_ppo.freqai.features.other_series import NoSeriesError, find_gaps, is_awaited
 from freqai_ppo.freqai.market import whitelist_of
+from freqai_ppo.freqai.rule_strategy import RuleStrategy
 from freqai_ppo.live.background import in_thread
 from freqai_ppo.live.narrator import keep_fill
 from freqai_ppo.live.trader import Answer, PairFrame, Trader
@@ -234,7 +235,7 @@ class Bot:
     def _with_rule_recalled(self, pairs: list[str], strategy: IStrategy) -> list[str]:
         """Return the pairs that can be decided. A rule's earlier signals load in the background."""
         assert self._host
-        memory = getattr(strategy, "rule_memory", None)
+        memory = strategy.rule_memory if isinstance(strategy, RuleStrategy) else None
         if memory is None:
             return pairs
 

@@ -163,7 +163,7 @@ class FreqtradeHost:
                     detach_containers(strategy_copy)
                     rows = strategy_copy.with_rule_signals(strategy_copy.dp.ohlcv(pair), pair)
             except (UserError, OSError) as error:
-                text = "%s: your rule cannot know of a trade from before the bot's candles. %s"
+                text = "%s: your rule's older trades are not known on this candle. %s"
                 logger.warning(text, pair, error)
             self._strategy.rule_memory.keep(pair, rows)
 

@@ -45,6 +45,8 @@ _CANDLES = 300  # after the warm-up
 _SIGNAL_COLUMNS = {"enter_long", "enter_short", "exit_long", "exit_short", "buy", "sell"}
 # The columns that are there with our model too
 _OURS = {*_SIGNAL_COLUMNS, "enter_tag", "exit_tag", "buy_tag", *prediction_columns(MOST_LEVELS)}
+# By signal method, what calls it in freqtrade
+_CALLERS = dict(zip(SIGNALS, (IStrategy.advise_entry, IStrategy.advise_exit), strict=True))
 
 Outputs = dict[str, Any]  # by column, the model's values
 
@@ -194,14 +196,11 @@ class OldModel:
         check_started(strategy, self._pair, frame)
         made = {}
         accesses = {}
-        for name, advise in zip(
-            SIGNALS, (IStrategy.advise_entry, IStrategy.advise_exit), strict=True
-        ):
-            if name in signals:
-                before = set(frame)
-                with watching() as accesses[name]:
-                    frame = DataFrame(advise(strategy, WatchedFrame(frame), metadata))
-                made[name] = set(frame) - before
+        for name in signals:
+            before = set(frame)
+            with watching() as accesses[name]:
+                frame = DataFrame(_CALLERS[name](strategy, WatchedFrame(frame), metadata))
+            made[name] = set(frame) - before
         return _Run(strategy, frame, made, accesses)
 
     def _learn_outputs(self, given: DataFrame) -> DataFrame:
