@@ -87,3 +87,12 @@ def test_each_backtest_from_the_server_is_stored_with_its_trades_and_leaves_noth
         with zipfile.ZipFile(path) as result:
             copied = json.loads(result.read(f"{path.stem}_config.json"))["api_server"]
         assert copied["jwt_secret_key"] == copied["ws_token"] == "REDACTED"
+
+
+def test_a_freqtrade_whose_list_of_pairs_is_not_found_stops_the_backtest(user):
+    newer = "from freqai_ppo.freqai import internals\n"
+    newer += "internals._callers_variable = lambda *_: {}[0]\n"
+    user.write_strategy(source=newer + STRATEGY)
+    log = user.backtest(timerange="20240310-20240312", agents=1, train_cycles=1, status=2)
+    assert "so it is not stored" in log
+    assert not list(user.kept.glob("runs/*"))
