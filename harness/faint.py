@@ -59,15 +59,15 @@ class FaintMarket:
 
     def share(self, policy, scaling) -> float:
         """Of the best dead band's expected profit, on the later candles."""
-        later = (data.cut(self.known, len(data.dates)).market(scaling) for data in self.panel)
-        held = [market.simulate(policy.table(market.inputs)).exposure for market in later]
-        return self.share_of(np.column_stack(held))
+        width = self.panel.pairs[0].width
+        return self.share_by(lambda features: policy.table(scaling.inputs(features, width)))
 
     def share_by(self, table_of) -> float:
         """Likewise, for a function from a pair's features to an action table."""
         later = (data.cut(self.known, len(data.dates)) for data in self.panel)
         ledgers = [
-            simulate(table_of(each.features), each.prices, each.spec.costs) for each in later
+            simulate(table_of(each.features), each.prices, each.spec.costs, each.spec.levels)
+            for each in later
         ]
         return self.share_of(np.column_stack([ledger.exposure for ledger in ledgers]))
 

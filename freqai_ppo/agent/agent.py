@@ -287,10 +287,16 @@ class Agent:
 
     def _opinions(self, features: NDArray, table: Table) -> Opinions:
         """Return what each voter says, given the policy's table. The others see no earlier row."""
+        active, vote = self._pruned_vote
+        readings = self.scaling.rounded(features[self.conv_width - 1 :, active])
+        return agents_opinion(table) | vote.opinions(readings.T)
+
+    @cached_property
+    def _pruned_vote(self) -> tuple[NDArray, Vote]:
+        """The columns that the other voters read, and the vote for readings of those alone."""
         assert self.vote
         active = self.vote.active
-        readings = self.scaling.rounded(features[self.conv_width - 1 :, active])
-        return agents_opinion(table) | self.vote.only(active).opinions(readings.T)
+        return active, self.vote.only(active)
 
     def _by_pair(self, frame: DataFrame, function: Callable[[NDArray], NDArray]) -> NDArray:
         """Apply a function of one pair's features, and return its rows in the frame's order."""

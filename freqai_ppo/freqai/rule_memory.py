@@ -2,10 +2,10 @@
 
 from pandas import DataFrame, Timestamp, concat
 
+from freqai_ppo.freqai.slots import SIGNAL_COLUMNS
+
 REMEMBERED = 10_000  # candles
-RULE_SIGNALS = {
-    name: f"rule_{name}" for name in ("enter_long", "exit_long", "enter_short", "exit_short")
-}
+RULE_SIGNALS = {name: f"rule_{name}" for name in SIGNAL_COLUMNS}
 _COLUMNS = ["date", "open", "high", "low", *RULE_SIGNALS.values()]
 
 

@@ -14,7 +14,7 @@ from freqai_ppo.freqai.config import stopping_freqtrade
 from freqai_ppo.freqai.features.strategy_copy import Overlay
 from freqai_ppo.freqai.market import spec_of, strategy_exits
 from freqai_ppo.freqai.rule_memory import RULE_SIGNALS, RuleMemory
-from freqai_ppo.freqai.slots import signal_table
+from freqai_ppo.freqai.slots import SIGNAL_COLUMNS, signal_table, signals_set
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.market.exits import Exits
 from freqai_ppo.market.prices import Costs
@@ -86,7 +86,7 @@ class RuleStrategy(AgentStrategy):
         check_rows("populate_entry_trend", pair, dates, frame)
         frame = IStrategy.advise_exit(self, frame, metadata)
         check_rows("populate_exit_trend", pair, dates, frame)
-        signals = frame.reindex(columns=list(RULE_SIGNALS)).eq(1).fillna(False).astype(float)
+        signals = DataFrame(signals_set(frame), frame.index, SIGNAL_COLUMNS, dtype=float)
         tags = {name: f"rule_{name}" for name in ("enter_tag", "exit_tag")}
         others = frame.drop(columns=signals.columns, errors="ignore").rename(columns=tags)
         return with_kept(others, signals.rename(columns=RULE_SIGNALS))

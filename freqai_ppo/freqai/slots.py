@@ -21,11 +21,17 @@ from freqai_ppo.freqai.internals import backtested_pairs
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, of_signals
 
+SIGNAL_COLUMNS = ["enter_long", "exit_long", "enter_short", "exit_short"]
+
+
+def signals_set(frame: DataFrame) -> NDArray:
+    """Return where each of `SIGNAL_COLUMNS` is set, as freqtrade reads it: (candles, 4)."""
+    return frame.reindex(columns=SIGNAL_COLUMNS).eq(1).to_numpy(bool, na_value=False).copy()
+
 
 def signal_table(frame: DataFrame, strategy: IStrategy) -> Table:
     """Return `of_signals` for a frame with the strategy's signals, as freqtrade reads them."""
-    names = ["enter_long", "exit_long", "enter_short", "exit_short"]
-    is_set = frame.reindex(columns=names).eq(1).to_numpy(bool, na_value=False).copy()
+    is_set = signals_set(frame)
     is_set[:, 2:] &= bool(strategy.can_short)
     table = of_signals(*is_set.T)
     if not strategy.use_exit_signal:

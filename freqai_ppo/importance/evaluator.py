@@ -242,10 +242,8 @@ def _responses(agent: Agent, data: PairData, entries: Sequence[Importance]) -> l
         column = agent.features.index(entry.feature)
         place = recent.places[column]
         readings = np.unique(np.quantile(whole.raw[:, place], _QUANTILES))
-        exposure = []
-        for reading in readings:
-            held_at = np.full((recent.inputs.complete.sum(), 1), reading)
-            table = recent.given([column], held_at).actions
-            exposure.append(float(recent.exposure(table)[usable].mean()))
+        held_at = (np.full((recent.inputs.complete.sum(), 1), reading) for reading in readings)
+        tables = (each.actions for each in recent.given([column], held_at))
+        exposure = [float(recent.exposure(table)[usable].mean()) for table in tables]
         responses.append(Response(entry.feature, readings.tolist(), exposure))
     return responses

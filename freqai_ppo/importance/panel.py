@@ -3,7 +3,7 @@
 All pairs are measured as one array. Every pair meets the same draw, and a date counts once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -144,39 +144,27 @@ class PanelPolicy(PolicyOnRows[Draw]):
         self, columns: Sequence[int], draws: Sequence[Draw], rng: np.random.Generator
     ) -> Iterator[Perturbed]:
         """Yield the action table when each draw stands in for these active columns."""
-        places = np.array([self.places[column] for column in columns])
-        means = self._means[:, places]
-        raws = [pair.raw[:, places] for pair in self.pairs]
-        lengths = [len(pair.raw) - pair.earlier for pair in self.pairs]
-        rngs = [deepcopy(rng) for _ in self.pairs]  # every pair meets the same draw
-        for draw in draws:
-            parts = zip(draw.by_pair, raws, rngs, strict=True)
-            # (columns, complete rows), so that each column lies together in memory
-            stand_ins = np.hstack([perturb(raw, pair_rng).T for perturb, raw, pair_rng in parts])
-            offsets = np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)
-            if offsets.any():
-                stand_ins = stand_ins + offsets.T.repeat(lengths, axis=1)
-            yield self.given(columns, stand_ins.T)
+        return self.given(columns, self._stand_ins(columns, draws, rng))
 
-    def given(self, columns: Sequence[int], stand_ins: NDArray) -> Perturbed:
-        """Return the action table with other values of these active columns.
+    def given(self, columns: Sequence[int], stand_ins: Iterable[NDArray]) -> Iterator[Perturbed]:
+        """Yield the action table with each of these other values of these active columns.
 
-        `stand_ins` is (complete rows, columns), unscaled.
+        Each of `stand_ins` is (complete rows, columns), unscaled.
         """
         inputs = self.inputs
         first = self.pairs[0]
         places = np.array([self.places[column] for column in columns])
         true = inputs.values[:, places]
-        moved = np.zeros_like(true)
-        moved[self._complete] = first.scaling.standardised(stand_ins, np.array(columns))
-        moved -= true
-        table = self._agents_table
-        if first.weighted.intersection(columns):
-            table = self._network_table(places, moved)
-        if self._vote:
-            opinions = self._opinions_given(self._vote, places, self._by_candle(stand_ins))
-            table = self._voted(self._vote, table, opinions)
-        return Perturbed(table, moved[inputs.width - 1 :, 0] if len(places) == 1 else None)
+        network_reads = first.weighted.intersection(columns)
+        voted = self._vote and self._vote_with(self._vote, places)
+        for values in stand_ins:
+            moved = np.zeros_like(true)
+            moved[self._complete] = first.scaling.standardised(values, np.array(columns))
+            moved -= true
+            table = self._network_table(places, moved) if network_reads else self._agents_table
+            if voted:
+                table = voted(table, values)
+            yield Perturbed(table, moved[inputs.width - 1 :, 0] if len(places) == 1 else None)
 
     def change(self, actions: NDArray) -> float:
         """Return the share of the usable candles' decisions that differ in this table."""
@@ -190,20 +178,47 @@ class PanelPolicy(PolicyOnRows[Draw]):
         """Return the exposure that this table takes from flat: (candles,)."""
         return exposures(self._levels).take(actions[:, FLAT])
 
+    def _stand_ins(
+        self, columns: Sequence[int], draws: Sequence[Draw], rng: np.random.Generator
+    ) -> Iterator[NDArray]:
+        """Yield each draw's values of these active columns, as `given` takes them."""
+        places = np.array([self.places[column] for column in columns])
+        means = self._means[:, places]
+        raws = [pair.raw[:, places] for pair in self.pairs]
+        lengths = [len(pair.raw) - pair.earlier for pair in self.pairs]
+        rngs = [deepcopy(rng) for _ in self.pairs]  # every pair meets the same draw
+        for draw in draws:
+            parts = zip(draw.by_pair, raws, rngs, strict=True)
+            # (columns, complete rows), so that each column lies together in memory
+            stand_ins = np.hstack([perturb(raw, pair_rng).T for perturb, raw, pair_rng in parts])
+            offsets = np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)
+            if offsets.any():
+                stand_ins = stand_ins + offsets.T.repeat(lengths, axis=1)
+            yield stand_ins.T
+
     def _voted(self, vote: Vote, agents: NDArray, others: Opinions) -> NDArray:
         """Return the vote's table, from the agents' table and the other voters' opinions."""
         return vote.table(agents_opinion(agents) | others, self.inputs.usable)
 
-    def _opinions_given(self, vote: Vote, places: NDArray, readings: NDArray) -> Opinions:
-        """Return the opinions with other readings at these places. Few trees need asking again."""
+    def _vote_with(self, vote: Vote, places: NDArray) -> Callable[[NDArray, NDArray], NDArray]:
+        """Return a function from the agents' table and other values at these places to the vote's.
+
+        Only the rules and the trees that read those places are asked again.
+        """
         touched = vote.using(places)
         read = np.union1d(touched.active, places)
         touched = touched.only(read)
-        values = self._readings[read]
-        before = touched.opinions(values)
-        values[read.searchsorted(places)] = readings
-        changes = {voter: now - before[voter] for voter, now in touched.opinions(values).items()}
-        return {voter: true + changes.get(voter, 0) for voter, true in self._opinions.items()}
+        readings = self._readings[read]
+        before = touched.opinions(readings)
+
+        def voted(agents: NDArray, values: NDArray) -> NDArray:
+            readings[read.searchsorted(places)] = self._by_candle(values)
+            after = touched.opinions(readings)
+            changes = {voter: now - before[voter] for voter, now in after.items()}
+            others = {voter: true + changes.get(voter, 0) for voter, true in self._opinions.items()}
+            return self._voted(vote, agents, others)
+
+        return voted
 
     def _by_candle(self, complete_values: NDArray) -> NDArray:
         """Return the complete rows' values as the voters read them: (columns, candles)."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.record import Voter
@@ -86,7 +85,8 @@ def _judged(name: str, panel: Panel, table_of: Callable[[PairData], Table]) -> V
     times = np.concatenate([data.dates.asi8[:-UNREWARDED] for data in panel])
     # Simple returns, since log returns would count a wild market against whoever trades it.
     profits = np.expm1(np.concatenate([ledger.returns for ledger in ledgers]))
-    by_date: NDArray = np.bincount(np.unique(times, return_inverse=True)[1], profits)
+    dates = panel.ledger_dates
+    by_date = profits if dates is None else np.bincount(dates, profits)
     years = (np.ptp(times) + panel.pairs[0].spec.candle_seconds) / YEAR
     sharpe = by_date.mean() / (by_date.std() or np.inf) * np.sqrt(len(by_date) / years)
     return Voter(name, float(sharpe), error=float(years**-0.5))

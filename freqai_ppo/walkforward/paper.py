@@ -33,9 +33,10 @@ def predictions_of(agent: Agent, panel: Panel, split: Split) -> dict[str, Predic
 
 def paper_traded(agent: Agent, panel: Panel, split: Split) -> list[OutOfSample]:
     """Return what an agent does on each pair's candles after its training."""
+    by_pair = predictions_of(agent, panel, split)
     traded = []
     for data in panel.trading_in(split):
-        predictions = agent.predict_between(data, split.end, split.until)
+        predictions = by_pair[data.spec.pair]
         window = out_of_sample(agent.record, data, split.end, predictions.table, data.spec.levels)
         traded.append(replace(window, claims=predictions.claims))
     return traded

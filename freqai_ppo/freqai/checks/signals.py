@@ -74,22 +74,30 @@ def naming_old_columns(strategy: IStrategy) -> Iterator[None]:
     try:
         yield
     except (KeyError, AttributeError) as error:
-        for name in re.findall(r"'([^']+)'", str(error)):
+        for name in names_in(error):
             if is_old(name, strategy) or name.startswith("%"):
                 raise UserError(_missing(name, strategy, place_of(error))) from error
         raise
 
 
+def names_in(error: Exception) -> list[str]:
+    """Return the names that an error quotes, as pandas does those of missing columns."""
+    return re.findall(r"'([^']+)'", str(error))
+
+
 def is_old(column: str, strategy: IStrategy) -> bool:
     """Say whether a column's name shows that another FreqAI model made it."""
-    if column == "DI_values" or column in (
-        lookup(strategy.config, "freqai.extra_returns_per_train") or ()
-    ):
+    if column in unlabelled_outputs(strategy):
         return True
     ours = labels(MOST_LEVELS)
     # An f-string can name a column of ours by its beginning, as in "&-action_if_".
     begins_ours = column.endswith("_") and any(label.startswith(column) for label in ours)
     return bool(_LABEL.fullmatch(column)) and not (column in ours or begins_ours)
+
+
+def unlabelled_outputs(strategy: IStrategy) -> list[str]:
+    """Return the columns that another FreqAI model makes beside those of its labels."""
+    return ["DI_values", *(lookup(strategy.config, "freqai.extra_returns_per_train") or ())]
 
 
 def place_of(error: BaseException) -> Place | None:

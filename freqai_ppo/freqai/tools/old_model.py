@@ -21,11 +21,10 @@ from pandas import DataFrame, Series
 from pandas.api.types import is_numeric_dtype
 
 from freqai_ppo.agent.predictions import DO_PREDICT, PREDICTED, Predictions, prediction_columns
-from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.keys import MOST_LEVELS
 from freqai_ppo.errors import UserError
 from freqai_ppo.freqai.checks.rows import check_started
-from freqai_ppo.freqai.checks.signals import is_old, place_of
+from freqai_ppo.freqai.checks.signals import is_old, names_in, place_of, unlabelled_outputs
 from freqai_ppo.freqai.checks.strategy import with_kept
 from freqai_ppo.freqai.features.correlated import Correlated, FeatureKitchen
 from freqai_ppo.freqai.features.strategy_copy import detach_containers, with_provider
@@ -172,7 +171,7 @@ class OldModel:
             try:
                 return self._run(partial(outputs, names), signals), names
             except (KeyError, AttributeError) as error:
-                quoted = re.findall(r"'([^']+)'", str(error))
+                quoted = names_in(error)
                 missing = [name for name in quoted if self._is_output(name) and name not in names]
                 if not missing:
                     raise
@@ -216,7 +215,7 @@ class OldModel:
         made = [name for name in targets if name not in features and name not in _OURS]
         self.made_among_targets = [name for name in made if not name.startswith("&")]
         self._classes = set(getattr(strategy.freqai, "class_names", ()))
-        numeric = ["DI_values", *(lookup(strategy.config, "freqai.extra_returns_per_train") or ())]
+        numeric = unlabelled_outputs(strategy)
         for label in set(made) - set(self.made_among_targets):
             numeric += [f"{label}_mean", f"{label}_std"]
             if is_numeric_dtype(targets[label]):

@@ -10,7 +10,12 @@ from freqai_ppo.config.keys import WHITELIST
 from freqai_ppo.freqai.rule_strategy import RULE, RULE_SIDE
 from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.strategy import AgentStrategy
-from freqai_ppo.freqai.tools.subclass import Subclass, turn_off_exit_callbacks, use_market_orders
+from freqai_ppo.freqai.tools.subclass import (
+    Subclass,
+    subclass_name,
+    turn_off_exit_callbacks,
+    use_market_orders,
+)
 from freqai_ppo.freqai.users_code import FEATURE_METHODS, TARGETS, is_users
 from freqai_ppo.market.candles import DAY, seconds_of
 from freqai_ppo.text import joined
@@ -57,7 +62,7 @@ def is_plain(strategy: IStrategy) -> bool:
 def rule_subclass(strategy: IStrategy) -> Subclass:
     """Work out the subclass in which a plain strategy votes beside the agents."""
     subclass = Subclass(
-        name=_name_of(strategy),
+        name=subclass_name(strategy),
         orders=strategy.order_types,
         base="RuleStrategy",
         summary="as a rule that votes beside PPO agents",
@@ -89,7 +94,7 @@ def freqai_block(strategy: IStrategy) -> dict[str, Any]:
     written = lookup(strategy.config, "original_config.freqai") or {}
     history = max(math.ceil(_MOST_HISTORY * candle_days), written.get("train_period_days", 0))
     defaults = {
-        "identifier": _name_of(strategy),
+        "identifier": subclass_name(strategy),
         "train_period_days": days,
         "backtest_period_days": days,
         "feature_parameters": {
@@ -114,7 +119,3 @@ def _lacking(block: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
         for key, value in block.items()
         if isinstance(value, dict) or written.get(key) is None
     }
-
-
-def _name_of(strategy: IStrategy) -> str:
-    return f"{strategy.get_strategy_name()}PPO"

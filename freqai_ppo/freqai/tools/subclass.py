@@ -66,10 +66,15 @@ class Subclass:
     lost: list[str] = field(default_factory=list)  # an entry for what cannot be carried over
 
 
+def subclass_name(strategy: IStrategy) -> str:
+    """Return the name of the subclass that is written for a strategy."""
+    return f"{strategy.get_strategy_name()}PPO"
+
+
 def subclass_of(strategy: IStrategy) -> Subclass:
     """Work out what a subclass must change, so that the agent makes this strategy's signals."""
     old = OldModel(strategy)
-    subclass = Subclass(f"{strategy.get_strategy_name()}PPO", strategy.order_types)
+    subclass = Subclass(subclass_name(strategy), strategy.order_types)
     subclass.disabled = [name for name in DECIDING if old.uses(name)]
     _turn_off_exits(subclass, strategy)
     unused = [*subclass.disabled, *subclass.exit_callbacks]
