@@ -140,3 +140,13 @@ def test_a_block_that_is_there_stays_and_callbacks_are_named(user):
         "unique-id-HolderPPO",
         ["%-rule"],
     )
+
+
+@pytest.mark.parametrize("theirs", [["lightgbm"], ["%-rule", "lightgbm"]])
+def test_the_rule_joins_the_voters_that_are_there(user, theirs):
+    user.write_class("strategies", HOLDER)
+    voters = {"freqai": {"rl_config": {"voters": theirs}}}
+    write_config(user.folder / "config.json", stock_config(user.exchange.config, SPOT, voters))
+    switch(user, "-s", "Holder", *user.dates(DATES))
+    freqai = json.loads((user.user_data / "config-HolderPPO.json").read_text())["freqai"]
+    assert freqai["rl_config"]["voters"] == ["%-rule", "lightgbm"]

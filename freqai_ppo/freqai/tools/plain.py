@@ -109,7 +109,10 @@ def freqai_block(strategy: IStrategy) -> dict[str, Any]:
             "history_days": "all" if history > 365 * _YEARS_OF_HISTORY else history,
         },
     }
-    return merged(_lacking(defaults, written), {"enabled": True, "rl_config": {"voters": [RULE]}})
+    voters = lookup(written, "rl_config.voters") or []
+    if isinstance(voters, list) and RULE not in voters:  # anything but a list gets the usual error
+        voters = [RULE, *voters]
+    return merged(_lacking(defaults, written), {"enabled": True, "rl_config": {"voters": voters}})
 
 
 def _lacking(block: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
