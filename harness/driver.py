@@ -1,9 +1,10 @@
-"""The real `freqtrade trade`, with the replay exchange and a clock that jumps between candles.
+"""The real `freqtrade trade` under a rehearsal's driver, with faults that only tests ask for.
 
-Run as a module, with the path of a plan. It takes over the pause between the bot's loops.
+Run as a module, with the path of a plan.
 """
 
 import json
+import math
 import os
 import signal
 import sys
@@ -14,12 +15,11 @@ from pathlib import Path
 import psutil
 import time_machine
 from freqtrade.main import main
-from freqtrade.persistence import Trade
 from freqtrade.worker import Worker
 
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
-from freqai_ppo.freqai.bot.loop_state import open_trades
+from freqai_ppo.freqai.rehearsal.driver import Driver, RehearsalOver
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
@@ -27,7 +27,6 @@ from harness.account import Account, TradingExchange
 from harness.faults import Outages
 from harness.spares import keep_spares
 
-EXTREMES = (0.45, 0.75)  # where in a candle the feed visits its high and its low
 QUICK = {
     "db_url": "sqlite:///trades.sqlite",
     "exchange": {"markets_refresh_interval": 10**6, "_ft_has_params": {"ohlcv_candle_limit": 150}},
@@ -50,79 +49,48 @@ class Observed(Outages):
         return super().page(rows, query, now, seconds)
 
 
-class Driver:
-    def __init__(self, plan, clock, feed):
-        self.plan = plan
-        self.clock = clock
-        self.feed = feed
-        self.candles = iter(plan["candles"][1:])
-        self.opened = plan["candles"][0]
-        self.visits = []
+class Planned(Driver):
+    """The rehearsal's driver, on a plan's candles, which may skip some and bring commands."""
 
-    def pause(self, worker):
-        strategy = worker.freqtrade.strategy
-        state = strategy._loop_state
-        trader = strategy.freqai.bot.trader
-        # The next loop of the same candle carries out a decision that was put off, or a reversal.
-        if state.put_off:
-            if self.plan["patient"]:
-                self.await_decision(trader)
-            else:
-                time.sleep(0.1)
-            return
-        if state.held.keys() - open_trades():
-            return
-        if self.plan.get("looping") and trader.scheduler.due():
+    def __init__(self, plan, clock, feed):
+        super().__init__(feed, clock, plan["candles"])
+        self.plan = plan
+
+    def await_work(self, model_bot):
+        if self.plan["patient"]:
+            return super().await_work(model_bot)
+        if self.plan.get("once_slowed"):
+            assert Observed.slowed.wait(120)
+        return False
+
+    def pause(self, bot, seconds):
+        trader = bot.strategy.freqai.bot.trader
+        is_put_off = bot.strategy.loop_state.put_off and not self.plan["patient"]
+        if is_put_off or (self.plan.get("looping") and trader.scheduler.due()):
             time.sleep(0.2)
             return
-        if self.plan["patient"]:
-            self.await_training(trader)
-        elif self.plan.get("once_slowed"):
-            assert Observed.slowed.wait(120)
-        # Its hourly funding sums would double the time. A trade's are still made as it closes.
-        worker.freqtrade._schedule.clear()
-        while self.visits:
-            self.clock.move_to(self.opened + 3600 * self.visits.pop(0), tick=False)
-            if any(map(self.is_near_its_stop, Trade.get_open_trades())):
-                return
-        opened = next(self.candles, None)
-        if opened:
-            self.note_usage()
-            self.opened = opened
-            self.visits = list(EXTREMES) if self.plan["extremes"] else []
-            self.clock.move_to(opened + 1, tick=False)
-            for command in self.plan.get("commands", {}).get(str(int(opened)), []):
-                order(worker.freqtrade.rpc._rpc, *command)
-        else:
-            self.end()
+        super().pause(bot, seconds)
 
-    def is_near_its_stop(self, trade):
-        """Only then is a loop within the candle worth its time."""
-        price = self.feed.price(trade.pair.split(":")[0].replace("/", ""), str(trade.trading_mode))
-        return (price / trade.stop_loss - 1) * (-1 if trade.is_short else 1) < 0.001
+    def moment_within(self, bot, trades, closes):
+        return super().moment_within(bot, trades, closes) if self.plan["extremes"] else math.inf
 
-    def await_decision(self, trader):
-        if trader.background.is_free:  # it has answered, and a pair awaits its first agent
-            self.await_training(trader)
-        while trader.background.is_working:
-            time.sleep(0.005)
+    def next_candle(self, bot, closes):
+        try:
+            super().next_candle(bot, closes)
+        except RehearsalOver:
+            if self.plan["end"] == "stop":
+                raise KeyboardInterrupt from None
+            print(RESTING, flush=True)
+            threading.Event().wait()
+        for command in self.plan.get("commands", {}).get(str(self.opened), []):
+            order(bot.rpc._rpc, *command)
 
-    def await_training(self, trader):
-        while trader and trader.scheduler.due():
-            time.sleep(0.01)
-
-    def note_usage(self):
+    def end_candle(self, bot):
         if self.plan["usage"]:
-            bot = psutil.Process()
-            family = [bot, *bot.children(recursive=True)]
-            usage = [sum(p.memory_info().rss for p in family), bot.num_fds(), len(family)]
+            process = psutil.Process()
+            family = [process, *process.children(recursive=True)]
+            usage = [sum(p.memory_info().rss for p in family), process.num_fds(), len(family)]
             print("Usage", json.dumps([*usage, threading.active_count()]), flush=True)
-
-    def end(self):
-        if self.plan["end"] == "stop":
-            raise KeyboardInterrupt
-        print(RESTING, flush=True)
-        threading.Event().wait()
 
 
 def order(rpc, name, *arguments):
@@ -151,7 +119,7 @@ def exchange_of(plan, serving):
     return TradingExchange(feed, Account(feed, **plan["account"]), serving)
 
 
-def drive(plan, kind=Driver):
+def drive(plan, kind=Planned):
     if plan["die"]:
         die_while_saving(*plan["die"])
     faults = dict(plan.get("serving", {}))
@@ -162,7 +130,7 @@ def drive(plan, kind=Driver):
         exchange_of(plan, serving) as exchange,
     ):
         driver = kind(plan, clock, exchange.feed)
-        Worker._sleep = lambda worker, _: driver.pause(worker)
+        Worker._sleep = lambda worker, seconds: driver.pause(worker.freqtrade, seconds)
         write_config(Path("exchange.json"), merged(QUICK, exchange.config, plan.get("config", {})))
         main(["trade", "-c", plan.get("config_file", "config.json"), "-c", "exchange.json"])
 

@@ -8,21 +8,21 @@ from pathlib import Path
 import psutil
 
 from freqai_ppo.freqai.bot.loop_state import open_trades
-from harness.driver import Driver, drive
+from harness.driver import Planned, drive
 
 
-class Meter(Driver):
+class Meter(Planned):
     written = None
     began = time.perf_counter()
     loops = ()
 
-    def pause(self, worker):
+    def pause(self, bot, seconds):
         self.loops = [*self.loops, round(time.perf_counter() - self.began, 3)]
-        self.strategy = worker.freqtrade.strategy
-        super().pause(worker)
+        self.strategy = bot.strategy
+        super().pause(bot, seconds)
         self.began = time.perf_counter()
 
-    def note_usage(self):
+    def end_candle(self, bot):
         process = psutil.Process()
         before = self.written or 0
         self.written = process.io_counters().write_bytes
@@ -47,10 +47,6 @@ class Meter(Driver):
         return bool(
             last["do_predict"] != 1 or last["exit_short" if trade.is_short else "exit_long"]
         )
-
-    def end(self):
-        self.note_usage()
-        super().end()
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ def parser() -> ArgumentParser:
     _add_research(_Group(subparsers, "research"))
     _add_status(_Group(subparsers, "status"))
     _add_loopback(_Group(subparsers, "loopback"))
+    _add_replay(_Group(subparsers, "replay"))
     return whole
 
 
@@ -285,24 +286,33 @@ def _add_loopback(group: _Group) -> None:
     )
     command.add_argument("arguments", nargs=REMAINDER, help="that command's arguments")
 
+
+def _add_replay(group: _Group) -> None:
     command = group.add(
         "replay",
-        "rehearse your bot on stored candles, offline",
-        "Play stored candles as if they were happening now, at normal speed, and run your bot "
-        "against them in dry-run. The rehearsal has its own folder under user_data/replay, and "
-        "sends no messages.",
-        "Other arguments go to `freqtrade trade`, such as --strategy.",
+        "rehearse your bot on stored candles, and compare it with a backtest",
+        "Run your bot in dry-run against stored candles, offline. With --timerange its clock jumps "
+        "from one event to the next, and its trades are then compared with a backtest's. Without, "
+        "the candles play at normal speed. The rehearsal has its own folder under "
+        "user_data/replay, and sends no messages.",
+        "Other arguments go to freqtrade, such as --strategy.",
     )
     command.add_argument(
         "datadir", type=Path, help="the folder of candles, such as user_data/data/binance"
     )
     command.add_argument(
+        "--timerange", metavar="A-B", help="the dates to rehearse, such as 20240101-20240701"
+    )
+    _add_format(command)
+    command.add_argument(
         "--start",
         metavar="DATE",
-        help="the stored date that becomes now (default: nine tenths through the candles)",
+        help="at normal speed, the stored date that becomes now (default: nine tenths through)",
     )
     command.add_argument(
-        "--serve", action="store_true", help="only serve the candles, and print the bot's command"
+        "--serve",
+        action="store_true",
+        help="at normal speed, only serve the candles, and print the bot's command",
     )
     command.add_argument(
         "--port", type=int, default=0, help="the port to serve on, locally (default: a free one)"

@@ -1,10 +1,8 @@
-"""The commands that run freqtrade against the replay exchange: `demo`, `offline` and `replay`."""
+"""The commands that run freqtrade against the replay exchange: `demo` and `offline`."""
 
 import sys
 import tempfile
-import threading
 from argparse import Namespace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +12,14 @@ from freqai_ppo.cli.arguments import parser
 from freqai_ppo.cli.child import run_module
 from freqai_ppo.cli.example import example_config, write_config
 from freqai_ppo.cli.places import (
-    config_paths,
     freqtrade_variables,
-    moment_of,
     overriding,
-    user_config,
-    user_data,
 )
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
-from freqai_ppo.files import user_file
-from freqai_ppo.replay.faults import Serving
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
-from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange
-from freqai_ppo.text import command_line, moment
 
 # The demo's coins, and the volatility of a candle. freqtrade trades only futures that are in its
 # own table of Binance's leverage tiers, so these are real tickers.
@@ -191,85 +181,3 @@ def _offline_flags(
     if flags.get("exchange"):
         added += ["--exchange", "binance"]
     return added
-
-
-def replay(arguments: Namespace) -> int:
-    """Serve stored candles as the present, and run the user's bot against them in dry-run."""
-    if not 0 <= arguments.delay <= 60 or arguments.busy_every < 0 or arguments.busy_every == 1:
-        raise UserError("--delay must be 0 to 60 seconds, and --busy-every 0, or 2 or more.")
-    feed = CandleFeed(arguments.datadir)
-    first, last = feed.span
-    feed.shift = feed.shift_for(_replay_start(arguments.start, first, last))
-    config = user_config(arguments)
-    config_files = config_paths(arguments)
-    home = user_data(arguments, config).resolve()
-    # Shifted candles, models and trades must never mix with real ones. The same shift resumes.
-    name = f"{arguments.datadir.resolve().name}_{feed.shift}"
-    if arguments.like != "binance":
-        name += f"_{arguments.like}"
-    folder = home / "replay" / name
-
-    serving = Serving(LIMITS[arguments.like], arguments.delay, arguments.busy_every)
-    with ReplayExchange(feed, arguments.port, serving) as exchange:
-        included = {"add_config_files": [str(Path(path).resolve()) for path in config_files]}
-        overlay = merged(included, exchange.config, _isolation(config, home, folder))
-        write_config(folder / "config.json", overlay)
-        # --dry-run outranks every config file and variable, so no order can be a real one.
-        flags = ["--config", str(folder / "config.json"), "--dry-run", *arguments.freqtrade]
-        print(
-            f"Serving {arguments.datadir} at {exchange.url}. It is now "
-            f"{_date(feed.clock() - feed.shift)} there, and the candles end at {_date(last)}.",
-            flush=True,
-        )
-        clashing = overriding(overlay)
-        if config_files and not arguments.serve:
-            return run_module("freqtrade", ["trade", *flags], without=clashing)
-
-        if clashing:
-            print(f"First unset {', '.join(clashing)}, or the bot would leave its rehearsal.")
-        if not config_files:
-            flags = ["--config", "YOUR_CONFIG", *flags]
-        print(f"Start the bot with: {command_line(['freqtrade', 'trade', *flags])}", flush=True)
-        threading.Event().wait()  # until Ctrl-C
-    return 0
-
-
-def _replay_start(flag: str | None, first: float, last: float) -> float:
-    """Return the stored Unix time that becomes now, within the candles' first and last."""
-    start = moment_of("--start", flag).timestamp() if flag else last - (last - first) / 10
-    if not first < start < last:
-        raise UserError(f"--start must lie within the candles: {_date(first)} to {_date(last)}.")
-    return start
-
-
-def _isolation(config: dict[str, Any], home: Path, folder: Path) -> dict[str, Any]:
-    """Return the config that moves a bot from its user_data, `home`, to a rehearsal's folder.
-
-    The bot still reads its code and its frozen agents from `home`, and has no keys or messages.
-    """
-    changes: dict[str, Any] = {
-        "user_data_dir": str(folder),
-        "strategy_path": config.get("strategy_path", str(home / "strategies")),
-        "freqaimodel_path": config.get("freqaimodel_path", str(home / "freqaimodels")),
-        "db_url": f"sqlite:///{folder / 'trades.sqlite'}",
-        "exchange": {"key": "", "secret": ""},
-    }
-    for messenger in ("telegram", "webhook", "discord"):
-        if messenger in config:
-            changes[messenger] = {"enabled": False}
-
-    rl_config: dict[str, Any] = {}
-    frozen = lookup(config, "freqai.rl_config.frozen")
-    if frozen:
-        rl_config["frozen"] = str(user_file(frozen, home))
-    hooks = lookup(config, "freqai.rl_config.hooks")
-    if hooks:
-        parts = (hook.rpartition(":") for hook in hooks)
-        rl_config["hooks"] = [f"{user_file(file, home)}:{function}" for file, _, function in parts]
-    if rl_config:
-        changes["freqai"] = {"rl_config": rl_config}
-    return changes
-
-
-def _date(seconds: float) -> str:
-    return moment(datetime.fromtimestamp(seconds, UTC))

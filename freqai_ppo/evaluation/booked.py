@@ -15,7 +15,8 @@ from freqai_ppo.market.trade import REASONS, TRAILING_STOP
 BY_ROI = "ROI"
 BY_TRAILING_STOP = "trailing stops"
 BY_CUSTOM_EXIT = "custom_exit"
-_WITHIN_CANDLE = {*filter(None, REASONS), "stoploss_on_exchange"}
+# freqtrade's reasons for an exit that a price within a candle forces
+WITHIN_CANDLE = {*filter(None, REASONS), "stoploss_on_exchange"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class BookedTrade:
     @property
     def was_forced(self) -> bool:
         """Whether a price within a candle closed it, and no signal at an open."""
-        return self.reason in _WITHIN_CANDLE
+        return self.reason in WITHIN_CANDLE
 
 
 @dataclass(frozen=True)

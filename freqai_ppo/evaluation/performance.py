@@ -220,6 +220,9 @@ def voting(track: TrackRecord) -> Voting | None:
     alone = []
     for number, voter in enumerate(track.windows[0].record.voters):
         solo = with_windows(window.alone(voter.name) for window in track.windows)
+        if track.windows[0].solos[voter.name].costs:  # a plain strategy, as its own backtest has it
+            wallets = [replace(wallet, has_hindsight=True) for wallet in track.wallets]
+            solo = replace(solo, known_wallets=wallets)
         account = account_of(ungated(solo), track.wallets)
         unflattered = account
         if account.trades["rule"].eq(BY_TRAILING_STOP).any():

@@ -5,6 +5,7 @@ the installed freqtrade, and fails if another file reaches for a private name.
 """
 
 import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,10 @@ from freqtrade.resolvers import IResolver
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
-if TYPE_CHECKING:  # a bot has no other need to load the backtester
+if TYPE_CHECKING:  # a bot has no other need to load the backtester, nor that to load a bot
+    from freqtrade.freqtradebot import FreqtradeBot
     from freqtrade.optimize.backtesting import Backtesting
+    from freqtrade.worker import Worker
 
 # Private methods of FreqAI's model that its `__init__` calls, so that an override takes effect.
 CALLED_PRIVATE_METHODS = frozenset({"_set_train_queue"})
@@ -67,6 +70,30 @@ def _callers_variable(function: str, name: str) -> Any:
             return frame.f_locals[name]
         frame = frame.f_back
     raise LookupError(f"freqtrade's {function} is not among the callers.")
+
+
+def worker_pausing_with(
+    pause: Callable[["FreqtradeBot", float], None], flags: dict[str, Any]
+) -> "Worker":
+    """Start a bot that calls `pause` with itself and the seconds, where it would sleep for them.
+
+    No setting or callback reaches the time between two loops.
+    """
+    from freqtrade.worker import Worker
+
+    class Paused(Worker):
+        def _sleep(self, sleep_duration: float) -> None:  # type: ignore[override]
+            pause(self.freqtrade, sleep_duration)
+
+    return Paused(flags)
+
+
+def drop_timed_jobs(bot: "FreqtradeBot") -> None:
+    """Cancel a bot's jobs by the clock, which sum up funding and note the wallet for FreqUI.
+
+    No setting turns them off.
+    """
+    bot._schedule.clear()
 
 
 def detach_caches(strategy_copy: IStrategy) -> None:

@@ -1,7 +1,9 @@
 """Giving freqtrade's slots to the strongest entries, where it would go by the whitelist's order.
 
 freqtrade is handed the pairs by conviction. It reverses a trade before it looks at any other pair,
-so a reversal that stronger entries outrank is refused. `market/portfolio.py` does both on paper.
+so a reversal that stronger entries outrank is refused. A trade that a stop or the ROI table ends
+keeps its slot until the candle closes, since no bot knows of that at the open.
+`market/portfolio.py` does all three on paper.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,13 +12,14 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
-from freqtrade.persistence import PairLocks, Trade
+from freqtrade.persistence import LocalTrade, PairLocks, Trade
 from freqtrade.strategy import IStrategy
 from numpy.typing import NDArray
 from pandas import DataFrame
 
 from freqai_ppo.agent.predictions import CONVICTION
 from freqai_ppo.data.schedule import times_of
+from freqai_ppo.evaluation.booked import WITHIN_CANDLE
 from freqai_ppo.freqai.internals import backtested_pairs
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, of_signals
@@ -37,6 +40,11 @@ def signal_table(frame: DataFrame, strategy: IStrategy) -> Table:
     if not strategy.use_exit_signal:
         table[:, [LONG, SHORT]] = LONG, SHORT
     return table
+
+
+def slots_of(strategy: IStrategy) -> float:
+    """Return how many trades may be open at once."""
+    return strategy.max_open_trades if strategy.max_open_trades > 0 else np.inf
 
 
 class Signal(NamedTuple):
@@ -117,7 +125,7 @@ class Signals:
             if time in fills:
                 row = fills.index(time)
                 signals[pair] = Signal(table[row].tolist(), convictions.item(row))
-        slots = strategy.max_open_trades if strategy.max_open_trades > 0 else np.inf
+        slots = slots_of(strategy)
         ranking = ranked(signals, held, slots)
         if not ranking.outranked:
             return ranking
@@ -138,6 +146,7 @@ class BacktestSlots:
         self._ranking = NO_RANKING
         self._pairs: list[str] = []  # the backtester's own list
         self._listed: list[str] = []  # that, in the order in which it came
+        self._closed_before = 0  # how many trades were closed as this candle began
 
     def follow_backtester(self, strategy: Any) -> None:
         """Wrap the strategy's callbacks. An override would not do: a user's need not call it."""
@@ -153,13 +162,23 @@ class BacktestSlots:
 
         @wraps(users_confirmation)
         def confirm_trade_entry(*by_place: Any, **arguments: Any) -> bool:
-            is_outranked = arguments.get("pair") in self._ranking.outranked
-            return not is_outranked and users_confirmation(*by_place, **arguments)
+            may_enter = self._may_take_slot(arguments.get("pair"), strategy)
+            return may_enter and users_confirmation(*by_place, **arguments)
 
         strategy.bot_loop_start = bot_loop_start
         strategy.confirm_trade_entry = confirm_trade_entry
 
+    def _may_take_slot(self, pair: str | None, strategy: IStrategy) -> bool:
+        """Say whether a pair gets the slot that the backtester has found for it."""
+        closed = LocalTrade.bt_trades[self._closed_before :]
+        forced_out = [trade.pair for trade in closed if trade.exit_reason in WITHIN_CANDLE]
+        if pair in self._ranking.outranked or pair in forced_out:
+            return False
+        taken = LocalTrade.bt_open_open_trade_count + len(forced_out)
+        return not forced_out or taken < slots_of(strategy)
+
     def _begin_candle(self, now: datetime, strategy: IStrategy) -> None:
+        self._closed_before = len(LocalTrade.bt_trades)
         pairs = backtested_pairs()
         trades = Trade.get_trades_proxy(is_open=True)
         held = {trade.pair: SHORT if trade.is_short else LONG for trade in trades}

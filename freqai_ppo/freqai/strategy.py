@@ -118,7 +118,7 @@ class AgentStrategy(IStrategy):
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
         self._has_started = False
-        self._loop_state = LoopState()
+        self.loop_state = LoopState()
         self._backtest_slots: BacktestSlots | None = None
         _default_voters(config, self.voters)
         self._follow(_rl_config(config))
@@ -200,13 +200,13 @@ class AgentStrategy(IStrategy):
 
         freqtrade calls this once in each loop, after its pair list is made and before any exit.
         """
-        self._loop_state.begin_loop(pairs)
+        self.loop_state.begin_loop(pairs)
         outcome = self.freqai.bot.decide(pairs, self)
-        self._loop_state.put_off = outcome.put_off
+        self.loop_state.put_off = outcome.put_off
         super().analyze(outcome.ready)
         self.freqai.bot.end_analysis(self)
-        self._loop_state.end_analysis(self)
-        self._loop_state.rank_entries(pairs, self)
+        self.loop_state.end_analysis(self)
+        self.loop_state.rank_entries(pairs, self)
 
     def analyze_ticker(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Analyse one pair, for a bot or a plot. A fault stops a plot, and costs a bot the pair."""
@@ -217,7 +217,7 @@ class AgentStrategy(IStrategy):
                 return self.ft_advise_signals(frame, metadata)
             self.freqai.bot.note_signals(frame, pair, self)
             frame = self.ft_advise_signals(frame, metadata)
-            self._loop_state.signals.note(pair, frame.tail(1), self)
+            self.loop_state.signals.note(pair, frame.tail(1), self)
             return frame
 
     def ft_advise_signals(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
@@ -280,7 +280,7 @@ class AgentStrategy(IStrategy):
         outranked, and no other pair takes its slot meanwhile. This is not left to
         `confirm_trade_entry`, which a subclass may replace.
         """
-        state = self._loop_state
+        state = self.loop_state
         if pair in state.held or pair in state.put_off:
             return None, None
         side, tag = super().get_entry_signal(pair, *args, **kwargs)
@@ -292,7 +292,7 @@ class AgentStrategy(IStrategy):
         self, pair: str, *args: Any, **kwargs: Any
     ) -> tuple[bool, bool, str | None]:
         """Return a bot's exit signal, unless the pair awaits its decision."""
-        if pair in self._loop_state.put_off:
+        if pair in self.loop_state.put_off:
             return False, False, None
         return super().get_exit_signal(pair, *args, **kwargs)
 

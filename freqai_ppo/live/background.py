@@ -23,15 +23,16 @@ class Background(Generic[T]):
         """Whether the last job has been collected, so that another may start."""
         return self._job is None
 
-    @property
-    def is_working(self) -> bool:
-        """Whether a job has been started, and has not yet ended."""
-        return self._job is not None and not self._job.done()
-
     def start(self, job: Callable[[], T]) -> None:
         """Start a job, and return at once."""
         assert self.is_free
         self._job = self._thread.submit(job)
+
+    def await_job(self) -> bool:
+        """Wait until the job has ended, and return whether there is one to collect."""
+        if self._job:
+            wait([self._job])
+        return not self.is_free
 
     def collect(self, patience: float = 0) -> T | None:
         """Return the job's result, once, if it ends within `patience` seconds. Else return None.

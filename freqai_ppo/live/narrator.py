@@ -130,6 +130,11 @@ class Narrator:
         self._recent[pair] = [*earlier, _Remembered(decision, choice, self._loop.features)]
         self.save_soon()
 
+    def choices_on(self, candle: int) -> dict[str, Choice]:
+        """Return the choice of each pair that last decided on the candle at this Unix time."""
+        lasts = {pair: recent[-1] for pair, recent in list(self._recent.items())}
+        return {pair: last.choice for pair, last in lasts.items() if last.decision.candle == candle}
+
     def filled(self, fill: Fill, *, forced: bool) -> None:
         """Log and store a filled order. `forced` is one that no signal made, like a stop-loss."""
         if self._last_orders.get(fill.pair) == fill.order:

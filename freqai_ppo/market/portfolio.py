@@ -38,7 +38,9 @@ _WALLET = np.dtype(
         ("stake", float),  # 0 is "unlimited"
         ("least_last_stake", float),
         ("slots", np.int64),
-    ]
+        ("has_hindsight", bool),
+    ],
+    align=True,
 )
 # What an entry that is decided on a candle asks of the wallet
 _ENTRY = np.dtype(
@@ -220,7 +222,8 @@ def _entries_of(listing: Listing, wallets: Sequence[Wallet]) -> NDArray:
 
 def _wallet_fields(wallet: Wallet) -> tuple:
     stake = wallet.stake or 0.0
-    return wallet.capital, wallet.tradable, stake, wallet.least_last_stake, wallet.slots
+    money = (wallet.capital, wallet.tradable, stake, wallet.least_last_stake)
+    return *money, wallet.slots, wallet.has_hindsight
 
 
 def _ranks(listings: Sequence[Listing], wallet: Wallet) -> list[int]:
@@ -261,6 +264,7 @@ def _book_dates(
         free = wallet.slots - slots_taken
         least_conviction = _last_to_get_a_slot(markets, free, states, actions, entries, exposure_of)
         _open_trades_first(markets, states)
+        freed = 0  # the slots of this candle's forced exits, which are taken until it ends
         for market in markets:
             state = states[market]
             trade = trades[market]
@@ -301,7 +305,9 @@ def _book_dates(
 
                 ends = trade.forced > 0 or not stays
                 is_outranked = not stays and entry.conviction < least_conviction
-                reverses = ends and side_before * entry_side < 0 and not is_outranked
+                is_unforeseen = stays and not wallet.has_hindsight
+                may_reverse = not (is_outranked or is_unforeseen)
+                reverses = ends and side_before * entry_side < 0 and may_reverse
                 # An exit at this open, or one before another trade here, ends the row before.
                 row = decided if stays and not reverses else decided - 1
                 if row == decided:
@@ -317,12 +323,16 @@ def _book_dates(
                     if compounding:
                         earned += state.stake * _stakes_made(trade, terms)
                     state.margin = 0.0
-                    slots_taken -= 1
+                    if is_unforeseen:
+                        freed += 1
+                    else:
+                        slots_taken -= 1
                 trade.side = 0.0
                 state.position = FLAT
                 state.turn = _NO_TURN
                 if not reverses:
                     break
+        slots_taken -= freed
     return exits
 
 

@@ -1,5 +1,7 @@
 """The side that a plain strategy holds on each candle, by its signals and its exits."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,7 +33,8 @@ def sides_held(signals: Table, prices: Prices, costs: Costs) -> NDArray:
         costs=[costs],
         costs_by_candle=zeros,
     )
-    portfolio = Portfolio([listing], [Wallet.of_stakes([listing.pair])])
+    wallet = replace(Wallet.of_stakes([listing.pair]), has_hindsight=True)
+    portfolio = Portfolio([listing], [wallet])
     (traded,) = portfolio.book([signals[:, :3]], [[costs]], compounding=False)
     ledger = traded.ledger
 

@@ -37,6 +37,9 @@ class Wallet:
     volatility_target: float | None = None  # a year
     # By pair. A stake that the target has made too small is raised to it.
     least_orders: Mapping[str, LeastOrder] = field(default_factory=dict)
+    # Whether a slot that a stop or the ROI table frees within a candle is filled at that candle's
+    # open. freqtrade's backtester does that for a plain strategy, and no bot can.
+    has_hindsight: bool = False
 
     @classmethod
     def of_stakes(cls, pairs: Sequence[str], slots: int = UNLIMITED_SLOTS) -> "Wallet":

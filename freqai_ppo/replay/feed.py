@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.market.candles import DAY
+from freqai_ppo.market.ticks import ticks_per_unit
 from freqai_ppo.replay.folder import CandleFile, candle_files
+from freqai_ppo.replay.path import PricePath, forming
 
 _WEEK = 7 * DAY
 _TIME, _OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = range(6)
-# The shares of a candle's time at which its price leaves the open, reaches each extreme, and
-# closes. It rests at the open for a moment, so that a prompt order fills where a backtest's does.
-_TURNS = np.array([0.2, 0.45, 0.75, 1.0])
 
 
 class NotInFeedError(LookupError):
@@ -45,6 +44,7 @@ class CandleFeed:
         self.shift = shift
         self.clock = clock
         self._loaded: dict[CandleFile, NDArray] = {}
+        self._ticks: dict[CandleFile, NDArray] = {}  # as `ticks_per_unit` gives them
 
     @property
     def span(self) -> tuple[float, float]:
@@ -80,7 +80,7 @@ class CandleFeed:
         now = self.clock()
         if len(rows) and now < rows[-1, _TIME] + file.seconds:
             elapsed = (now - rows[-1, _TIME]) / file.seconds
-            rows = np.vstack([rows[:-1], _forming(rows[-1], elapsed)])
+            rows = np.vstack([rows[:-1], forming(rows[-1], elapsed)])
         return rows if file.seconds == seconds else _resampled(rows, seconds)
 
     def has_begun(self, symbol: str, kind: str) -> bool:
@@ -94,7 +94,25 @@ class CandleFeed:
         if not len(rows):
             raise NotInFeedError(f"{symbol} has no candles yet")
         elapsed = (self.clock() - rows[-1, _TIME]) / file.seconds
-        return float(_forming(rows[-1], elapsed)[_CLOSE])
+        return float(forming(rows[-1], elapsed)[_CLOSE])
+
+    def path(self, symbol: str, kind: str, since: float, until: float) -> PricePath:
+        """Return the way of a pair's price between two opens, also where that is still to come."""
+        file = self._finest_file(symbol, kind)
+        rows = self._shifted(file)
+        first, last = np.searchsorted(rows[:, _TIME], [since, until])
+        return PricePath.through(rows[first:last], file.seconds)
+
+    def tick(self, symbol: str, kind: str, seconds: int) -> float | None:
+        """Return the price step that this month's candles of this length show, if they show one."""
+        file = self._file_for(symbol, kind, seconds)
+        rows = self._shifted(file)
+        opened = len(self._until_now(file))
+        if opened and file not in self._ticks:
+            times = rows[:, _TIME].astype(np.int64)
+            self._ticks[file] = ticks_per_unit(times, rows[:, _OPEN:_VOLUME])
+        per_unit = self._ticks[file][opened - 1] if opened else 0
+        return 1 / float(per_unit) if per_unit else None
 
     def last_day(self, symbol: str, kind: str) -> NDArray:
         """Return the shortest candles that reach into the last 24 hours."""
@@ -150,14 +168,6 @@ class CandleFeed:
     def _until_now(self, file: CandleFile) -> NDArray:
         rows = self._shifted(file)
         return rows[: np.searchsorted(rows[:, _TIME], self.clock(), side="right")]
-
-
-def _forming(candle: NDArray, elapsed: float) -> NDArray:
-    """Return a candle after this share of its time. It visits both extremes, so that stops fire."""
-    start, first, high, low, close, volume = candle
-    path = np.array([first, low, high, close] if close >= first else [first, high, low, close])
-    seen = np.append(path[elapsed >= _TURNS], np.interp(elapsed, _TURNS, path))
-    return np.array([start, first, seen.max(), seen.min(), seen[-1], volume * min(elapsed, 1)])
 
 
 def _resampled(rows: NDArray, seconds: int) -> NDArray:

@@ -1,12 +1,13 @@
 """The replay exchange's HTTP server. It listens on loopback only."""
 
-import json
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
+
+import orjson
 
 from freqai_ppo.errors import UserError
 from freqai_ppo.replay.binance import answer, offline_config
@@ -56,6 +57,9 @@ class ReplayExchange(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: ReplayExchange
+    # A connection stays open, and no answer waits to be sent: a rehearsal makes very many requests.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         """Answer a request, or send Binance's code for what is wrong with it."""
@@ -74,13 +78,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(400, {"code": -1121, "msg": str(error)})
 
     def _send(self, status: int, body: Any) -> None:
-        content = json.dumps(body).encode()
+        content = orjson.dumps(body)
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def handle(self) -> None:
+        """Answer a connection's requests, until its client closes or drops it."""
         with suppress(ConnectionError):  # a bot that stops does not wait for its answers
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            self.wfile.write(content)
+            super().handle()
 
     def do_POST(self) -> None:
         """Answer an order like any other request."""

@@ -53,7 +53,7 @@ class BotRecord:
         self._unlabelled = self._label()
         self._last = {window.record.pair: window for window in self._windows.values()}
         wallets = self._json(_WALLETS, "wallets").get("wallets", [])
-        self.wallets = [formats.made(Wallet, each) for each in wallets]
+        self.wallets = list(map(formats.read_wallet, wallets))
         # The runs that had been tried when it took over its backtest, or 0 if it has not
         taken_over = self._json(_EARLIER, "earlier record")
         self.trials: int = taken_over.get("trials", 0)

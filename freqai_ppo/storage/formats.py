@@ -84,6 +84,11 @@ def made(kind: type[T], data: Any) -> T:
     return _adapter(kind).validate_python(data)  # type: ignore[arg-type]
 
 
+def read_wallet(data: dict[str, Any]) -> Wallet:
+    """Build a stored wallet. One that does not say had the backtester's hindsight."""
+    return made(Wallet, {"has_hindsight": True} | data)
+
+
 def write_json(kind: str, content: dict[str, Any], version: int | None = None) -> str:
     """Return the JSON text of a file of this kind, with its format version: by default the last."""
     versioned = {"version": version or VERSIONS[kind], **content}

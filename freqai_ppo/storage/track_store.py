@@ -19,7 +19,6 @@ from freqai_ppo.evaluation.track_record import Origin, TrackRecord
 from freqai_ppo.files import file_name, stamp, write_atomically
 from freqai_ppo.hashing import digest
 from freqai_ppo.market.candles import DAY
-from freqai_ppo.market.wallet import Wallet
 from freqai_ppo.screening.screen import Screen
 from freqai_ppo.storage import formats
 from freqai_ppo.storage.fingerprint import is_same_training
@@ -222,7 +221,7 @@ class TrackStore:
             run["trade_when"],
             run["checks"],
             run["trials"],
-            known_wallets=[formats.made(Wallet, each) for each in run.get("wallets", [])],
+            known_wallets=list(map(formats.read_wallet, run.get("wallets", []))),
             gate_rule=formats.made(GateRule, run.get("gate_rule", _UNSTORED_GATE_RULE)),
             firsts=run.get("firsts", {}),
             first_ticks=run.get("first_ticks", {}),

@@ -58,7 +58,7 @@ KEYS = {
     "pairs refitted restarted voters",
     rec.Voter: "name sharpe error weight feature",
     Wallet: "currency balance capital tradable stake slots pairs since least_last_stake "
-    "volatility_target least_orders",
+    "volatility_target least_orders has_hindsight",
     LeastOrder: "value coins",
     GateRule: "opens closes",
     BookedTotal: "profit trades",

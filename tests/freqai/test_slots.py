@@ -41,9 +41,9 @@ def test_outside_the_backtester_there_is_no_list_to_sort():
         backtested_pairs()
 
 
-def backtest(user, pairs, rules="", **rl_config):
+def backtest(user, pairs, rules="", stoploss=-0.99, **rl_config):
     user.write_strategy(source=STRATEGY + rules)
-    changes = {"exchange": {"pair_whitelist": pairs}, "max_open_trades": 1, "stoploss": -0.99}
+    changes = {"exchange": {"pair_whitelist": pairs}, "max_open_trades": 1, "stoploss": stoploss}
     user.backtest(user.write_model(FOLLOWER, IMPORTS), changes, refit=False, **rl_config)
     return user.trades().sort_values("open_date", ignore_index=True)
 
@@ -62,6 +62,15 @@ def test_each_entry_is_the_most_confident_whatever_the_whitelists_order(user):
     pd.testing.assert_frame_equal(backtest(user, PAIRS[::-1]), trades)
 
 
+def test_a_slot_that_a_stop_frees_is_filled_only_at_the_next_open(user):
+    trades = backtest(user, PAIRS, stoploss=-0.004)
+    waits = (trades["open_date"].shift(-1) - trades["close_date"]).dropna()
+    by_stop = trades["exit_reason"] == "stop_loss"
+    assert by_stop.sum() > 10
+    assert waits[by_stop].min() == pd.Timedelta(hours=1)
+    assert waits[~by_stop].min() == pd.Timedelta(0)
+
+
 def test_an_entry_that_a_callback_refuses_leaves_its_slot_to_the_next_strongest(user):
     trades = backtest(user, PAIRS, NO_SHORTS)
     convictions = at_each_entry(user, trades, "&-conviction")
@@ -77,6 +86,7 @@ def test_a_bots_last_slot_waits_briefly_for_a_pair_that_is_late(
     monkeypatch, slots, seconds, may_enter
 ):
     monkeypatch.setattr(loop_state, "open_trades", dict)
+    monkeypatch.setattr(loop_state, "forced_out_since", lambda time: [])
     monkeypatch.setattr(loop_state, "trade_in_order", lambda pairs: None)
     strategy = SimpleNamespace(
         timeframe="1h", can_short=True, use_exit_signal=True, max_open_trades=slots

@@ -105,8 +105,7 @@ def test_a_slow_decision_is_put_off_and_made_once(loop, monkeypatch):
     for _ in range(2):
         assert loop.once() == ([], {A, B})
     loop.may_answer.set()
-    while loop.background.is_working:
-        threading.Event().wait(0.01)
+    assert loop.background.await_job()
     assert loop.once() == ([A, B], set())
     assert loop.jobs == [[(A, 3), (B, 3)]]
 

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
+import numpy as np
 from freqtrade.exchange import price_to_precision
 from freqtrade.persistence import LocalTrade, Order, PairLocks, Trade
 from freqtrade.persistence.pairlock import PairLock
@@ -31,6 +32,10 @@ from freqai_ppo.freqai.wallet import booked_trade
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.walkforward.recording import Recording
 
+# The config's key for a rehearsal's backtest, which trades from `start` on, as its bot did. Before
+# that it is on paper only, with the `shortfall` that the bot took over.
+REHEARSAL = "freqai_ppo_rehearsal"
+
 
 class DailyGate:
     """Judges the gate each midnight, from the paper trades and from freqtrade's until then.
@@ -40,8 +45,12 @@ class DailyGate:
     """
 
     def __init__(self, track: TrackRecord, strategy: AgentStrategy) -> None:
+        rehearsal = strategy.config.get(REHEARSAL, {})
+        self._start = rehearsal.get("start", 0)  # Unix time
+        self._earlier = Shortfall(**rehearsal.get("shortfall", {}))
+        firsts = {pair: max(first, self._start) for pair, first in track.firsts.items()}
+        self._track = replace(track, firsts=firsts) if rehearsal else track
         self._meter = track.new_meter()
-        self._track = track
         self._strategy = strategy
         self._day = -1
         self._counted = 0  # of the closed trades
@@ -54,12 +63,17 @@ class DailyGate:
         time = int(now.timestamp())
         if time // DAY == self._day or not self._track.paper_days:
             return
+        if self._day < 0 and time <= self._start:  # a lock lasts to the end of its last candle
+            PairLocks.lock_pair("*", datetime.fromtimestamp(self._start, UTC), "no bot", now=now)
         self._day = time // DAY
         closed = Trade.get_trades_proxy(is_open=False)
         self._meter.add_closed(_booked(closed[self._counted :], self._strategy))
         self._counted = len(closed)
         open_trades = _booked(Trade.get_trades_proxy(is_open=True), self._strategy)
-        gate = self._track.paper_days.gate_so_far(*self._meter.measured(open_trades, time), time)
+        paper_days = self._track.paper_days
+        measured = self._meter.measured(open_trades, time)
+        missed, held = np.add(measured, self._earlier.on(paper_days.days))
+        gate = paper_days.gate_so_far(missed, held, time)
 
         is_closed = not gate.opened[-1]
         if is_closed != self._strategy.gate_forces_exit:
@@ -71,7 +85,8 @@ class DailyGate:
 
     def shortfall(self, closed: list[LocalTrade]) -> Shortfall:
         """Return the shortfall that the gate was judged on, given all trades of the backtest."""
-        return self._meter.shortfall(_booked(closed[self._counted :], self._strategy))
+        others = _booked(closed[self._counted :], self._strategy)
+        return self._meter.shortfall(others).plus(self._earlier)
 
     def _follow(self, gate: Gate) -> None:
         """Paper-trade under the gate so far, as if it stayed as it now is."""

@@ -125,6 +125,16 @@ class Bot:
         ready = [pair for pair in pairs if pair not in undecided]  # freqtrade warns of empty ones
         return PairStatus(ready, put_off=undecided - failed)
 
+    def await_decisions(self) -> bool:
+        """Wait for what the last loop has left in the background, and return whether there was any.
+
+        A real bot never waits, as it has stop-losses to check. A rehearsal's clock stands still.
+        """
+        if self._recall and not self._recall.done():
+            wait([self._recall])
+            return True
+        return self.trader is not None and self.trader.background.await_job()
+
     def frame_of(self, given: DataFrame, pair: str, strategy: IStrategy) -> DataFrame:
         """Return the frame that a strategy hands to `freqai.start`, with its predictions."""
         decided = self._decided.get(pair)

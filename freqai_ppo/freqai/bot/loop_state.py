@@ -1,6 +1,7 @@
 """What a bot's strategy must know of freqtrade's loop, beside the candles."""
 
 import time
+from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from sqlalchemy import select
 
+from freqai_ppo.evaluation.booked import WITHIN_CANDLE
 from freqai_ppo.freqai.internals import trade_in_order
-from freqai_ppo.freqai.slots import NO_RANKING, Signals
+from freqai_ppo.freqai.slots import NO_RANKING, Signals, slots_of
 from freqai_ppo.live.alerts import Alerts
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import LONG, SHORT
@@ -32,6 +34,13 @@ def open_trades() -> dict[str, OpenTrade]:
     query = select(Trade.pair, Trade.is_short, Trade.leverage).where(Trade.is_open.is_(True))
     rows = Trade.session.execute(query)
     return {pair: OpenTrade(is_short, leverage) for pair, is_short, leverage in rows}
+
+
+def forced_out_since(time: int) -> list[str]:
+    """Return the pairs whose trades a stop or the ROI table has ended since this Unix time."""
+    is_recent = Trade.close_date >= datetime.fromtimestamp(time, UTC)
+    query = select(Trade.pair).where(is_recent, Trade.exit_reason.in_(WITHIN_CANDLE))
+    return list(Trade.session.scalars(query))
 
 
 def tell(strategy: IStrategy, text: str) -> None:
@@ -73,6 +82,11 @@ class LoopState:
         self._undecided_since: dict[str, float] = {}  # by held pair, in Unix time
         self._alerts: Alerts | None = None
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a decision or an entry is held back, so that a loop in a few seconds may act."""
+        return bool(self.put_off) or self._awaits_rivals
+
     def begin_loop(self, pairs: list[str]) -> None:
         """Note which pairs have a trade, before freqtrade closes any. `pairs` are this loop's."""
         before = self.held
@@ -108,22 +122,26 @@ class LoopState:
         """Say whether a pair may enter, or the free slots are kept for other pairs.
 
         The backtester reverses a trade at once, before it looks at any other pair, unless stronger
-        entries outrank it.
+        entries outrank it. A stop or the ROI table frees a slot only for the next candle.
         """
         outranked = self._ranking.outranked
         if self._awaits_rivals or pair in outranked:
             return False
+        forced_out = forced_out_since(self._candle)
+        trades = open_trades()
+        taken = len(trades) + len(forced_out)
+        if pair in forced_out or taken >= slots_of(strategy):
+            return False
         left = self._just_left.pop(pair, None)
         if left and _is_reversing(pair, left, strategy):
             return True
-        trades = open_trades()
         gone = {**self._just_left, **self.held}
         reversing = [
             other
-            for other in gone.keys() - trades - outranked
+            for other in gone.keys() - trades - outranked - set(forced_out)
             if _is_reversing(other, gone[other], strategy)
         ]
-        return not reversing or _free_slots(strategy, len(trades)) > len(reversing)
+        return not reversing or _free_slots(strategy, taken) > len(reversing)
 
     def end_analysis(self, strategy: IStrategy) -> None:
         """Tell the user of an open trade that has long had no decision.

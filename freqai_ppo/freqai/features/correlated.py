@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from freqtrade.constants import Config
+from freqtrade.constants import DEFAULT_DATAFRAME_COLUMNS, ORDERFLOW_ADDED_COLUMNS, Config
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame
+from pandas import DataFrame, concat
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class FeatureKitchen(FreqaiDataKitchen):
             return self._merges
 
         for merge in self._correlated.made_of(pair, list(candles.values()), noted_merges):
-            dataframe = super().merge_features(dataframe, *merge)
+            dataframe = self._merged(dataframe, *merge)
         return dataframe
 
     def merge_features(
@@ -70,4 +70,20 @@ class FeatureKitchen(FreqaiDataKitchen):
         """Merge as FreqAI does, and note each merge of a whole timeframe's features."""
         if suffix.endswith(f"_{timeframe_inf}"):  # one period's features have a plain suffix
             self._merges.append((df_to_merge, tf, timeframe_inf, suffix))
-        return super().merge_features(df_main, df_to_merge, tf, timeframe_inf, suffix)
+        return self._merged(df_main, df_to_merge, tf, timeframe_inf, suffix)
+
+    def _merged(
+        self, frame: DataFrame, other: DataFrame, timeframe: str, other_timeframe: str, suffix: str
+    ) -> DataFrame:
+        """Return FreqAI's merge. Frames of the same candles are joined, which is far quicker."""
+        added = {name: f"{name}_{suffix}" for name in other.columns.tolist()}
+        names = set(frame.columns.tolist())
+        is_plain = (
+            timeframe == other_timeframe
+            and frame["date"].array.equals(other["date"].array)
+            and names.isdisjoint([*added.values(), *ORDERFLOW_ADDED_COLUMNS])
+        )
+        if not is_plain:
+            return super().merge_features(frame, other, timeframe, other_timeframe, suffix)
+        columns = other.drop(columns=DEFAULT_DATAFRAME_COLUMNS).rename(columns=added)
+        return concat([frame.reset_index(drop=True), columns.reset_index(drop=True)], axis=1)

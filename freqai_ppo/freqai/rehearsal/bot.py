@@ -1,0 +1,86 @@
+"""The rehearsed bot's process. Run as a module, it takes the path of a pickled `Plan`."""
+
+import logging
+import pickle
+import signal
+import sys
+from pathlib import Path
+
+import time_machine
+from freqtrade.enums import State
+from freqtrade.exceptions import FreqtradeException, OperationalException
+from freqtrade.freqtradebot import FreqtradeBot
+from freqtrade.loggers import setup_logging_pre
+from freqtrade.system import asyncio_setup, gc_set_threshold
+
+from freqai_ppo.files import write_atomically
+from freqai_ppo.freqai.internals import worker_pausing_with
+from freqai_ppo.freqai.rehearsal.driver import Driver, RehearsalOver
+from freqai_ppo.freqai.rehearsal.plan import Plan
+from freqai_ppo.freqai.rehearsal.readings import Readings
+from freqai_ppo.freqai.tools.command_line import parsed
+from freqai_ppo.replay.faults import Serving
+from freqai_ppo.replay.feed import CandleFeed
+from freqai_ppo.replay.server import ReplayExchange
+
+# The share of its first candle after which the bot starts. That is too late to enter, as a rule.
+_LATE_START = 0.75
+_INTERRUPTED = 130
+_FAILED = 2
+
+
+class NotingDriver(Driver):
+    """Notes what the bot reads on each candle, and ends if freqtrade stops trading."""
+
+    def __init__(self, feed: CandleFeed, clock: time_machine.Traveller, plan: Plan) -> None:
+        super().__init__(feed, clock, range(plan.start, plan.end, plan.step))
+        self.readings = Readings()
+
+    def pause(self, bot: FreqtradeBot, seconds: float) -> None:
+        """Move the clock on. Nobody could start a bot again that has stopped."""
+        if bot.state != State.RUNNING:
+            raise OperationalException("The bot has stopped trading, for the error above.")
+        super().pause(bot, seconds)
+
+    def end_candle(self, bot: FreqtradeBot) -> None:
+        """Note the features and indicators on which the last closed candle was decided."""
+        self.readings.note(bot.strategy, self.opened)
+
+
+def rehearse(plan: Plan) -> int:
+    """Run the bot through the plan's candles, and return freqtrade's exit status."""
+    feed = CandleFeed(plan.datadir)
+    with (
+        time_machine.travel(plan.start + _LATE_START * plan.step, tick=False) as clock,
+        ReplayExchange(feed, plan.port, Serving(*plan.serving)) as exchange,
+    ):
+        driver = NotingDriver(feed, clock, plan)
+        status = _run_bot(plan.arguments(exchange.config), driver)
+    write_atomically(plan.readings, pickle.dumps(driver.readings.frames()))
+    return status
+
+
+def _run_bot(arguments: list[str], driver: Driver) -> int:
+    """Do what `freqtrade trade` does, with the driver in place of its pauses."""
+    setup_logging_pre()
+    asyncio_setup()
+    gc_set_threshold()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        worker = worker_pausing_with(driver.pause, parsed(arguments, "trade"))
+        try:
+            worker.run()
+        finally:
+            worker.exit()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except FreqtradeException as error:
+        logging.getLogger("freqtrade").error(error)
+        return _FAILED
+    except RehearsalOver:
+        pass
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(rehearse(pickle.loads(Path(sys.argv[1]).read_bytes())))

@@ -1,0 +1,32 @@
+"""What the command tells the rehearsed bot's process."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_atomically
+from freqai_ppo.replay.limits import Limits
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The candles that a bot is to trade, and the exchange that serves them."""
+
+    datadir: Path
+    start: int  # the Unix time of the first candle's open
+    end: int  # and of the open after the last
+    step: int  # seconds of one candle
+    port: int
+    serving: tuple[Limits, float, int]  # the fields of `Serving`
+    overlay: dict[str, Any]  # includes the user's config, and keeps the bot in its own folder
+    config_file: Path  # where that goes
+    flags: list[str]  # for `freqtrade trade`
+    readings: Path  # where the bot leaves what it has read
+
+    def arguments(self, exchange_config: dict[str, Any]) -> list[str]:
+        """Write the config, now that the exchange has an address, and return the bot's flags."""
+        config = merged(self.overlay, exchange_config)
+        write_atomically(self.config_file, json.dumps(config, indent=4).encode())
+        return self.flags
