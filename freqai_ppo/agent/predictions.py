@@ -130,8 +130,9 @@ class Predictions:
     def added_to(self, frame: DataFrame) -> DataFrame:
         """Return a frame of as many candles as FreqAI would: with these, and without features."""
         predictions = self.to_frame(frame.index)
-        others = without_features(frame).drop(columns=predictions.columns, errors="ignore")
-        return concat([others, predictions], axis=1)
+        replaced = prediction_columns(self.levels)
+        is_kept = [stays(name) and name not in replaced for name in frame.columns.tolist()]
+        return concat([frame.loc[:, is_kept], predictions], axis=1)
 
     @property
     def usable(self) -> NDArray:
@@ -174,10 +175,9 @@ class Predictions:
         self.do_predict[rows] = others.do_predict
 
 
-def without_features(frame: DataFrame) -> DataFrame:
-    """Return a frame without the features that FreqAI drops. One named `%%...` stays."""
-    names = frame.columns
-    return frame.loc[:, ~names.str.startswith("%") | names.str.startswith("%%")]
+def stays(column: str) -> bool:
+    """Say whether FreqAI leaves a column in the frame. Of the features, only `%%...` stay."""
+    return not column.startswith("%") or column.startswith("%%")
 
 
 def size_column(steps: int) -> str:

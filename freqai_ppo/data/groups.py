@@ -200,8 +200,9 @@ class Features:
 
     def latest(self, pair: str, frame: DataFrame, names: tuple[str, ...], width: int) -> NDArray:
         """Return the features that the last candle sees: (width, columns)."""
-        rows = self.as_known(pair, frame.iloc[-width:])
-        return feature_array(rows, names, width)[-width:]
+        renamed = self._chosen(pair, frame).renamed
+        columns = tuple(renamed.get(name, name) for name in names)
+        return feature_array(frame.iloc[-width:], columns, width)[-width:]
 
     def kept(self, pair: str, frame: DataFrame) -> DataFrame:
         """Return the features that `keep_features` leaves in the strategy's frame."""

@@ -15,7 +15,7 @@ from freqtrade.data.history.datahandlers import IDataHandler
 from freqtrade.exchange import Exchange
 from freqtrade.resolvers import IResolver
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame
+from pandas import DataFrame, concat
 
 if TYPE_CHECKING:  # a bot has no other need to load the backtester, nor that to load a bot
     from freqtrade.freqtradebot import FreqtradeBot
@@ -94,6 +94,18 @@ def drop_timed_jobs(bot: "FreqtradeBot") -> None:
     No setting turns them off.
     """
     bot._schedule.clear()
+
+
+def add_candle(exchange: Exchange, series: PairWithTimeframe, candle: DataFrame) -> None:
+    """Add the next closed candle to a series that a bot holds, so that it asks for no page.
+
+    Cleaning each page would take half of a rehearsal's time, and no setting asks for less.
+    """
+    _, timeframe, kind = series
+    most = exchange.ohlcv_candle_limit(timeframe, kind) + exchange._startup_candle_count
+    candles = concat([exchange._klines[series].tail(most - 1), candle], ignore_index=True)
+    exchange._klines[series] = candles
+    exchange._pairs_last_refresh_time[series] = 1000 * int(candle["date"].iat[0].timestamp())
 
 
 def detach_caches(strategy_copy: IStrategy) -> None:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 from freqtrade.constants import Config
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.data.history import get_datahandler
@@ -14,6 +15,7 @@ from pandas import DataFrame, Series
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import MarketSpec
+from freqai_ppo.data.schedule import times_of
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.internals import exchange_of
 from freqai_ppo.freqai.leverage import leverage_of
@@ -188,12 +190,13 @@ def payments(strategy: IStrategy, series: list[DataFrame]) -> Series | None:
     rates, marks = series
     if marks.empty:
         return None
-    # The backtester fills holes in the mark prices, and so charges the rates that fall in them.
-    mark_timeframe = exchange_of(strategy).get_option("mark_ohlcv_timeframe")
-    marks = clean_ohlcv_dataframe(
-        marks, mark_timeframe, "mark", fill_missing=True, drop_incomplete=False
-    )
     default_rate = strategy.config.get("futures_funding_rate")
+    if default_rate is not None or not np.isin(times_of(rates), times_of(marks)).all():
+        # The backtester fills holes in the mark prices, and so charges the rates that fall in them.
+        mark_timeframe = exchange_of(strategy).get_option("mark_ohlcv_timeframe")
+        marks = clean_ohlcv_dataframe(
+            marks, mark_timeframe, "mark", fill_missing=True, drop_incomplete=False
+        )
     combined = Exchange.combine_funding_and_mark(rates, marks, default_rate)
     return (combined["open_fund"] * combined["open_mark"]).set_axis(combined["date"]).dropna()
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from rich.console import Console
 
@@ -80,6 +80,8 @@ class Scheduler:
         self.pairs: dict[str, PairState] = {}
         self.agents: dict[str, AgentState] = {}  # by name
         self.stopping = False
+        # A rehearsal is never resumed, so once a day will do for what a restart would need.
+        self.saves_each_candle = True
         self.on_new_agent: Callable[[], None] = lambda: None
         self._loop = loop
         self._host = host
@@ -90,6 +92,7 @@ class Scheduler:
         self._is_frozen = bool(loop.settings.rl.frozen)
         self._alerts = Alerts(host.tell)
         self._kept_candles: set[datetime] = set()  # each pair's `now`, when they were last kept
+        self._saved_on = date.min
         self._console: Console | None = None
         self._woken = threading.Event()
         self._thread = threading.Thread(target=self._work, name="retraining", daemon=True)
@@ -159,7 +162,11 @@ class Scheduler:
         if not pairs:
             self._log.save()
             return
-        self._keep_candles(pairs)
+        newest = max(pair.now for pair in pairs)
+        saves = self.saves_each_candle or newest.date() != self._saved_on
+        self._saved_on = newest.date()
+        if saves:
+            self._keep_candles(pairs)
         self._take_over_backtest(pairs)
 
         due = self.due()
@@ -171,9 +178,11 @@ class Scheduler:
         if due and self._settings.retrain_hours >= IDLE_WORKERS:
             self._loop.trainer.stop_workers()
 
-        self._log.save()
+        if saves:
+            self._log.save()
         self._recorder.complete(max(pair.now for pair in pairs))
-        self._recorder.save_latest()
+        if self.saves_each_candle:
+            self._recorder.save_latest()
         self._send_data_warnings()
         if due and not self.stopping:
             self._host.store_candles()

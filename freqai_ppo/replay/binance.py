@@ -130,11 +130,11 @@ def _market(base: str, quote: str, kind: str) -> dict[str, Any]:
 
 
 def _klines(feed: CandleFeed, serving: Serving, kind: str, query: Mapping[str, str]) -> list[list]:
-    """Return a page of candles in Binance's form, but with numbers where that has texts."""
+    """Return a page of candles in Binance's form."""
     seconds = seconds_of(query["interval"])
     rows = serving.page(feed.candles(query["symbol"], kind, seconds), query, feed.clock(), seconds)
     unknown = ("0", 0, "0", "0")  # the quote volume, the count of trades, and the takers' volumes
     return [
-        [int(1000 * start), *values, int(1000 * (start + seconds)) - 1, *unknown]
+        [int(1000 * start), *map(str, values), int(1000 * (start + seconds)) - 1, *unknown]
         for start, *values in rows.tolist()
     ]

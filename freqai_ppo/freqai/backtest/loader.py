@@ -9,6 +9,7 @@ from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, concat
 
+from freqai_ppo.agent.predictions import stays
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import PairData, refuse_huge
 from freqai_ppo.data.window import Fold, Panel, Split
@@ -90,7 +91,7 @@ class PanelLoader:
             )
             return returned_frame(frame, pair, self._loop)
         self._assigned[pair].restore(self._strategy)
-        frame = given[[name for name in given.columns if _stays(name)]]
+        frame = given[[name for name in given.columns if stays(name)]]
         if left.empty:
             return frame
         rows = left.loc[given["date"]].set_axis(given.index)
@@ -138,7 +139,7 @@ class PanelLoader:
         names = [
             name
             for name in frame.columns.drop("date")
-            if not (_stays(name) and frame[name].equals(given.get(name)))
+            if not (stays(name) and frame[name].equals(given.get(name)))
         ]
         return frame[names].set_axis(frame["date"]).copy()
 
@@ -146,12 +147,7 @@ class PanelLoader:
 def returned_frame(frame: DataFrame, pair: str, loop: WalkForward) -> DataFrame:
     """Return a feature frame without the features, but for those that `keep_features` names."""
     kept = loop.features.kept(pair, frame).columns
-    return frame[[name for name in frame.columns if _stays(name) or name in kept]]
-
-
-def _stays(column: str) -> bool:
-    """Say whether FreqAI leaves a column in the strategy's frame: it drops the features."""
-    return not column.startswith("%") or column.startswith("%%")
+    return frame[[name for name in frame.columns if stays(name) or name in kept]]
 
 
 def splits_of(strategy: IStrategy, settings: Settings) -> list[Split]:

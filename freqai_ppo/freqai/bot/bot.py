@@ -10,13 +10,14 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
+from freqtrade.constants import DEFAULT_DATAFRAME_COLUMNS
 from freqtrade.exceptions import FreqtradeException
 from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame, Timestamp, to_datetime
 from rich.console import Console
 
-from freqai_ppo.agent.predictions import without_features
+from freqai_ppo.agent.predictions import stays
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.evaluation.bot_activity import Fill
 from freqai_ppo.freqai.bot.database import TradeReader
@@ -71,7 +72,12 @@ class _Decided:
         """Join a pair's answer to the frame that it was decided on."""
         frame = with_kept(answer.predictions.added_to(features.frame), answer.kept)
         given = features.given
-        made = [name for name in frame if name not in given or not frame[name].equals(given[name])]
+        made = [
+            name
+            for name in frame.columns.tolist()
+            if name not in DEFAULT_DATAFRAME_COLUMNS
+            and (name not in given or not frame[name].equals(given[name]))
+        ]
         return cls(candle, frame, made, features.assigned, bool(answer.predictions.usable[-1]))
 
 
@@ -151,8 +157,9 @@ class Bot:
         if len(given) != len(decided.frame):  # only with disable_dataframe_checks
             return decided.frame.copy()
         # The strategy's other columns may be newer, as with process_only_new_candles = False.
-        others = without_features(given).drop(columns=decided.made_columns, errors="ignore")
-        return decided.frame.assign(**others.drop(columns="date").set_axis(decided.frame.index))
+        settled = {*DEFAULT_DATAFRAME_COLUMNS, *decided.made_columns}
+        names = [name for name in given.columns.tolist() if stays(name) and name not in settled]
+        return decided.frame.assign(**{name: given[name].array for name in names})
 
     def note_signals(self, frame: DataFrame, pair: str, strategy: Any) -> None:
         """Hand the paper trades the strategy's final signals on an analysed frame."""
@@ -290,7 +297,8 @@ class Bot:
         """Return a pair's features, or None while another series' candle may still come."""
         candles = strategy.dp.ohlcv(pair, strategy.timeframe, copy=False)
         # Once a live candle has been joined on, `date` can be a column of objects.
-        candles = candles.assign(date=to_datetime(candles["date"], utc=True))
+        if candles["date"].dtype == object:
+            candles = candles.assign(date=to_datetime(candles["date"], utc=True))
         gaps = find_gaps(candles, pair, strategy)
         if is_awaited(gaps, candles, strategy.timeframe):
             return None

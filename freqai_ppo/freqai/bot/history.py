@@ -148,8 +148,11 @@ class _Series:
         with self._lock:
             rows = self._newest()
             if not len(rows) or rows[0, 0] > start:
-                span = TimeRange("date", "date", int(max(start, 1)), int(end))
-                rows = joined(self._stored(span), self._log.rows(), rows)
+                rows = joined(self._log.rows(), rows)
+                reaches = len(rows) and rows[0, 0] <= start <= rows[-1, 0]
+                if not reaches or self.fetcher.doubtful(rows, -np.inf, np.inf):
+                    span = TimeRange("date", "date", int(max(start, 1)), int(end))
+                    rows = joined(self._stored(span), rows)
             return self.fetcher.completed(rows, start, end)
 
     def frame(self, rows: NDArray) -> DataFrame:

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 from freqtrade.data.converter import clean_ohlcv_dataframe
 from freqtrade.enums import CandleType
 from pandas import DataFrame
@@ -123,11 +124,12 @@ class FreqtradeHost:
         candles = self.history.candles(spec.pair, spec.timeframe, kind, start, end)
         if candles.empty:
             raise UserError(f"The exchange has no {spec.timeframe} candles of it.")
-        # As in a backtest, a trade is carried over a hole at its last price.
-        filled = clean_ohlcv_dataframe(
-            candles, spec.timeframe, spec.pair, fill_missing=True, drop_incomplete=False
-        )
-        return pair_data(filled, spec, (), 1, self.history.payments(spec.pair, start, end))
+        if (np.diff(times_of(candles)) != spec.candle_seconds).any():
+            # As in a backtest, a trade is carried over a hole at its last price.
+            candles = clean_ohlcv_dataframe(
+                candles, spec.timeframe, spec.pair, fill_missing=True, drop_incomplete=False
+            )
+        return pair_data(candles, spec, (), 1, self.history.payments(spec.pair, start, end))
 
     def with_signals(self, window: OutOfSample, agent: Agent) -> OutOfSample:
         """Return a window with the signals that the strategy makes of this agent's predictions."""

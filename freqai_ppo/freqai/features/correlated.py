@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from freqtrade.constants import DEFAULT_DATAFRAME_COLUMNS, ORDERFLOW_ADDED_COLUMNS, Config
 from freqtrade.freqai.data_kitchen import FreqaiDataKitchen
 from freqtrade.strategy import IStrategy
-from pandas import DataFrame, concat
+from pandas import DataFrame, Index, concat
 
 T = TypeVar("T")
 
@@ -76,14 +76,21 @@ class FeatureKitchen(FreqaiDataKitchen):
         self, frame: DataFrame, other: DataFrame, timeframe: str, other_timeframe: str, suffix: str
     ) -> DataFrame:
         """Return FreqAI's merge. Frames of the same candles are joined, which is far quicker."""
-        added = {name: f"{name}_{suffix}" for name in other.columns.tolist()}
-        names = set(frame.columns.tolist())
+        names = other.columns.tolist()
         is_plain = (
             timeframe == other_timeframe
+            and set(frame.columns.tolist()).isdisjoint(
+                [*(f"{name}_{suffix}" for name in names), *ORDERFLOW_ADDED_COLUMNS]
+            )
             and frame["date"].array.equals(other["date"].array)
-            and names.isdisjoint([*added.values(), *ORDERFLOW_ADDED_COLUMNS])
         )
         if not is_plain:
             return super().merge_features(frame, other, timeframe, other_timeframe, suffix)
-        columns = other.drop(columns=DEFAULT_DATAFRAME_COLUMNS).rename(columns=added)
-        return concat([frame.reset_index(drop=True), columns.reset_index(drop=True)], axis=1)
+        frame = frame.reset_index(drop=True)
+        added = [place for place, name in enumerate(names) if name not in DEFAULT_DATAFRAME_COLUMNS]
+        if not added:
+            return frame
+        columns = other.take(added, axis=1)
+        columns.columns = Index([f"{names[place]}_{suffix}" for place in added])
+        columns.index = frame.index
+        return concat([frame, columns], axis=1)

@@ -71,7 +71,7 @@ class Driver:
         kind = trading_mode(bot.config)
         moments = [math.inf]
         for trade in trades:
-            path = self.feed.path(_symbol(bot, trade.pair), kind, self.opened, closes)
+            path = self.feed.path(symbol_of(bot, trade.pair), kind, self.opened, closes)
             moments.append(next_moment(trade, path, bot.strategy))
         return min(moments)
 
@@ -108,7 +108,7 @@ class Driver:
         kind = trading_mode(bot.config)
         step = seconds_of(bot.strategy.timeframe)
         for pair in bot.active_pair_whitelist:
-            tick = self.feed.tick(_symbol(bot, pair), kind, step)
+            tick = self.feed.tick(symbol_of(bot, pair), kind, step)
             if tick:
                 bot.exchange.markets[pair]["precision"]["price"] = tick
 
@@ -120,10 +120,10 @@ class Driver:
         strategy: IStrategy = bot.strategy
         if not (strategy.minimal_roi or watches_prices(strategy)):
             return False
-        symbols = (_symbol(bot, pair) for pair in bot.active_pair_whitelist)
+        symbols = (symbol_of(bot, pair) for pair in bot.active_pair_whitelist)
         return any((self.feed.funding(symbol)[-1:, 0] > since).any() for symbol in symbols)
 
 
-def _symbol(bot: FreqtradeBot, pair: str) -> str:
+def symbol_of(bot: FreqtradeBot, pair: str) -> str:
     """Return the exchange's name of a pair."""
     return bot.exchange.markets[pair]["id"]

@@ -19,7 +19,10 @@ class Plan:
     end: int  # and of the open after the last
     step: int  # seconds of one candle
     port: int
-    serving: tuple[Limits, float, int]  # the fields of `Serving`
+    # As in `Serving`
+    limits: Limits
+    delay: float
+    busy_every: int
     overlay: dict[str, Any]  # includes the user's config, and keeps the bot in its own folder
     config_file: Path  # where that goes
     flags: list[str]  # for `freqtrade trade`
