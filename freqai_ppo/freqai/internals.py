@@ -103,8 +103,9 @@ def add_candle(exchange: Exchange, series: PairWithTimeframe, candle: DataFrame)
     """
     _, timeframe, kind = series
     most = exchange.ohlcv_candle_limit(timeframe, kind) + exchange._startup_candle_count
-    candles = concat([exchange._klines[series].tail(most - 1), candle], ignore_index=True)
-    exchange._klines[series] = candles
+    held = exchange._klines[series].tail(most - 1)
+    candle = candle.assign(date=candle["date"].astype(held["date"].dtype))
+    exchange._klines[series] = concat([held, candle], ignore_index=True)
     exchange._pairs_last_refresh_time[series] = 1000 * int(candle["date"].iat[0].timestamp())
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import ccxt
 import pandas as pd
 import pytest
+import time_machine
 from freqtrade.configuration import TimeRange
 from freqtrade.data.history import get_datahandler
 from freqtrade.enums import CandleType, RunMode
@@ -152,6 +153,26 @@ def test_a_page_that_fails_is_not_asked_for_again(backtesting, exchange, monkeyp
     fetch(backtesting.exchange, None)
     with pytest.raises(TemporaryError):  # a retry would have been served
         fetch(backtesting.exchange, None)
+
+
+def test_a_candle_that_is_handed_over_gives_the_frame_that_a_fetch_does(config, candles):
+    stored = pd.read_feather(candles / "BTC_USDT-1h.feather")
+    small = deepcopy(config) | {"startup_candle_count": 2}
+    small["exchange"]["_ft_has_params"] = {"ohlcv_candle_limit": 10}
+    with (
+        time_machine.travel(stored["date"][50].timestamp() + 1, tick=False) as clock,
+        closing(Exchange(deepcopy(small))) as fetching,
+        closing(Exchange(deepcopy(small))) as handed,
+    ):
+        handed.refresh_latest_ohlcv([SERIES])
+        fetching.refresh_latest_ohlcv([SERIES])
+        for row in range(50, 56):
+            clock.shift(3600)
+            internals.add_candle(handed, SERIES, stored.iloc[[row]])
+            assert not handed._now_is_time_to_refresh(*SERIES)
+            frames = (each.refresh_latest_ohlcv([SERIES])[SERIES] for each in (handed, fetching))
+            pd.testing.assert_frame_equal(*frames)
+        assert len(handed.klines(SERIES)) == 12
 
 
 def test_the_two_clients_hold_the_keys_and_markets_can_be_set_by_hand(config):

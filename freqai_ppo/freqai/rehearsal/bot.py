@@ -75,7 +75,7 @@ class NotingDriver(Driver):
         rows = self.feed.candles(symbol_of(bot, pair), kind.value, step)[-2:]
         if (rows[:, 0] - last.timestamp()).tolist() != [step, 2 * step]:  # closed, and forming
             return None
-        values = (last + Timedelta(seconds=step).as_unit("s"), *rows[0, 1:])
+        values = (last + Timedelta(seconds=step), *rows[0, 1:])
         return DataFrame({name: [value] for name, value in zip(COLUMNS, values, strict=True)})
 
 
@@ -83,11 +83,10 @@ def rehearse(plan: Plan) -> int:
     """Run the bot through the plan's candles, and return freqtrade's exit status."""
     set_option("mode.string_storage", "python")  # on frames this small, column names cost most
     feed = CandleFeed(plan.datadir)
+    serving = Serving(plan.limits, plan.delay, plan.busy_every)
     with (
         time_machine.travel(plan.start + _LATE_START * plan.step, tick=False) as clock,
-        ReplayExchange(
-            feed, plan.port, Serving(plan.limits, plan.delay, plan.busy_every)
-        ) as exchange,
+        ReplayExchange(feed, plan.port, serving) as exchange,
     ):
         driver = NotingDriver(feed, clock, plan)
         status = _run_bot(plan.arguments(exchange.config), driver)

@@ -30,6 +30,7 @@ from freqai_ppo.replay.comparison import OddColumn
 
 NOTICEABLE = 1e-3  # of a column's standard deviation. A smaller difference is rounding.
 _NO_INDICATORS = {*DEFAULT_DATAFRAME_COLUMNS, *SIGNAL_COLUMNS, DO_PREDICT}
+_MARKS = {"%", "&", "/"}  # in the name of a feature, a prediction, or FreqAI's copy of a column
 Columns = dict[str, DataFrame]  # by pair, with a row for each candle's Unix time
 
 
@@ -161,7 +162,7 @@ def _indicators(frame: DataFrame) -> DataFrame:
     names = [
         name
         for name in frame.select_dtypes(["number", "bool"])
-        if isinstance(name, str) and name not in _NO_INDICATORS and not {"%", "&"} & set(name)
+        if isinstance(name, str) and name not in _NO_INDICATORS and _MARKS.isdisjoint(name)
     ]
     return frame[names].astype(float)
 
