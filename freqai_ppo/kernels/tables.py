@@ -3,7 +3,8 @@
 They may round otherwise than `MlpPolicy`, which alone decides what is traded.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,66 +27,88 @@ class CompiledPolicy:
     """`MlpPolicy.table` and `MlpPolicy.with_changes`, in compiled loops."""
 
     def __init__(self, policy: MlpPolicy) -> None:
-        self._weights = policy.weights[0][: -policy.actions]  # (features, units)
-        used = np.flatnonzero(self._weights.any(axis=1))
-        networks = [network_of(each.weights, each.biases, used) for each in summands_of(policy)]
-        self._network = networks[0]  # the others differ only in their parameters
-        self._parameters = np.stack([network.parameters for network in networks])
+        self._used = np.flatnonzero(policy.weights[0][: -policy.actions].any(axis=1))
+        self._summands = [
+            _Summand(
+                network_of(each.weights, each.biases, self._used),
+                each.weights[0][: -policy.actions],
+            )
+            for each in summands_of(policy)
+        ]
 
     def table(self, inputs: Inputs) -> Table:
         """Return the settled action table. Only the features that have any weight are read."""
         candles = np.arange(len(inputs.usable))
         rows = Rows([inputs], [candles])
-        used = self._network.features
         table = np.empty((len(candles), 3), np.int8, "F")
         for first in range(0, len(candles), _CANDLES_AT_ONCE):
             part = slice(first, first + _CANDLES_AT_ONCE)
-            seen = rows.take(candles[part], used)
-            table[part] = self._table(self._weights[used], seen, _NO_BASE, inputs.usable[part])
+            seen = rows.take(candles[part], self._used)
+            logits = [each.logits(self._used, seen, _NO_BASE) for each in self._summands]
+            table[part] = _table(logits, inputs.usable[part])
         return table
 
     def with_changes(self, inputs: Inputs) -> Callable[[NDArray, NDArray], Table]:
         """Return a function from columns and what is added to their values, to the table.
 
-        A few columns change the first layer by a low rank, so that layer is computed once.
+        A few columns change the first layer by a low rank, so that layer is computed once. A member
+        of a mean that has no weight on those columns is not run again.
         """
         candles = len(inputs.usable)
-        units = self._weights.shape[1]
-        by_lag = self._weights.reshape(inputs.width, inputs.columns, units)
-        base = np.zeros((units, candles), np.float32)
-        for lag, weights in enumerate(by_lag):
-            base += weights.T @ inputs.values[lag : lag + candles].T
+        lags = range(inputs.width)
+        bases = [each.first_layer(inputs) for each in self._summands]
+        no_features = np.zeros(0, int)
+        unchanged = [
+            each.logits(no_features, np.zeros((0, candles)), base)
+            for each, base in zip(self._summands, bases, strict=True)
+        ]
 
         def table(columns: NDArray, moved: NDArray) -> Table:
-            changes = np.vstack([moved[lag : lag + candles].T for lag in range(inputs.width)])
-            weights = by_lag[:, columns].reshape(len(changes), units)
-            return self._table(weights, changes, base, inputs.usable)
+            changes = np.vstack([moved[lag : lag + candles].T for lag in lags])
+            features = np.concatenate([columns + lag * inputs.columns for lag in lags])
+            logits = [
+                each.logits(features, changes, base) if each.weights[features].any() else before
+                for each, base, before in zip(self._summands, bases, unchanged, strict=True)
+            ]
+            return _table(logits, inputs.usable)
 
         return table
 
-    def _table(self, weights: NDArray, inputs: NDArray, base: NDArray, usable: NDArray) -> Table:
-        """Return the table, from (features, units) weights and (features, candles) inputs."""
-        codes = _action_codes(
-            self._network,
-            self._parameters,
-            np.ascontiguousarray(weights.T, np.float32),
-            np.ascontiguousarray(inputs, np.float32),
-            base,
-        )
-        return _SETTLED.take(codes * usable, axis=1).T
+
+class _Summand(NamedTuple):
+    """One of the networks whose logits add up to a policy's."""
+
+    network: Network
+    weights: NDArray  # of its first layer: (features, units)
+
+    def first_layer(self, inputs: Inputs) -> NDArray:
+        """Return the features' part of its first layer: (units, candles)."""
+        candles = len(inputs.usable)
+        base = np.zeros((self.weights.shape[1], candles), np.float32)
+        for lag, weights in enumerate(np.split(self.weights, inputs.width)):
+            base += weights.T @ inputs.values[lag : lag + candles].T
+        return base
+
+    def logits(self, features: NDArray, values: NDArray, base: NDArray) -> NDArray:
+        """Return `_logits` for the (features, candles) values of these features."""
+        weights = np.ascontiguousarray(self.weights[features].T, np.float32)
+        return _logits(self.network, weights, np.ascontiguousarray(values, np.float32), base)
+
+
+def _table(logits: Sequence[NDArray], usable: NDArray) -> Table:
+    """Return the settled table of the likeliest actions, by the sum of these logits."""
+    codes = _action_codes(sum(logits[1:], logits[0]))
+    return _SETTLED.take(codes * usable, axis=1).T
 
 
 @kernel
-def _action_codes(
-    network: Network, parameters: NDArray, weights: NDArray, inputs: NDArray, base: NDArray
-) -> NDArray:
-    """Return each candle's code for the likeliest actions.
+def _logits(network: Network, weights: NDArray, inputs: NDArray, base: NDArray) -> NDArray:
+    """Return a network's outputs: (actions, positions, candles).
 
-    The logits are the sum of `network`'s with each row of `parameters`. The features' part of
-    their first layers is `weights @ inputs`, plus `base` unless that is empty.
+    The features' part of its first layer is `weights @ inputs`, plus `base` unless that is empty.
     """
     candles = inputs.shape[1]
-    codes = np.zeros(candles, np.uint8)
+    logits = np.empty((network.positions, network.positions, candles), np.float32)
     for first in range(0, candles, CHUNK):
         rows = min(CHUNK, candles - first)
         shared = product(weights, chunk_of(inputs, first, rows))
@@ -93,19 +116,27 @@ def _action_codes(
             unchanged = base[unit, first:]
             for row in range(rows):
                 shared[unit, row] += unchanged[row]
-        units = len(shared) // len(parameters)
-        logits = forward(network, shared[:units], np.int64(FLAT))[-1]
-        for number in range(1, len(parameters)):
-            other = Network(parameters[number], network.layout, network.features, network.positions)
-            its_units = shared[number * units : (number + 1) * units]
-            logits += forward(other, its_units, np.int64(FLAT))[-1]
-        chunk_codes = codes[first:]
-        for position in range(network.positions):
-            flat = logits[FLAT, position * rows :]
-            long = logits[LONG, position * rows :]
-            short = logits[-1, position * rows :]  # without shorts it is `long`, and cannot win
-            for row in range(rows):
-                action = LONG if long[row] > flat[row] else FLAT
-                action = SHORT if short[row] > max(flat[row], long[row]) else action
-                chunk_codes[row] += action << 2 * position
+        outputs = forward(network, shared, np.int64(FLAT))[-1]
+        for action in range(len(outputs)):
+            for position in range(network.positions):
+                source = outputs[action, position * rows :]
+                target = logits[action, position, first:]
+                for row in range(rows):
+                    target[row] = source[row]
+    return logits
+
+
+@kernel
+def _action_codes(logits: NDArray) -> NDArray:
+    """Return each candle's code for the likeliest actions."""
+    _, positions, candles = logits.shape
+    codes = np.zeros(candles, np.uint8)
+    for position in range(positions):
+        flat = logits[FLAT, position]
+        long = logits[LONG, position]
+        short = logits[-1, position]  # without shorts it is `long`, and cannot win
+        for candle in range(candles):
+            action = LONG if long[candle] > flat[candle] else FLAT
+            action = SHORT if short[candle] > max(flat[candle], long[candle]) else action
+            codes[candle] += action << 2 * position
     return codes

@@ -185,7 +185,7 @@ def test_a_failed_retrain_keeps_the_agent_spares_other_pairs_and_pauses(user):
     pauses = re.findall(
         rf"ERROR - {ETH}: retraining failed, and is tried again in (\d+ \w+). The last agent", log
     )
-    assert pauses == ["60 s", "2 min", "4 min"]
+    assert pauses == ["60 s", "2 min", "4 min", "8 min"]
     assert log.count(f"rpc strategy_msg: {ETH}: retraining failed") == 1
     assert "The reward is NaN" in log
     assert (log.count(f"Feature importance  {BTC}"), log.count(f"Feature importance  {ETH}")) == (
