@@ -34,7 +34,7 @@ COMMAND_GUIDES = {
     "power": "checking.md#would-it-have-found-an-edge",
     "tune": "checking.md#tuning",
     "status": "bot.md#status",
-    "replay": "bot.md#rehearsing-offline",
+    "replay": "rehearsing.md",
     "export": "bot.md#trading-the-agent-that-you-tested",
 }
 API_GUIDES = {

@@ -26,7 +26,7 @@ def run_module(
     env = {name: value for name, value in os.environ.items() if name not in without}
     command = [sys.executable, "-Pm", module, *arguments]
     if log:  # freqtrade's log would break its lines at 80 columns
-        env |= {"COLUMNS": "200", "PYTHONIOENCODING": "utf-8"}
+        env |= {"COLUMNS": "1000", "PYTHONIOENCODING": "utf-8"}
     with (
         log.open("wb") if log else nullcontext() as output,
         subprocess.Popen(command, env=env, stdout=output, stderr=output) as process,

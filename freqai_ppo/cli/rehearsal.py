@@ -1,26 +1,23 @@
 """`replay --timerange`: the bot on a clock that jumps, then its backtest, then their comparison."""
 
 import pickle
-import re
 import shutil
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from rich import progress as bars
-from rich.console import Console
 
-from freqai_ppo.cli.child import run_module
 from freqai_ppo.cli.example import write_config
 from freqai_ppo.cli.isolation import Isolation
 from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import overriding
+from freqai_ppo.cli.steps import errors_in, failure_in, run_step
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
 from freqai_ppo.files import file_name, write_atomically
@@ -53,9 +50,6 @@ _UNATTENDED = {
     "internals": {"heartbeat_interval": 0, "sd_notify": False},
     "exchange": {"markets_refresh_interval": 10**9},  # minutes
 }
-_INTERRUPTED = 130
-_LOG_RECORD = re.compile(r"(?m)^(?=\d{4}-\d\d-\d\d \d\d:)")
-_LAST_LINES = 15  # of a log that holds no error
 
 
 def rehearse(arguments: Namespace) -> int:
@@ -90,7 +84,7 @@ def rehearse(arguments: Namespace) -> int:
     print_result(
         arguments, lambda: comparison_text(comparison), lambda: comparison_json(comparison)
     )
-    errors = len(_errors_in(folder / "bot.log"))
+    errors = len(errors_in(folder / "bot.log"))
     logged = f"The bot logged {count(errors, 'error')}. " if errors else ""
     print(f"\n{logged}Both logs, and the bot's database: {printable(str(folder))}", file=sys.stderr)
     return 0
@@ -217,8 +211,21 @@ def _run_bot(setup: _Setup, plan: Plan, folder: Path) -> None:
     candles = count((plan.end - plan.start) // plan.step, "candle")
     title = f"The bot trades {candles} from {day(plan.start)}"
     module = "freqai_ppo.freqai.rehearsal.bot"
-    _run_step(title, module, [str(plan_file)], setup, folder / "bot.log", share_done)
+    run_step(
+        title, module, [str(plan_file)], setup.clashing(folder), folder / "bot.log", share_done
+    )
     plan_file.unlink()
+
+
+def _first_of_record(record: BotRecord, plan: Plan) -> int:
+    """Return the Unix time from which a backtest has the windows of this bot's whole record."""
+    if not record.earlier:
+        return plan.start
+    window = min(record.earlier, key=lambda window: window.start)
+    first_candle = int(window.times[0])
+    trained_until = int(window.record.window.end.timestamp())
+    # Windows need not end on a candle's open. A frozen agent's ended anywhere.
+    return trained_until if 0 <= first_candle - trained_until < plan.step else first_candle
 
 
 def _compare(setup: _Setup, plan: Plan, folder: Path, feed: CandleFeed) -> Comparison:
@@ -226,9 +233,8 @@ def _compare(setup: _Setup, plan: Plan, folder: Path, feed: CandleFeed) -> Compa
     records = setup.folders(folder).records
     record = BotRecord(records)
     if not record.terms:
-        raise UserError(f"The bot never had an agent. {_failure(folder / 'bot.log')}")
-    ends = [window.record.window.end for window in record.earlier]
-    first = int(min(ends).timestamp()) if ends else plan.start
+        raise UserError(f"The bot never had an agent. {failure_in(folder / 'bot.log')}")
+    first = _first_of_record(record, plan)
     # The user's own backtest may hold trades at the bot's start, which no bot could have.
     continuing = {"start": plan.start, "shortfall": stored(record.earlier_shortfall)}
     # Only the agents are needed from here on. Among the user's runs, the new one would be a try.
@@ -238,82 +244,19 @@ def _compare(setup: _Setup, plan: Plan, folder: Path, feed: CandleFeed) -> Compa
     flags = ["backtesting", *setup.backtest_flags(config_file, first, plan.end), "--export=none"]
     with ReplayExchange(feed) as exchange:
         write_config(config_file, merged(plan.overlay, exchange.config, {REHEARSAL: continuing}))
-        _run_step("The backtest runs", "freqtrade", flags, setup, folder / "backtest.log")
+        log = folder / "backtest.log"
+        run_step("The backtest runs", "freqtrade", flags, setup.clashing(folder), log)
 
     readings = pickle.loads(plan.readings.read_bytes())
     plan.readings.unlink()
     with setup.opened(first, plan.end) as opened:
         finder = ColumnFinder(opened.strategy, opened.splits[0].start, plan.end)
-        odd_columns = finder.odd_columns(readings)
+        odd_columns = finder.odd_columns(readings.frames())
     return Comparison(
         bot=Run(BOT, record.track(), plan.end),
         backtest=Run(BACKTEST, TrackStore(records).backtest(), plan.end),
         start=plan.start,
         end=plan.end,
         odd_columns=odd_columns,
-        decided=frozenset((pair, time) for pair in readings for time in readings[pair].index),
+        in_use=readings.in_use,
     )
-
-
-def _run_step(
-    title: str,
-    module: str,
-    arguments: list[str],
-    setup: _Setup,
-    log: Path,
-    share_done: Callable[[], float] | None = None,
-) -> None:
-    """Run a child that writes to this log, and raise its error if it fails."""
-    with _progress(title, share_done) as show:
-        status = run_module(module, arguments, setup.clashing(log.parent), log, show)
-    if status == _INTERRUPTED or status < 0:
-        raise KeyboardInterrupt
-    if status:
-        raise UserError(f"The rehearsal failed. {_failure(log)}")
-
-
-@contextmanager
-def _progress(title: str, share_done: Callable[[], float] | None) -> Iterator[Callable[[], None]]:
-    """Yield a function that shows the progress: a bar on a terminal, and else a line each tenth."""
-    console = Console(stderr=True)
-    parts = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=None),
-        bars.TaskProgressColumn(),
-        bars.TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    tenths_shown = 0
-    if not console.is_terminal:
-        print(f"{title}.", file=sys.stderr, flush=True)
-    with bars.Progress(
-        *parts,
-        console=console,
-        transient=True,
-        expand=True,
-        disable=not console.is_terminal,
-        refresh_per_second=2,
-    ) as bar:
-        task = bar.add_task(title, total=1 if share_done else None)
-
-        def show() -> None:
-            nonlocal tenths_shown
-            share = share_done() if share_done else 0
-            bar.update(task, completed=share)
-            if not console.is_terminal and int(10 * share) > tenths_shown:
-                tenths_shown = int(10 * share)
-                print(f"  {share:.0%}", file=sys.stderr, flush=True)
-
-        yield show
-
-
-def _errors_in(log: Path) -> list[str]:
-    """Return the errors that a log holds, each with its further lines."""
-    records = _LOG_RECORD.split(log.read_text("utf-8", "replace"))
-    return [record.partition(" - ERROR - ")[2] for record in records if " - ERROR - " in record]
-
-
-def _failure(log: Path) -> str:
-    """Return a log's path with its last errors, or else with its last lines."""
-    errors = _errors_in(log)[-2:]
-    lines = log.read_text("utf-8", "replace").splitlines(keepends=True)[-_LAST_LINES:]
-    return f"From {log}:\n{''.join(dict.fromkeys(errors) or lines).rstrip()}"

@@ -161,7 +161,8 @@ class Comparison:
     start: int  # Unix time
     end: int
     odd_columns: Sequence[OddColumn]
-    decided: frozenset[tuple[str, int]]  # the pairs and candles on which the bot asked an agent
+    # By each pair and candle on which the bot asked an agent, the features that could sway it
+    in_use: Mapping[tuple[str, int], frozenset[str]]
 
     @cached_property
     def odd_entries(self) -> list[OddEntry]:
@@ -195,7 +196,7 @@ class Comparison:
         candle = fill - self.bot.step
         bots = self.bot.decision(pair, candle)
         backtests = self.backtest.decision(pair, candle)
-        if not bots or (pair, candle) not in self.decided:
+        if not bots or (pair, candle) not in self.in_use:
             return Cause("no_decision", "The bot had no decision for it, and its log says why.")
         if not backtests or candle < self.backtest.track.firsts.get(pair, 0):
             return Cause("no_decision", "The pair is too new for the backtester to trade it.")
@@ -248,8 +249,23 @@ class Comparison:
         for rival in rivals:
             twin = made_by.trades.get(rival.entry)
             if twin and rival.opened < trade.opened and not twin.keeps_slot(trade.opened):
-                sentence += f" {self._held_by_one(rival, missed_by, made_by).sentence}"
+                root = self._held_by_one(rival, missed_by, made_by)
+                kind = root.kind if root.kind in FAULTS else "slot"
+                return Cause(kind, f"{sentence} {root.sentence}")
+            if not twin and rival.opened == trade.opened:
+                features = (self._misranking(each.pair, candle) for each in (trade, rival))
+                feature = next(filter(None, features), None)
+                if feature:
+                    return Cause(feature.fault, f"{sentence} {feature.sentence}")
         return Cause("slot", sentence)
+
+    def _misranking(self, pair: str, candle: int) -> OddColumn | None:
+        """Return the feature by which an entry has another conviction in the bot, if it has."""
+        bots = self.bot.decision(pair, candle)
+        backtests = self.backtest.decision(pair, candle)
+        if bots and backtests and math.isclose(bots.conviction, backtests.conviction, rel_tol=1e-4):
+            return None
+        return self._oddest(pair, candle, is_feature=True)
 
     def _held_by_one(self, held: Trade, holder: Run, other: Run) -> Cause:
         """Return why one run held a trade at a time when the other did not."""
@@ -282,12 +298,18 @@ class Comparison:
         return Cause("fill", f"{had_signal}, and no order filled, as when money is short.")
 
     def _oddest(self, pair: str, candle: int, *, is_feature: bool) -> OddColumn | None:
-        """Return the feature, or the indicator, that differs most on a pair's candle."""
-        columns = [
-            column
-            for column in self.odd_columns
-            if column.is_feature == is_feature and (pair, candle) in column.sizes
-        ]
+        """Return the feature, or the indicator, that differs most on a pair's candle.
+
+        A feature that the agent ignores counts only where it has no value, which stops the agent.
+        """
+
+        def counts(column: OddColumn) -> bool:
+            size = column.sizes.get((pair, candle))
+            if not size or column.is_feature != is_feature:
+                return False
+            return not is_feature or math.isinf(size) or column.name in self.in_use[pair, candle]
+
+        columns = filter(counts, self.odd_columns)
         return max(columns, key=lambda column: column.sizes[pair, candle], default=None)
 
 

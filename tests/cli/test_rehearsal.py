@@ -98,7 +98,9 @@ def test_a_running_sum_and_a_centred_mean_are_named_and_no_sound_column_is(user)
         "mean_so_far": "history",
     }
     assert figures["differing_entries"] > 0
-    assert figures["first_differing_entries"][0]["cause"] in ("future", "history")
+    first = figures["first_differing_entries"][0]
+    assert first["cause"] == "future"
+    assert first["explanation"].endswith("The feature momentum sees the future.")
 
 
 def test_a_callback_that_answers_a_bot_differently_is_named(user):

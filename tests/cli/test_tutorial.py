@@ -16,6 +16,7 @@ from harness.user_dir import BTC, ETH, generate
 from tests.docs import DOCS
 
 TUTORIAL = (DOCS / "tutorial.md").read_text("utf-8").replace("-20250101", "-20230501")
+TUTORIAL = TUTORIAL.replace("20241001-20230501", "20230425-20230501")
 # A file to save, or else a block of commands
 STEP = re.compile(r"(?s)<!-- (\S+) -->\n```\w+\n(.*?)```|```sh\n(.*?)```")
 SMALL = {
@@ -101,6 +102,12 @@ def test_the_bot_continues_the_backtest_and_says_why_it_trades(logs):
         r"entered (long|short) at [\d.]+\. Why:\n  the agents voted .*\n    .+ is .+% of the push",
         log,
     )
+
+
+def test_the_rehearsal_makes_the_backtests_trades(logs):
+    assert "SAME ENTRIES" in logs["replay"][0]
+    assert "continued your backtest's record" in logs["replay"][0]
+    assert "The feature" not in logs["replay"][0]
 
 
 def test_status_reads_what_the_stopped_bot_left(logs):

@@ -206,3 +206,22 @@ def test_a_mean_is_computed_member_by_member_to_the_same_table(hidden):
     table = mean.table(inputs)
     assert len(np.unique(table)) > 1
     assert (CompiledPolicy(mean).table(inputs) == table).all()
+
+
+def test_a_change_that_only_some_members_read_gives_the_means_table():
+    rng = np.random.default_rng(0)
+    shapes = list(pairwise((4 + 3, 8, 8, 3)))
+    members = []
+    for unread in ([0, 1], [0, 2], [0, 1, 3]):
+        weights = tuple(rng.standard_normal(shape, np.float32) for shape in shapes)
+        weights[0][unread] = 0
+        members.append(MlpPolicy(weights, tuple(np.zeros(n, np.float32) for _, n in shapes)))
+    mean = mean_of(members)
+    inputs = Inputs(rng.standard_normal((700, 4), np.float32), np.ones(700, bool), 1)
+    table_with = CompiledPolicy(mean).with_changes(inputs)
+    for column in range(4):
+        values = inputs.values.copy()
+        values[:, column] += 2
+        table = table_with(np.array([column]), np.full((700, 1), 2, np.float32))
+        assert (table == mean.table(replace(inputs, values=values))).all()
+        assert (table != mean.table(inputs)).any() == (column > 0)

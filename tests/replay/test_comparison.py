@@ -8,7 +8,7 @@ import pytest
 from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT, BookedOrder, BookedTrade
 from freqai_ppo.evaluation.track_record import Origin
 from freqai_ppo.market.table import FLAT, LONG, signals_of
-from freqai_ppo.market.wallet import Wallet
+from freqai_ppo.market.wallet import CLAIM, Wallet
 from freqai_ppo.replay.comparison import BACKTEST, BOT, Comparison, OddColumn, Run
 from freqai_ppo.replay.comparison_text import comparison_json, comparison_text
 from harness.arrays import START
@@ -17,7 +17,7 @@ from tests.track_records import track_of
 A, B = PAIRS = ["A/X", "B/X"]
 CANDLES = 20
 FIRST = int(START.timestamp())
-EVERY_CANDLE = frozenset((pair, FIRST + 3600 * hour) for pair in PAIRS for hour in range(CANDLES))
+EVERY_CANDLE = {(pair, FIRST + 3600 * hour): {"sum"} for pair in PAIRS for hour in range(CANDLES)}
 ALL_FLAT = np.full((CANDLES, 3), FLAT)
 
 
@@ -42,8 +42,8 @@ def run(name, trades, rules=(), slots=2, **changes):
     return Run(name, track, FIRST + 3600 * CANDLES)
 
 
-def compared(bot, backtest, columns=(), decided=EVERY_CANDLE):
-    return Comparison(bot, backtest, FIRST, FIRST + 3600 * CANDLES, columns, decided)
+def compared(bot, backtest, columns=(), in_use=EVERY_CANDLE):
+    return Comparison(bot, backtest, FIRST, FIRST + 3600 * CANDLES, columns, in_use)
 
 
 def causes(*runs, **others):
@@ -51,8 +51,8 @@ def causes(*runs, **others):
     return [(entry["only_in"], entry["cause"]) for entry in entries]
 
 
-def column(fault, is_feature=True, size=0.5):
-    return OddColumn("sum", is_feature, fault, {(A, FIRST + 3600 * 2): size})
+def column(fault, is_feature=True, size=0.5, name="sum"):
+    return OddColumn(name, is_feature, fault, {(A, FIRST + 3600 * 2): size})
 
 
 def test_orders_within_a_candle_count_as_its_and_exits_are_measured():
@@ -84,11 +84,12 @@ def test_no_trades_are_not_called_a_match():
     [
         ({"table": ALL_FLAT}, {"columns": [column("history")]}, "history"),
         ({"table": ALL_FLAT}, {"columns": [column("future", is_feature=False)]}, "agent"),
+        ({"table": ALL_FLAT}, {"columns": [column("history", name="ignored")]}, "agent"),
         ({"signals": signals_of(ALL_FLAT)}, {"columns": [column("future", False)]}, "future"),
         ({"signals": signals_of(ALL_FLAT)}, {"columns": [column("history")]}, "signals"),
         ({"followed": ALL_FLAT}, {"columns": [column("history")]}, "gate"),
         ({"followed": ALL_FLAT}, {"columns": [column("future", size=np.inf)]}, "future"),
-        ({}, {"decided": frozenset()}, "no_decision"),
+        ({}, {"in_use": {}}, "no_decision"),
         ({}, {"columns": [column("history")]}, "fill"),
     ],
 )
@@ -118,3 +119,12 @@ def test_a_slot_is_named_with_who_had_it_and_why():
     assert causes(bot, backtest) == [(BACKTEST, "slot")]
     text = " ".join(comparison_text(compared(bot, backtest)).split())
     assert "The bot had given its slots to A/X. Only the backtest had left A/X on" in text
+
+
+def test_a_slot_that_goes_elsewhere_by_another_conviction_names_the_feature():
+    claims = np.ones(CANDLES, CLAIM)
+    backtest = run(BACKTEST, [trade(A, 3, 9)], slots=1)
+    odd = {"columns": [column("history")]}
+    assert causes(run(BOT, [trade(B, 3, 9)], slots=1), backtest, **odd)[0] == (BACKTEST, "slot")
+    bot = run(BOT, [trade(B, 3, 9)], slots=1, claims=claims)
+    assert causes(bot, backtest, **odd) == [(BACKTEST, "history"), (BOT, "history")]

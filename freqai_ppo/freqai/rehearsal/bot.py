@@ -34,8 +34,8 @@ _INTERRUPTED = 130
 _FAILED = 2
 
 
-class NotingDriver(Driver):
-    """Notes what the bot reads on each candle, and ends if freqtrade stops trading."""
+class TimerangeDriver(Driver):
+    """Plays every candle of a plan, and notes what the bot reads on each."""
 
     def __init__(self, feed: CandleFeed, clock: time_machine.Traveller, plan: Plan) -> None:
         super().__init__(feed, clock, range(plan.start, plan.end, plan.step))
@@ -44,7 +44,7 @@ class NotingDriver(Driver):
         self._hands_over = not (plan.delay or plan.busy_every)
 
     def pause(self, bot: FreqtradeBot, seconds: float) -> None:
-        """Move the clock on. Nobody could start a bot again that has stopped."""
+        """Move the clock on, or fail if the bot has stopped: nobody could start it again."""
         if bot.state != State.RUNNING:
             raise OperationalException("The bot has stopped trading, for the error above.")
         trader = bot.strategy.freqai.bot.trader  # type: ignore[attr-defined]
@@ -88,9 +88,9 @@ def rehearse(plan: Plan) -> int:
         time_machine.travel(plan.start + _LATE_START * plan.step, tick=False) as clock,
         ReplayExchange(feed, plan.port, serving) as exchange,
     ):
-        driver = NotingDriver(feed, clock, plan)
+        driver = TimerangeDriver(feed, clock, plan)
         status = _run_bot(plan.arguments(exchange.config), driver)
-    write_atomically(plan.readings, pickle.dumps(driver.readings.frames()))
+    write_atomically(plan.readings, pickle.dumps(driver.readings))
     return status
 
 

@@ -16,7 +16,9 @@ from freqtrade.enums import CandleType
 from numpy.typing import NDArray
 from pandas import DataFrame
 
+from freqai_ppo.agent.agent import Agent
 from freqai_ppo.agent.predictions import DO_PREDICT, Predictions
+from freqai_ppo.data.groups import Features
 from freqai_ppo.data.pair import feature_array
 from freqai_ppo.data.schedule import times_of
 from freqai_ppo.freqai.checks.signals import has_custom_signals, indicators_with
@@ -39,6 +41,9 @@ class Readings:
 
     def __init__(self) -> None:
         self._rows: dict[str, dict[int, dict[str, float]]] = defaultdict(dict)
+        # By pair and candle, the features that the agent or a voter had any use for
+        self.in_use: dict[tuple[str, int], frozenset[str]] = {}
+        self._by_agent: dict[str, frozenset[str]] = {}  # the same, by fingerprint
 
     def note(self, strategy: Any, now: int) -> None:
         """Keep the readings of each pair whose agent was asked about the candle that ended now."""
@@ -52,6 +57,10 @@ class Readings:
             if has_custom_signals(strategy) and len(frame):
                 row |= _indicators(frame.tail(1)).iloc[0].to_dict()
             self._rows[pair][candle] = row
+            fingerprint = choice.agent.record.fingerprint
+            if fingerprint not in self._by_agent:
+                self._by_agent[fingerprint] = _in_use(choice.agent, strategy.freqai.loop.features)
+            self.in_use[pair, candle] = self._by_agent[fingerprint]
 
     def frames(self) -> Columns:
         """Return all that was noted."""
@@ -155,6 +164,15 @@ class ColumnFinder:
             analysed = indicators_with(predicted, pair, strategy_copy)
             columns = columns.join(_indicators(analysed).set_axis(times_of(analysed)))
         return columns
+
+
+def _in_use(agent: Agent, features: Features) -> frozenset[str]:
+    """Return the features that can change an agent's decision, as the log names them."""
+    columns = features.columns(agent.record.pair, agent.features)
+    if agent.scaling.components is None:  # else each goes into every component
+        voters = agent.vote.active if agent.vote else ()
+        columns = [columns[place] for place in (*agent.policy.active(agent.conv_width), *voters)]
+    return frozenset(column.indicator for column in columns)
 
 
 def _indicators(frame: DataFrame) -> DataFrame:

@@ -1,0 +1,58 @@
+"""A year's rehearsal on 13 real futures, through the real command: its entries, and its time."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.commands import backtest
+from benchmarks.common import CANDLES, main
+from benchmarks.whole import SLOW
+from freqai_ppo.cli.example import example_config
+
+YEAR = "20240625-20250625"
+PICKY = """
+
+class Picky(PPOSlowStrategy):
+    stoploss = -0.1
+    minimal_roi = {"0": 0.3, "20160": 0.15}
+    voters = ("%-trend", "%-cross", "lightgbm")
+
+    def feature_engineering_standard(self, dataframe, metadata, **kwargs):
+        dataframe = super().feature_engineering_standard(dataframe, metadata)
+        close = dataframe["close"]
+        dataframe["%-cross"] = np.sign(close.rolling(20).mean() - close.rolling(120).mean())
+        return dataframe
+
+    def populate_entry_trend(self, dataframe, metadata):
+        dataframe = super().populate_entry_trend(dataframe, metadata)
+        is_thin = dataframe["volume"] < dataframe["volume"].rolling(42).median()
+        dataframe.loc[is_thin, ["enter_long", "enter_short"]] = 0
+        return dataframe
+"""
+
+
+def _rehearse(changes):
+    """The bot continues a backtest of the 18 months before."""
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "Picky.py").write_text(SLOW + PICKY, "utf-8")
+        mine = {"strategy_path": folder}
+        backtest("20230101-20240625", mine, changes, base=example_config, folder=folder)
+        command = [sys.executable, "-m", "freqai_ppo", "replay", CANDLES, "--timerange", YEAR]
+        began = time.perf_counter()
+        subprocess.run(command, cwd=folder, check=True)
+        print(f"\nIt took {(time.perf_counter() - began) / 60:.1f} minutes.", flush=True)
+
+
+def example(_):
+    _rehearse({})
+
+
+def rules(_):
+    """Two slots, a filter, one more rule in the vote, a tighter stop and an ROI table."""
+    _rehearse({"strategy": "Picky", "max_open_trades": 2})
+
+
+if __name__ == "__main__":
+    main(example, rules)
