@@ -25,7 +25,7 @@ from freqai_ppo.replay.limits import Limits
 from freqai_ppo.replay.server import ReplayExchange
 from harness.account import Account, TradingExchange
 from harness.faults import Outages
-from harness.spares import keep_spares
+from harness.spares import keep_one_heap, keep_spares
 
 QUICK = {
     "db_url": "sqlite:///trades.sqlite",
@@ -139,4 +139,6 @@ if __name__ == "__main__":
     plan = json.loads(Path(sys.argv[1]).read_text())
     if plan.get("spares"):
         keep_spares(2)
+    if plan["usage"]:
+        keep_one_heap()
     drive(plan)

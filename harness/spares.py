@@ -22,6 +22,7 @@ from freqai_ppo.workers import pool
 
 _M_TRIM_THRESHOLD = -1  # mallopt's names
 _M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 class Spare:
@@ -95,6 +96,12 @@ def keep_freed_memory():
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
+def keep_one_heap():
+    """Else glibc gives new threads up to eight heaps a core, whose filling looks like a leak."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def keep_spares(count):
