@@ -95,6 +95,17 @@ def download(_):
     show("Until the first agent", header, rows)
 
 
+def candle(_):
+    """The example's loops on a new candle, with the pages that a real bot asks for."""
+    with _user() as user:
+        _example(user, trade_when="always")
+        hours = [hour_of("2021-06-01") + 4 * number for number in range(30)]
+        log = run_bot(user, hours, module="harness.meter", seconds=4 * 3600, config=USUAL_PAGES)
+    seconds = [report["loops"][0] for report in meter_reports(log)[2:]]
+    quartiles = [f"{each:.2f}" for each in np.quantile(seconds, [0.25, 0.5, 0.75])]
+    show("Seconds of a candle's first loop, 13 pairs", ("a quarter", "half", "three"), [quartiles])
+
+
 def gate(_):
     """The example, but for its gate, which a new bot has closed: two days, half a year apart."""
     with _user() as user:
@@ -107,4 +118,4 @@ def gate(_):
 
 
 if __name__ == "__main__":
-    main(writes, download, gate)
+    main(writes, download, candle, gate)

@@ -30,16 +30,25 @@ class Picky(PPOSlowStrategy):
         is_thin = dataframe["volume"] < dataframe["volume"].rolling(42).median()
         dataframe.loc[is_thin, ["enter_long", "enter_short"]] = 0
         return dataframe
+
+
+class Trailing(PPOSlowStrategy):
+    stoploss = -0.05
+    minimal_roi = {"0": 0.08, "1000": 0.04}
+    trailing_stop = True
+    trailing_stop_positive = 0.02
+    trailing_stop_positive_offset = 0.03
+    trailing_only_offset_is_reached = True
 """
 
 
-def _rehearse(changes):
-    """The bot continues a backtest of the 18 months before."""
+def _rehearse(changes, before="20230101-20240625", dates=YEAR):
+    """The bot continues a backtest of the dates `before`."""
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "Picky.py").write_text(SLOW + PICKY, "utf-8")
         mine = {"strategy_path": folder}
-        backtest("20230101-20240625", mine, changes, base=example_config, folder=folder)
-        command = [sys.executable, "-m", "freqai_ppo", "replay", CANDLES, "--timerange", YEAR]
+        backtest(before, mine, changes, base=example_config, folder=folder)
+        command = [sys.executable, "-m", "freqai_ppo", "replay", CANDLES, "--timerange", dates]
         began = time.perf_counter()
         subprocess.run(command, cwd=folder, check=True)
         print(f"\nIt took {(time.perf_counter() - began) / 60:.1f} minutes.", flush=True)
@@ -54,5 +63,17 @@ def rules(_):
     _rehearse({"strategy": "Picky", "max_open_trades": 2})
 
 
+def exits(_):
+    """Exits that a candle's width decides, on five spot pairs with three slots and no gate."""
+    pairs = [f"{coin}/USDT" for coin in ("ADA", "AVAX", "DOT", "LINK", "LTC")]
+    freqai = {
+        "feature_parameters": {"include_corr_pairlist": []},
+        "rl_config": {"trade_when": "always"},
+    }
+    spot = {"trading_mode": "spot", "margin_mode": "", "exchange": {"pair_whitelist": pairs}}
+    changes = spot | {"strategy": "Trailing", "max_open_trades": 3, "freqai": freqai}
+    _rehearse(changes, "20240101-20240110", "20240101-20240501")
+
+
 if __name__ == "__main__":
-    main(example, rules)
+    main(example, rules, exits)

@@ -118,10 +118,11 @@ def voters(_):
 
 def rerun(_):
     with tempfile.TemporaryDirectory() as folder:
-        trades = backtest(DATES, base=example_config, folder=folder).trades
+        first = backtest(DATES, NO_VOTERS, base=example_config, folder=folder)
+        trades = first.trades
         runs = [
             (
-                backtest(DATES, base=example_config, folder=folder),
+                backtest(DATES, NO_VOTERS, base=example_config, folder=folder),
                 _no_model(DATES, trades),
                 _no_model(DATES, trades[:0]),
             )
@@ -134,6 +135,7 @@ def rerun(_):
         (name, len(results[0].trades), _seconds(results), f"{ours / _median(results):.2f}")
         for name, results in zip(names, zip(*runs, strict=True), strict=True)
     ]
+    rows.append(("the first run", len(trades), _seconds([first]), f"{ours / first.seconds:.2f}"))
     show(f"The example, {DATES}", ("", "trades", "seconds", "the rerun's, over that"), rows)
 
 

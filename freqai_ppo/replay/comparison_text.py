@@ -89,7 +89,7 @@ def _gate_sentence(comparison: Comparison) -> str:
         return f"{sentence} The bot continued your backtest's record, which begins on {day(began)}."
     return (
         f"{sentence} The bot began with no record, as it found no backtest of this setup that "
-        "begins earlier."
+        "begins earlier. Its log says what differs."
     )
 
 

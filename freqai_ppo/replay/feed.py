@@ -105,7 +105,10 @@ class CandleFeed:
 
     def tick(self, symbol: str, kind: str, seconds: int) -> float | None:
         """Return the price step that this month's candles of this length show, if they show one."""
-        file = self._file_for(symbol, kind, seconds)
+        try:
+            file = self._file_for(symbol, kind, seconds)
+        except NotInFeedError:
+            return None
         rows = self._shifted(file)
         opened = len(self._until_now(file))
         if opened and file not in self._ticks:

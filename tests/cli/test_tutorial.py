@@ -16,7 +16,7 @@ from harness.user_dir import BTC, ETH, generate
 from tests.docs import DOCS
 
 TUTORIAL = (DOCS / "tutorial.md").read_text("utf-8").replace("-20250101", "-20230501")
-TUTORIAL = TUTORIAL.replace("20241001-20230501", "20230425-20230501")
+TUTORIAL = TUTORIAL.replace("20241201-20230501", "20230425-20230501")
 # A file to save, or else a block of commands
 STEP = re.compile(r"(?s)<!-- (\S+) -->\n```\w+\n(.*?)```|```sh\n(.*?)```")
 SMALL = {

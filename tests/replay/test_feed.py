@@ -67,3 +67,9 @@ def test_a_ticker_has_the_last_days_volume_and_change(candles, stored):
     assert float(ticker["quoteVolume"]) == pytest.approx((day["volume"] * day["close"]).sum())
     change = day["close"].iat[-1] / day["open"].iat[0] - 1
     assert float(ticker["priceChangePercent"]) == pytest.approx(100 * change)
+
+
+def test_the_price_step_is_the_months_and_unknown_without_such_candles(candles):
+    feed = CandleFeed(candles, clock=lambda: FIRST + 3600)
+    assert feed.tick("BTCUSDT", "spot", 3600) == 0.0001  # to which they are generated
+    assert feed.tick("BTCUSDT", "spot", 60) is None
