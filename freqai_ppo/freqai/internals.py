@@ -99,7 +99,7 @@ def drop_timed_jobs(bot: "FreqtradeBot") -> None:
 def add_candle(exchange: Exchange, series: PairWithTimeframe, candle: DataFrame) -> None:
     """Add the next closed candle to a series that a bot holds, so that it asks for no page.
 
-    Cleaning each page would take half of a rehearsal's time, and no setting asks for less.
+    Cleaning each page would take a third of a rehearsal's time, and no setting asks for less.
     """
     _, timeframe, kind = series
     most = exchange.ohlcv_candle_limit(timeframe, kind) + exchange._startup_candle_count

@@ -128,7 +128,8 @@ def _size_of(column: OddColumn) -> str:
     largest = max(column.sizes.values())
     if math.isinf(largest):
         return "it differed or had no value"
-    return f"it differed by up to {largest:.2g} standard deviations"
+    size = f"{largest:,.0f}" if largest >= 10 else f"{largest:.2g}"
+    return f"it differed by up to {size} standard deviations"
 
 
 def _exit_lines(comparison: Comparison) -> list[str]:

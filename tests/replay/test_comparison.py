@@ -128,3 +128,11 @@ def test_a_slot_that_goes_elsewhere_by_another_conviction_names_the_feature():
     assert causes(run(BOT, [trade(B, 3, 9)], slots=1), backtest, **odd)[0] == (BACKTEST, "slot")
     bot = run(BOT, [trade(B, 3, 9)], slots=1, claims=claims)
     assert causes(bot, backtest, **odd) == [(BACKTEST, "history"), (BOT, "history")]
+
+
+@pytest.mark.parametrize(("size", "words"), [(320.4, "up to 320 standard"), (0.0123, "to 0.012 s")])
+def test_a_column_that_differs_is_named_though_no_trade_does(size, words):
+    comparison = compared(run(BOT, []), run(BACKTEST, []), [column("history", size=size)])
+    text = " ".join(comparison_text(comparison).split())
+    assert "The feature sum depends on where the history starts. On 1 candle" in text
+    assert words in text
