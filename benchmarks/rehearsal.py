@@ -1,4 +1,4 @@
-"""A year's rehearsal on 13 real futures, through the real command: its entries, and its time."""
+"""Rehearsals on real candles, through the real command: their entries, exits and time."""
 
 import subprocess
 import sys
