@@ -18,8 +18,8 @@ import pandas as pd
 import psutil
 
 from benchmarks.common import CANDLES, require_candles
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, write_pair
 from freqai_ppo.replay.server import ReplayExchange

@@ -12,8 +12,9 @@ import pandas as pd
 
 from benchmarks.common import CANDLES, main, require_candles, show
 from freqai_ppo.agent.predictions import prediction_columns
-from freqai_ppo.cli.example import example_config, write_config
+from freqai_ppo.cli.example import example_config
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange

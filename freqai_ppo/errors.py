@@ -6,6 +6,10 @@ import zlib
 
 logger = logging.getLogger("freqai_ppo")
 
+# Exit statuses, which are freqtrade's too
+FAILED = 2
+INTERRUPTED = 130  # as a shell reports Ctrl-C
+
 # What reading a cut or foreign file raises.
 DAMAGE = (
     zipfile.BadZipFile,

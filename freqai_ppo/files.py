@@ -1,11 +1,13 @@
 """Writing files safely, and naming them."""
 
 import glob
+import json
 import os
 import re
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
@@ -21,6 +23,16 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def config_bytes(config: dict[str, Any]) -> bytes:
+    """Return a config as its file holds it."""
+    return (json.dumps(config, indent=4) + "\n").encode()
+
+
+def write_config(path: Path, config: dict[str, Any]) -> None:
+    """Write a config file, in place of any that is there."""
+    write_atomically(path, config_bytes(config))
 
 
 def sweep(path: Path) -> None:

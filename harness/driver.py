@@ -17,8 +17,8 @@ import time_machine
 from freqtrade.main import main
 from freqtrade.worker import Worker
 
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.freqai.rehearsal.driver import Driver, RehearsalOver
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import Limits
@@ -65,7 +65,7 @@ class Planned(Driver):
 
     def pause(self, bot, seconds):
         trader = bot.strategy.freqai.bot.trader
-        is_put_off = bot.strategy.loop_state.put_off and not self.plan["patient"]
+        is_put_off = bot.strategy.freqai.bot.loop_state.put_off and not self.plan["patient"]
         if is_put_off or (self.plan.get("looping") and trader.scheduler.due()):
             time.sleep(0.2)
             return

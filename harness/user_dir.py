@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from freqai_ppo.cli.example import example_config, write_config
+from freqai_ppo.cli.example import example_config
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from harness.launcher import environment
 

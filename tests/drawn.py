@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 
-from freqai_ppo.cli.example import write_config
+from freqai_ppo.files import write_config
 from freqai_ppo.storage.track_store import TrackStore
 
 COINS = ("ADA", "BTC", "DOGE", "DOT", "ETH")  # three have coarse price steps

@@ -35,6 +35,7 @@ class Bot:
     timeframe = "1h"
     rules = ""
     has_code_rules = False
+    may_be_resumed = True
 
     def __init__(
         self, folder, pool, pairs=(A,), fee=0.001, freqai=None, mode="dry_run", **rl_config

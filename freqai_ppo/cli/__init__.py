@@ -10,10 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from freqai_ppo.cli.arguments import parser
-from freqai_ppo.errors import TrainingError, UserError
-
-_ERROR = 2
-_INTERRUPTED = 130  # as a shell reports Ctrl-C
+from freqai_ppo.errors import FAILED, INTERRUPTED, TrainingError, UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,6 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return getattr(group, arguments.function)(arguments) or 0
     except (UserError, TrainingError, OSError) as error:
         print(f"freqai-ppo: {error}", file=sys.stderr)
-        return _ERROR
+        return FAILED
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED

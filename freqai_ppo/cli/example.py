@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from freqai_ppo.config.schema import json_schema
-from freqai_ppo.files import write_atomically
+from freqai_ppo.files import config_bytes, write_atomically
 from freqai_ppo.text import command_line
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -27,25 +27,20 @@ def example_config() -> dict[str, Any]:
     return config
 
 
-def write_config(path: Path, config: dict[str, Any]) -> None:
-    """Write a config file, in place of any that is there."""
-    write_atomically(path, _json(config))
-
-
 def init(arguments: Namespace) -> None:
     """Add the example's files to a user_data, overwrite none, and print the next commands."""
     folder: Path = arguments.userdir
     for name in ("strategies/PPOSlowStrategy.py", "freqaimodels/PPOMultiproc.py"):
         _add_file(folder / name, (EXAMPLE / name).read_bytes())
     _add_file(folder / SCHEMA, json_schema().encode())
-    _add_file(folder / PRIVATE, _json({"api_server": _api_server()}), mode=0o600)
+    _add_file(folder / PRIVATE, config_bytes({"api_server": _api_server()}), mode=0o600)
 
     config = {"$schema": SCHEMA, **example_config()}
     del config["strategy_path"], config["freqaimodel_path"]
     path = folder / "config.json"
     if path.exists() and SCHEMA.encode() not in path.read_bytes():  # it is not one of ours
         path = folder / "config-ppo.json"
-    _add_file(path, _json(config))
+    _add_file(path, config_bytes(config))
     (folder / "logs").mkdir(exist_ok=True)
 
     userdir = [] if folder == Path("user_data") else ["--userdir", str(folder)]
@@ -80,7 +75,3 @@ def _api_server() -> dict[str, object]:
         "jwt_secret_key": secrets.token_hex(32),
         "ws_token": secrets.token_urlsafe(24),
     }
-
-
-def _json(value: object) -> bytes:
-    return (json.dumps(value, indent=4) + "\n").encode()

@@ -1,5 +1,8 @@
 """Keeping a rehearsed bot from the user's database, records, candles, messages and keys."""
 
+import os
+import re
+import shutil
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +11,17 @@ from typing import Any
 from freqai_ppo.cli.places import config_paths, user_config, user_data
 from freqai_ppo.config.fields import lookup
 from freqai_ppo.files import user_file
+from freqai_ppo.storage.folders import MODELS, RECORDS
+
+# In a user_data: what freqtrade and we write, and what may hold keys
+_NOT_COPIED = (
+    *(MODELS, RECORDS, "replay", "demo", "backtest_results", "hyperopt_results", "logs", "plot"),
+    *("config*.json", "trades*.sqlite*"),
+)
+# The name of freqtrade's file of candles or trades, such as BTC_USDT-1h.feather
+_MARKET_DATA = re.compile(
+    r"[\w-]+_\w+-(\d+[a-zA-Z]{1,2}(-\w+)?|trades)\.(feather|json|json\.gz|parquet)"
+)
 
 
 @dataclass(frozen=True)
@@ -59,14 +73,32 @@ class Isolation:
             changes["freqai"] = {"rl_config": rl_config}
         return changes
 
-    def common_flags(self, config_file: Path, datadir: Path) -> list[str]:
-        """Return the flags for a config that lies in its user_data. The last of a kind counts."""
-        places = ["--userdir", str(config_file.parent), "--datadir", str(datadir)]
+    def copy_users_files(self, folder: Path) -> None:
+        """Copy what a strategy may read through `user_data_dir`. It may write there too."""
+        configs = {Path(path).resolve() for path in self.config.get("config_files", ())}
+
+        def is_left_out(path: Path) -> bool:
+            if path.parent == self.home and any(map(path.match, _NOT_COPIED)):
+                return True
+            if path.name.startswith(".") or _MARKET_DATA.fullmatch(path.name):
+                return True
+            is_readable = os.access(path, os.R_OK) and (path.is_file() or path.is_dir())
+            return not is_readable or path.resolve() in configs
+
+        def left_out(parent: str, names: list[str]) -> list[str]:
+            return [name for name in names if is_left_out(Path(parent, name))]
+
+        if self.home.is_dir():
+            shutil.copytree(self.home, folder, ignore=left_out, dirs_exist_ok=True)
+
+    def common_flags(self, config_file: Path, folder: Path, datadir: Path) -> list[str]:
+        """Return the flags for a config, a user_data and candles. The last of a kind counts."""
+        places = ["--userdir", str(folder), "--datadir", str(datadir)]
         return ["--config", str(config_file), *self.flags, *places]
 
     def bot_flags(self, folder: Path) -> list[str]:
         """Return a bot's flags. --dry-run outranks every config and variable: no order is real."""
-        flags = self.common_flags(folder / "config.json", folder / "data" / "binance")
+        flags = self.common_flags(folder / "config.json", folder, folder / "data" / "binance")
         return [*flags, "--db-url", _database(folder), "--dry-run"]
 
 

@@ -10,13 +10,11 @@ import pandas as pd
 
 from freqai_ppo.cli.arguments import parser
 from freqai_ppo.cli.child import run_module
-from freqai_ppo.cli.example import example_config, write_config
-from freqai_ppo.cli.places import (
-    freqtrade_variables,
-    overriding,
-)
+from freqai_ppo.cli.example import example_config
+from freqai_ppo.cli.places import freqtrade_variables, overriding
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import candles_of, reverting_prices, write_pair
 from freqai_ppo.replay.server import ReplayExchange

@@ -7,29 +7,28 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.cli.isolation import Isolation
 from freqai_ppo.cli.output import print_result
 from freqai_ppo.cli.places import overriding
 from freqai_ppo.cli.steps import errors_in, failure_in, run_step
 from freqai_ppo.config.fields import lookup, merged
 from freqai_ppo.errors import UserError
-from freqai_ppo.files import file_name, write_atomically
-from freqai_ppo.freqai.backtest.books import REHEARSAL
+from freqai_ppo.files import file_name, write_atomically, write_config
 from freqai_ppo.freqai.config import dates_of
 from freqai_ppo.freqai.rehearsal.plan import Plan
 from freqai_ppo.freqai.rehearsal.readings import ColumnFinder
+from freqai_ppo.freqai.rehearsal.terms import Terms
 from freqai_ppo.freqai.tools.command_line import backtest_config
 from freqai_ppo.freqai.tools.diagnostic import log_as_notes
 from freqai_ppo.freqai.tools.open_backtest import OpenBacktest, open_backtest
 from freqai_ppo.freqai.tools.unconnected import kept_as_binance
 from freqai_ppo.market.candles import DAY, seconds_of
+from freqai_ppo.market.prices import Costs
 from freqai_ppo.replay.binance import offline_config
 from freqai_ppo.replay.comparison import BACKTEST, BOT, Comparison, Run
 from freqai_ppo.replay.comparison_text import comparison_json, comparison_text
@@ -38,7 +37,7 @@ from freqai_ppo.replay.limits import LIMITS
 from freqai_ppo.replay.server import ReplayExchange
 from freqai_ppo.storage.bot_record import BotRecord
 from freqai_ppo.storage.bot_status import load_status
-from freqai_ppo.storage.folders import Folders
+from freqai_ppo.storage.folders import Folders, locked
 from freqai_ppo.storage.formats import stored
 from freqai_ppo.storage.track_store import TrackStore
 from freqai_ppo.text import count, day, printable
@@ -63,7 +62,11 @@ def rehearse(arguments: Namespace) -> int:
     name = f"{file_name(setup.identifier)}_{_timerange(start, end)}"
     folder = setup.isolation.folder(name, arguments.like)
 
+    if setup.as_binance:
+        fee = setup.as_binance["fee"]
+        print(f'It runs as Binance, at a fee of {fee:g}. For another, set "fee".', file=sys.stderr)
     with _emptied(folder):
+        setup.isolation.copy_users_files(folder)
         _copy_backtests(Folders.of(setup.isolation.home, setup.identifier), setup.folders(folder))
         plan = Plan(
             datadir=setup.datadir,
@@ -74,7 +77,7 @@ def rehearse(arguments: Namespace) -> int:
             limits=LIMITS[arguments.like],
             delay=arguments.delay,
             busy_every=arguments.busy_every,
-            overlay=setup.overlay(folder),
+            overlay=merged(setup.overlay(folder), setup.terms(start).as_config()),
             config_file=folder / "config.json",
             flags=setup.isolation.bot_flags(folder),
             readings=folder / "readings.pickle",
@@ -113,29 +116,50 @@ class _Setup:
         for server in ("api_server", "external_message_consumer"):
             if server in config:
                 overlay[server] = {"enabled": False}
-        if str(lookup(config, "exchange.name") or "binance").lower() != "binance":
-            overlay = merged(overlay, kept_as_binance(config))
-        return overlay
+        return merged(overlay, self.as_binance)
 
-    def clashing(self, folder: Path) -> list[str]:
-        """Name the environment's variables that would lead out of the rehearsal."""
-        return overriding(merged(self.overlay(folder), offline_config("", LIMITS["binance"])))
+    @cached_property
+    def as_binance(self) -> dict[str, Any]:
+        """The config that keeps another exchange's fee and funding. It is empty for Binance."""
+        config = self.isolation.config
+        if str(lookup(config, "exchange.name") or "binance").lower() == "binance":
+            return {}
+        fees = [costs.fee for costs in self._backtests_costs.values()]
+        if fees and config.get("fee") is None:  # ccxt's table can differ from the real markets
+            config = config | {"fee": fees[0]}
+        return kept_as_binance(config)
 
-    def backtest_flags(self, config_file: Path, start: int, end: int) -> list[str]:
-        """Return the flags of the backtest between two Unix times."""
-        flags = self.isolation.common_flags(config_file, self.datadir)
+    def terms(self, start: int) -> Terms:
+        """Return the terms for a bot that starts at this Unix time."""
+        by_pair = self._backtests_costs.items() if self.as_binance else ()
+        margins = {pair: (costs.leverage, costs.liquidation) for pair, costs in by_pair}
+        return Terms(start, margins=margins)
+
+    @cached_property
+    def _backtests_costs(self) -> dict[str, Costs]:
+        """By pair, those of the backtest that a bot tries first. It continues none at others."""
+        runs = TrackStore(self.folders(self.isolation.home).records)
+        track = next(runs.backtests(), None)
+        windows = track.windows if track else ()
+        return {window.record.pair: window.record.costs for window in windows}
+
+    def backtest_flags(self, config_file: Path, folder: Path, start: int, end: int) -> list[str]:
+        """Return the flags of the backtest between two Unix times, with this user_data."""
+        flags = self.isolation.common_flags(config_file, folder, self.datadir)
         # A bot always has its protections.
         return [*flags, "--timerange", _timerange(start, end), "--enable-protections"]
 
     @contextmanager
     def opened(self, start: int, end: int) -> Iterator[OpenBacktest]:
-        """Start that backtest's strategy in this process, silently and in a temporary folder."""
+        """Start that backtest's strategy in this process, silently, as `doctor` does."""
         if not self.isolation.config_files:
             raise UserError("There is no config.json. Name your config with -c.")
         with tempfile.TemporaryDirectory() as name:
             config_file = Path(name) / "config.json"
             write_config(config_file, self.overlay(Path(name)))
-            config = backtest_config(self.backtest_flags(config_file, start, end))
+            config = backtest_config(
+                self.backtest_flags(config_file, self.isolation.home, start, end)
+            )
             with log_as_notes(lambda _: None), open_backtest(config) as opened:
                 yield opened
 
@@ -176,12 +200,8 @@ def _timerange(start: int, end: int) -> str:
 @contextmanager
 def _emptied(folder: Path) -> Iterator[None]:
     """Empty a rehearsal's folder, and keep other rehearsals out of it."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"The same rehearsal is running in {folder}. Let it end first.") from None
+    refusal = f"The same rehearsal is running in {folder}. Let it end first."
+    lock = locked(folder.with_name(f".{folder.name}.lock"), refusal)
     try:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
@@ -211,10 +231,13 @@ def _run_bot(setup: _Setup, plan: Plan, folder: Path) -> None:
     candles = count((plan.end - plan.start) // plan.step, "candle")
     title = f"The bot trades {candles} from {day(plan.start)}"
     module = "freqai_ppo.freqai.rehearsal.bot"
-    run_step(
-        title, module, [str(plan_file)], setup.clashing(folder), folder / "bot.log", share_done
-    )
+    run_step(title, module, [str(plan_file)], _clashing(plan), folder / "bot.log", share_done)
     plan_file.unlink()
+
+
+def _clashing(plan: Plan) -> list[str]:
+    """Name the environment's variables that would lead out of the rehearsal."""
+    return overriding(merged(plan.overlay, offline_config("", LIMITS["binance"])))
 
 
 def _first_of_record(record: BotRecord, plan: Plan) -> int:
@@ -236,16 +259,17 @@ def _compare(setup: _Setup, plan: Plan, folder: Path, feed: CandleFeed) -> Compa
         raise UserError(f"The bot never had an agent. {failure_in(folder / 'bot.log')}")
     first = _first_of_record(record, plan)
     # The user's own backtest may hold trades at the bot's start, which no bot could have.
-    continuing = {"start": plan.start, "shortfall": stored(record.earlier_shortfall)}
+    terms = replace(setup.terms(plan.start), shortfall=stored(record.earlier_shortfall))
     # Only the agents are needed from here on. Among the user's runs, the new one would be a try.
     shutil.rmtree(records / "runs", ignore_errors=True)
 
     config_file = folder / "backtest.json"
-    flags = ["backtesting", *setup.backtest_flags(config_file, first, plan.end), "--export=none"]
+    flags = setup.backtest_flags(config_file, folder, first, plan.end)
+    command = ["backtesting", *flags, "--export=none"]
     with ReplayExchange(feed) as exchange:
-        write_config(config_file, merged(plan.overlay, exchange.config, {REHEARSAL: continuing}))
+        write_config(config_file, merged(plan.overlay, exchange.config, terms.as_config()))
         log = folder / "backtest.log"
-        run_step("The backtest runs", "freqtrade", flags, setup.clashing(folder), log)
+        run_step("The backtest runs", "freqtrade", command, _clashing(plan), log)
 
     readings = pickle.loads(plan.readings.read_bytes())
     plan.readings.unlink()

@@ -5,11 +5,11 @@ from argparse import Namespace
 from datetime import UTC, datetime
 
 from freqai_ppo.cli.child import run_module
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.cli.isolation import Isolation
 from freqai_ppo.cli.places import moment_of, overriding
 from freqai_ppo.config.fields import merged
 from freqai_ppo.errors import UserError
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.faults import Serving
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.limits import LIMITS
@@ -43,6 +43,7 @@ def _in_real_time(arguments: Namespace) -> int:
 
     serving = Serving(LIMITS[arguments.like], arguments.delay, arguments.busy_every)
     with ReplayExchange(feed, arguments.port, serving) as exchange:
+        isolation.copy_users_files(folder)
         overlay = merged(isolation.overlay(folder), exchange.config)
         write_config(folder / "config.json", overlay)
         flags = isolation.bot_flags(folder)

@@ -11,9 +11,9 @@ from rich import progress as bars
 from rich.console import Console
 
 from freqai_ppo.cli.child import run_module
-from freqai_ppo.errors import UserError
+from freqai_ppo.errors import INTERRUPTED, UserError
 
-_INTERRUPTED = (130, -signal.SIGINT, -signal.SIGTERM)  # exit statuses
+_STOPPED = (INTERRUPTED, -signal.SIGINT, -signal.SIGTERM)  # exit statuses
 _LOG_RECORD = re.compile(r"(?m)^(?=\d{4}-\d\d-\d\d \d\d:)")
 _LAST_LINES = 15  # of a log that holds no error
 
@@ -29,7 +29,7 @@ def run_step(
     """Run a module `without` these variables, into this log. Raise its error if it fails."""
     with _progress(title, share_done) as show:
         status = run_module(module, arguments, without, log, show)
-    if status in _INTERRUPTED:
+    if status in _STOPPED:
         raise KeyboardInterrupt
     if status:
         raise UserError(f"The rehearsal failed, with status {status}. {failure_in(log)}")

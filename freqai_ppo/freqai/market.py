@@ -19,6 +19,7 @@ from freqai_ppo.data.schedule import times_of
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.internals import exchange_of
 from freqai_ppo.freqai.leverage import leverage_of
+from freqai_ppo.freqai.rehearsal.terms import Terms
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.exits import Exits, TrailingStop, exits_of
 from freqai_ppo.market.prices import Costs
@@ -120,6 +121,9 @@ def _margin_terms(pair: str, strategy: IStrategy) -> tuple[float, tuple[float, f
     leverage = leverage_of(pair, strategy, exchange.get_max_leverage(pair, stake))
     if str(config.get("margin_mode")) != "isolated":
         return leverage, never_liquidated
+    match Terms.of(config).margins.get(pair):
+        case (known_at, (long, short)) if known_at == leverage:
+            return leverage, (long, short)
     long = _liquidating_move(pair, exchange, stake, leverage, is_short=False)
     short = _liquidating_move(pair, exchange, stake, leverage, is_short=True)
     return leverage, (long, short)

@@ -2,7 +2,7 @@
 
 freqtrade is handed the pairs by conviction. It reverses a trade before it looks at any other pair,
 so a reversal that stronger entries outrank is refused. A trade that a stop or the ROI table ends
-keeps its slot until the candle closes, since no bot knows of that at the open.
+keeps its slot and its money until the candle closes, since no bot knows of that at the open.
 `market/portfolio.py` does all three on paper.
 """
 
@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, NamedTuple
 
-import numpy as np
 from freqtrade.persistence import LocalTrade, PairLocks, Trade
 from freqtrade.strategy import IStrategy
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ from freqai_ppo.agent.predictions import CONVICTION
 from freqai_ppo.data.schedule import times_of
 from freqai_ppo.evaluation.booked import WITHIN_CANDLE
 from freqai_ppo.freqai.internals import backtested_pairs
+from freqai_ppo.freqai.wallet import money_before, slots_of
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import FLAT, LONG, SHORT, Table, of_signals
 
@@ -40,11 +40,6 @@ def signal_table(frame: DataFrame, strategy: IStrategy) -> Table:
     if not strategy.use_exit_signal:
         table[:, [LONG, SHORT]] = LONG, SHORT
     return table
-
-
-def slots_of(strategy: IStrategy) -> float:
-    """Return how many trades may be open at once."""
-    return strategy.max_open_trades if strategy.max_open_trades > 0 else np.inf
 
 
 class Signal(NamedTuple):
@@ -152,6 +147,7 @@ class BacktestSlots:
         """Wrap the strategy's callbacks. An override would not do: a user's need not call it."""
         users_loop_start = strategy.bot_loop_start
         users_confirmation = strategy.confirm_trade_entry
+        users_stake = strategy.custom_stake_amount
 
         @wraps(users_loop_start)
         def bot_loop_start(current_time: datetime, **others: Any) -> None:
@@ -165,13 +161,30 @@ class BacktestSlots:
             may_enter = self._may_take_slot(arguments.get("pair"), strategy)
             return may_enter and users_confirmation(*by_place, **arguments)
 
+        @wraps(users_stake)
+        def custom_stake_amount(*by_place: Any, **arguments: Any) -> float:
+            forced_out = self._forced_out()
+            if by_place or not forced_out:  # freqtrade names every argument
+                return users_stake(*by_place, **arguments)
+            money = money_before(forced_out, strategy)
+            if not money.stake:
+                return 0.0
+            arguments["proposed_stake"] = money.stake
+            arguments["max_stake"] = min(arguments["max_stake"], money.free)
+            return min(users_stake(**arguments) or 0.0, money.free)
+
         strategy.bot_loop_start = bot_loop_start
         strategy.confirm_trade_entry = confirm_trade_entry
+        strategy.custom_stake_amount = custom_stake_amount
+
+    def _forced_out(self) -> list[LocalTrade]:
+        """Return the trades that a stop or the ROI table has ended within this candle."""
+        closed = LocalTrade.bt_trades[self._closed_before :]
+        return [trade for trade in closed if trade.exit_reason in WITHIN_CANDLE]
 
     def _may_take_slot(self, pair: str | None, strategy: IStrategy) -> bool:
         """Say whether a pair gets the slot that the backtester has found for it."""
-        closed = LocalTrade.bt_trades[self._closed_before :]
-        forced_out = [trade.pair for trade in closed if trade.exit_reason in WITHIN_CANDLE]
+        forced_out = [trade.pair for trade in self._forced_out()]
         if pair in self._ranking.outranked or pair in forced_out:
             return False
         taken = LocalTrade.bt_open_open_trade_count + len(forced_out)

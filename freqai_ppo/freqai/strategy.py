@@ -40,7 +40,6 @@ from freqai_ppo.config.settings import read_settings
 from freqai_ppo.errors import UserError, logger
 from freqai_ppo.freqai.backtest.trimming import dropped_candles
 from freqai_ppo.freqai.bot.fills import noting_fills
-from freqai_ppo.freqai.bot.loop_state import LoopState
 from freqai_ppo.freqai.checks.rows import check_indicators, check_started, row_dates
 from freqai_ppo.freqai.config import (
     as_written,
@@ -101,7 +100,7 @@ class AgentStrategy(IStrategy):
     signals_ignore_trade_when = False
     gate_forces_exit = False
     rules_digest = ""  # of its own signals and callbacks, once it has started
-    exit_tags = frozenset(EXIT_TAGS)  # those that its signals have been seen to give
+    exit_tags_seen = frozenset(EXIT_TAGS)  # in its signals
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Save what an analysis is about to delete, as a strategy's file is imported."""
@@ -118,7 +117,6 @@ class AgentStrategy(IStrategy):
         # command line overrides the config. Agents are reused by their fingerprints instead.
         config["backtest_cache"] = "none"
         self._has_started = False
-        self.loop_state = LoopState()
         self._backtest_slots: BacktestSlots | None = None
         _default_voters(config, self.voters)
         self._follow(_rl_config(config))
@@ -200,13 +198,14 @@ class AgentStrategy(IStrategy):
 
         freqtrade calls this once in each loop, after its pair list is made and before any exit.
         """
-        self.loop_state.begin_loop(pairs)
-        outcome = self.freqai.bot.decide(pairs, self)
-        self.loop_state.put_off = outcome.put_off
+        bot = self.freqai.bot
+        bot.loop_state.begin_loop(pairs)
+        outcome = bot.decide(pairs, self)
+        bot.loop_state.put_off = outcome.put_off
         super().analyze(outcome.ready)
-        self.freqai.bot.end_analysis(self)
-        self.loop_state.end_analysis(self)
-        self.loop_state.rank_entries(pairs, self)
+        bot.end_analysis(self)
+        bot.loop_state.end_analysis(self)
+        bot.loop_state.rank_entries(pairs, self)
 
     def analyze_ticker(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
         """Analyse one pair, for a bot or a plot. A fault stops a plot, and costs a bot the pair."""
@@ -217,7 +216,7 @@ class AgentStrategy(IStrategy):
                 return self.ft_advise_signals(frame, metadata)
             self.freqai.bot.note_signals(frame, pair, self)
             frame = self.ft_advise_signals(frame, metadata)
-            self.loop_state.signals.note(pair, frame.tail(1), self)
+            self.freqai.bot.loop_state.signals.note(pair, frame.tail(1), self)
             return frame
 
     def ft_advise_signals(self, dataframe: DataFrame, metadata: dict) -> DataFrame:
@@ -259,7 +258,7 @@ class AgentStrategy(IStrategy):
         strategy_copy.signals_ignore_trade_when = True
         allowed = frame.assign(**{GATE: 1.0}) if self._trade_when == RECORD else frame.copy()
         signals = strategy_copy.ft_advise_signals(allowed, {"pair": pair})
-        self.exit_tags |= set(signals["exit_tag"].dropna().unique())
+        self.exit_tags_seen |= set(signals["exit_tag"].dropna().unique())
         return signal_table(signals, self)
 
     def should_exit(
@@ -280,7 +279,7 @@ class AgentStrategy(IStrategy):
         outranked, and no other pair takes its slot meanwhile. This is not left to
         `confirm_trade_entry`, which a subclass may replace.
         """
-        state = self.loop_state
+        state = self.freqai.bot.loop_state
         if pair in state.held or pair in state.put_off:
             return None, None
         side, tag = super().get_entry_signal(pair, *args, **kwargs)
@@ -292,7 +291,7 @@ class AgentStrategy(IStrategy):
         self, pair: str, *args: Any, **kwargs: Any
     ) -> tuple[bool, bool, str | None]:
         """Return a bot's exit signal, unless the pair awaits its decision."""
-        if pair in self.loop_state.put_off:
+        if pair in self.freqai.bot.loop_state.put_off:
             return False, False, None
         return super().get_exit_signal(pair, *args, **kwargs)
 

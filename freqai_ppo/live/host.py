@@ -17,6 +17,7 @@ class Host(Protocol):
     timeframe: str
     rules: str  # a digest of the strategy's signals and callbacks
     has_code_rules: bool  # whether it has any that paper trades cannot know
+    may_be_resumed: bool  # if not, what a restart would need is saved only once a day
 
     def whitelist(self) -> list[str]:
         """Return the pairs that the bot trades at present."""

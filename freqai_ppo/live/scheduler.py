@@ -80,8 +80,6 @@ class Scheduler:
         self.pairs: dict[str, PairState] = {}
         self.agents: dict[str, AgentState] = {}  # by name
         self.stopping = False
-        # A rehearsal is never resumed, so once a day will do for what a restart would need.
-        self.saves_each_candle = True
         self.on_new_agent: Callable[[], None] = lambda: None
         self._loop = loop
         self._host = host
@@ -163,7 +161,7 @@ class Scheduler:
             self._log.save()
             return
         newest = max(pair.now for pair in pairs)
-        saves = self.saves_each_candle or newest.date() != self._saved_on
+        saves = self._host.may_be_resumed or newest.date() != self._saved_on
         self._saved_on = newest.date()
         if saves:
             self._keep_candles(pairs)
@@ -181,7 +179,7 @@ class Scheduler:
         if saves:
             self._log.save()
         self._recorder.complete(max(pair.now for pair in pairs))
-        if self.saves_each_candle:
+        if self._host.may_be_resumed:
             self._recorder.save_latest()
         self._send_data_warnings()
         if due and not self.stopping:

@@ -29,7 +29,7 @@ from freqai_ppo.market.trade import (
     sell_at_open,
     terms_record,
 )
-from freqai_ppo.market.wallet import LeastOrder, Wallet, wallets_at
+from freqai_ppo.market.wallet import LeastOrder, Wallet, next_stake, wallets_at
 
 _WALLET = np.dtype(
     [
@@ -72,6 +72,7 @@ _ROW = np.dtype([("position", np.int8), ("ratio", float), ("gross", float)], ali
 _TRADED_FIELDS = ("stake", "share", "entry_price", "exit_price")
 _TRADED = np.dtype([*CLOSED.descr, *((name, float) for name in _TRADED_FIELDS)])
 _NO_TURN = 2**62
+_next_stake = rule(next_stake)
 
 
 @dataclass(frozen=True)
@@ -264,7 +265,10 @@ def _book_dates(
         free = wallet.slots - slots_taken
         least_conviction = _last_to_get_a_slot(markets, free, states, actions, entries, exposure_of)
         _open_trades_first(markets, states)
-        freed = 0  # the slots of this candle's forced exits, which are taken until it ends
+        # Of this candle's forced exits, which no entry at its open can count on
+        late_slots = 0
+        late_margin = 0.0
+        late_profit = 0.0
         for market in markets:
             state = states[market]
             trade = trades[market]
@@ -281,7 +285,7 @@ def _book_dates(
                 if side_before == 0:
                     if entry_side == 0 or slots_taken >= wallet.slots:
                         break
-                    usual = _stake(wallet, earned, states)
+                    usual = _stake(wallet, earned, late_margin, states)
                     if usual <= 0:
                         break
                     state.share = min(max(entry.share, entry.least / usual), 1.0)
@@ -320,19 +324,22 @@ def _book_dates(
                 _note(closed[exits], trade, terms, state, decided + stays, row)
                 exits += 1
                 if not (state.keeps_slot and decided == state.end):
-                    if compounding:
-                        earned += state.stake * _stakes_made(trade, terms)
-                    state.margin = 0.0
+                    profit = state.stake * _stakes_made(trade, terms) if compounding else 0.0
                     if is_unforeseen:
-                        freed += 1
+                        late_slots += 1
+                        late_margin += state.margin
+                        late_profit += profit
                     else:
                         slots_taken -= 1
+                        earned += profit
+                    state.margin = 0.0
                 trade.side = 0.0
                 state.position = FLAT
                 state.turn = _NO_TURN
                 if not reverses:
                     break
-        slots_taken -= freed
+        slots_taken -= late_slots
+        earned += late_profit
     return exits
 
 
@@ -386,15 +393,13 @@ def _open_trades_first(markets: NDArray, states: NDArray) -> None:
 
 
 @rule
-def _stake(wallet: Any, earned: float, states: NDArray) -> float:
+def _stake(wallet: Any, earned: float, late_margin: float, states: NDArray) -> float:
     """Return the full stake that the wallet gives a new trade, or 0 if it has too little left."""
     total = (wallet.capital + earned) * wallet.tradable
-    free = total
+    free = total - late_margin
     for market in range(len(states)):
         free -= states[market].margin
-    if not wallet.stake:
-        return min(total / wallet.slots, free)
-    return min(wallet.stake, free) if free >= wallet.stake * wallet.least_last_stake else 0.0
+    return _next_stake(total, free, wallet.stake, wallet.slots, wallet.least_last_stake)
 
 
 @rule

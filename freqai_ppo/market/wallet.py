@@ -37,8 +37,8 @@ class Wallet:
     volatility_target: float | None = None  # a year
     # By pair. A stake that the target has made too small is raised to it.
     least_orders: Mapping[str, LeastOrder] = field(default_factory=dict)
-    # Whether a slot that a stop or the ROI table frees within a candle is filled at that candle's
-    # open. freqtrade's backtester does that for a plain strategy, and no bot can.
+    # Whether the slot and the money that a stop or the ROI table frees within a candle are used at
+    # that candle's open. freqtrade's backtester does that for a plain strategy, and no bot can.
     has_hindsight: bool = False
 
     @classmethod
@@ -64,6 +64,17 @@ class Wallet:
     def usual_stake(self) -> float:
         """A trade's stake at the start."""
         return self.stake or self.capital * self.tradable / max(self.slots, 1)
+
+
+def next_stake(total: float, free: float, stake: float, slots: float, least_last: float) -> float:
+    """Return the full stake that freqtrade gives a new trade, or 0 if too little is left.
+
+    `total` is all that may be staked, and `free` what no trade ties up. A `stake` of 0 is
+    "unlimited". `least_last` is `Wallet.least_last_stake`.
+    """
+    if not stake:
+        return min(total / slots, free)
+    return min(stake, free) if free >= stake * least_last else 0.0
 
 
 def wallets_at(wallets: Sequence[Wallet], times: NDArray) -> NDArray:

@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from freqai_ppo.config.keys import RECORD
 from freqai_ppo.evaluation.booked import BY_CUSTOM_EXIT, BookedTrade
 from freqai_ppo.evaluation.track_record import TrackRecord
-from freqai_ppo.text import joined, listed, moment, when
+from freqai_ppo.text import joined, listed, moment, printable, when
 
 BOT = "bot"
 BACKTEST = "backtest"
@@ -39,7 +40,7 @@ class OddColumn:
     def sentence(self) -> str:
         """What is wrong with it."""
         kind = "feature" if self.is_feature else "indicator"
-        return f"The {kind} {listed([self.name])} {FAULTS[self.fault]}."
+        return f"The {kind} {printable(self.name)} {FAULTS[self.fault]}."
 
 
 class Trade(NamedTuple):
@@ -203,18 +204,18 @@ class Comparison:
         if (bots.signals, bots.followed) == (backtests.signals, backtests.followed):
             return None
 
-        feature = self._oddest(pair, candle, is_feature=True)
-        is_missing = feature and math.isinf(feature.sizes[pair, candle])
-        if feature and (is_missing or bots.table != backtests.table):
-            return Cause(feature.fault, feature.sentence)
+        features = self._suspects(pair, candle, is_feature=True)
+        is_missing = features and math.isinf(features[0].sizes[pair, candle])
+        if features and (is_missing or bots.table != backtests.table):
+            return _blamed(features)
         if bots.table != backtests.table:
             return _other_agent(bots, backtests)
         if bots.signals == backtests.signals:
-            rule = "The gate" if self.bot.track.trade_when == "record" else "The verdict"
+            rule = "The gate" if self.bot.track.trade_when == RECORD else "The verdict"
             return Cause("gate", f"{rule} let only one of the two trade on that day.")
-        indicator = self._oddest(pair, candle, is_feature=False)
-        if indicator:
-            return Cause(indicator.fault, indicator.sentence)
+        indicators = self._suspects(pair, candle, is_feature=False)
+        if indicators:
+            return _blamed(indicators)
         return Cause("signals", "Your signal methods make other signals of the same predictions.")
 
     def _earlier_trade(self, odd: OddEntry) -> Cause | None:
@@ -253,19 +254,20 @@ class Comparison:
                 kind = root.kind if root.kind in FAULTS else "slot"
                 return Cause(kind, f"{sentence} {root.sentence}")
             if not twin and rival.opened == trade.opened:
-                features = (self._misranking(each.pair, candle) for each in (trade, rival))
-                feature = next(filter(None, features), None)
-                if feature:
-                    return Cause(feature.fault, f"{sentence} {feature.sentence}")
+                for pair in (trade.pair, rival.pair):
+                    features = self._misranking(pair, candle)
+                    if features:
+                        root = _blamed(features)
+                        return Cause(root.kind, f"{sentence} {root.sentence}")
         return Cause("slot", sentence)
 
-    def _misranking(self, pair: str, candle: int) -> OddColumn | None:
-        """Return the feature by which an entry has another conviction in the bot, if it has."""
+    def _misranking(self, pair: str, candle: int) -> list[OddColumn]:
+        """Return the features by which an entry has another conviction in the bot, if it has."""
         bots = self.bot.decision(pair, candle)
         backtests = self.backtest.decision(pair, candle)
         if bots and backtests and math.isclose(bots.conviction, backtests.conviction, rel_tol=1e-4):
-            return None
-        return self._oddest(pair, candle, is_feature=True)
+            return []
+        return self._suspects(pair, candle, is_feature=True)
 
     def _held_by_one(self, held: Trade, holder: Run, other: Run) -> Cause:
         """Return why one run held a trade at a time when the other did not."""
@@ -275,8 +277,8 @@ class Comparison:
             return Cause("earlier_entry", text)
         closed = int(min(twin.closed, held.closed))
         left = (
-            f"Only the {other.name} had left {listed([held.pair])} on {when(closed)}, by "
-            f"{listed([twin.booked.reason])}"
+            f"Only the {other.name} had left {printable(held.pair)} on {when(closed)}, by "
+            f"{printable(twin.booked.reason)}"
         )
         if twin.booked.was_forced:
             return Cause("fill", f"{left}: they see a candle's prices in different ways.")
@@ -297,8 +299,8 @@ class Comparison:
             return Cause("fill", f"{had_signal}, and its limit order did not fill on that candle.")
         return Cause("fill", f"{had_signal}, and no order filled, as when money is short.")
 
-    def _oddest(self, pair: str, candle: int, *, is_feature: bool) -> OddColumn | None:
-        """Return the feature, or the indicator, that differs most on a pair's candle.
+    def _suspects(self, pair: str, candle: int, *, is_feature: bool) -> list[OddColumn]:
+        """Return the features, or the indicators, that differ on a pair's candle, largest first.
 
         A feature that the agent ignores counts only where it has no value, which stops the agent.
         """
@@ -310,7 +312,16 @@ class Comparison:
             return not is_feature or math.isinf(size) or column.name in self.in_use[pair, candle]
 
         columns = filter(counts, self.odd_columns)
-        return max(columns, key=lambda column: column.sizes[pair, candle], default=None)
+        return sorted(columns, key=lambda column: -column.sizes[pair, candle])
+
+
+def _blamed(suspects: Sequence[OddColumn]) -> Cause:
+    """Return the cause that names these columns. Any of them may have tipped the decision."""
+    first, *others = suspects
+    if not others:
+        return Cause(first.fault, first.sentence)
+    names = listed([column.name for column in others])
+    return Cause(first.fault, f"{first.sentence} Or it was another that differs there: {names}.")
 
 
 def _other_agent(bots: Decision, backtests: Decision) -> Cause:

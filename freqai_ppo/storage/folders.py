@@ -66,15 +66,21 @@ def all_folders(user_data: Path) -> list[Folders]:
     return [folders for folders in candidates if folders.exist()]
 
 
-def locked_for_bot(folders: Folders) -> BaseFileLock:
-    """Take the record's lock. The system frees it when the process ends, also after a kill."""
-    folders.records.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folders.records / "bot.lock", thread_local=False)
+def locked(path: Path, refusal: str) -> BaseFileLock:
+    """Take a lock, or refuse. The system frees it when the process ends, also after a kill."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path, thread_local=False)
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise UserError(
-            f'Another bot is running with freqai.identifier "{folders.name}", and two would spoil '
-            f"the track record in {folders.records}. Stop it, or give this one another identifier."
-        ) from None
+        raise UserError(refusal) from None
     return lock
+
+
+def locked_for_bot(folders: Folders) -> BaseFileLock:
+    """Take the record's lock."""
+    return locked(
+        folders.records / "bot.lock",
+        f'Another bot is running with freqai.identifier "{folders.name}", and two would spoil '
+        f"the track record in {folders.records}. Stop it, or give this one another identifier.",
+    )

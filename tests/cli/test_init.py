@@ -16,8 +16,8 @@ from freqtrade.configuration.config_validation import validate_config_schema
 from freqtrade.configuration.load_config import load_from_files
 
 from freqai_ppo.cli import main
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.freqai.tools.command_line import parsed, read_config
 from harness.user_dir import QUICK
 

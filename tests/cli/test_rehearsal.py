@@ -37,9 +37,22 @@ TIMID = """
     def confirm_trade_entry(self, current_time, **kwargs):
         return current_time.day > 10 or self.dp.runmode.value == "backtest"
 """
+# It reads a file of the user's, and its bot writes another.
+FILES = """
+    def bot_start(self):
+        home = self.config["user_data_dir"]
+        self.hours = int((home / "data" / "hours.txt").read_text())
+        if self.dp.runmode.value == "dry_run":
+            (home / "state.txt").write_text("rehearsed")
+
+    def populate_entry_trend(self, dataframe, metadata):
+        dataframe = super().populate_entry_trend(dataframe, metadata)
+        dataframe.loc[dataframe["date"].dt.hour > self.hours, ["enter_long", "enter_short"]] = 0
+        return dataframe
+"""
 
 
-def prepare(user, rules="", features="", stoploss=-0.99, **rl_config):
+def prepare(user, rules="", features="", stoploss=-0.99, config=None, **rl_config):
     user.write_strategy(features, UNSAVED + rules)
     changes = {
         "exchange": {"pair_whitelist": [BTC, ETH, SOL]},
@@ -49,7 +62,8 @@ def prepare(user, rules="", features="", stoploss=-0.99, **rl_config):
         "freqaimodel_path": str(user.user_data / "freqaimodels"),
         "freqai": {"train_period_days": 20, "backtest_period_days": 23},
     }
-    user.configure(changes, user.write_model(CONTRARY, IMPORTS), refit=False, **rl_config)
+    model = user.write_model(CONTRARY, IMPORTS)
+    user.configure(changes, model, config or {}, refit=False, **rl_config)
 
 
 def rehearse(user, *flags, dates=DATES, status=0):
@@ -85,6 +99,32 @@ def test_a_bot_with_few_slots_a_filter_and_exits_of_its_own_makes_the_backtests_
     outside = {path: content for path, content in files_of(user).items() if path in before}
     assert outside == before
     assert all("replay" in path.parts for path in files_of(user).keys() - before.keys())
+
+
+def test_a_strategy_finds_its_files_and_scarce_money_goes_to_the_backtests_trades(user):
+    money_for_one = {"max_open_trades": -1, "stake_amount": 6000}
+    prepare(user, FILES, stoploss=-0.003, config=money_for_one)
+    (user.user_data / "data").mkdir()
+    for name in ("data/hours.txt", "state.txt", "config.private.json", "data/A_B-1h.feather"):
+        (user.user_data / name).write_text("20")
+    figures = figures_in(rehearse(user, "--format", "json", dates="20240310-20240312"))
+    assert figures["trades"] > 10
+    assert figures["differing_entries"] == 0
+    assert (user.user_data / "state.txt").read_text() == "20"
+    (folder,) = user.user_data.glob("replay/ppo_*")
+    assert not [*folder.glob("config.private.json"), *folder.glob("data/*.feather")]
+
+
+def test_a_backtest_at_another_exchanges_fee_and_liquidation_prices_is_continued(user):
+    elsewhere = {"fee": 0.0006, "liquidation_buffer": 0.1}
+    prepare(user, config=elsewhere, trade_when="record")
+    user.freqtrade("backtesting", *user.dates("20240126-20240307"))
+    prepare(user, config={"exchange": {"name": "okx"}}, trade_when="record")
+    output = rehearse(user, "--format", "json", dates="20240310-20240311")
+    assert "at a fee of 0.0006" in output
+    figures = figures_in(output)
+    assert figures["continues_backtest"]
+    assert figures["trades"] == figures["backtest_trades"] > 0
 
 
 def test_a_running_sum_and_a_centred_mean_are_named_and_no_sound_column_is(user):

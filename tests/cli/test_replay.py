@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 
-from freqai_ppo.cli.example import write_config
+from freqai_ppo.files import write_config
 from harness.bots import STOPPED
 from harness.launcher import environment
 from harness.user_dir import BTC, ETH, SOL, generate

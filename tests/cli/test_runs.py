@@ -14,9 +14,9 @@ from playwright.sync_api import sync_playwright
 
 from freqai_ppo import load_agent
 from freqai_ppo.cli import loopback
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.cli.output import print_csv
 from freqai_ppo.errors import UserError
+from freqai_ppo.files import write_config
 from freqai_ppo.report.ranking import ENTRY_KEYS
 from freqai_ppo.storage.agent_file import load_export
 from freqai_ppo.storage.track_store import TrackStore

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from freqai_ppo.cli.example import write_config
+from freqai_ppo.files import write_config
 from harness.bots import bot_trades, run_bot
 from harness.stock import RL_CONFIG, RL_STRATEGY, TEMPLATES, stock_config, switch
 from harness.user_dir import BTC, STRATEGY

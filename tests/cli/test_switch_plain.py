@@ -5,9 +5,9 @@ import json
 import pandas as pd
 import pytest
 
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
 from freqai_ppo.evaluation.performance import voting
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.storage.track_store import TrackStore
 from harness.bots import bot_trades, run_bot

@@ -7,8 +7,8 @@ import shlex
 import pandas as pd
 import pytest
 
-from freqai_ppo.cli.example import write_config
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.server import ReplayExchange
 from harness.bots import hour_of, run_bot

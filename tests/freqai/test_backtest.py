@@ -8,8 +8,9 @@ import shutil
 import pandas as pd
 import pytest
 
-from freqai_ppo.cli.example import EXAMPLE, write_config
+from freqai_ppo.cli.example import EXAMPLE
 from freqai_ppo.config.fields import merged
+from freqai_ppo.files import write_config
 from freqai_ppo.replay.feed import CandleFeed
 from freqai_ppo.replay.folder import write_pair
 from freqai_ppo.replay.server import ReplayExchange

@@ -227,6 +227,15 @@ def test_candles_that_do_not_join_the_file_stay_out_of_it_until_they_do(live_bot
     assert len(bot.stored()) == 300 * 24
 
 
+def test_the_file_serves_what_follows_a_log_that_ends_early(live_bot, wire):
+    with closing(Bot(*live_bot("bybit"))) as bot:
+        start, end = (datetime.fromtimestamp(NOW - days * DAY, UTC) for days in (300, 280))
+        bot.history.candles(*bot.series, start, end)
+        bot.download(280, 0)
+        wire.fault = before(100, BAD_REQUEST)
+        assert len(bot.fetch(300)) == 300 * 24
+
+
 @pytest.mark.parametrize("name", LIMITS)
 def test_the_tables_pages_are_those_that_freqtrade_asks_for(live_bot, name):
     limits = LIMITS[name]

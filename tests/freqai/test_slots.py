@@ -62,13 +62,16 @@ def test_each_entry_is_the_most_confident_whatever_the_whitelists_order(user):
     pd.testing.assert_frame_equal(backtest(user, PAIRS[::-1]), trades)
 
 
-def test_a_slot_that_a_stop_frees_is_filled_only_at_the_next_open(user):
-    trades = backtest(user, PAIRS, stoploss=-0.004)
+def assert_only_stops_are_waited_for(trades):
     waits = (trades["open_date"].shift(-1) - trades["close_date"]).dropna()
     by_stop = trades["exit_reason"] == "stop_loss"
     assert by_stop.sum() > 10
     assert waits[by_stop].min() == pd.Timedelta(hours=1)
     assert waits[~by_stop].min() == pd.Timedelta(0)
+
+
+def test_a_slot_that_a_stop_frees_is_filled_only_at_the_next_open(user):
+    assert_only_stops_are_waited_for(backtest(user, PAIRS, stoploss=-0.004))
 
 
 def test_an_entry_that_a_callback_refuses_leaves_its_slot_to_the_next_strongest(user):
@@ -112,3 +115,10 @@ def test_hyperopts_workers_make_the_backtests_trades_at_its_stakes(user):
     epoch = json.loads(path.read_text().splitlines()[0])["results_metrics"]
     assert epoch["total_trades"] == len(trades)
     assert epoch["profit_total_abs"] == pytest.approx(trades["profit_abs"].sum())
+
+
+def test_money_that_a_stop_frees_is_staked_only_at_the_next_open(user):
+    money_for_one = {"max_open_trades": -1, "stake_amount": 6000, "stoploss": -0.004}
+    pairs = {"exchange": {"pair_whitelist": PAIRS}}
+    user.backtest(user.write_model(FOLLOWER, IMPORTS), pairs, money_for_one, refit=False)
+    assert_only_stops_are_waited_for(user.trades().sort_values("open_date", ignore_index=True))

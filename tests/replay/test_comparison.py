@@ -98,6 +98,16 @@ def test_the_cause_is_the_first_step_that_differs(bots, others, cause):
     assert causes(*runs, **others) == [(BACKTEST, cause)]
 
 
+def test_every_feature_that_may_have_tipped_the_agent_is_named():
+    columns = [column("history"), column("future", size=2, name="mean"), column("column", name="x")]
+    in_use = dict.fromkeys(EVERY_CANDLE, frozenset({"sum", "mean"}))
+    runs = run(BOT, [], table=ALL_FLAT), run(BACKTEST, [trade(A, 3, 5)])
+    (entry,) = comparison_json(compared(*runs, columns, in_use))["first_differing_entries"]
+    assert entry["explanation"] == (
+        "The feature mean sees the future. Or it was another that differs there: sum."
+    )
+
+
 def test_a_callback_is_blamed_for_a_refused_entry_and_the_next_follows_from_that():
     bot = run(BOT, [trade(A, 4, 6)])
     backtest = run(BACKTEST, [trade(A, 3, 6)], rules=["confirm_trade_entry"])

@@ -27,14 +27,11 @@ from freqai_ppo.freqai.backtest.trimming import Frames
 from freqai_ppo.freqai.bot.host import stop_bot
 from freqai_ppo.freqai.config import ends_with_process, file_trouble
 from freqai_ppo.freqai.internals import backtested_pairs
+from freqai_ppo.freqai.rehearsal.terms import Terms
 from freqai_ppo.freqai.strategy import AgentStrategy
 from freqai_ppo.freqai.wallet import booked_trade
 from freqai_ppo.market.candles import DAY
 from freqai_ppo.walkforward.recording import Recording
-
-# The config's key for a rehearsal's backtest, which trades from `start` on, as its bot did. Before
-# that it is on paper only, with the `shortfall` that the bot took over.
-REHEARSAL = "freqai_ppo_rehearsal"
 
 
 class DailyGate:
@@ -44,12 +41,14 @@ class DailyGate:
     freqtrade's locks on all pairs, and the strategy's `should_exit` ends the open trades.
     """
 
-    def __init__(self, track: TrackRecord, strategy: AgentStrategy) -> None:
-        rehearsal = strategy.config.get(REHEARSAL, {})
-        self._start = rehearsal.get("start", 0)  # Unix time
-        self._earlier = Shortfall(**rehearsal.get("shortfall", {}))
-        firsts = {pair: max(first, self._start) for pair, first in track.firsts.items()}
-        self._track = replace(track, firsts=firsts) if rehearsal else track
+    def __init__(
+        self, track: TrackRecord, strategy: AgentStrategy, start: int, earlier: Shortfall
+    ) -> None:
+        """Before the Unix time `start`, all is on paper, and has the `earlier` shortfall."""
+        self._start = start
+        self._earlier = earlier
+        firsts = {pair: max(first, start) for pair, first in track.firsts.items()}
+        self._track = replace(track, firsts=firsts) if start else track
         self._meter = track.new_meter()
         self._strategy = strategy
         self._day = -1
@@ -117,8 +116,10 @@ class BacktestBooks:
         self._last_rows = {pair: frame.iloc[-1] for pair, frame in candles.items()}
         ends = {pair: row["date"].timestamp() for pair, row in self._last_rows.items()}
         self._last_candle = max(end for pair, end in ends.items() if end >= track.firsts[pair])
-        is_gated = track.trade_when == RECORD
-        self._gate = DailyGate(track, strategy) if is_gated and track.books.listings else None
+        self._gate = None
+        if track.trade_when == RECORD and track.books.listings:
+            terms = Terms.of(strategy.config)
+            self._gate = DailyGate(track, strategy, terms.start, Shortfall(**terms.shortfall))
 
     def follow_backtester(self) -> None:
         """Wrap the strategy's callbacks. An override would not do: a user's need not call it."""

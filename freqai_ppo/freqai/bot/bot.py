@@ -23,7 +23,7 @@ from freqai_ppo.evaluation.bot_activity import Fill
 from freqai_ppo.freqai.bot.database import TradeReader
 from freqai_ppo.freqai.bot.fills import FORCED
 from freqai_ppo.freqai.bot.host import FreqtradeHost, stop_bot
-from freqai_ppo.freqai.bot.loop_state import open_trades
+from freqai_ppo.freqai.bot.loop_state import LoopState, open_trades
 from freqai_ppo.freqai.checks.rows import StrategyCodeError
 from freqai_ppo.freqai.checks.signals import has_custom_signals
 from freqai_ppo.freqai.checks.strategy import StrategyChecks, with_kept
@@ -92,6 +92,7 @@ class Bot:
         self, model: Any, strategy_checks: StrategyChecks, console: Console | None
     ) -> None:
         self.trader: Trader | None = None  # from the first candle on
+        self.loop_state = LoopState()
         self._host: FreqtradeHost | None = None
         self._reader: TradeReader | None = None
         self._reading = threading.Lock()  # a forced exit fills in the thread that was asked for it

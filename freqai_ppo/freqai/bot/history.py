@@ -24,7 +24,7 @@ from freqai_ppo.freqai.bot.history_client import Pages
 from freqai_ppo.freqai.internals import candle_file, exchange_of, read_candle_file
 from freqai_ppo.freqai.market import TRADED, funding_series, payments
 from freqai_ppo.live.series import Fetcher, joined, within
-from freqai_ppo.market.candles import seconds_of
+from freqai_ppo.market.candles import DAY, seconds_of
 from freqai_ppo.replay.limits import limits_of
 from freqai_ppo.storage.candle_log import CandleLog
 
@@ -149,8 +149,7 @@ class _Series:
             rows = self._newest()
             if not len(rows) or rows[0, 0] > start:
                 rows = joined(self._log.rows(), rows)
-                reaches = len(rows) and rows[0, 0] <= start <= rows[-1, 0]
-                if not reaches or self.fetcher.doubtful(rows, -np.inf, np.inf):
+                if not self._spans(rows, start, end):
                     span = TimeRange("date", "date", int(max(start, 1)), int(end))
                     rows = joined(self._stored(span), rows)
             return self.fetcher.completed(rows, start, end)
@@ -192,6 +191,14 @@ class _Series:
             write_atomically(path, self._file_content(rows))
             self._log.clear()
             self.fetcher.forget_outages()
+
+    def _spans(self, rows: NDArray, start: float, end: float) -> bool:
+        """Say whether the file need not be read: these rows lack at most the last day's."""
+        if not len(rows) or self.fetcher.doubtful(rows, -np.inf, np.inf):
+            return False
+        still_served = time.time() - DAY
+        reaches_end = rows[-1, 0] + self.fetcher.step >= min(end, still_served)
+        return rows[0, 0] <= start <= rows[-1, 0] and reaches_end
 
     def _file_content(self, rows: NDArray) -> bytes:
         """Have freqtrade write these rows in a folder apart, and return the file's bytes.

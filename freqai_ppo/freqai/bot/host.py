@@ -21,7 +21,7 @@ from freqai_ppo.config.keys import RECORD
 from freqai_ppo.data.pair import MarketSpec, PairData, pair_data
 from freqai_ppo.data.schedule import times_of
 from freqai_ppo.data.window import OPEN
-from freqai_ppo.errors import StoppedError, UserError, logger
+from freqai_ppo.errors import FAILED, StoppedError, UserError, logger
 from freqai_ppo.evaluation.out_of_sample import OutOfSample
 from freqai_ppo.freqai.bot.history import History
 from freqai_ppo.freqai.bot.loop_state import OpenTrade, open_trades, tell
@@ -30,6 +30,7 @@ from freqai_ppo.freqai.checks.strategy import with_kept
 from freqai_ppo.freqai.features.maker import CandleReader, FeatureMaker
 from freqai_ppo.freqai.features.strategy_copy import detach_containers, with_provider
 from freqai_ppo.freqai.market import spec_of
+from freqai_ppo.freqai.rehearsal.terms import Terms
 from freqai_ppo.freqai.rule_memory import REMEMBERED
 from freqai_ppo.freqai.rules import rules_of
 from freqai_ppo.freqai.wallet import wallet_of
@@ -50,6 +51,7 @@ class FreqtradeHost:
         self.timeframe = strategy.timeframe
         self.rules = strategy.rules_digest
         self.has_code_rules = bool(rules_of(strategy))
+        self.may_be_resumed = not Terms.of(strategy.config).is_rehearsal
         self.history = History(strategy, folder / "candles", loop.data_warnings)
         self._strategy = strategy
         self._loop = loop
@@ -209,6 +211,6 @@ def stop_bot(error: UserError) -> NoReturn:
     exit handlers which were registered earlier do not run.
     """
     logger.error(error)
-    atexit.register(os._exit, 2)
+    atexit.register(os._exit, FAILED)
     atexit.register(logging.shutdown)  # the last to be registered runs first
     raise SystemExit

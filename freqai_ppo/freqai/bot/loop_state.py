@@ -12,7 +12,8 @@ from sqlalchemy import select
 
 from freqai_ppo.evaluation.booked import WITHIN_CANDLE
 from freqai_ppo.freqai.internals import trade_in_order
-from freqai_ppo.freqai.slots import NO_RANKING, Signals, slots_of
+from freqai_ppo.freqai.slots import NO_RANKING, Signals
+from freqai_ppo.freqai.wallet import money_before, slots_of
 from freqai_ppo.live.alerts import Alerts
 from freqai_ppo.market.candles import seconds_of
 from freqai_ppo.market.table import LONG, SHORT
@@ -36,10 +37,10 @@ def open_trades() -> dict[str, OpenTrade]:
     return {pair: OpenTrade(is_short, leverage) for pair, is_short, leverage in rows}
 
 
-def forced_out_since(time: int) -> list[str]:
-    """Return the pairs whose trades a stop or the ROI table has ended since this Unix time."""
+def forced_out_since(time: int) -> list[Trade]:
+    """Return the trades that a stop or the ROI table has ended since this Unix time."""
     is_recent = Trade.close_date >= datetime.fromtimestamp(time, UTC)
-    query = select(Trade.pair).where(is_recent, Trade.exit_reason.in_(WITHIN_CANDLE))
+    query = select(Trade).where(is_recent, Trade.exit_reason.in_(WITHIN_CANDLE))
     return list(Trade.session.scalars(query))
 
 
@@ -59,7 +60,7 @@ def _is_reversing(pair: str, left: OpenTrade, strategy: IStrategy) -> bool:
 
 def _free_slots(strategy: IStrategy, taken: int) -> float:
     """Return how many more trades there are both slots and stakes for."""
-    slots = strategy.config["max_open_trades"] - taken
+    slots = slots_of(strategy) - taken
     stake = strategy.config["stake_amount"]
     if stake == "unlimited" or not strategy.wallets:
         return slots
@@ -122,12 +123,15 @@ class LoopState:
         """Say whether a pair may enter, or the free slots are kept for other pairs.
 
         The backtester reverses a trade at once, before it looks at any other pair, unless stronger
-        entries outrank it. A stop or the ROI table frees a slot only for the next candle.
+        entries outrank it. A stop or the ROI table frees slot and money only for the next candle.
         """
         outranked = self._ranking.outranked
         if self._awaits_rivals or pair in outranked:
             return False
-        forced_out = forced_out_since(self._candle)
+        ended = forced_out_since(self._candle)
+        if ended and not money_before(ended, strategy).stake:
+            return False
+        forced_out = [trade.pair for trade in ended]
         trades = open_trades()
         taken = len(trades) + len(forced_out)
         if pair in forced_out or taken >= slots_of(strategy):

@@ -15,7 +15,9 @@ from freqtrade.loggers import setup_logging_pre
 from freqtrade.system import asyncio_setup, gc_set_threshold
 from pandas import DataFrame, Timedelta, set_option
 
-from freqai_ppo.files import write_atomically
+from freqai_ppo.config.fields import merged
+from freqai_ppo.errors import FAILED, INTERRUPTED
+from freqai_ppo.files import write_atomically, write_config
 from freqai_ppo.freqai.internals import add_candle, worker_pausing_with
 from freqai_ppo.freqai.market import TRADED
 from freqai_ppo.freqai.rehearsal.driver import Driver, RehearsalOver, symbol_of
@@ -30,8 +32,6 @@ from freqai_ppo.replay.server import ReplayExchange
 
 # The share of its first candle after which the bot starts. That is too late to enter, as a rule.
 _LATE_START = 0.75
-_INTERRUPTED = 130
-_FAILED = 2
 
 
 class TimerangeDriver(Driver):
@@ -47,9 +47,6 @@ class TimerangeDriver(Driver):
         """Move the clock on, or fail if the bot has stopped: nobody could start it again."""
         if bot.state != State.RUNNING:
             raise OperationalException("The bot has stopped trading, for the error above.")
-        trader = bot.strategy.freqai.bot.trader  # type: ignore[attr-defined]
-        if trader:
-            trader.scheduler.saves_each_candle = False
         super().pause(bot, seconds)
 
     def next_candle(self, bot: FreqtradeBot, closes: int) -> None:
@@ -88,8 +85,9 @@ def rehearse(plan: Plan) -> int:
         time_machine.travel(plan.start + _LATE_START * plan.step, tick=False) as clock,
         ReplayExchange(feed, plan.port, serving) as exchange,
     ):
+        write_config(plan.config_file, merged(plan.overlay, exchange.config))
         driver = TimerangeDriver(feed, clock, plan)
-        status = _run_bot(plan.arguments(exchange.config), driver)
+        status = _run_bot(plan.flags, driver)
     write_atomically(plan.readings, pickle.dumps(driver.readings))
     return status
 
@@ -107,10 +105,10 @@ def _run_bot(arguments: list[str], driver: Driver) -> int:
         finally:
             worker.exit()
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     except FreqtradeException as error:
         logging.getLogger("freqtrade").error(error)
-        return _FAILED
+        return FAILED
     except RehearsalOver:
         pass
     return 0

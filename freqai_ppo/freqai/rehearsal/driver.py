@@ -98,9 +98,10 @@ class Driver:
         """Say whether the loop has left something for the next, as a reversal's entry."""
         before = self._orders
         self._orders = {trade.id: len(trade.orders) for trade in trades}
-        has_closed_any = bool(strategy.loop_state.held.keys() - {trade.pair for trade in trades})
+        state = strategy.freqai.bot.loop_state
+        has_closed_any = bool(state.held.keys() - {trade.pair for trade in trades})
         may_react = self._orders != before and watches_prices(strategy)
-        is_waiting = strategy.loop_state.is_waiting and time.time() < self.opened + PATIENCE
+        is_waiting = state.is_waiting and time.time() < self.opened + PATIENCE
         return has_closed_any or may_react or is_waiting
 
     def _set_price_steps(self, bot: FreqtradeBot) -> None:

@@ -1,12 +1,9 @@
 """What the command tells the rehearsed bot's process."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from freqai_ppo.config.fields import merged
-from freqai_ppo.files import write_atomically
 from freqai_ppo.replay.limits import Limits
 
 
@@ -24,12 +21,6 @@ class Plan:
     delay: float
     busy_every: int
     overlay: dict[str, Any]  # includes the user's config, and keeps the bot in its own folder
-    config_file: Path  # where that goes
+    config_file: Path  # where that goes, once the exchange has an address
     flags: list[str]  # for `freqtrade trade`
     readings: Path  # where the bot leaves what it has read
-
-    def arguments(self, exchange_config: dict[str, Any]) -> list[str]:
-        """Write the config, now that the exchange has an address, and return the bot's flags."""
-        config = merged(self.overlay, exchange_config)
-        write_atomically(self.config_file, json.dumps(config, indent=4).encode())
-        return self.flags

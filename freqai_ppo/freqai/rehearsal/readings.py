@@ -53,9 +53,8 @@ class Readings:
             if not choice.agent or choice.rows is None:
                 continue
             row = dict(zip(choice.agent.features, choice.rows[-1].tolist(), strict=True))
-            frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
-            if has_custom_signals(strategy) and len(frame):
-                row |= _indicators(frame.tail(1)).iloc[0].to_dict()
+            if has_custom_signals(strategy):
+                row |= _last_indicators(strategy, pair)
             self._rows[pair][candle] = row
             fingerprint = choice.agent.record.fingerprint
             if fingerprint not in self._by_agent:
@@ -173,6 +172,12 @@ def _in_use(agent: Agent, features: Features) -> frozenset[str]:
         voters = agent.vote.active if agent.vote else ()
         columns = [columns[place] for place in (*agent.policy.active(agent.conv_width), *voters)]
     return frozenset(column.indicator for column in columns)
+
+
+def _last_indicators(strategy: Any, pair: str) -> dict[str, float]:
+    """Return the indicators on the last candle that the bot has analysed of a pair."""
+    frame, _ = strategy.dp.get_analyzed_dataframe(pair, strategy.timeframe)
+    return _indicators(frame.tail(1)).iloc[0].to_dict() if len(frame) else {}
 
 
 def _indicators(frame: DataFrame) -> DataFrame:
