@@ -13,11 +13,13 @@ from freqai_ppo.config.fields import lookup
 from freqai_ppo.files import user_file
 from freqai_ppo.storage.folders import MODELS, RECORDS
 
-# In a user_data: what freqtrade and we write, and what may hold keys
+# In a user_data: what freqtrade and we write
 _NOT_COPIED = (
     *(MODELS, RECORDS, "replay", "demo", "backtest_results", "hyperopt_results", "logs", "plot"),
-    *("config*.json", "trades*.sqlite*"),
+    *("config.json", "trades*.sqlite*"),
 )
+# A block of freqtrade's config that may hold a key
+_PRIVATE_BLOCK = re.compile(rb'"(exchange|api_server|telegram|webhook|discord)"\s*:\s*\{')
 # The name of freqtrade's file of candles or trades, such as BTC_USDT-1h.feather
 _MARKET_DATA = re.compile(
     r"[\w-]+_\w+-(\d+[a-zA-Z]{1,2}(-\w+)?|trades)\.(feather|json|json\.gz|parquet)"
@@ -75,18 +77,9 @@ class Isolation:
 
     def copy_users_files(self, folder: Path) -> None:
         """Copy what a strategy may read through `user_data_dir`. It may write there too."""
-        configs = {Path(path).resolve() for path in self.config.get("config_files", ())}
-
-        def is_left_out(path: Path) -> bool:
-            if path.parent == self.home and any(map(path.match, _NOT_COPIED)):
-                return True
-            if path.name.startswith(".") or _MARKET_DATA.fullmatch(path.name):
-                return True
-            is_readable = os.access(path, os.R_OK) and (path.is_file() or path.is_dir())
-            return not is_readable or path.resolve() in configs
 
         def left_out(parent: str, names: list[str]) -> list[str]:
-            return [name for name in names if is_left_out(Path(parent, name))]
+            return [name for name in names if not self._is_copied(Path(parent, name))]
 
         if self.home.is_dir():
             shutil.copytree(self.home, folder, ignore=left_out, dirs_exist_ok=True)
@@ -100,6 +93,17 @@ class Isolation:
         """Return a bot's flags. --dry-run outranks every config and variable: no order is real."""
         flags = self.common_flags(folder / "config.json", folder, folder / "data" / "binance")
         return [*flags, "--db-url", _database(folder), "--dry-run"]
+
+    def _is_copied(self, path: Path) -> bool:
+        """Say whether a file or folder of user_data is the user's own, and holds no bot's keys."""
+        is_output = path.parent == self.home and any(map(path.match, _NOT_COPIED))
+        if is_output or path.name.startswith(".") or _MARKET_DATA.fullmatch(path.name):
+            return False
+        if not os.access(path, os.R_OK):
+            return False
+        if not path.is_file():
+            return path.is_dir()
+        return ".json" not in path.suffixes or not _PRIVATE_BLOCK.search(path.read_bytes())
 
 
 def _database(folder: Path) -> str:

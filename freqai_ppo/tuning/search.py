@@ -231,7 +231,7 @@ def result_text(result: SearchResult) -> str:
     ]
     if result.yours is not result.final:
         yours = lead_lines(result.yours, performance(result.yours))[0]
-        lines += ["", f"Your settings there: {yours}"]
+        lines += ["", "Your settings there:", yours]
     lines += ["", "To use it, replace model_training_parameters, train_cycles and these keys:"]
     return f"{block('Tuning', lines)}\n{json.dumps(result.fragment, indent=4)}"
 

@@ -105,14 +105,15 @@ def test_a_strategy_finds_its_files_and_scarce_money_goes_to_the_backtests_trade
     money_for_one = {"max_open_trades": -1, "stake_amount": 6000}
     prepare(user, FILES, stoploss=-0.003, config=money_for_one)
     (user.user_data / "data").mkdir()
-    for name in ("data/hours.txt", "state.txt", "config.private.json", "data/A_B-1h.feather"):
+    for name in ("data/hours.txt", "state.txt", "data/A_B-1h.feather"):
         (user.user_data / name).write_text("20")
+    (user.user_data / "private.json").write_text('{"exchange": {"secret": "s"}}')
     figures = figures_in(rehearse(user, "--format", "json", dates="20240310-20240312"))
     assert figures["trades"] > 10
     assert figures["differing_entries"] == 0
     assert (user.user_data / "state.txt").read_text() == "20"
     (folder,) = user.user_data.glob("replay/ppo_*")
-    assert not [*folder.glob("config.private.json"), *folder.glob("data/*.feather")]
+    assert not [*folder.glob("private.json"), *folder.glob("data/*.feather")]
 
 
 def test_a_backtest_at_another_exchanges_fee_and_liquidation_prices_is_continued(user):
