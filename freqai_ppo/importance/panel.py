@@ -151,20 +151,15 @@ class PanelPolicy(PolicyOnRows[Draw]):
 
         Each of `stand_ins` is (complete rows, columns), unscaled.
         """
-        inputs = self.inputs
-        first = self.pairs[0]
         places = np.array([self.places[column] for column in columns])
-        true = inputs.values[:, places]
-        network_reads = first.weighted.intersection(columns)
+        network_reads = self.pairs[0].weighted.intersection(columns)
         voted = self._vote and self._vote_with(self._vote, places)
         for values in stand_ins:
-            moved = np.zeros_like(true)
-            moved[self._complete] = first.scaling.standardised(values, np.array(columns))
-            moved -= true
+            moved = self._moved(columns, values)
             table = self._network_table(places, moved) if network_reads else self._agents_table
             if voted:
                 table = voted(table, values)
-            yield Perturbed(table, moved[inputs.width - 1 :, 0] if len(places) == 1 else None)
+            yield Perturbed(table, moved[self.inputs.width - 1 :, 0] if len(places) == 1 else None)
 
     def change(self, actions: NDArray) -> float:
         """Return the share of the usable candles' decisions that differ in this table."""
@@ -177,6 +172,17 @@ class PanelPolicy(PolicyOnRows[Draw]):
     def exposure(self, actions: NDArray) -> NDArray:
         """Return the exposure that this table takes from flat: (candles,)."""
         return exposures(self._levels).take(actions[:, FLAT])
+
+    def _moved(self, columns: Sequence[int], values: NDArray) -> NDArray:
+        """Return by how much these unscaled values move the inputs: (rows, columns)."""
+        scaling = self.pairs[0].scaling
+        moved = np.zeros((len(self.inputs.values), len(columns)), np.float32, "F")
+        # Column by column, since a wide group's copies would be a backtest's peak of memory.
+        for number, column in enumerate(columns):
+            scaled = scaling.standardised(values[:, number], np.array([column]))
+            moved[self._complete, number] = scaled
+            moved[:, number] -= self.inputs.values[:, self.places[column]]
+        return moved
 
     def _stand_ins(
         self, columns: Sequence[int], draws: Sequence[Draw], rng: np.random.Generator
@@ -193,7 +199,7 @@ class PanelPolicy(PolicyOnRows[Draw]):
             stand_ins = np.hstack([perturb(raw, pair_rng).T for perturb, raw, pair_rng in parts])
             offsets = np.nan_to_num(np.roll(means, -draw.turn, axis=0) - means)
             if offsets.any():
-                stand_ins = stand_ins + offsets.T.repeat(lengths, axis=1)
+                stand_ins = offsets.T.repeat(lengths, axis=1) + stand_ins
             yield stand_ins.T
 
     def _voted(self, vote: Vote, agents: NDArray, others: Opinions) -> NDArray:
@@ -212,7 +218,8 @@ class PanelPolicy(PolicyOnRows[Draw]):
         before = touched.opinions(readings)
 
         def voted(agents: NDArray, values: NDArray) -> NDArray:
-            readings[read.searchsorted(places)] = self._by_candle(values)
+            for number, row in enumerate(read.searchsorted(places)):
+                readings[row] = self._by_candle(values[:, number : number + 1])
             after = touched.opinions(readings)
             changes = {voter: now - before[voter] for voter, now in after.items()}
             others = {voter: true + changes.get(voter, 0) for voter, true in self._opinions.items()}
