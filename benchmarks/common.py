@@ -20,9 +20,7 @@ CANDLES = Path(
     os.environ.get("FREQAI_PPO_CANDLES", Path(__file__).parents[2] / "shared" / "candles")
 )
 BATCHED = config_of(rollouts="batched")
-# freqtrade reads the same variable, so it holds for the benchmarks of whole commands too.
-_ROLLOUTS = os.environ.get("FREQTRADE__FREQAI__RL_CONFIG__ROLLOUTS")
-DEFAULTS = config_of(rollouts=_ROLLOUTS) if _ROLLOUTS else config_of()
+DEFAULTS = config_of()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import re
 import pandas as pd
 import pytest
 
+from freqai_ppo.config.settings import read_settings
 from freqai_ppo.freqai.tools import doctor_memory
 from freqai_ppo.replay.folder import SUMMED, write_pair
 from harness.stock import TEMPLATES
@@ -239,3 +240,12 @@ def test_a_frame_that_is_larger_than_the_machines_memory_is_a_problem(ours, user
     user.configure()
     said = ours(user, "doctor", "-c", "config.json", *user.dates(DATES), status=2)
     assert re.search("PROBLEM .* candles need about .* and this machine has", said)
+
+
+@pytest.mark.parametrize(("voters", "measured"), [([], 2.54), (["lightgbm"], 3.41)])
+def test_the_memory_that_is_expected_covers_a_measured_backtests(voters, measured):
+    """The peaks, in GB, of 50 pairs with three years of 1h candles."""
+    settings = read_settings({"rl_config": {"cpu_count": 2, "voters": voters}})
+    frame = doctor_memory.FrameSize(3 * 8760, 50, pairs=50)
+    said = doctor_memory.check_memory(frame, 50, settings).text
+    assert measured < float(re.search(r"about (\S+) GB", said)[1]) < 1.2 * measured

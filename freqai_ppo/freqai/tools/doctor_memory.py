@@ -7,6 +7,7 @@ import psutil
 from freqtrade.strategy import IStrategy
 from pandas import DataFrame
 
+from freqai_ppo.config.keys import LIGHTGBM
 from freqai_ppo.config.settings import Settings
 from freqai_ppo.data.pair import BYTES_A_VALUE, refuse_huge
 from freqai_ppo.errors import UserError
@@ -19,6 +20,7 @@ from freqai_ppo.text import count, size
 # What a process takes before it holds any data
 FREQTRADE_BYTES = 0.9e9
 WORKER_BYTES = 0.35e9
+VOTER_BYTES_A_VALUE = 10  # LightGBM reads nearly every column, so importance holds them all
 
 
 class FrameSize(NamedTuple):
@@ -68,6 +70,8 @@ def check_memory(frame: FrameSize, features: int, settings: Settings) -> Diagnos
     frame = frame._replace(columns=max(frame.columns, features))  # excluded ones are made too
     _refuse_oversized(frame)
     needed = frame.process_bytes + settings.cpu_count * WORKER_BYTES
+    if LIGHTGBM in settings.training.voters:
+        needed += frame.pairs * frame.candles * features * VOTER_BYTES_A_VALUE
     free = psutil.virtual_memory().available
     text = (
         f"{count(features, 'feature')} on {frame.candles:,} candles will need about "
