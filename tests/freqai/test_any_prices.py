@@ -145,6 +145,7 @@ def test_any_signals_on_any_prices_are_booked_as_the_backtester_books_them(local
         strategy = Given(backtesting.config)
         strategy.order_types = opened.strategy.order_types
         strategy.dp = backtesting.dataprovider
+        strategy.wallets = backtesting.wallets
         backtesting.strategy = strategy
         slots = BacktestSlots()
         slots.follow_backtester(strategy)
